@@ -1,0 +1,1 @@
+"""The NNEF grammar, as package data."""

@@ -1,0 +1,1 @@
+"""Tensor files, and the archives and folders that hold a model."""

@@ -1,0 +1,86 @@
+"""The errors and warnings that nnef_io gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+class NnefError(Exception):
+    """The base of every error that bad input can cause."""
+
+
+class UsageError(NnefError):
+    """An option or argument is wrong, whatever the model holds."""
+
+
+class FileError(NnefError):
+    """A file is missing, damaged, of another kind, or cannot be written."""
+
+
+class LimitError(NnefError):
+    """The input asks for more memory or work than any real model needs."""
+
+
+class ParseError(NnefError):
+    """NNEF text breaks the grammar. `line` and `column` count from 1."""
+
+    def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+
+class GraphError(NnefError):
+    """A graph names something that does not exist, or calls it wrongly."""
+
+
+class ShapeError(GraphError):
+    """The shapes or types of an operation's operands do not fit together."""
+
+
+class UnsupportedError(NnefError):
+    """The model is valid, but this use of an operation cannot be expressed."""
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(reason)
+        self.advice = advice
+
+
+class RunError(NnefError):
+    """A model was given inputs that it cannot run on."""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One node that cannot be converted: where it is, why, and what to try."""
+
+    node: str
+    operator: str
+    inputs: tuple[str, ...]
+    reason: str
+    advice: str
+
+    def __str__(self) -> str:
+        lines = [f"  node {self.node!r} ({self.operator})"]
+        if self.inputs:
+            lines.append(f"    inputs: {', '.join(self.inputs)}")
+        lines.append(f"    {self.reason}")
+        if self.advice:
+            lines.append(f"    try: {self.advice}")
+        return "\n".join(lines)
+
+
+class ConversionError(NnefError):
+    """A model cannot be converted. `blockers` lists every node that is in the way."""
+
+    def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
+        super().__init__(message)
+        self.blockers = tuple(blockers)
+
+    def __str__(self) -> str:
+        return "\n".join([super().__str__(), *map(str, self.blockers)])
+
+
+class PrecisionWarning(UserWarning):
+    """The target computes something in a narrower type than the model asks for."""

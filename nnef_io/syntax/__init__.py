@@ -1,0 +1,1 @@
+"""NNEF text: its syntax tree, parser and printer."""

@@ -1,0 +1,239 @@
+"""The syntax tree of graph.nnef and graph.quant.
+
+Nodes compare by content. Positions, comments and spellings ride along without counting.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Identifier:
+    """A name. It is printed as `i"..."` when `extended` is set or no plain spelling exists."""
+
+    name: str
+    extended: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Literal:
+    """A logical, integer, scalar or string. Two are equal when type and bits are."""
+
+    value: bool | int | float | str
+    spelling: str | None = None
+
+    def _key(self) -> tuple[type, object]:
+        value = self.value
+        return type(value), struct.pack("<d", value) if isinstance(value, float) else value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayExpr:
+    """`[a, b]`"""
+
+    items: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TupleExpr:
+    """`(a, b)`"""
+
+    items: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    """`-x`, `+x` or `!x`"""
+
+    operator: str
+    operand: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """`left operator right`"""
+
+    operator: str
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Conditional:
+    """`then if condition else otherwise`"""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Comprehension:
+    """`[for a in xs, b in ys if condition yield item]`; the loops advance together."""
+
+    loops: tuple[tuple[Expr, Expr], ...]
+    condition: Expr | None
+    item: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Subscript:
+    """`base[index]`"""
+
+    base: Expr
+    index: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """`base[begin:end]`"""
+
+    base: Expr
+    begin: Expr | None
+    end: Expr | None
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """`value` or `name = value`"""
+
+    name: str | None
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`name<generic>(arguments)`; built-ins such as `length_of` are calls too."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    generic: str | None = None
+
+
+Expr = (
+    Identifier
+    | Literal
+    | ArrayExpr
+    | TupleExpr
+    | Unary
+    | Binary
+    | Conditional
+    | Comprehension
+    | Subscript
+    | Span
+    | Call
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """`target = value;` where the target is a name, or arrays and tuples of names."""
+
+    target: Expr
+    value: Expr
+    line: int = field(default=0, compare=False)
+    comments: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class PrimitiveType:
+    """`integer`, `scalar`, `logical`, `string` or `?`"""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class TensorOf:
+    """`tensor<item>`, or `tensor<>` where `item` is None."""
+
+    item: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayOf:
+    """`item[]`"""
+
+    item: TypeSpec
+
+
+@dataclass(frozen=True, slots=True)
+class TupleOf:
+    """`(a, b)`"""
+
+    items: tuple[TypeSpec, ...]
+
+
+TypeSpec = PrimitiveType | TensorOf | ArrayOf | TupleOf
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A parameter or a result of a fragment."""
+
+    name: str
+    type: TypeSpec
+    default: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """A fragment definition, or only its declaration where `body` is None."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
+    body: tuple[Assignment, ...] | None
+    generic: bool = False
+    generic_default: str | None = None
+    line: int = field(default=0, compare=False)
+    comments: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class GraphDefinition:
+    """`graph name(inputs) -> (outputs) { body }`"""
+
+    name: str
+    inputs: tuple[Identifier, ...]
+    outputs: tuple[Identifier, ...]
+    body: tuple[Assignment, ...]
+    line: int = field(default=0, compare=False)
+    comments: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Extension:
+    """`extension name text;` where `text` is whatever follows the first name."""
+
+    name: str
+    text: str = ""
+    comments: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """The whole of a graph.nnef."""
+
+    version: str
+    extensions: tuple[Extension, ...]
+    fragments: tuple[Fragment, ...]
+    graph: GraphDefinition
+    comments: tuple[str, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class QuantEntry:
+    """One line of graph.quant: `"tensor": call;`"""
+
+    tensor: str
+    call: Call
+    line: int = field(default=0, compare=False)
+    comments: tuple[str, ...] = field(default=(), compare=False)
