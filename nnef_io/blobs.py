@@ -4,13 +4,44 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from nnef_io.errors import FileError
 
 CHUNK = 1 << 20
 
 Bytes = bytes | bytearray | memoryview
+
+
+class FileRange(NamedTuple):
+    """A range of an open file, which the system can copy without passing it through Python."""
+
+    file: BinaryIO
+    offset: int
+    size: int
+
+    def read(self) -> bytes:
+        self.file.seek(self.offset)
+        data = self.file.read(self.size)
+        if len(data) != self.size:
+            raise FileError(f"{self.file.name}: the file was truncated while it was in use")
+        return data
+
+    def chunks(self) -> Iterator[bytes]:
+        for start in range(0, self.size, CHUNK):
+            yield FileRange(self.file, self.offset + start, min(CHUNK, self.size - start)).read()
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[BinaryIO]:
+    """Open a file, and turn the system's complaints about it into `FileError`."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            yield file
+    except OSError as error:
+        raise FileError(f"{path}: cannot be read: {error.strerror or error}") from None
 
 
 class Blob(ABC):
@@ -31,6 +62,14 @@ class Blob(ABC):
         for offset in range(0, self.size, CHUNK):
             yield self.part(offset, min(CHUNK, self.size - offset)).read()
 
+    def pieces(self) -> Iterator[Bytes | FileRange]:
+        """Like `chunks`, but what lies in a file may come as a range, valid for one step."""
+        return self.chunks()
+
+    def head(self, size: int) -> bytes:
+        """The first `size` bytes, or all of them if there are fewer."""
+        return bytes(self.part(0, min(size, self.size)).read())
+
 
 class MemoryBlob(Blob):
     """Bytes that are in memory already."""
@@ -45,6 +84,9 @@ class MemoryBlob(Blob):
     def part(self, offset: int, size: int) -> Blob:
         return MemoryBlob(self._view[offset : offset + size])
 
+    def head(self, size: int) -> bytes:
+        return self._view[:size].tobytes()
+
 
 class FileBlob(Blob):
     """A range of a file. The file is open only while it is being read."""
@@ -55,15 +97,16 @@ class FileBlob(Blob):
         self.size = size
 
     def read(self) -> Bytes:
-        try:
-            with self.path.open("rb") as file:
-                file.seek(self.offset)
-                data = file.read(self.size)
-        except OSError as error:
-            raise FileError(f"{self.path}: cannot be read: {error.strerror}") from None
-        if len(data) != self.size:
-            raise FileError(f"{self.path}: the file was truncated while it was in use")
-        return data
+        with reading(self.path) as file:
+            return FileRange(file, self.offset, self.size).read()
+
+    def chunks(self) -> Iterator[Bytes]:
+        with reading(self.path) as file:
+            yield from FileRange(file, self.offset, self.size).chunks()
+
+    def pieces(self) -> Iterator[Bytes | FileRange]:
+        with reading(self.path) as file:
+            yield FileRange(file, self.offset, self.size)
 
     def part(self, offset: int, size: int) -> Blob:
         return FileBlob(self.path, self.offset + offset, size)

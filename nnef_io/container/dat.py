@@ -1,0 +1,239 @@
+"""Tensor files: a header of 128 bytes, then the items in row-major order."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nnef_io.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
+from nnef_io.container import blockquant
+from nnef_io.container.atomic import atomic_file
+from nnef_io.container.sniff import HEAD, describe_impostor
+from nnef_io.errors import FileError, UnsupportedError
+from nnef_io.tensors import Array, DType, InMemory, Stored, Weight
+
+HEADER_BYTES = 128
+MAX_RANK = 8
+MAX_BYTES = 2**32 - 1
+
+_MAGIC = b"\x4e\xef"
+# magic, major and minor version, payload bytes, rank, extents, bits, code, vendor, signed flag
+_HEADER = struct.Struct("<2sBBII8IIHHI72x")
+_OLD_PADDING = 4  # an early Khronos writer put this many bytes after the header
+_KHRONOS, _TRACT = 0, 0x5452
+_FLOAT, _UNSIGNED, _QUANTISED_UNSIGNED, _QUANTISED_SIGNED, _SIGNED, _LOGICAL = range(6)
+_TRACT_STRING = 0x1000
+
+_BOOL = np.dtype(bool)
+_DTYPES: dict[tuple[int, int], DType] = {
+    (code, 8 * size): np.dtype(f"{kind}{size}")
+    for code, kind, sizes in [
+        (_FLOAT, "f", (2, 4, 8)),
+        (_UNSIGNED, "u", (1, 2, 4, 8)),
+        (_QUANTISED_UNSIGNED, "u", (1, 2, 4, 8)),
+        (_QUANTISED_SIGNED, "i", (1, 2, 4, 8)),
+        (_SIGNED, "i", (1, 2, 4, 8)),
+    ]
+    for size in sizes
+} | {(_LOGICAL, 1): _BOOL, (_LOGICAL, 8): _BOOL}
+_PORTABLE_CODES = {
+    dtype: (code, bits)
+    for (code, bits), dtype in _DTYPES.items()
+    if code in (_FLOAT, _UNSIGNED, _SIGNED)
+} | {_BOOL: (_LOGICAL, 1)}
+
+
+def read_tensor(path: str | os.PathLike[str]) -> Array:
+    """The array that an NNEF tensor file (.dat) holds."""
+    with reading(Path(path)) as file:
+        data = file.read()
+    return open_tensor(MemoryBlob(data), os.fspath(path)).read().copy()
+
+
+def write_tensor(path: str | os.PathLike[str], array: Array) -> None:
+    """Write `array` as an NNEF tensor file (.dat), atomically."""
+    blob = encode_tensor(InMemory(np.asarray(array)), os.fspath(path))
+    with atomic_file(path) as file:
+        file.writelines(blob.chunks())
+
+
+def encode_tensor(weight: Weight, name: str) -> Blob:
+    """The tensor file for `weight`, whose items are read only when the file's bytes are."""
+    dtype = weight.dtype if weight.dtype.isnative else weight.dtype.newbyteorder("=")
+    if dtype not in _PORTABLE_CODES:
+        raise UnsupportedError(
+            f"tensor {name!r}: NNEF cannot store items of type {dtype}",
+            "cast it to a bool, integer, float16, float32 or float64 type",
+        )
+    rank = len(weight.shape)
+    if rank > MAX_RANK:
+        raise UnsupportedError(
+            f"tensor {name!r}: NNEF cannot store rank {rank}; the limit is {MAX_RANK}",
+            "store it with fewer axes and reshape it in the graph",
+        )
+    code, bits = _PORTABLE_CODES[dtype]
+    if code == _LOGICAL and not weight.size:
+        bits = 8  # tract's size check fails on an empty tensor of 1-bit items
+    size = _byte_count(weight.size, bits)
+    if max((size, *weight.shape)) > MAX_BYTES:
+        raise UnsupportedError(
+            f"tensor {name!r}: {dtype}{list(weight.shape)} ({size:,} bytes) is too large;"
+            " an NNEF tensor file holds less than 4 GiB",
+            "split it into smaller tensors",
+        )
+    extents = weight.shape + (0,) * (MAX_RANK - rank)
+    header = _HEADER.pack(_MAGIC, 1, 0, size, rank, *extents, bits, code, _KHRONOS, 0)
+    return _TensorFile(header, weight, HEADER_BYTES + size)
+
+
+def open_tensor(blob: Blob, name: str) -> Weight:
+    """The weight in a tensor file. Only the header is read, and checked against the size."""
+    head = blob.head(HEADER_BYTES)
+    if not head.startswith(_MAGIC):
+        wrong_magic = "not an NNEF tensor file: the magic number is wrong"
+        raise _fault(name, describe_impostor(blob.head(HEAD)) or wrong_magic)
+    if len(head) < HEADER_BYTES:
+        raise _fault(name, f"the file is truncated: {blob.size} bytes do not hold a header")
+    _, major, minor, size, rank, *extents, bits, code, vendor, signed = _HEADER.unpack(head)
+    if major != 1:
+        raise _fault(name, f"version {major}.{minor} of the tensor file format is unknown")
+    if rank > MAX_RANK:
+        raise _fault(name, f"the header gives rank {rank}, where the limit is {MAX_RANK}")
+    shape = extents[:rank]
+    if 0 in shape and math.prod(filter(None, shape)) >= 2**59:  # numpy's limit, even if empty
+        raise _fault(name, f"the shape {shape} is too large")
+    if vendor == _TRACT and code in blockquant.FORMATS:
+        layout = blockquant.FORMATS[code]
+        if rank < 2 or math.prod(shape[1:]) % blockquant.BLOCK_ITEMS:
+            raise _fault(name, f"the shape {shape} does not divide into {layout.name} blocks")
+        needed = math.prod(shape) // blockquant.BLOCK_ITEMS * layout.block_bytes
+        return blockquant.BlockQuantised(_payload(blob, name, shape, size, needed), layout, shape)
+    dtype = _item_type(name, vendor, _SIGNED if code == _UNSIGNED and signed else code, bits)
+    payload = _payload(blob, name, shape, size, _byte_count(math.prod(shape), bits))
+    return _Logical(payload, bits, shape) if dtype is _BOOL else Stored(payload, dtype, shape)
+
+
+def _item_type(name: str, vendor: int, code: int, bits: int) -> DType:
+    if vendor == _KHRONOS and (code, bits) in _DTYPES:
+        return _DTYPES[code, bits]
+    if vendor == _TRACT and code in (_TRACT_STRING, _FLOAT, _SIGNED):
+        items = "strings" if code == _TRACT_STRING else "complex numbers"
+        raise UnsupportedError(f"tensor {name!r}: it holds {items}, which are not supported")
+    raise _fault(name, f"unknown item type: code {code:#x} of vendor {vendor:#x}, {bits} bits")
+
+
+def _payload(blob: Blob, name: str, shape: list[int], stated: int, needed: int) -> Blob:
+    if stated != needed:
+        raise _fault(
+            name, f"the header gives a size of {stated:,} bytes, but shape {shape} takes {needed:,}"
+        )
+    present = blob.size - HEADER_BYTES
+    if present - needed not in (0, _OLD_PADDING):
+        fault = "truncated" if present < needed else "too long"
+        raise _fault(
+            name, f"the file is {fault}: shape {shape} takes {needed:,} bytes, not {present:,}"
+        )
+    return blob.part(blob.size - needed, needed)
+
+
+def _byte_count(items: int, bits: int) -> int:
+    return (items * bits + 7) // 8
+
+
+def _fault(name: str, reason: str) -> FileError:
+    return FileError(f"tensor {name!r}: {reason}")
+
+
+class _Logical(Weight):
+    """Booleans stored one to a bit or one to a byte, where any byte but zero is true."""
+
+    def __init__(self, blob: Blob, bits: int, shape: Sequence[int]) -> None:
+        super().__init__(_BOOL, shape)
+        self._blob = blob
+        self._bits = bits
+
+    def read(self) -> Array:
+        items = self._decode(self._blob.read())[: self.size].reshape(self.shape)
+        items.flags.writeable = False
+        return items
+
+    def chunks(self) -> Iterator[Bytes]:
+        left = self.size
+        for chunk in self._blob.chunks():
+            items = self._decode(chunk)[:left]
+            left -= items.size
+            yield items.view(np.uint8).data
+
+    def _decode(self, data: Bytes) -> Array:
+        stored = np.frombuffer(data, np.uint8)
+        return np.unpackbits(stored).view(bool) if self._bits == 1 else stored != 0
+
+
+class _TensorFile(Blob):
+    """A header and a weight, joined as they are read."""
+
+    def __init__(self, header: bytes, weight: Weight, size: int) -> None:
+        self._header = header
+        self._weight = weight
+        self.size = size
+
+    def read(self) -> Bytes:
+        return b"".join(self.chunks())
+
+    def part(self, offset: int, size: int) -> Blob:
+        if offset + size <= HEADER_BYTES:
+            return MemoryBlob(self._header[offset : offset + size])
+        return _Excerpt(self, offset, size)
+
+    def chunks(self) -> Iterator[Bytes]:
+        yield self._header
+        items = self._weight.chunks()
+        yield from _packed_bits(items) if self._weight.dtype == _BOOL else items
+
+    def pieces(self) -> Iterator[Bytes | FileRange]:
+        storage = self._weight.storage
+        if isinstance(storage, Stored) and storage.dtype != _BOOL:
+            yield self._header
+            yield from storage.blob.pieces()
+        else:
+            yield from self.chunks()
+
+
+class _Excerpt(Blob):
+    """A range of a blob that can only be produced from its start."""
+
+    def __init__(self, whole: Blob, offset: int, size: int) -> None:
+        self._whole = whole
+        self._offset = offset
+        self.size = size
+
+    def read(self) -> Bytes:
+        return b"".join(self.chunks())
+
+    def part(self, offset: int, size: int) -> Blob:
+        return _Excerpt(self._whole, self._offset + offset, size)
+
+    def chunks(self) -> Iterator[Bytes]:
+        start, end = self._offset, self._offset + self.size
+        for chunk in self._whole.chunks():
+            if end <= 0:
+                return
+            if start < len(chunk):
+                yield chunk[max(start, 0) : end]
+            start, end = start - len(chunk), end - len(chunk)
+
+
+def _packed_bits(chunks: Iterator[Bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        items = rest + bytes(chunk)
+        whole = len(items) - len(items) % 8
+        rest = items[whole:]
+        yield np.packbits(np.frombuffer(items[:whole], np.uint8)).tobytes()
+    if rest:
+        yield np.packbits(np.frombuffer(rest, np.uint8)).tobytes()

@@ -1,0 +1,138 @@
+"""From the files and links of a container to the members of the model in it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from bisect import bisect_left
+from typing import NoReturn
+
+from nnef_io.blobs import Blob
+from nnef_io.container import limits
+from nnef_io.container.paths import (
+    GRAPH,
+    QUANT,
+    SUBMODEL_SUFFIXES,
+    TENSOR_SUFFIX,
+    is_litter,
+    normalise,
+)
+from nnef_io.errors import FileError
+
+_MODEL_FILES = (GRAPH, QUANT, TENSOR_SUFFIX, *SUBMODEL_SUFFIXES)
+_MAX_LINK_HOPS = 8
+
+
+class Listing:
+    """Collects entries under normalised paths. A later entry replaces an earlier one, as in tar."""
+
+    def __init__(self, source: str, budget: limits.Budget) -> None:
+        self.source = source
+        self.budget = budget
+        self._files: dict[str, Blob] = {}
+        self._links: dict[str, str | None] = {}
+
+    def admit(self, name: str, size: int) -> str | None:
+        """The path under which to add an entry, or None if it is of no interest."""
+        path = normalise(name)
+        if path is None:
+            raise FileError(f"{self.source}: the entry {name!r} points outside the archive")
+        if not path or name.endswith(("/", "\\")) or any(map(is_litter, path.split("/"))):
+            return None
+        limits.check_text_size(self.source, path, size)
+        return path
+
+    def add_file(self, path: str, blob: Blob) -> None:
+        self._links.pop(path, None)
+        self._files[path] = blob
+
+    def add_link(self, path: str, target: str | None) -> None:
+        """`target` is a normalised path in this listing, or None for anywhere else."""
+        self._files.pop(path, None)
+        self._links[path] = target
+
+    def add_hard_link(self, path: str, target: str) -> None:
+        blob = self._files.get(normalise(target) or "")
+        if blob is None:
+            self.add_link(path, normalise(target))
+        else:
+            self.add_file(path, blob)
+
+    def add_symbolic_link(self, path: str, target: str) -> None:
+        absolute = re.match(r"[/\\]|[A-Za-z]:", target)
+        self.add_link(path, None if absolute else normalise(f"{path}/../{target}"))
+
+    def members(self) -> dict[str, Blob]:
+        """The files beside and below the topmost graph.nnef, by their paths from there."""
+        self._follow_links()
+        graph = self._top_graph()
+        folder = graph[: -len(GRAPH)]
+        members = below(self._files, folder) if folder else self._files
+        members[GRAPH] = members.pop(graph[len(folder) :])
+        if QUANT not in members:
+            for path in [path for path in members if path.lower() == QUANT][:1]:
+                members[QUANT] = members.pop(path)
+        for path in members.keys() & {GRAPH, QUANT}:
+            limits.check_text_size(self.source, path, members[path].size)
+        return {GRAPH: members[GRAPH]} | members
+
+    def _follow_links(self) -> None:
+        """Give each link the files that it leads to. Nothing is looked up on disk."""
+        for _ in range(_MAX_LINK_HOPS):
+            if not self._links:
+                return
+            known = sorted(self._files)
+            for path, target in list(self._links.items()):
+                if target and (reached := self._reached(target, known)):
+                    del self._links[path]
+                    for rest, blob in reached.items():
+                        self.budget.add_member(self.source, len(path + rest))
+                        self._files[path + rest] = blob
+            if len(self._files) == len(known):
+                break
+        for path, target in self._links.items():
+            self._drop_link(path, "outside the model" if target is None else "to no file")
+
+    def _reached(self, target: str, known: list[str]) -> dict[str, Blob]:
+        if target in self._files:
+            return {"": self._files[target]}
+        # "0" is the character after "/", so these are the paths in the folder `target`.
+        inside = known[bisect_left(known, target + "/") : bisect_left(known, target + "0")]
+        return {path[len(target) :]: self._files[path] for path in inside}
+
+    def _drop_link(self, path: str, whither: str) -> None:
+        fault = f"{self.source}: {path!r} is a link that leads {whither}"
+        if path.lower().endswith(_MODEL_FILES):
+            raise FileError(
+                f"{fault}; if you trust it, as in a download cache, copy the model with its"
+                " links followed (cp -RL, tar -h) and load the copy"
+            )
+        warnings.warn(f"{fault}, so it is left out", stacklevel=2)
+
+    def _top_graph(self) -> str:
+        if GRAPH in self._files:
+            return GRAPH
+        graphs = [path for path in self._files if path.rpartition("/")[2].lower() == GRAPH]
+        depth = min((path.count("/") for path in graphs), default=0)
+        top = [path for path in graphs if path.count("/") == depth]
+        if len(top) != 1:
+            refuse_graphs(self.source, top, list(self._files))
+        return top[0]
+
+
+def below(files: dict[str, Blob], folder: str) -> dict[str, Blob]:
+    """The files in `folder`, which ends with a slash, by their paths from there."""
+    return {path[len(folder) :]: blob for path, blob in files.items() if path.startswith(folder)}
+
+
+def refuse_graphs(source: str, graphs: list[str], others: list[str]) -> NoReturn:
+    """Explain that there is not exactly one graph."""
+    if graphs:
+        raise FileError(f"{source}: holds more than one model: {_sample(graphs)}")
+    content = f"it holds {_sample(others)}" if others else "it is empty"
+    raise FileError(f"{source}: not an NNEF model: there is no {GRAPH}; {content}")
+
+
+def _sample(paths: list[str]) -> str:
+    shown = ", ".join(map(repr, sorted(paths)[:3]))
+    return shown if len(paths) <= 3 else f"{shown} and {len(paths) - 3:,} more"

@@ -1,0 +1,227 @@
+"""Open a model's files, whatever holds them."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import stat
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import BinaryIO
+
+from nnef_io.blobs import CHUNK, Blob, MemoryBlob, reading
+from nnef_io.container import limits, sniff
+from nnef_io.container.archive import list_archive
+from nnef_io.container.folder import find_model_folder, list_folder
+from nnef_io.container.listing import Listing, below
+from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, normalise
+from nnef_io.container.stores import DiskFile, Spool
+from nnef_io.errors import FileError, LimitError, UsageError
+
+_READ_WHOLE = 8 << 20  # a file up to this size is cheaper to read once than member by member
+
+
+class _Origin:
+    """The files that a model and its submodels read from."""
+
+    def __init__(self, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
+        self.path = path
+        self.files = files
+        self.spool: Spool | None = None
+
+    def detach(self, name: str) -> None:
+        if self.path is not None and self.files:
+            self.spool = self.spool or Spool(name, near=self.path.parent)
+            for file in self.files:
+                file.move_to(self.spool)
+        self.path = None
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+        if self.spool is not None:
+            self.spool.close()
+        self.path = None
+
+
+class Container:
+    """The files of one model, by their paths from the folder that holds graph.nnef."""
+
+    def __init__(
+        self,
+        name: str,
+        members: dict[str, Blob],
+        origin: _Origin,
+        budget: limits.Budget,
+        depth: int = 0,
+    ) -> None:
+        if impostor := sniff.describe_impostor(members[GRAPH].head(256)):
+            raise FileError(f"{name}: {GRAPH}: {impostor}")
+        self.name = name
+        self.members = members
+        self._origin = origin
+        self._budget = budget
+        self._depth = depth
+        self._submodels: dict[str, Container] = {}
+
+    def find(self, path: str) -> str | None:
+        """The key in `members` for a path that was made from a label, if there is one."""
+        if path in self.members:
+            return path
+        plain = normalise(path)
+        if plain is None:
+            raise FileError(f"{self.name}: the path {path!r} points outside the model")
+        if plain in self.members:
+            return plain
+        alike = self._by_folded_path.get(_folded(plain), [])
+        if len(alike) > 1:
+            alike = [key for key in alike if _composed(key) == _composed(plain)]
+        return alike[0] if len(alike) == 1 else None
+
+    def submodel(self, label: str) -> Container | None:
+        """The model stored as LABEL.nnef.tar, LABEL.nnef.tgz or the folder LABEL."""
+        paths = [label + suffix for suffix in (*SUBMODEL_SUFFIXES, f"/{GRAPH}")]
+        key = next(filter(None, map(self.find, paths)), None)
+        if key is None or key == GRAPH:
+            return None
+        if key not in self._submodels:
+            self._submodels[key] = self._open_submodel(key)
+        return self._submodels[key]
+
+    def reads_from(self, path: Path) -> bool:
+        """Whether `path` is the source, lies in it or holds it, so that replacing it matters."""
+        source = self._origin.path
+        if source is None:
+            return False
+        target = Path(os.path.realpath(path))
+        return _is_within(source, target) or (_is_within(target, source) and target.exists())
+
+    def detach(self) -> None:
+        """Make every blob independent of the source, which may then be replaced or deleted."""
+        self._origin.detach(self.name)
+
+    def close(self) -> None:
+        """Let go of the source. Bytes that have been read stay valid."""
+        if not self._depth:
+            self._origin.close()
+
+    @cached_property
+    def _by_folded_path(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for key in self.members:
+            index.setdefault(_folded(key), []).append(key)
+        return index
+
+    def _open_submodel(self, key: str) -> Container:
+        if self._depth >= limits.NESTING:
+            raise LimitError(f"{self.name}: submodels nest too deep: the limit is {limits.NESTING}")
+        is_folder = key.lower().endswith(GRAPH)
+        place = key.rpartition("/")[0] if is_folder else key
+        shown = place if place.isprintable() else ascii(place)
+        listing = Listing(f"{self.name}/{shown}", self._budget)
+        if is_folder:
+            for path, blob in below(self.members, place + "/").items():
+                listing.add_file(path, blob)
+        else:
+            list_archive(self.members[key], listing)
+        members = listing.members()
+        return Container(listing.source, members, self._origin, self._budget, self._depth + 1)
+
+
+def open_container(source: str | os.PathLike[str] | BinaryIO) -> Container:
+    """Open a folder, an archive, the path of a graph.nnef or a binary file object."""
+    if isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+        if not name or "\0" in name:
+            raise FileError(f"{name!r} is not a path")
+        opener = partial(_open_path, Path(name), name)
+    elif hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+        given = getattr(source, "name", None)
+        name = given if isinstance(given, str) else "<file object>"
+        opener = partial(_open_stream, source, name)
+    else:
+        raise UsageError(f"expected a path or a binary file object, not {type(source).__name__}")
+    try:
+        return opener()
+    except OSError as error:
+        raise FileError(f"{name}: cannot be read: {error.strerror or error}") from None
+
+
+def _open_path(path: Path, name: str) -> Container:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        return _open_folder(path, name)
+    if not stat.S_ISREG(status.st_mode):  # a pipe, such as /dev/stdin
+        with reading(path) as stream:
+            return _open_stream(stream, name)
+    real = path.resolve()
+    file = DiskFile(str(real), status)
+    if path.name.lower() == GRAPH and not sniff.packing(file.blob().head(sniff.HEAD)):
+        return _open_folder(path.parent, name)
+    if file.size <= _READ_WHOLE:
+        return _open_blob(MemoryBlob(file.read(0, file.size)), name, _Origin(real))
+    return _open_blob(file.blob(), name, _Origin(real, [file]))
+
+
+def _open_folder(folder: Path, name: str) -> Container:
+    root = find_model_folder(folder.resolve(), name)
+    listing = Listing(name, limits.Budget())
+    files = list_folder(root, listing)
+    listing.budget.allow_for(sum(file.size for file in files))
+    return Container(name, listing.members(), _Origin(root, files), listing.budget)
+
+
+def _open_stream(stream: BinaryIO, name: str) -> Container:
+    """Copy the rest of the stream, since the caller may close it before a weight is read."""
+    chunks = _chunks(stream, name)
+    start = io.BytesIO()
+    for chunk in chunks:
+        start.write(chunk)
+        if start.tell() > limits.KEPT_BYTES // 2:
+            break
+    else:
+        return _open_blob(MemoryBlob(start.getvalue()), name, _Origin())
+    head = start.getvalue()[: sniff.HEAD]
+    if not (sniff.packing(head) or sniff.is_graph_text(head)):  # it may never end
+        raise FileError(f"{name}: {sniff.describe_stranger(head)}")
+    origin = _Origin()
+    origin.spool = Spool(name)
+    blob = origin.spool.append(itertools.chain([start.getvalue()], chunks))
+    start.close()
+    return _open_blob(blob, name, origin)
+
+
+def _chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
+    try:
+        while chunk := stream.read(CHUNK):
+            yield chunk
+    except (OSError, EOFError, ValueError) as error:
+        raise FileError(f"{name}: cannot be read: {error}") from None
+
+
+def _open_blob(blob: Blob, name: str, origin: _Origin) -> Container:
+    listing = Listing(name, limits.Budget())
+    listing.budget.allow_for(blob.size)
+    list_archive(blob, listing)
+    return Container(name, listing.members(), origin, listing.budget)
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """Compares files rather than names, which some file systems match loosely."""
+    for place in (path, *path.parents):
+        with suppress(OSError):
+            if place.samefile(folder):
+                return True
+    return False
+
+
+def _composed(path: str) -> str:
+    return unicodedata.normalize("NFC", path)
+
+
+def _folded(path: str) -> str:
+    return _composed(unicodedata.normalize("NFD", path).casefold())

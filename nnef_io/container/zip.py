@@ -1,0 +1,99 @@
+"""List a model that lies in a zip file."""
+
+from __future__ import annotations
+
+import io
+import stat
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from nnef_io.blobs import CHUNK, Blob
+from nnef_io.container import limits
+from nnef_io.container.inflate import Inflated, Stream
+from nnef_io.container.listing import Listing
+from nnef_io.container.stores import BlobFile
+from nnef_io.errors import FileError
+
+_ENCRYPTED = 0x1
+_UTF8_NAMES = 0x800
+_FAULTS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    ValueError,
+)
+
+
+def list_zip(blob: Blob, listing: Listing) -> None:
+    """Add the members, each read once to verify its checksum."""
+    source = listing.source
+    with _reporting(source):
+        archive = zipfile.ZipFile(io.BufferedReader(BlobFile(blob), 1 << 16))
+    wanted = []
+    for info in archive.infolist():
+        listing.budget.add_member(source, len(info.filename))
+        if path := listing.admit(_name(info), info.file_size):
+            _check_readable(info, source)
+            listing.budget.inflate(source, info.file_size, slow=False)
+            wanted.append((path, info))
+    for path, info in wanted:
+        store = Inflated(_MemberStream(archive, info, source), source)
+        content = store.retain(0, info.file_size, listing.budget, blob.size)
+        if store.drain() != info.file_size:
+            raise FileError(f"{source}: the archive is truncated inside {path!r}")
+        store.rewind()
+        if stat.S_ISLNK(info.external_attr >> 16):
+            target = content.head(limits.PATH_BYTES).decode(errors="replace")
+            listing.add_symbolic_link(path, target)
+        else:
+            listing.add_file(path, content)
+
+
+def _name(info: zipfile.ZipInfo) -> str:
+    if not info.flag_bits & _UTF8_NAMES:
+        with suppress(UnicodeError):  # macOS and Info-ZIP write UTF-8 without saying so
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
+def _check_readable(info: zipfile.ZipInfo, source: str) -> None:
+    # zipfile puts no bound on what one step of its other methods inflates to.
+    if info.flag_bits & _ENCRYPTED:
+        obstacle = "encrypted"
+    elif info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        obstacle = f"packed with the unsupported method {info.compress_type}"
+    else:
+        return
+    raise FileError(f"{source}: {info.filename!r} is {obstacle}; unpack the zip file first")
+
+
+@contextmanager
+def _reporting(source: str) -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS as error:
+        raise FileError(f"{source}: the zip file is truncated or damaged: {error}") from None
+
+
+class _MemberStream(Stream):
+    def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo, source: str) -> None:
+        self._archive = archive
+        self._info = info
+        self._source = source
+        self._file: IO[bytes] | None = None
+
+    def next(self) -> bytes:
+        with _reporting(self._source):
+            self._file = self._file or self._archive.open(self._info)
+            return self._file.read(CHUNK)
+
+    def restarted(self, *, jumping: bool) -> Stream:
+        return _MemberStream(self._archive, self._info, self._source)
