@@ -10,6 +10,26 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
+class Layout:
+    """The blank lines around a node, and its comments other than those above it.
+
+    `blank_before` holds `i` where a blank line precedes the node's comment `i`, and the number of
+    its comments where one precedes the node itself. `trailing` follows the final `;` or `}` on the
+    same line, and `opening` follows the `{`. `closing` holds the comments at the end of the block
+    or file, with None for a blank line.
+    """
+
+    blank_before: tuple[int, ...] = ()
+    trailing: str | None = None
+    opening: str | None = None
+    closing: tuple[str | None, ...] = ()
+
+
+COMPACT = Layout()
+SPACED = Layout(blank_before=(0,))
+
+
+@dataclass(frozen=True, slots=True)
 class Identifier:
     """A name. It is printed as `i"..."` when `extended` is set or no plain spelling exists."""
 
@@ -19,10 +39,15 @@ class Identifier:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Literal:
-    """A logical, integer, scalar or string. Two are equal when type and bits are."""
+    """A logical, integer, scalar or string. Two are equal when type and bits are.
+
+    `spelling` is the source token, where printing the value would lose something. `bare` marks a
+    negative number written without parentheses, whose sign Khronos applies to all that follows.
+    """
 
     value: bool | int | float | str
     spelling: str | None = None
+    bare: bool = False
 
     def _key(self) -> tuple[type, object]:
         value = self.value
@@ -64,6 +89,7 @@ class Binary:
     operator: str
     left: Expr
     right: Expr
+    parenthesised: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +99,7 @@ class Conditional:
     condition: Expr
     then: Expr
     otherwise: Expr
+    parenthesised: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +117,7 @@ class Subscript:
 
     base: Expr
     index: Expr
+    parenthesised: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +169,7 @@ class Assignment:
     value: Expr
     line: int = field(default=0, compare=False)
     comments: tuple[str, ...] = field(default=(), compare=False)
+    layout: Layout = field(default=COMPACT, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +224,7 @@ class Fragment:
     generic_default: str | None = None
     line: int = field(default=0, compare=False)
     comments: tuple[str, ...] = field(default=(), compare=False)
+    layout: Layout = field(default=COMPACT, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,6 +237,7 @@ class GraphDefinition:
     body: tuple[Assignment, ...]
     line: int = field(default=0, compare=False)
     comments: tuple[str, ...] = field(default=(), compare=False)
+    layout: Layout = field(default=COMPACT, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,6 +247,7 @@ class Extension:
     name: str
     text: str = ""
     comments: tuple[str, ...] = field(default=(), compare=False)
+    layout: Layout = field(default=COMPACT, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,13 +259,16 @@ class Document:
     fragments: tuple[Fragment, ...]
     graph: GraphDefinition
     comments: tuple[str, ...] = field(default=(), compare=False)
+    layout: Layout = field(default=COMPACT, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class QuantEntry:
-    """One line of graph.quant: `"tensor": call;`"""
+    """One line of graph.quant: `"tensor": call;`. `spelling` is the key as written."""
 
     tensor: str
     call: Call
     line: int = field(default=0, compare=False)
     comments: tuple[str, ...] = field(default=(), compare=False)
+    layout: Layout = field(default=COMPACT, compare=False)
+    spelling: str | None = field(default=None, compare=False)

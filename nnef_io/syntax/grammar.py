@@ -1,0 +1,107 @@
+"""Parses a piece of text by nnef.lark. The only module that imports lark, so import it late."""
+
+from __future__ import annotations
+
+import re
+import threading
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from lark import Lark, UnexpectedCharacters, UnexpectedToken
+from lark.lexer import PatternRE, TerminalDef
+from lark.parsers.lalr_analysis import Shift
+
+from nnef_io.syntax.builder import Builder
+from nnef_io.syntax.faults import Fault
+from nnef_io.syntax.limits import check_piece
+from nnef_io.syntax.tokens import ESCAPED_STRING, RAW_STRING, WORD
+
+_START_RULES = ["version", "after_version", "definition", "block_item", "quant_entry", "call"]
+
+# Tokens in users' words. A phrase replaces its tokens when all of them could come next.
+_PHRASES = (
+    ("an expression", {"NAME", "NUMBER", "STRING", "LOGICAL", "PREFIX", "LPAR", "LSQB"}),
+    ("an operator", {"ADD", "MULTIPLY", "POWER", "COMPARE", "LOGIC", "IN", "_IF", "LSQB"}),
+    ("a type", {"TYPE_NAME", "_TENSOR", "LPAR"}),
+    ("a type name such as 'scalar'", {"TYPE_NAME"}),
+    ("a name", {"NAME"}),
+    ("a number", {"NUMBER"}),
+    ("a name in quotes", {"STRING", "EXTENDED_NAME"}),
+)
+_UNSPOKEN = {"GENERIC", "EXTENSION_TEXT", "_FOR"}
+
+# lark compiles its lexers as it goes, so one thread uses it at a time.
+_LOCK = threading.Lock()
+
+
+def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
+    """The node that `Builder` makes of `code` by `rule`. Raises `Fault`."""
+    check_piece(code, ESCAPED_STRING if escapes else RAW_STRING)
+    with _LOCK:
+        parser = _parser(escapes)
+        try:
+            return parser.parse(code, start=rule)
+        except (UnexpectedCharacters, UnexpectedToken) as error:
+            at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+            offset = len(code) if at_end else error.pos_in_stream or 0
+            expected = _in_words(_acceptable(error.state), parser)
+    raise Fault(f"expected {expected}, found {_found(code, offset)}", offset)
+
+
+@cache
+def _parser(escapes: bool) -> Lark:
+    return Lark(
+        resources.files("nnef_io.grammar").joinpath("nnef.lark").read_text(encoding="utf-8"),
+        parser="lalr",
+        start=_START_RULES,
+        transformer=Builder(escapes=escapes),
+        edit_terminals=None if escapes else _as_khronos_spells,
+    )
+
+
+def _as_khronos_spells(terminal: TerminalDef) -> None:
+    """Strings have no escapes and there are no extended names."""
+    pattern = {"STRING": RAW_STRING, "NAME": WORD}.get(terminal.name)
+    if pattern:
+        terminal.pattern = PatternRE(pattern)
+
+
+def _acceptable(state: Any) -> set[str]:
+    """The tokens that can come next. An LALR table lists more, so follow each to its shift."""
+    table = state.parse_conf.states
+
+    def shifts(token: str) -> bool:
+        stack = list(state.state_stack)
+        while token in table[stack[-1]]:
+            action, rule = table[stack[-1]][token]
+            if action is Shift:
+                return True
+            del stack[len(stack) - len(rule.expansion) :]
+            stack.append(table[stack[-1]][rule.origin.name][1])
+        return False
+
+    return {name for name in table[state.position] if name.isupper() and shifts(name)}
+
+
+def _in_words(terminals: set[str], parser: Lark) -> str:
+    terminals = terminals - _UNSPOKEN
+    if "ADD" in terminals:
+        terminals.discard("LPAR")  # any name could be called, but that is seldom what is missing
+    phrases = []
+    for phrase, members in _PHRASES:
+        if members <= terminals:
+            phrases.append(phrase)
+            terminals -= members
+    spellings = (parser.get_terminal(name).pattern.value.removesuffix(r"\b") for name in terminals)
+    *others, last = sorted(f"'{spelling}'" for spelling in spellings) + phrases or ["nothing more"]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _found(code: str, offset: int) -> str:
+    match = re.compile(r"\w{1,30}|.", re.DOTALL).match(code, offset)
+    if match is None:
+        return "the end of the file"
+    if match[0] in "'\"":
+        return "a string that is never closed" if match.end() == len(code) else "a string"
+    return f"'{match[0]}'"

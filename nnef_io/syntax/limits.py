@@ -1,0 +1,71 @@
+"""Bounds on NNEF text, far above real models. Within them, code may recurse on a syntax tree."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from nnef_io.errors import LimitError
+from nnef_io.syntax.faults import LimitFault
+
+MAX_TEXT_SIZE = 64 * 2**20
+MAX_DEPTH = 200
+MAX_DIGITS = 400
+
+_STRUCTURE = rf"""
+    (?P<digits>(?<!\w)\d{{{MAX_DIGITS + 1}}})
+  | (?P<operator>[<>=!]=|&&|\|\||[-+*/^<>!]|(?<![A-Za-z_])(?:in|if|for)\b)
+  | (?P<call>(?<=[\w>'"])\s*\()
+  | (?P<open>[(\[])
+  | (?P<chained>\](?=\s*\[))
+  | (?P<close>[)\]])
+  | (?P<comma>,)
+"""
+
+
+@dataclass(slots=True)
+class _Bracket:
+    """An open bracket. The depth of an item is its operators plus its deepest inner bracket."""
+
+    base: int
+    operators: int = 0
+    inner: int = 0
+    deepest: int = 0
+
+
+def check_size(size: int, filename: str) -> None:
+    """Refuse a text of more than `MAX_TEXT_SIZE` characters or bytes."""
+    if size > MAX_TEXT_SIZE:
+        raise LimitError(f"{filename} is too large: the limit is {MAX_TEXT_SIZE >> 20} MiB of text")
+
+
+def check_piece(code: str, string: str) -> None:
+    """Refuse a statement that is nested too deeply or holds too long a number.
+
+    A bracket or an operator counts as one level and a call as two, which bounds the depth of the
+    tree before any of it is built. `string` is the pattern of a string token.
+    """
+    if len(code) <= MAX_DEPTH // 2:
+        return
+    outer: list[_Bracket] = []
+    bracket = _Bracket(0)
+    for match in re.finditer(f"{string}|{_STRUCTURE}", code, re.ASCII | re.VERBOSE):
+        kind = match.lastgroup
+        if kind == "digits":
+            reason = f"this number is too long: the limit is {MAX_DIGITS} digits"
+            raise LimitFault(reason, match.start())
+        if kind == "operator":
+            bracket.operators += 1
+        elif kind == "comma":
+            bracket.operators = bracket.inner = 0
+        elif kind in ("call", "open"):
+            outer.append(bracket)
+            bracket = _Bracket(bracket.base + bracket.operators + 1 + (kind == "call"))
+        elif kind in ("close", "chained") and outer:
+            deepest, bracket = bracket.deepest, outer.pop()
+            bracket.inner = max(bracket.inner, deepest - bracket.base - bracket.operators)
+            bracket.operators += kind == "chained"
+        bracket.deepest = max(bracket.deepest, bracket.base + bracket.operators + bracket.inner)
+        if bracket.deepest > MAX_DEPTH:
+            reason = f"nested too deeply: the limit is {MAX_DEPTH} levels of brackets and operators"
+            raise LimitFault(reason, match.end() - 1)
