@@ -27,8 +27,9 @@ def list_archive(blob: Blob, listing: Listing) -> None:
             return
         store = Inflated(_STREAMS[packing](blob, listing.source), listing.source)
         meter = _Meter(listing, slow=packing != "gzip")
-        store.on_inflate = meter.count
+        store.on_inflate = meter.expect
         inner = store.read_up_to(0, sniff.HEAD)
+        store.rewind()
         holds_tar = tar.is_header(inner[: tar.BLOCK])
         if holds_tar:
             _list_compressed_tar(store, meter, listing, blob.size)
@@ -94,11 +95,6 @@ class _Meter:
         self.expected = 0
         self._listing = listing
         self._slow = slow
-        self._inflated = 0
-
-    def count(self, size: int) -> None:
-        self._inflated += size
-        self.expect(self._inflated)
 
     def expect(self, total: int) -> None:
         if total > self.expected:

@@ -157,7 +157,7 @@ class Inflated(Store):
 
     def __init__(self, stream: Stream, name: str) -> None:
         self.name = name
-        self.on_inflate: Callable[[int], None] | None = None
+        self.on_inflate: Callable[[int], None] | None = None  # told how far it has come
         self._stream = stream
         self._window = b""
         self._start = 0  # of the window
@@ -224,5 +224,5 @@ class Inflated(Store):
         self._window = self._stream.next()
         self._sound = True
         if self.on_inflate is not None:
-            self.on_inflate(len(self._window))
+            self.on_inflate(self._start + len(self._window))
         return bool(self._window)
