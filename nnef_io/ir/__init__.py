@@ -1,0 +1,1 @@
+"""The intermediate representation: typed values, nodes and graphs, and their builder."""

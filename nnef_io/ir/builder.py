@@ -1,0 +1,180 @@
+"""Adds nodes to a graph, inferring types and folding small tensors as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nnef_io.dims import Dim, Expr, symbol
+from nnef_io.errors import ShapeError
+from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
+from nnef_io.ir.items import Extents, Place, Unknown, is_small, item_array, items_of
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import I64, TensorType
+from nnef_io.tensors import Array, DType, InMemory, Weight
+
+
+class Builder:
+    """Owns the values of one model. New nodes go to the innermost open region."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.origin: Origin | None = None
+        self.measured: dict[Place, Expr] = {}
+        self.symbol_names: set[str] = set()
+
+    def input(self, type: TensorType, name: str = "") -> Value:
+        """A value that the graph under construction will be given."""
+        for extent in type.shape:
+            if isinstance(extent, Expr):
+                self.symbol_names.update(found.name for found in extent.symbols)
+        return Value(self, type, name)
+
+    def constant(self, data: Any, dtype: DType | None = None, name: str = "") -> Value:
+        """A constant, from a lazy weight or from anything that numpy makes an array of."""
+        if not isinstance(data, Weight):
+            with np.errstate(all="ignore"):
+                data = InMemory(np.asarray(data, dtype))
+        value = Value(self, TensorType(data.dtype, data.shape), name)
+        value.data = data
+        return value
+
+    def extents(self, dims: Dim | Sequence[Dim], dtype: DType = I64) -> Value:
+        """One dimension as a tensor of rank 0, or several as a vector."""
+        if isinstance(dims, Sequence):
+            return self._known(item_array(dims, (len(dims),)), dtype)
+        return self._known(item_array([dims], ()), dtype)
+
+    def new_symbol(self, stem: str) -> Expr:
+        """A measured symbol whose name no other has."""
+        number = len(self.symbol_names)
+        while f"{stem}_{number}" in self.symbol_names:
+            number += 1
+        self.symbol_names.add(f"{stem}_{number}")
+        return symbol(f"{stem}_{number}", measured=True)
+
+    def apply(self, op: Op, *inputs: Value) -> Value:
+        """The result of an operation that has one."""
+        return self.apply_all(op, *inputs)[0]
+
+    def apply_all(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        """The results of an operation, with a node for it unless they are known already."""
+        inferred = op.infer(*[x.type for x in inputs])
+        types = inferred if isinstance(inferred, tuple) else (inferred,)
+        if not all(map(is_small, types)):
+            return self._add(op, inputs, types)
+        if all(0 in t.shape for t in types):
+            return tuple(self.constant(np.zeros(t.fixed_shape, t.dtype)) for t in types)
+        if not (op.foldable and all(is_small(x.type) for x in inputs)):
+            return self._add(op, inputs, types)
+        if all(x.is_constant for x in inputs) and not op.symbols():
+            return self._fold(op, inputs, types)
+        items = self._propagate(op, inputs, types[0])
+        if items is not None and all(isinstance(item, Dim) for item in items.flat):
+            return (self._known(items, types[0].dtype),)
+        results = self._add(op, inputs, types)
+        if isinstance(op, Extents):
+            items = item_array(op.dims, op.shape)
+        if items is not None:
+            unknown = (Unknown(Place(results[0], i)) for i in range(items.size))
+            merged = (b if a is None else a for a, b in zip(items.flat, unknown, strict=True))
+            results[0].items = item_array(merged, items.shape)
+        return results
+
+    @contextmanager
+    def region(self) -> Iterator[list[Node]]:
+        """Send new nodes to a list of their own. They may read every value made so far."""
+        outer = self.nodes, self.measured
+        self.nodes, self.measured = [], dict(self.measured)
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self.measured = outer
+
+    def trace(
+        self, types: Sequence[TensorType], build: Callable[..., Sequence[Value]]
+    ) -> tuple[Graph, list[Value]]:
+        """The graph of a function, and the outer values it reads, which become further inputs."""
+        inputs = [self.input(type) for type in types]
+        with self.region() as nodes:
+            outputs = list(build(*inputs))
+        graph = Graph(inputs, live_nodes(nodes, outputs), outputs)
+        own = {*inputs, *(result for node in graph.nodes for result in node.outputs)}
+        outer = [x for x in dict.fromkeys(graph.operands()) if x not in own and not x.is_constant]
+        stand_ins = {x: self.input(x.type, x.name) for x in outer}
+        for node in graph.nodes:
+            node.inputs = tuple(stand_ins.get(x, x) for x in node.inputs)
+        graph.inputs += stand_ins.values()
+        graph.outputs = [stand_ins.get(x, x) for x in outputs]
+        return graph, outer
+
+    def inline(
+        self,
+        graph: Graph,
+        arguments: Sequence[Value],
+        rule: Callable[[Node, Sequence[Value]], Sequence[Value] | None] | None = None,
+    ) -> list[Value]:
+        """Repeat a graph's nodes here. `rule` may give other results for a node and its operands."""
+        copies = dict(zip(graph.inputs, arguments, strict=True))
+
+        def copy_of(value: Value) -> Value:
+            if value not in copies and value.builder is not self:
+                copies[value] = self.constant(value.data, name=value.name)
+            return copies.get(value, value)
+
+        origin = self.origin
+        for node in graph.nodes:
+            self.origin = node.origin or origin
+            operands = [copy_of(x) for x in node.inputs]
+            results = (rule and rule(node, operands)) or self.apply_all(node.op, *operands)
+            for old, new in zip(node.outputs, results, strict=True):
+                new.name = new.name or old.name
+                copies[old] = new
+        self.origin = origin
+        return [copy_of(x) for x in graph.outputs]
+
+    def _add(
+        self, op: Op, inputs: tuple[Value, ...], types: Sequence[TensorType]
+    ) -> tuple[Value, ...]:
+        node = Node(op, inputs, tuple([Value(self, type) for type in types]), self.origin)
+        for result in node.outputs:
+            result.producer = node
+        self.nodes.append(node)
+        return node.outputs
+
+    def _fold(
+        self, op: Op, inputs: tuple[Value, ...], types: Sequence[TensorType]
+    ) -> tuple[Value, ...]:
+        if decompose := getattr(op, "decompose", None):
+            parts = decompose(*inputs)
+            return parts if isinstance(parts, tuple) else (parts,)
+        try:
+            with np.errstate(all="ignore"):
+                computed = op.evaluate(*(x.data.read() for x in inputs if x.data is not None))
+        except IndexError as error:
+            raise ShapeError(str(error)) from None
+        arrays = computed if isinstance(computed, tuple) else (computed,)
+        return tuple(self.constant(a, t.dtype) for a, t in zip(arrays, types, strict=True))
+
+    def _propagate(self, op: Op, inputs: tuple[Value, ...], type: TensorType) -> Array | None:
+        follows = type.dtype.kind == "i" or any(x.items is not None for x in inputs)
+        if not (follows and op.propagate and inputs) or op.symbols():
+            return None
+        try:
+            items = op.propagate(*map(items_of, inputs))
+        except IndexError as error:
+            raise ShapeError(str(error)) from None
+        return None if items is None else np.asarray(items, object).reshape(type.fixed_shape)
+
+    def _known(self, items: Array, dtype: DType) -> Value:
+        if all(isinstance(item, int) for item in items.flat):
+            wrapped = [item % 2**64 for item in items.flat]
+            array = np.array(wrapped, np.uint64).view(np.int64).reshape(items.shape)
+            return self.constant(array.astype(dtype))
+        op = Extents(tuple(items.flat), items.shape, dtype)
+        (value,) = self._add(op, (), [op.infer()])
+        value.items = items
+        return value

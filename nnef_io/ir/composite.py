@@ -1,0 +1,52 @@
+"""Operations that are defined by others, and stay whole until a target asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Graph, Value, live_nodes
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import TensorType
+
+COMPOSITES: dict[str, type[Composite]] = {}
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    """An operation whose `decompose` method builds it from others.
+
+    `name` becomes the name of its NNEF fragment, and `operands` those of the parameters.
+    Attributes are numbers, strings, logicals and tuples of them. No size may be measured inside.
+    """
+
+    name: ClassVar[str]
+    operands: ClassVar[tuple[str, ...]] = ("x",)
+    decompose: ClassVar[Callable[..., Value | tuple[Value, ...]]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" in vars(cls):
+            COMPOSITES[cls.name] = cls
+
+    def operand_names(self) -> tuple[str, ...]:
+        return self.operands
+
+    def infer(self, *types: TensorType) -> tuple[TensorType, ...]:
+        return tuple(result.type for result in self.body(*types).outputs)
+
+    def body(self, *types: TensorType) -> Graph:
+        """The decomposition for operands of these types. It is shared: do not change it."""
+        return _body(self, types)
+
+
+@lru_cache(maxsize=1024)
+def _body(op: Composite, types: tuple[TensorType, ...]) -> Graph:
+    b = Builder()
+    inputs = [b.input(type, name) for type, name in zip(types, op.operand_names(), strict=False)]
+    results = op.decompose(*inputs)
+    outputs = list(results) if isinstance(results, tuple) else [results]
+    return Graph(inputs, live_nodes(b.nodes, outputs), outputs, name=op.name)

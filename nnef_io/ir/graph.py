@@ -1,0 +1,188 @@
+"""Values, nodes and graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from nnef_io.dims import Dim, Symbol, symbols_of
+from nnef_io.errors import ShapeError
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import Shape, TensorType
+from nnef_io.tensors import Array, DType, Weight
+
+if TYPE_CHECKING:
+    from nnef_io.ir.builder import Builder
+
+
+class Value:
+    """A tensor: an input, a constant (it has `data`), or a result (it has a `producer`).
+
+    Python's operators build element-wise nodes, with numpy's broadcasting. A number takes the
+    item type of the other operand. `==` stays identity, so that values can be keys.
+    """
+
+    __slots__ = ("builder", "data", "items", "name", "producer", "type")
+    __array_priority__ = 100
+
+    binary: ClassVar[Callable[[str, Operand, Operand], Value]]
+    unary: ClassVar[Callable[[str, Value], Value]]
+
+    def __init__(self, builder: Builder, type: TensorType, name: str = "") -> None:
+        self.builder = builder
+        self.type = type
+        self.name = name
+        self.producer: Node | None = None
+        self.data: Weight | None = None
+        self.items: Array | None = None  # what is known of a small tensor; see `ir.items`
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def scalar(self) -> float | None:
+        """The number in a constant of one item, else None."""
+        return self.data.read().item() if self.data is not None and self.data.size == 1 else None
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """An axis counted from the front. `extra` axes are about to be added."""
+        rank = self.rank + extra
+        if not -rank <= axis < rank:
+            raise ShapeError(f"axis {axis} is out of range for {self.type}")
+        return axis % rank
+
+    def __repr__(self) -> str:
+        return f"{self.name!r} {self.type}" if self.name else str(self.type)
+
+    def __add__(self, other: Operand) -> Value:
+        return Value.binary("add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return Value.binary("add", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return Value.binary("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return Value.binary("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return Value.binary("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return Value.binary("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        """Integers divide towards zero."""
+        return Value.binary("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return Value.binary("div", other, self)
+
+    def __pow__(self, other: Operand) -> Value:
+        return Value.binary("pow", self, other)
+
+    def __rpow__(self, other: Operand) -> Value:
+        return Value.binary("pow", other, self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return Value.binary("lt", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return Value.binary("le", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return Value.binary("gt", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return Value.binary("ge", self, other)
+
+    def __and__(self, other: Operand) -> Value:
+        return Value.binary("and" if self.dtype.kind == "b" else "bitand", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return Value.binary("or" if self.dtype.kind == "b" else "bitor", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return Value.binary("xor" if self.dtype.kind == "b" else "bitxor", self, other)
+
+    def __neg__(self) -> Value:
+        return Value.unary("neg", self)
+
+    def __abs__(self) -> Value:
+        return Value.unary("abs", self)
+
+    def __invert__(self) -> Value:
+        return Value.unary("not" if self.dtype.kind == "b" else "bitnot", self)
+
+
+Operand = Value | Dim | float
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The node or statement of the source model that a node was made for."""
+
+    name: str
+    operator: str
+    inputs: tuple[Value, ...] = field(default=(), compare=False)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    origin: Origin | None = None
+
+    def symbols(self) -> set[Symbol]:
+        """The symbols that must have values for this node to run."""
+        extents = (extent for value in self.outputs for extent in value.shape)
+        return self.op.symbols() | symbols_of(extents)
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    """Nodes in the order they run. They read only the inputs, constants and earlier results."""
+
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+    input_names: list[str] = field(default_factory=list)
+    output_names: list[str] = field(default_factory=list)
+    name: str = ""
+
+    def operands(self) -> Iterator[Value]:
+        """Each value once for every time that a node or the outputs read it."""
+        for node in self.nodes:
+            yield from node.inputs
+        yield from self.outputs
+
+
+def live_nodes(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
+    """The nodes that the results need, for their data or for a measured symbol."""
+    wanted = set(results)
+    sizes: set[Symbol] = set()
+    measurers = {node: size for node in nodes if (size := getattr(node.op, "measures", None))}
+    kept = []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs) or (sizes and measurers.get(node) in sizes):
+            kept.append(node)
+            wanted.update(node.inputs)
+            if measurers:
+                sizes |= node.symbols()
+    return kept[::-1]

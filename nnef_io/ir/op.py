@@ -1,0 +1,63 @@
+"""The base of all operations."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from nnef_io.dims import Dim, Expr, Symbol, substitute, symbols_of
+from nnef_io.ir.types import TensorType
+from nnef_io.tensors import Array
+
+_OpT = TypeVar("_OpT", bound="Op")
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation and its attributes. It knows no file format and no target.
+
+    A subclass defines these methods, each with one parameter for each operand:
+
+    - `infer` maps types to the result's type, or a tuple of them, and raises `ShapeError`.
+    - `evaluate` does the same for numpy arrays. Its attributes hold no symbols by then.
+    - `propagate`, optionally, does it for the symbolic items of small tensors.
+    """
+
+    infer: ClassVar[Callable[..., TensorType | tuple[TensorType, ...]]]
+    evaluate: ClassVar[Callable[..., Array | tuple[Array, ...]]]
+    propagate: ClassVar[Callable[..., Array | None] | None] = None
+
+    foldable: ClassVar[bool] = True
+    """Whether the result may be computed ahead of time from constant operands."""
+
+    def symbols(self) -> set[Symbol]:
+        """The symbols that the attributes name."""
+        return symbols_of(_expressions(tuple(vars(self).values())))
+
+    def bound(self: _OpT, values: Mapping[Symbol, Dim]) -> _OpT:
+        """The same operation with these symbols replaced in its attributes."""
+        return _bind(self, values)
+
+
+def _expressions(attribute: object) -> Iterator[Expr]:
+    if isinstance(attribute, Expr):
+        yield attribute
+    elif isinstance(attribute, tuple):
+        for item in attribute:
+            yield from _expressions(item)
+    elif isinstance(attribute, Op):
+        yield from _expressions(tuple(vars(attribute).values()))
+
+
+def _bind(attribute: Any, values: Mapping[Symbol, Dim]) -> Any:
+    if isinstance(attribute, Expr):
+        return substitute(attribute, values)
+    if isinstance(attribute, tuple):
+        items = [_bind(item, values) for item in attribute]
+        return tuple(items) if type(attribute) is tuple else type(attribute)(*items)
+    if isinstance(attribute, Op):
+        fields = {name: _bind(item, values) for name, item in vars(attribute).items()}
+        return dataclasses.replace(attribute, **fields)
+    return attribute

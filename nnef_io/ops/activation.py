@@ -1,0 +1,155 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Value
+from nnef_io.ops.elementwise import (
+    cast,
+    clamp,
+    equal,
+    erf,
+    exp,
+    log,
+    relu,
+    sigmoid,
+    tanh,
+    where,
+    widened,
+)
+from nnef_io.ops.reduction import reduce
+
+
+@dataclass(frozen=True)
+class Softmax(Composite):
+    """Over all the axes jointly."""
+
+    name = "softmax"
+    axes: tuple[int, ...]
+
+    def decompose(self, x: Value) -> Value:
+        wide = widened(x)
+        weights = exp(wide - reduce("max", wide, self.axes))
+        return cast(weights / reduce("sum", weights, self.axes), x.dtype)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(Composite):
+    name = "log_softmax"
+    axes: tuple[int, ...]
+
+    def decompose(self, x: Value) -> Value:
+        wide = widened(x)
+        shifted = wide - reduce("max", wide, self.axes)
+        return cast(shifted - log(reduce("sum", exp(shifted), self.axes)), x.dtype)
+
+
+@dataclass(frozen=True)
+class Gelu(Composite):
+    """By the error function, or `approximate` by tanh."""
+
+    name = "gelu"
+    approximate: bool = False
+
+    def decompose(self, x: Value) -> Value:
+        wide = widened(x)
+        if self.approximate:
+            gate = tanh((wide + wide * wide * wide * 0.044715) * math.sqrt(2 / math.pi))
+        else:
+            gate = erf(wide * math.sqrt(0.5))
+        return cast(wide * (gate * 0.5 + 0.5), x.dtype)
+
+
+@dataclass(frozen=True)
+class Silu(Composite):
+    name = "silu"
+
+    def decompose(self, x: Value) -> Value:
+        return x * sigmoid(x)
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Composite):
+    name = "leaky_relu"
+    alpha: float
+
+    def decompose(self, x: Value) -> Value:
+        return where(x < 0, x * self.alpha, x)
+
+
+@dataclass(frozen=True)
+class Elu(Composite):
+    """With a `gamma` other than 1 it is SELU."""
+
+    name = "elu"
+    alpha: float = 1.0
+    gamma: float = 1.0
+
+    def decompose(self, x: Value) -> Value:
+        y = where(x < 0, (exp(x) - 1) * self.alpha, x)
+        return y if self.gamma == 1 else y * self.gamma
+
+
+@dataclass(frozen=True)
+class HardSigmoid(Composite):
+    name = "hard_sigmoid"
+    alpha: float
+    beta: float
+
+    def decompose(self, x: Value) -> Value:
+        return clamp(x * self.alpha + self.beta, 0, 1)
+
+
+@dataclass(frozen=True)
+class HardSwish(Composite):
+    name = "hard_swish"
+
+    def decompose(self, x: Value) -> Value:
+        return x * clamp(x * (1 / 6) + 0.5, 0, 1)
+
+
+@dataclass(frozen=True)
+class Softplus(Composite):
+    """In a form that does not overflow."""
+
+    name = "softplus"
+
+    def decompose(self, x: Value) -> Value:
+        wide = widened(x)
+        return cast(relu(wide) + log1p(exp(-abs(wide))), x.dtype)
+
+
+@dataclass(frozen=True)
+class Mish(Composite):
+    name = "mish"
+
+    def decompose(self, x: Value) -> Value:
+        return x * tanh(Softplus().decompose(x))
+
+
+def softmax(x: Value, axes: Iterable[int]) -> Value:
+    return x.builder.apply(Softmax(tuple(sorted({x.axis(axis) for axis in axes}))), x)
+
+
+def log_softmax(x: Value, axes: Iterable[int]) -> Value:
+    return x.builder.apply(LogSoftmax(tuple(sorted({x.axis(axis) for axis in axes}))), x)
+
+
+def log1p(x: Value) -> Value:
+    """`log(1 + x)`, which keeps the digits of a small `x`: the quotient undoes the rounding."""
+    wide = widened(x)
+    rounded = wide + 1
+    near_zero = where(equal(rounded, 1), wide, log(rounded) * (wide / (rounded - 1)))
+    return cast(where(abs(wide) < 0.5, near_zero, log(rounded)), x.dtype)
+
+
+def expm1(x: Value) -> Value:
+    """`exp(x) - 1`, which keeps the digits of a small `x`: the quotient undoes the rounding."""
+    wide = widened(x)
+    rounded = exp(wide)
+    near_zero = where(equal(rounded, 1), wide, (rounded - 1) * (wide / log(rounded)))
+    return cast(where(abs(wide) < 0.5, near_zero, rounded - 1), x.dtype)

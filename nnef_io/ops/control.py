@@ -1,0 +1,122 @@
+"""Loops over an axis, and code that runs whether or not its result is wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nnef_io import dims
+from nnef_io.dims import Symbol
+from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import TensorType
+from nnef_io.ops import indexing
+from nnef_io.ops.elementwise import Binary, equal, where
+from nnef_io.ops.layout import Coerce, agree, coerce, coerce_shape, narrow, reshape
+from nnef_io.ops.padding import pad_axis
+from nnef_io.ops.sizes import Measure, Require, measure, require
+
+Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """Run `body` once for each position on axis 0 of the scanned operands.
+
+    The operands are the initial states, the scanned tensors, then those that stay the same. The
+    body sees a scanned tensor with extent 1 on axis 0. It returns the new states, then pieces
+    with extent 1 on axis 0. The results are the last states, then the pieces joined in the order
+    of the positions, also when the scan runs in `reverse`.
+    """
+
+    body: Graph
+    states: int
+    scanned: int
+    reverse: bool = False
+    foldable = False
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        length = operands[self.states].shape[0]
+        pieces = self.body.outputs[self.states :]
+        return (*operands[: self.states], *(p.type.with_extent(0, length) for p in pieces))
+
+    def symbols(self) -> set[Symbol]:
+        return {found for node in self.body.nodes for found in node.symbols()}
+
+
+def scan(
+    step: Step, states: Sequence[Value], scanned: Sequence[Value], reverse: bool = False
+) -> tuple[list[Value], list[Value]]:
+    """The last states and the joined pieces of `step(states, items) -> (states, pieces)`."""
+    if not scanned or not all(x.rank for x in scanned):
+        raise ShapeError("a scan needs at least one tensor with an axis to run along")
+    scanned = agree(*((x, 0) for x in scanned))
+    b, count = scanned[0].builder, len(states)
+
+    def body(*given: Value) -> list[Value]:
+        after, pieces = step(list(given[:count]), list(given[count:]))
+        for old, new in zip(states, after, strict=True):
+            if old.dtype != new.dtype or old.rank != new.rank or _differ(old, new):
+                raise UnsupportedError(
+                    f"A loop's state changes from {old.type} to {new.type}, "
+                    "and NNEF has only loops whose states keep their shape."
+                )
+        kept = [coerce_shape(new, old.shape) for old, new in zip(states, after, strict=True)]
+        return [*kept, *(coerce(piece, 0, 1) for piece in pieces)]
+
+    types = [x.type for x in states] + [x.type.with_extent(0, 1) for x in scanned]
+    graph, captured = b.trace(types, body)
+    if any(isinstance(node.op, Measure) for node in graph.nodes):
+        raise UnsupportedError("A size inside a loop depends on the data of each step.")
+    op = Scan(graph, count, len(scanned), reverse)
+    results = b.apply_all(op, *states, *scanned, *captured)
+    return list(results[:count]), list(results[count:])
+
+
+def _differ(a: Value, b: Value) -> bool:
+    return any(map(dims.never_equal, a.shape, b.shape))
+
+
+def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Value]:
+    """Repeat a graph so that its checks, indices and divisions cannot fail unless it is `wanted`."""
+    b, wanted = wanted.builder, reshape(wanted, [])
+    indexed = (
+        indexing.Gather, indexing.GatherElements, indexing.GatherND,
+        indexing.ScatterElements, indexing.ScatterND,
+    )  # fmt: skip
+
+    def harmless(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        op = node.op
+        if isinstance(op, indexed) and not operands[1].is_constant:
+            return b.apply_all(op, operands[0], where(wanted, operands[1], 0), *operands[2:])
+        if op == Binary("div") and operands[1].dtype.kind != "f" and not operands[1].is_constant:
+            return [operands[0] / where(wanted, operands[1], 1)]
+        if isinstance(op, Require):
+            return [require(operands[0], operands[1] | ~wanted, op.reason)]
+        if isinstance(op, Coerce):
+            x, extent = operands[0], operands[0].shape[op.axis]
+            fits = equal(b.extents(extent), op.extent) | ~wanted
+            x = require(x, fits, f"axis {op.axis} of {x.type} must have extent {op.extent}")
+            x = pad_axis(x, op.axis, 0, dims.maximum(op.extent - extent, 0, smallest=1))
+            return [narrow(x, op.axis, 0, op.extent)]
+        return None
+
+    return b.inline(graph, arguments, harmless)
+
+
+def choose(condition: Value, x: Value, y: Value) -> Value:
+    """All of `x` or all of `y`, which need equal ranks but not equal extents."""
+    if x is y:
+        return x
+    b, condition = x.builder, reshape(condition, [])
+    shape = list(x.shape)
+    for axis, (first, second) in enumerate(zip(x.shape, y.shape, strict=True)):
+        if first != second:
+            (shape[axis],) = measure(where(condition, b.extents(first), second))
+            longest = dims.maximum(first, second)
+            x, y = pad_axis(x, axis, 0, longest - first), pad_axis(y, axis, 0, longest - second)
+    chosen = where(condition, x, y)
+    for axis, extent in enumerate(shape):
+        chosen = narrow(chosen, axis, 0, extent)
+    return chosen

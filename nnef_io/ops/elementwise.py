@@ -1,0 +1,247 @@
+"""Element-wise operations. Operands have equal rank and one item type; extents of 1 broadcast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from nnef_io.dims import Dim, Expr
+from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir.graph import Operand, Value
+from nnef_io.ir.items import map_items
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import BOOL, F16, F32, TensorType, type_name
+from nnef_io.ops import symbolic
+from nnef_io.ops.layout import broadcast_to, joint_shape, with_rank
+from nnef_io.tensors import Array, DType
+
+_ERF_STEPS = 4096
+
+
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    grid = np.arange(6 * _ERF_STEPS + 1) / _ERF_STEPS
+    return np.array([math.erf(x) for x in grid]), 2 / math.sqrt(math.pi) * np.exp(-grid * grid)
+
+
+def _erf(x: Array) -> Array:
+    """A Taylor step from the nearest point of a table, since numpy has no erf."""
+    values, slopes = _erf_table()
+    size = np.minimum(np.abs(x, dtype=np.float64), 6)
+    index = np.rint(np.nan_to_num(size) * _ERF_STEPS).astype(np.intp)
+    near = index / _ERF_STEPS
+    h = size - near
+    step = h * (1 - h * (near - h * (2 * near * near - 1) / 3))
+    return np.copysign(values[index] + slopes[index] * step, x)
+
+
+def _sigmoid(x: Array) -> Array:
+    decay = np.exp(-np.abs(x))
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+def _divide(x: Array, y: Array) -> Array:
+    if x.dtype.kind == "f":
+        return x / y
+    if x.size and not y.all():
+        raise RunError("an integer is divided by zero")
+    return (x - np.fmod(x, y)) // y
+
+
+def _power(x: Array, y: Array) -> Array:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y & 1), 0), x ** np.maximum(y, 0))
+
+
+_FLOAT_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "recip": np.reciprocal, "erf": _erf,
+    "floor": np.floor, "ceil": np.ceil, "round_even": np.rint, "sigmoid": _sigmoid,
+    "sin": np.sin, "cos": np.cos, "tan": np.tan,
+    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
+    "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
+    "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
+    "is_nan": np.isnan,
+}  # fmt: skip
+
+# The kernel of each function, and the kinds of item that it takes.
+UNARY: dict[str, tuple[Callable[[Array], Array], str]] = {
+    **{name: (kernel, "f") for name, kernel in _FLOAT_FUNCTIONS.items()},
+    "neg": (np.negative, "fiu"),
+    "abs": (np.abs, "fiu"),
+    "sign": (np.sign, "fiu"),
+    "relu": (lambda x: np.maximum(x, 0), "fiu"),
+    "not": (np.logical_not, "b"),
+    "bitnot": (np.invert, "iu"),
+}
+BINARY: dict[str, tuple[Callable[[Array, Array], Array], str]] = {
+    "add": (np.add, "fiu"), "sub": (np.subtract, "fiu"), "mul": (np.multiply, "fiu"),
+    "div": (_divide, "fiu"), "pow": (_power, "fiu"),
+    "min": (np.minimum, "fiu"), "max": (np.maximum, "fiu"),
+    "lt": (np.less, "fiu"), "le": (np.less_equal, "fiu"),
+    "gt": (np.greater, "fiu"), "ge": (np.greater_equal, "fiu"),
+    "eq": (np.equal, "fiub"), "ne": (np.not_equal, "fiub"),
+    "and": (np.logical_and, "b"), "or": (np.logical_or, "b"), "xor": (np.logical_xor, "b"),
+    "bitand": (np.bitwise_and, "iu"), "bitor": (np.bitwise_or, "iu"),
+    "bitxor": (np.bitwise_xor, "iu"),
+    "shl": (np.left_shift, "iu"), "shr": (np.right_shift, "iu"),  # by less than the width
+}  # fmt: skip
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+def check_kind(name: str, x: TensorType, kinds: str) -> None:
+    if x.dtype.kind not in kinds:
+        raise ShapeError(f"{name} is not defined for items of type {type_name(x.dtype)}")
+
+
+def check_same_dtype(name: str, *types: TensorType) -> None:
+    if any(type.dtype != types[0].dtype for type in types):
+        raise ShapeError(f"{name} needs one item type, not {' and '.join(map(str, types))}")
+
+
+def _joint(*types: TensorType) -> tuple[Dim, ...]:
+    if any(type.rank != types[0].rank for type in types):
+        raise ShapeError(f"{' and '.join(map(str, types))} must have equal ranks")
+    return joint_shape(*[type.shape for type in types])
+
+
+@dataclass(frozen=True)
+class Unary(Op):
+    name: str
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_kind(self.name, x, UNARY[self.name][1])
+        return x.with_dtype(BOOL) if self.name == "is_nan" else x
+
+    def evaluate(self, x: Array) -> Array:
+        return UNARY[self.name][0](x)
+
+    def propagate(self, x: Array) -> Array:
+        return map_items(partial(symbolic.unary, self.name), x)
+
+
+@dataclass(frozen=True)
+class Binary(Op):
+    """Integers wrap, and divide towards zero."""
+
+    name: str
+
+    def infer(self, x: TensorType, y: TensorType) -> TensorType:
+        check_same_dtype(self.name, x, y)
+        check_kind(self.name, x, BINARY[self.name][1])
+        return TensorType(BOOL if self.name in COMPARISONS else x.dtype, _joint(x, y))
+
+    def evaluate(self, x: Array, y: Array) -> Array:
+        return BINARY[self.name][0](x, y)
+
+    def propagate(self, x: Array, y: Array) -> Array:
+        return map_items(partial(symbolic.binary, self.name), x, y)
+
+
+@dataclass(frozen=True)
+class Select(Op):
+    def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+        check_kind("a condition", condition, "b")
+        check_same_dtype("select", x, y)
+        return x.with_shape(_joint(condition, x, y))
+
+    def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition, x, y)
+
+    def propagate(self, condition: Array, x: Array, y: Array) -> Array:
+        return map_items(symbolic.select, condition, x, y)
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Floats truncate to integers and saturate, with NaN as 0. Integers wrap."""
+
+    to: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_dtype(self.to)
+
+    def evaluate(self, x: Array) -> Array:
+        if x.dtype.kind != "f" or self.to.kind not in "iu":
+            return x.astype(self.to)
+        limits, wide = np.iinfo(self.to), np.nan_to_num(x.astype(np.float64))
+        inside = np.maximum(wide, limits.min).astype(self.to)
+        return np.where(wide >= limits.max, np.array(limits.max, self.to), inside)
+
+    def propagate(self, x: Array) -> Array:
+        return map_items(lambda item: symbolic.cast(item, self.to), x)
+
+
+def cast(x: Value, to: DType) -> Value:
+    return x if x.dtype == to else x.builder.apply(Cast(to), x)
+
+
+def widened(x: Value) -> Value:
+    """Half precision as single precision, for sums that would overflow or lose digits."""
+    return cast(x, F32) if x.dtype == F16 else x
+
+
+def like(number: Operand, x: Value) -> Value:
+    """A number or a dimension as a tensor of rank 0 with the item type of `x`."""
+    if isinstance(number, Value):
+        return number
+    if isinstance(number, Expr):
+        return cast(x.builder.extents(number), x.dtype)
+    return x.builder.constant(np.array(number).astype(x.dtype, casting="unsafe"))
+
+
+def full(number: Operand, shape: Iterable[Dim], x: Value) -> Value:
+    """A tensor of one repeated number, with the item type of `x`."""
+    return broadcast_to(like(number, x), shape)
+
+
+def unary(name: str, x: Value) -> Value:
+    """One of the functions in `UNARY`."""
+    return x.builder.apply(Unary(name), x)
+
+
+def binary(name: str, x: Operand, y: Operand) -> Value:
+    """One of the functions in `BINARY`, broadcasting as numpy does."""
+    model = x if isinstance(x, Value) else y
+    assert isinstance(model, Value)
+    left, right = like(x, model), like(y, model)
+    rank = max(left.rank, right.rank)
+    return model.builder.apply(Binary(name), with_rank(left, rank), with_rank(right, rank))
+
+
+Value.unary = unary
+Value.binary = binary
+
+
+def where(condition: Value, x: Operand, y: Operand) -> Value:
+    """`x` where the condition holds, else `y`. One of the two must be a tensor."""
+    model = x if isinstance(x, Value) else y
+    assert isinstance(model, Value)
+    operands = [condition, like(x, model), like(y, model)]
+    rank = max(operand.rank for operand in operands)
+    return model.builder.apply(Select(), *(with_rank(operand, rank) for operand in operands))
+
+
+exp, log, sqrt, recip, erf = (partial(unary, f) for f in ("exp", "log", "sqrt", "recip", "erf"))
+floor, ceil, round_even, sign = (partial(unary, f) for f in ("floor", "ceil", "round_even", "sign"))
+sin, cos, tanh, sigmoid = (partial(unary, f) for f in ("sin", "cos", "tanh", "sigmoid"))
+relu, is_nan = (partial(unary, f) for f in ("relu", "is_nan"))
+minimum, maximum, equal, differ = (partial(binary, f) for f in ("min", "max", "eq", "ne"))
+
+
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def lowest(dtype: DType) -> float:
+    """The value that no item of this type is below."""
+    return -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else int(np.iinfo(dtype).min)
+
+
+def highest(dtype: DType) -> float:
+    """The value that no item of this type is above."""
+    return math.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)

@@ -1,0 +1,391 @@
+"""Operations that move items without looking at them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from nnef_io import dims
+from nnef_io.dims import Dim
+from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import Shape, TensorType, show_shape
+from nnef_io.tensors import Array
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The numpy index that applies `index` to one axis."""
+    return (*[slice(None)] * axis, index)
+
+
+def check_axes(x: TensorType, *axes: int) -> None:
+    if len(set(axes)) < len(axes) or not all(0 <= axis < x.rank for axis in axes):
+        raise ShapeError(f"axes {list(axes)} are not distinct axes of {x}")
+
+
+def _check_extents(shape: Shape) -> None:
+    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+        raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
+
+
+@dataclass(frozen=True)
+class Rearrangement(Op):
+    """An operation whose kernel serves symbolic items as well as numbers."""
+
+    def propagate(self, *items: Array) -> Array | None:
+        return np.asarray(self.evaluate(*items), object)
+
+
+@dataclass(frozen=True)
+class Reshape(Rearrangement):
+    """Every extent is given: 0 and -1 have no special meaning."""
+
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        _check_extents(self.shape)
+        if dims.product(self.shape) != x.size:
+            raise ShapeError(f"{x} cannot be reshaped to {show_shape(self.shape)}")
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.reshape(np.array(self.shape, int))
+
+
+@dataclass(frozen=True)
+class Transpose(Rearrangement):
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if sorted(self.axes) != list(range(x.rank)):
+            raise ShapeError(f"axes {list(self.axes)} do not reorder the {x.rank} axes of {x}")
+        return x.with_shape(x.shape[axis] for axis in self.axes)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+
+@dataclass(frozen=True)
+class Broadcast(Rearrangement):
+    """Stretch the extents that are 1, or are 1 when the model runs. The rank stays."""
+
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        _check_extents(self.shape)
+        if x.rank != len(self.shape) or any(
+            dims.never_equal(old, new) and dims.never_equal(old, 1)
+            for old, new in zip(x.shape, self.shape, strict=True)
+        ):
+            raise ShapeError(f"{x} cannot be broadcast to {show_shape(self.shape)}")
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.broadcast_to(x, tuple(np.array(self.shape, int)))
+
+
+@dataclass(frozen=True)
+class Tile(Rearrangement):
+    repeats: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        _check_extents(self.repeats)
+        if len(self.repeats) != x.rank:
+            raise ShapeError(f"{x} needs {x.rank} repeats, not {show_shape(self.repeats)}")
+        return x.with_shape(a * b for a, b in zip(x.shape, self.repeats, strict=True))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.tile(x, np.array(self.repeats, int))
+
+
+@dataclass(frozen=True)
+class Concat(Rearrangement):
+    axis: int
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        check_axes(parts[0], self.axis)
+        for part in parts[1:]:
+            if part.with_extent(self.axis, 0) != parts[0].with_extent(self.axis, 0):
+                raise ShapeError(f"{parts[0]} and {part} cannot be joined on axis {self.axis}")
+        return parts[0].with_extent(self.axis, dims.total(p.shape[self.axis] for p in parts))
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+
+@dataclass(frozen=True)
+class Slice(Rearrangement):
+    """Needs `0 <= begin <= end <= extent` and a positive stride: nothing is clamped."""
+
+    axis: int
+    begin: Dim
+    end: Dim
+    stride: int = 1
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axes(x, self.axis)
+        gaps = self.begin, self.end - self.begin, x.shape[self.axis] - self.end
+        if self.stride < 1 or any(isinstance(gap, int) and gap < 0 for gap in gaps):
+            raise ShapeError(f"[{self.begin}:{self.end}] is outside axis {self.axis} of {x}")
+        return x.with_extent(self.axis, dims.ceil_divide(self.end - self.begin, self.stride))
+
+    def evaluate(self, x: Array) -> Array:
+        begin, end = np.array([self.begin, self.end], int)
+        if not 0 <= begin <= end <= x.shape[self.axis]:
+            raise RunError(f"[{begin}:{end}] is outside axis {self.axis} of {list(x.shape)}")
+        return x[along(self.axis, slice(begin, end, self.stride))]
+
+
+@dataclass(frozen=True)
+class Reverse(Rearrangement):
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axes(x, self.axis)
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return np.flip(x, self.axis)
+
+
+@dataclass(frozen=True)
+class Coerce(Op):
+    """Give an axis another expression for its extent. That the two agree is checked on running."""
+
+    axis: int
+    extent: Dim
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axes(x, self.axis)
+        if dims.never_equal(x.shape[self.axis], self.extent):
+            raise ShapeError(f"axis {self.axis} of {x} must have extent {self.extent}")
+        return x.with_extent(self.axis, self.extent)
+
+    def evaluate(self, x: Array) -> Array:
+        if x.shape[self.axis] != self.extent:
+            raise RunError(f"axis {self.axis} of {list(x.shape)} must have extent {self.extent}")
+        return x
+
+
+def coerce(x: Value, axis: int, extent: Dim) -> Value:
+    """`x`, whose `axis` must have this extent when the model runs."""
+    return x if x.shape[axis] == extent else x.builder.apply(Coerce(axis, extent), x)
+
+
+def coerce_shape(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x`, which must have this shape when the model runs."""
+    if x.rank != len(shape) or any(map(dims.never_equal, x.shape, shape)):
+        raise ShapeError(f"expected the shape {show_shape(shape)}, not {x.type}")
+    for axis, extent in enumerate(shape):
+        x = coerce(x, axis, extent)
+    return x
+
+
+def agree(*sides: tuple[Value, int]) -> list[Value]:
+    """The values, with one extent on the given axis of each: the simplest among them."""
+    extents = [x.shape[axis] for x, axis in sides]
+    simplest = min(
+        extents, key=lambda e: (not isinstance(e, int), dims.is_measured(e), len(str(e)))
+    )
+    for (x, axis), extent in zip(sides, extents, strict=True):
+        if extent != simplest and dims.never_equal(extent, simplest):
+            other, other_axis = sides[extents.index(simplest)]
+            raise ShapeError(
+                f"axis {other_axis} of {other.type} and axis {axis} of {x.type} must be equal"
+            )
+    return [coerce(x, axis, simplest) for x, axis in sides]
+
+
+def reshape(x: Value, shape: Iterable[Dim]) -> Value:
+    """`x` under a shape of the same size. A size that cannot be proved is checked on running."""
+    new = tuple(shape)
+    if new == x.shape:
+        return x
+    b, size = x.builder, dims.product(new)
+    if size != x.type.size and not dims.never_equal(size, x.type.size):
+        x = _coerce_size(x, new)
+    if x.data is not None and not dims.symbols_of(new):
+        fixed = Reshape(new).infer(x.type).fixed_shape
+        return b.constant(x.data.reshaped(fixed), name=x.name)
+    return x if new == x.shape else b.apply(Reshape(new), x)
+
+
+def _coerce_size(x: Value, shape: Shape) -> Value:
+    size = dims.product(shape)
+    for axis, extent in enumerate(x.shape):
+        needed = dims.exact_quotient(size, x.type.with_extent(axis, 1).size)
+        if not isinstance(extent, int) and needed is not None:
+            return coerce(x, axis, needed)
+    return coerce(reshape(x, [x.type.size]), 0, size)
+
+
+def flatten(x: Value, start: int = 0, stop: int | None = None) -> Value:
+    """Merge the axes from `start` up to `stop` into one."""
+    stop = x.rank if stop is None else stop
+    return reshape(x, [*x.shape[:start], dims.product(x.shape[start:stop]), *x.shape[stop:]])
+
+
+def unsqueeze(x: Value, *axes: int) -> Value:
+    """Insert extents of 1. The axes count in the result."""
+    new = {x.axis(axis, len(axes)) for axis in axes}
+    if len(new) < len(axes):
+        raise ShapeError(f"axes {list(axes)} name an axis twice")
+    old = iter(x.shape)
+    return reshape(x, [1 if axis in new else next(old) for axis in range(x.rank + len(new))])
+
+
+def squeeze(x: Value, *axes: int) -> Value:
+    """Remove axes, which must have extent 1."""
+    gone = sorted({x.axis(axis) for axis in axes})
+    for axis in gone:
+        x = coerce(x, axis, 1)
+    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in gone])
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """Add leading extents of 1, as numpy's broadcasting does."""
+    if x.rank > rank:
+        raise ShapeError(f"{x.type} has more than {rank} axes")
+    return x if x.rank == rank else reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+def on_axis(x: Value, axis: int, rank: int) -> Value:
+    """The items of `x` along one axis of `rank` axes, ready to broadcast over the others."""
+    return reshape(x, [x.type.size if i == axis else 1 for i in range(rank)])
+
+
+def transpose(x: Value, axes: Iterable[int]) -> Value:
+    """Axis `i` of the result is axis `axes[i]` of `x`."""
+    op = Transpose(tuple(axes))
+    if op.axes == tuple(range(x.rank)):
+        return x
+    return x.builder.apply(op, x)
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    axes = list(range(x.rank))
+    axes.insert(x.axis(destination), axes.pop(x.axis(source)))
+    return transpose(x, axes)
+
+
+def broadcast_to(x: Value, shape: Iterable[Dim]) -> Value:
+    """`x` stretched to exactly this shape."""
+    new = tuple(shape)
+    x = with_rank(x, len(new))
+    return x if x.shape == new else x.builder.apply(Broadcast(new), x)
+
+
+def joint_shape(*shapes: Shape) -> Shape:
+    """The shape that these broadcast to, aligned on the right."""
+    joint = max(shapes, key=len)
+    for shape in shapes:
+        if shape != joint:
+            padded = (1,) * (len(joint) - len(shape)) + shape
+            extents = [dims.broadcast(a, b) for a, b in zip(joint, padded, strict=True)]
+            if None in extents:
+                shown = " and ".join(map(show_shape, shapes))
+                raise ShapeError(f"the shapes {shown} do not broadcast")
+            joint = tuple(extent for extent in extents if extent is not None)
+    return joint
+
+
+def tile(x: Value, repeats: Iterable[Dim]) -> Value:
+    op = Tile(tuple(repeats))
+    result = op.infer(x.type)
+    if all(1 in pair for pair in zip(x.shape, op.repeats, strict=True)):
+        return broadcast_to(x, result.shape)
+    return x.builder.apply(op, x)
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    """Join on an existing axis."""
+    if not parts:
+        raise ShapeError("there is nothing to join")
+    kept = [part for part in parts if part.shape != (0,)] or [parts[0]]
+    axis = kept[0].axis(axis)
+    for part in kept:
+        if (part.rank, part.dtype) != (kept[0].rank, kept[0].dtype):
+            raise ShapeError(f"{kept[0].type} and {part.type} cannot be joined")
+    kept = [part for part in kept if part.shape[axis] != 0] or kept[:1]
+    for other in range(kept[0].rank):
+        if other != axis:
+            kept = agree(*((part, other) for part in kept))
+    return kept[0] if len(kept) == 1 else kept[0].builder.apply(Concat(axis), *kept)
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    """Join on a new axis."""
+    return concat([unsqueeze(part, axis) for part in parts], axis)
+
+
+def narrow(x: Value, axis: int, begin: Dim, end: Dim, stride: int = 1) -> Value:
+    """`x[begin:end:stride]` on one axis, for bounds that lie inside it."""
+    axis = x.axis(axis)
+    if (begin, end, stride) == (0, x.shape[axis], 1):
+        return x
+    return x.builder.apply(Slice(axis, begin, end, stride), x)
+
+
+def pick(x: Value, axis: int, index: Dim) -> Value:
+    """One position of an axis, without that axis."""
+    return squeeze(narrow(x, axis, index, index + 1), axis)
+
+
+def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+    """Consecutive pieces, which must cover the axis."""
+    axis = x.axis(axis)
+    x = coerce(x, axis, dims.total(sizes))
+    ends = list(accumulate(sizes))
+    return [narrow(x, axis, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+def reverse(x: Value, axis: int) -> Value:
+    axis = x.axis(axis)
+    return x if x.shape[axis] in (0, 1) else x.builder.apply(Reverse(axis), x)
+
+
+def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step: int = 1) -> Value:
+    """`x[begin:end:step]` on one axis: negative bounds count from the end, and all are clamped.
+
+    The inputs' axes are taken to be non-empty, which keeps `x[1:]` at `T - 1` items. Where that
+    is untrue the slice fails on running.
+    """
+    axis = x.axis(axis)
+    if step == 0:
+        raise ShapeError("a slice cannot have a step of 0")
+    extent = x.shape[axis]
+    length = dims.known_at_least(extent, 0 if dims.is_measured(extent) else 1)
+
+    def position(bound: Dim | None, default: Dim, shift: int) -> Dim:
+        if bound is None:
+            return default
+        if isinstance(bound, int) and abs(bound) >= 2**31 - 1:  # how models write "to the end"
+            return length if bound > 0 else 0
+        if dims.at_least(bound, 0):
+            return dims.minimum(bound + shift if shift else bound, length, smallest=1)
+        is_negative = dims.minimum(dims.maximum(-bound, 0, smallest=1), 1, smallest=1)
+        wrapped = bound + is_negative * extent + shift
+        if isinstance(bound, int) and bound + shift == -1 and not dims.is_measured(extent):
+            return dims.maximum(dims.known_at_least(wrapped, 0), 0)
+        return dims.minimum(dims.maximum(wrapped, 0, smallest=1), length, smallest=1)
+
+    if step > 0:
+        low, high = position(begin, 0, 0), position(end, length, 0)
+    else:  # ONNX clamps a start before the first item onto that item
+        low = position(end, 0, 1)
+        high = dims.maximum(position(begin, length, 1), dims.minimum(1, length), smallest=1)
+    high = dims.maximum(low, high, smallest=1)
+    low, high = (bound + 0 for bound in (low, high))  # drops what was assumed of them
+    if abs(step) >= 2**31 - 1:
+        count = dims.minimum(high - low, 1, smallest=1)
+        return (
+            narrow(x, axis, low, low + count) if step > 0 else narrow(x, axis, high - count, high)
+        )
+    if step > 0:
+        return narrow(x, axis, low, high, step)
+    return narrow(reverse(narrow(x, axis, low, high), axis), axis, 0, high - low, -step)

@@ -1,0 +1,88 @@
+"""Padding and cropping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnef_io import dims
+from nnef_io.dims import Dim
+from nnef_io.errors import ShapeError
+from nnef_io.ir.graph import Operand, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import TensorType
+from nnef_io.ops.elementwise import clamp, full, like, maximum, minimum
+from nnef_io.ops.indexing import gather
+from nnef_io.ops.layout import concat, narrow, reshape
+from nnef_io.ops.sizes import iota
+from nnef_io.tensors import Array
+
+Padding = tuple[tuple[Dim, Dim], ...]
+MODES = ("constant", "reflect", "symmetric", "edge", "wrap")  # numpy's names
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """Fixed amounts, none negative, of a `constant`, or a `reflect`ion narrower than the axis."""
+
+    amounts: tuple[tuple[int, int], ...]
+    mode: str = "constant"
+    value: float = 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(n + a + b for n, (a, b) in zip(x.shape, self.amounts, strict=True))
+
+    def evaluate(self, x: Array) -> Array:
+        if self.mode == "reflect":
+            return np.pad(x, self.amounts, "reflect")
+        return np.pad(x, self.amounts, constant_values=np.array(self.value, x.dtype))
+
+
+def pad(
+    x: Value, amounts: Sequence[tuple[Dim, Dim]], mode: str = "constant", value: Operand = 0
+) -> Value:
+    """Add items before and after each axis, in one of `MODES`. Negative amounts crop first."""
+    if len(amounts) != x.rank:
+        raise ShapeError(f"{x.type} needs {x.rank} pairs of padding, not {len(amounts)}")
+    fill = reshape(like(value, x), [])
+    fixed = [(0, 0)] * x.rank
+    for axis, pair in enumerate(amounts):
+        before, after = (dims.maximum(amount, 0) for amount in pair)
+        x = narrow(x, axis, before - pair[0], x.shape[axis] - (after - pair[1]))
+        if before == after == 0:
+            continue
+        if isinstance(before, int) and isinstance(after, int) and x.shape[axis] != 0:
+            narrow_enough = dims.at_least(x.shape[axis], max(before, after) + 1)
+            if (mode == "constant" and fill.is_constant) or (mode == "reflect" and narrow_enough):
+                fixed[axis] = (before, after)
+                continue
+        if mode == "constant":
+            ends = [full(fill, x.type.with_extent(axis, n).shape, x) for n in (before, after)]
+            x = concat([ends[0], x, ends[1]], axis)
+        else:
+            positions = iota(x.builder, before + x.shape[axis] + after) - before
+            x = gather(x, fold_positions(positions, x.shape[axis], mode), axis)
+    if not any(map(any, fixed)):
+        return x
+    return x.builder.apply(Pad(tuple(fixed), mode, fill.scalar or 0), x)
+
+
+def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: Operand = 0) -> Value:
+    """Pad one axis with a constant."""
+    axis = x.axis(axis)
+    return pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.rank)], value=value)
+
+
+def fold_positions(positions: Value, extent: Dim, mode: str) -> Value:
+    """Bring integer positions outside an axis into it, as this mode of padding does."""
+    if mode == "edge":
+        return clamp(positions, 0, extent - 1)
+    lengths = {"wrap": extent, "symmetric": 2 * extent, "reflect": 2 * extent - 2}
+    period = maximum(like(lengths[mode], positions), 1)
+    phase = positions - positions / period * period + period
+    phase = phase - phase / period * period
+    if mode == "wrap":
+        return phase
+    return minimum(phase, period - phase - int(mode == "symmetric"))

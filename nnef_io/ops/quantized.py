@@ -1,0 +1,98 @@
+"""Linear quantization, and products of quantized tensors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from nnef_io import dims
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import DTYPES, F32, F64, I32
+from nnef_io.ops.elementwise import cast, clamp, round_even, widened
+from nnef_io.ops.indexing import gather
+from nnef_io.ops.layout import coerce, on_axis, reshape, unsqueeze
+from nnef_io.ops.linear import matmul
+from nnef_io.ops.sizes import iota
+from nnef_io.ops.window import Window, conv
+
+
+def spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A scale or zero point, for the tensor, each position of an axis or each block of one."""
+    if parameter.type.size == 1:
+        return reshape(parameter, [])
+    axis = x.axis(axis)
+    if not block:
+        return coerce(on_axis(parameter, axis, x.rank), axis, x.shape[axis])
+    parameter = coerce(parameter, axis, dims.ceil_divide(x.shape[axis], block))
+    return gather(parameter, iota(x.builder, x.shape[axis]) / block, axis)
+
+
+@dataclass(frozen=True)
+class Quantize(Composite):
+    """To the zero point's item type, saturating at `low` and `high`."""
+
+    name = "quantize"
+    operands = ("x", "scale", "zero_point")
+    low: int
+    high: int
+    axis: int = 1
+    block: int = 0
+
+    def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
+        wide = widened(x) if x.dtype.kind == "f" else cast(x, F32)
+        step, zero = (
+            cast(spread(p, x, self.axis, self.block), wide.dtype) for p in (scale, zero_point)
+        )
+        return cast(clamp(round_even(wide / step) + zero, self.low, self.high), zero_point.dtype)
+
+
+@dataclass(frozen=True)
+class Dequantize(Composite):
+    """To the item type named `to`. It is never folded, so that weights stay narrow."""
+
+    name = "dequantize"
+    operands = ("x", "scale", "zero_point")
+    to: str = "f32"
+    axis: int = 1
+    block: int = 0
+    foldable = False
+
+    def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+        step = widened(spread(scale, x, self.axis, self.block))
+        levels = cast(x, step.dtype)
+        if zero_point is not None:
+            levels = levels - cast(spread(zero_point, x, self.axis, self.block), step.dtype)
+        return cast(levels * step, DTYPES[self.to])
+
+
+@dataclass(frozen=True)
+class IntegerMatMul(Composite):
+    """The exact i32 product of 8-bit matrices less their zero points.
+
+    A zero point that is a vector has one item for each row of `a`, or each column of `b`.
+    """
+
+    name = "integer_matmul"
+    operands = ("a", "b", "a_zero", "b_zero")
+
+    def decompose(self, a: Value, b: Value, a_zero: Value, b_zero: Value) -> Value:
+        rows = unsqueeze(a_zero, 1) if a_zero.rank == 1 and a.rank > 1 else a_zero
+        return matmul(cast(a, I32) - cast(rows, I32), cast(b, I32) - cast(b_zero, I32))
+
+
+@dataclass(frozen=True)
+class IntegerConv(Composite):
+    """The exact i32 convolution of 8-bit tensors less their zero points."""
+
+    name = "integer_conv"
+    operands = ("x", "w", "x_zero", "w_zero")
+    window: Window
+    groups: int = 1
+
+    def decompose(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
+        largest_sum = 255 * 255 * math.prod(w.type.fixed_shape[1:])
+        exact = F32 if largest_sum < 2**24 else F64
+        image = cast(x, exact) - cast(reshape(x_zero, []), exact)
+        filters = cast(w, exact) - cast(spread(w_zero, w, 0, 0), exact)
+        return cast(round_even(conv(image, filters, None, self.window, self.groups)), I32)

@@ -1,0 +1,170 @@
+"""Resizing, one axis at a time, by gathering each result's taps and weighing them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from nnef_io.dims import Dim
+from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Operand, Value
+from nnef_io.ir.types import F32, I64, Shape
+from nnef_io.ops.elementwise import (
+    cast,
+    ceil,
+    clamp,
+    floor,
+    like,
+    maximum,
+    round_even,
+    where,
+    widened,
+)
+from nnef_io.ops.indexing import gather
+from nnef_io.ops.layout import on_axis, pick
+from nnef_io.ops.reduction import reduce
+from nnef_io.ops.sizes import iota, measure
+
+MODES = ("nearest", "linear", "cubic")
+COORDINATES = (
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+    "tf_half_pixel_for_nn", "tf_crop_and_resize",
+)  # fmt: skip
+ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "floor": floor,
+    "ceil": ceil,
+    "round_prefer_floor": lambda position: ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: floor(position + 0.5),
+}
+
+
+def cubic_weight(distance: Value, a: float) -> Value:
+    """Keys' kernel, for a distance that is not negative."""
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+    return where(distance <= 1, near, where(distance < 2, far, 0))
+
+
+@dataclass(frozen=True)
+class Resize(Composite):
+    """ONNX's Resize. An axis whose scale is 0 takes the ratio of its extents.
+
+    `region` is empty, or has a start and an end for each axis, as fractions of it.
+    """
+
+    name = "resize"
+    sizes: Shape
+    scales: tuple[float, ...]
+    mode: str = "nearest"
+    coordinates: str = "half_pixel"
+    rounding: str = "round_prefer_floor"
+    cubic_a: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+    region: tuple[tuple[float, float], ...] = ()
+    outside: float = 0.0
+
+    def decompose(self, x: Value) -> Value:
+        if not len(self.sizes) == len(self.scales) == x.rank:
+            raise ShapeError(f"{x.type} needs {x.rank} sizes or scales")
+        return self.build(x, list(self.scales), list(self.region))
+
+    def build(
+        self, x: Value, scales: list[Operand], region: list[tuple[Operand, Operand]]
+    ) -> Value:
+        """The decomposition, with scales and a region that may be tensors."""
+        whole = (0.0, 1.0)
+        y = x if self.mode == "nearest" else widened(x) if x.dtype.kind == "f" else cast(x, F32)
+        inside = None
+        for axis, scale in enumerate(scales):
+            span = region[axis] if region else whole
+            unchanged = self.sizes[axis] == x.shape[axis] and scale in (0, 1) and span == whole
+            if unchanged and (self.coordinates != "tf_half_pixel_for_nn" or axis < 2):
+                continue
+            position, factor = self._positions(y, axis, scale, span)
+            if self.coordinates == "tf_crop_and_resize":
+                within = on_axis((position >= 0) & (position <= x.shape[axis] - 1), axis, x.rank)
+                inside = within if inside is None else inside & within
+            y = self._sample(y, axis, position, factor)
+        if inside is not None:
+            y = where(inside, y, self.outside)
+        rounds = y.dtype.kind != x.dtype.kind and self.antialias
+        return cast(round_even(y) if rounds else y, x.dtype)
+
+    def _positions(
+        self, x: Value, axis: int, scale: Operand, span: tuple[Operand, Operand]
+    ) -> tuple[Value, Value]:
+        """Where on the axis each result lies, and the axis's scale."""
+        index = iota(x.builder, self.sizes[axis], dtype=F32)
+        old, new = like(x.shape[axis], index), like(self.sizes[axis], index)
+        factor = new / old if scale == 0 else like(scale, index)
+        steps = maximum(new - 1, 1)
+        if self.coordinates == "asymmetric":
+            return index / factor, factor
+        if self.coordinates == "align_corners":
+            return index * (old - 1) / steps, factor
+        if self.coordinates == "tf_half_pixel_for_nn":
+            return (index + 0.5) / factor, factor
+        if self.coordinates == "tf_crop_and_resize":
+            start, end = (like(bound, index) for bound in span)
+            spread = start * (old - 1) + index * (end - start) * (old - 1) / steps
+            return where(new > 1, spread, (start + end) * 0.5 * (old - 1)), factor
+        position = (index + 0.5) / factor - 0.5
+        if self.coordinates == "half_pixel_symmetric":
+            position = position + old * 0.5 * (1 - new / (factor * old))
+        if self.coordinates == "pytorch_half_pixel":
+            position = where(new > 1, position, 0)
+        return position, factor
+
+    def _sample(self, x: Value, axis: int, position: Value, factor: Value) -> Value:
+        last = x.shape[axis] - 1
+        if self.mode == "nearest":
+            return gather(x, clamp(cast(ROUNDINGS[self.rounding](position), I64), 0, last), axis)
+        squeeze = self._squeeze(factor)
+        reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
+        taps = on_axis(floor(position), 0, 2) + (
+            iota(x.builder, 2 * reach, 1, 2, F32) + (1 - reach)
+        )
+        distance = abs(taps - on_axis(position, 0, 2)) * squeeze
+        linear = self.mode == "linear"
+        weights = maximum(1 - distance, 0) if linear else cubic_weight(distance, self.cubic_a)
+        if self.exclude_outside:
+            weights = where((taps >= 0) & (taps <= last), weights, 0)
+        if self.exclude_outside or self.antialias:
+            weights = weights / reduce("sum", weights, [1])
+        indices, weights = clamp(cast(taps, I64), 0, last), cast(weights, x.dtype)
+        first, *others = (
+            gather(x, pick(indices, 1, tap), axis) * on_axis(pick(weights, 1, tap), axis, x.rank)
+            for tap in range(2 * reach)
+        )
+        return sum(others, first)
+
+    def _squeeze(self, factor: Value) -> float:
+        """By how much antialiasing narrows distances, which widens the kernel."""
+        if not self.antialias:
+            return 1.0
+        if factor.scalar is None:
+            raise UnsupportedError(
+                "The width of an antialiasing filter depends on a scale that is not fixed.",
+                "fix the resized axes with -i or --set",
+            )
+        return min(factor.scalar, 1.0)
+
+
+def scaled_extent(x: Value, axis: int, scale: float | Value) -> Dim:
+    """`floor(extent * scale)`, with the product rounded to single precision."""
+    extent = x.shape[axis]
+    if not isinstance(scale, Value):
+        if not 0 < scale < math.inf:
+            raise ShapeError(f"a scale must be positive, not {scale}")
+        if isinstance(extent, int):
+            return int(np.float32(extent) * np.float32(scale))
+        simple = Fraction(scale).limit_denominator(1024)
+        if simple <= scale and np.float32(float(simple)) == np.float32(scale):
+            return extent * simple.numerator // simple.denominator
+    return measure(floor(cast(x.builder.extents(extent), F32) * scale))[0]

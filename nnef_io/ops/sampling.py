@@ -1,0 +1,95 @@
+"""Reading a feature map at positions that are data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnef_io import dims
+from nnef_io.dims import Dim
+from nnef_io.errors import ShapeError
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import I64
+from nnef_io.ops.elementwise import cast, clamp, floor, like, maximum, round_even, where, widened
+from nnef_io.ops.indexing import gather
+from nnef_io.ops.layout import coerce, flatten, move_axis, pick, unsqueeze
+from nnef_io.ops.padding import fold_positions
+from nnef_io.ops.resize import cubic_weight
+from nnef_io.ops.sizes import iota
+
+MODES = ("nearest", "linear", "cubic")
+PADDINGS = ("zeros", "border", "reflection")
+
+
+def corners(
+    x: Value, images: Value, positions: Sequence[Value], mode: str = "linear", edge: str = "zeros"
+) -> list[Value]:
+    """The weighted items that add up to `x[images, :, *positions]`, with channels last.
+
+    Positions count in items, and broadcast with `images`. `edge` is `zeros` or a mode of padding.
+    """
+    rows = flatten(move_axis(x, 1, -1), 0, x.rank - 1)
+    axes = [_taps(p, n, mode, edge) for p, n in zip(positions, x.shape[2:], strict=True)]
+    weighted = []
+    for corner in itertools.product(*axes):
+        index, weight = images, like(1, x)
+        for (tap, share), extent in zip(corner, x.shape[2:], strict=True):
+            index, weight = index * extent + tap, weight * share
+        weighted.append(gather(rows, index) * unsqueeze(weight, -1))
+    return weighted
+
+
+def sample(
+    x: Value, images: Value, positions: Sequence[Value], mode: str = "linear", edge: str = "zeros"
+) -> Value:
+    """The sum of the `corners`."""
+    first, *others = corners(x, images, positions, mode, edge)
+    return sum(others, first)
+
+
+def _taps(position: Value, extent: Dim, mode: str, edge: str) -> list[tuple[Value, Value]]:
+    position = clamp(position, -(2.0**30), 2.0**30)
+    base = round_even(position) if mode == "nearest" else floor(position)
+    taps = []
+    for offset in {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]:
+        distance = abs(position - base - offset)
+        weight = cubic_weight(distance, -0.75) if mode == "cubic" else 1 - distance
+        weight = like(1, position) if mode == "nearest" else weight
+        tap = cast(base, I64) + offset
+        if edge == "zeros":
+            weight = where((tap >= 0) & (tap < extent), weight, 0)
+        taps.append((fold_positions(tap, extent, "edge" if edge == "zeros" else edge), weight))
+    return taps
+
+
+@dataclass(frozen=True)
+class GridSample(Composite):
+    """ONNX's GridSample: the grid holds positions from -1 to 1, last axis first."""
+
+    name = "grid_sample"
+    operands = ("x", "grid")
+    mode: str = "linear"
+    padding: str = "zeros"
+    align_corners: bool = False
+
+    def decompose(self, x: Value, grid: Value) -> Value:
+        if x.rank < 3 or grid.rank != x.rank or dims.never_equal(grid.shape[-1], x.rank - 2):
+            raise ShapeError(f"the grid {grid.type} does not fit {x.type}")
+        wide = widened(x if x.dtype.kind == "f" else cast(x, grid.dtype))
+        grid = coerce(cast(grid, wide.dtype), 0, x.shape[0])
+        positions = [
+            self._position(pick(grid, -1, x.rank - 1 - axis), x.shape[axis])
+            for axis in range(2, x.rank)
+        ]
+        mirror = "reflect" if self.align_corners else "symmetric"
+        edge = {"zeros": "zeros", "border": "edge", "reflection": mirror}[self.padding]
+        images = iota(x.builder, x.shape[0], 0, x.rank - 1)
+        return cast(move_axis(sample(wide, images, positions, self.mode, edge), -1, 1), x.dtype)
+
+    def _position(self, normalized: Value, extent: Dim) -> Value:
+        size = like(extent, normalized)
+        if self.align_corners:
+            return (normalized + 1) * 0.5 * maximum(size - 1, 0)
+        return ((normalized + 1) * size - 1) * 0.5

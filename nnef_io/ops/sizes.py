@@ -1,0 +1,132 @@
+"""Sizes as data and data as sizes, and conditions that are checked on running."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnef_io import dims
+from nnef_io.dims import Dim, Symbol
+from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+from nnef_io.ir.items import Place, Unknown, items_of
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import BOOL, I64, TensorType, show_shape
+from nnef_io.ops.elementwise import cast, maximum
+from nnef_io.ops.layout import flatten, on_axis, pick, reshape
+from nnef_io.tensors import Array, DType
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """The i64 vector 0, 1, 2, ... of a length that is never negative."""
+
+    length: Dim
+
+    def infer(self) -> TensorType:
+        return TensorType(I64, (self.length,))
+
+    def evaluate(self) -> Array:
+        return np.arange(np.array(self.length, int))
+
+
+@dataclass(frozen=True)
+class Measure(Op):
+    """`Iota` of a length that is data. It gives the symbol `measures` its value."""
+
+    measures: Symbol
+    foldable = False
+
+    def infer(self, length: TensorType) -> TensorType:
+        if length != TensorType(I64, ()):
+            raise ShapeError(f"a length must be one i64, not {length}")
+        return TensorType(I64, (dims.of_atom(self.measures),))
+
+    def evaluate(self, length: Array) -> Array:
+        return np.arange(max(int(length), 0))
+
+
+@dataclass(frozen=True)
+class Require(Op):
+    """Pass `x` on, or fail on running unless the condition holds."""
+
+    reason: str
+    foldable = False
+
+    def infer(self, x: TensorType, condition: TensorType) -> TensorType:
+        if condition != TensorType(BOOL, ()):
+            raise ShapeError(f"a condition must be one logical, not {condition}")
+        return x
+
+    def evaluate(self, x: Array, condition: Array) -> Array:
+        if not condition:
+            raise RunError(self.reason)
+        return x
+
+
+def require(x: Value, condition: Value, reason: str) -> Value:
+    """`x`, in a model that fails with `reason` unless the condition holds."""
+    condition = reshape(condition, [])
+    return x if condition.scalar else x.builder.apply(Require(reason), x, condition)
+
+
+def iota(b: Builder, length: Dim, axis: int = 0, rank: int = 1, dtype: DType = I64) -> Value:
+    """0, 1, 2, ... along one axis of `rank` axes."""
+    return on_axis(cast(b.apply(Iota(length)), dtype), axis, rank)
+
+
+def shape_of(x: Value) -> Value:
+    return x.builder.extents([dims.known_at_least(extent, 0) for extent in x.shape])
+
+
+def known_dims(x: Value) -> list[Dim | None]:
+    """The items of an integer tensor, with None for those that only running the model gives."""
+    if x.dtype.kind not in "iub":
+        x = cast(x, I64)
+    return [item if isinstance(item, Dim) else None for item in items_of(x).flat]
+
+
+def measure(x: Value) -> list[Dim]:
+    """The items of a tensor of sizes. One that is data becomes a symbol, and 0 if negative."""
+    b, x = x.builder, x if x.dtype.kind in "iu" else cast(x, I64)
+    sizes: list[Dim] = []
+    for position, item in enumerate(items_of(x).flat):
+        if isinstance(item, Dim):
+            sizes.append(item)
+            continue
+        place = item.place if isinstance(item, Unknown) else Place(x, position)
+        if place not in b.measured:
+            length = cast(pick(flatten(place.value), 0, place.position), I64)
+            size = b.new_symbol("size")
+            assert isinstance(size.atom, Symbol)
+            b.apply(Measure(size.atom), length)
+            b.measured[place] = size
+        sizes.append(b.measured[place])
+    return sizes
+
+
+def reshape_inferring(x: Value, shape: Sequence[Dim]) -> Value:
+    """A reshape in which one extent may be -1, which stands for whatever is left."""
+    if -1 not in shape:
+        return reshape(x, shape)
+    others = [extent for extent in shape if extent != -1]
+    if len(others) < len(shape) - 1 or 0 in others:
+        raise ShapeError(f"the -1 in {show_shape(shape)} cannot be inferred from {x.type}")
+    known = list(x.shape)
+    for extent in list(others):
+        if extent in known:
+            known.remove(extent)
+            others.remove(extent)
+    size, divisor = dims.product(known), dims.product(others)
+    rest = dims.exact_quotient(size, divisor)
+    if rest is None and isinstance(divisor, int):
+        if isinstance(size, int):
+            raise ShapeError(f"{x.type} cannot be reshaped to {show_shape(shape)}")
+        rest = size // divisor
+    elif rest is None:
+        b = x.builder
+        (rest,) = measure(b.extents(size) / maximum(b.extents(divisor), 1))
+    return reshape(x, [rest if extent == -1 else extent for extent in shape])
