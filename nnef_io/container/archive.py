@@ -17,11 +17,15 @@ _MAX_LAYERS = 3  # a web server may compress a .tgz once more
 _WINDOW = 1 << 14
 
 
-def list_archive(blob: Blob, listing: Listing) -> None:
-    """Add what `blob` holds, going by its content."""
-    for _ in range(_MAX_LAYERS):
+def list_archive(blob: Blob, listing: Listing, *, nested: bool = False) -> None:
+    """Add what `blob` holds, going by its content. `nested` means that it is itself a member."""
+    for layer in range(_MAX_LAYERS):
         head = blob.head(sniff.HEAD)
         packing = "tar" if tar.is_header(head[: tar.BLOCK]) else sniff.packing(head)
+        if packing == "zip" and (nested or layer):  # each of its jumps would inflate afresh
+            raise FileError(
+                f"{listing.source}: a zip file inside an archive must be unpacked first"
+            )
         if packing not in _STREAMS:
             _list_uncompressed(blob, head, packing, listing)
             return

@@ -77,9 +77,9 @@ def encode_tensor(weight: Weight, name: str) -> Blob:
             "store it with fewer axes and reshape it in the graph",
         )
     code, bits = _PORTABLE_CODES[dtype]
-    if code == _LOGICAL and not weight.size:
-        bits = 8  # tract's size check fails on an empty tensor of 1-bit items
-    size = _byte_count(weight.size, bits)
+    # tract's size check underflows on booleans without a payload, but lets a spare byte pass.
+    spare = b"\0" if code == _LOGICAL and not weight.size else b""
+    size = _byte_count(weight.size, bits) + len(spare)
     if max((size, *weight.shape)) > MAX_BYTES:
         raise UnsupportedError(
             f"tensor {name!r}: {dtype}{list(weight.shape)} ({size:,} bytes) is too large;"
@@ -88,7 +88,7 @@ def encode_tensor(weight: Weight, name: str) -> Blob:
         )
     extents = weight.shape + (0,) * (MAX_RANK - rank)
     header = _HEADER.pack(_MAGIC, 1, 0, size, rank, *extents, bits, code, _KHRONOS, 0)
-    return _TensorFile(header, weight, HEADER_BYTES + size)
+    return _TensorFile(header + spare, weight, HEADER_BYTES + size)
 
 
 def open_tensor(blob: Blob, name: str) -> Weight:
@@ -114,7 +114,10 @@ def open_tensor(blob: Blob, name: str) -> Weight:
         needed = math.prod(shape) // blockquant.BLOCK_ITEMS * layout.block_bytes
         return blockquant.BlockQuantised(_payload(blob, name, shape, size, needed), layout, shape)
     dtype = _item_type(name, vendor, _SIGNED if code == _UNSIGNED and signed else code, bits)
-    payload = _payload(blob, name, shape, size, _byte_count(math.prod(shape), bits))
+    needed = _byte_count(math.prod(shape), bits)
+    if dtype is _BOOL and not needed:
+        needed = min(size, 1)  # with or without the spare byte that tract needs
+    payload = _payload(blob, name, shape, size, needed)
     return _Logical(payload, bits, shape) if dtype is _BOOL else Stored(payload, dtype, shape)
 
 

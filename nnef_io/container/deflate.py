@@ -19,7 +19,7 @@ _MAX_THREADS = 8
 _HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # no time, name or system
 _LAST_BLOCK = b"\x03\x00"
 _ISAL_LEVELS = (1, 2)  # ISA-L has no stored level, and nothing like zlib's thorough ones
-_DEFAULT_LEVEL = 1
+_DEFAULT_LEVEL = 2  # as fast as level 1, and up to 4% smaller on weights
 
 
 def fast_zlib() -> ModuleType:

@@ -51,6 +51,7 @@ class _Concatenated(Stream):
         self._offset = 0
         self._input = b""
         self._members = 0
+        self._inflated = 0
         self._codec: Any = None
 
     @abstractmethod
@@ -79,6 +80,7 @@ class _Concatenated(Stream):
             elif starved and not data:
                 raise FileError(f"{self._source}: the archive is truncated")
             if data:
+                self._inflated += len(data)
                 return data
         return b""
 
@@ -88,7 +90,7 @@ class _Concatenated(Stream):
         if not self._input.startswith(self.magic):
             return False
         self._members += 1
-        limits.check_stream_count(self._source, self._members)
+        limits.check_stream_count(self._source, self._members, self._inflated)
         self._codec = self._new_codec()
         return True
 

@@ -7,11 +7,16 @@ from nnef_io.errors import LimitError
 MEMBERS = 500_000
 PATH_BYTES = 4096
 ALL_PATH_BYTES = 64 << 20
-HEADER_RECORDS = 8 * MEMBERS
+HEADER_RECORDS = 4 * MEMBERS
 HEADER_BYTES = 128 << 20
+ZIP_DIRECTORY_BYTES = 48 << 20
 TEXT_BYTES = 256 << 20
 NESTING = 16
 XZ_MEMORY = 256 << 20
+
+# Parallel compressors join many streams, but each of them holds real data.
+STREAMS = 10_000
+BYTES_PER_FURTHER_STREAM = 32 << 10
 
 # A file may inflate to INFLATED_BYTES plus INFLATION times its size.
 INFLATED_BYTES = 4 << 30
@@ -90,6 +95,6 @@ def check_text_size(source: str, path: str, size: int) -> None:
         )
 
 
-def check_stream_count(source: str, count: int) -> None:
-    if count > MEMBERS:
-        raise LimitError(f"{source}: too many compressed streams: the limit is {MEMBERS:,}")
+def check_stream_count(source: str, count: int, inflated: int) -> None:
+    if count > STREAMS + inflated // BYTES_PER_FURTHER_STREAM:
+        raise LimitError(f"{source}: the archive is joined from too many tiny compressed streams")

@@ -90,8 +90,8 @@ class Listing:
                         self._files[path + rest] = blob
             if len(self._files) == len(known):
                 break
-        for path, target in self._links.items():
-            self._drop_link(path, "outside the model" if target is None else "to no file")
+        if self._links:
+            self._report_dead_links()
 
     def _reached(self, target: str, known: list[str]) -> dict[str, Blob]:
         if target in self._files:
@@ -100,14 +100,21 @@ class Listing:
         inside = known[bisect_left(known, target + "/") : bisect_left(known, target + "0")]
         return {path[len(target) :]: self._files[path] for path in inside}
 
-    def _drop_link(self, path: str, whither: str) -> None:
-        fault = f"{self.source}: {path!r} is a link that leads {whither}"
-        if path.lower().endswith(_MODEL_FILES):
+    def _report_dead_links(self) -> None:
+        """Refuse one that stands for a part of the model, and warn of any others."""
+        for path, target in self._links.items():
+            if not path.lower().endswith(_MODEL_FILES):
+                continue
+            if target is not None:
+                raise FileError(f"{self.source}: {path!r} is a link that leads to no file")
             raise FileError(
-                f"{fault}; if you trust it, as in a download cache, copy the model with its"
-                " links followed (cp -RL, tar -h) and load the copy"
+                f"{self.source}: {path!r} is a link that leads outside the model; if you trust it,"
+                " as in a download cache, copy the model with its links followed"
+                " (cp -RL, tar -h) and load the copy"
             )
-        warnings.warn(f"{fault}, so it is left out", stacklevel=2)
+        left_out = _sample(list(self._links))
+        message = f"{self.source}: links that lead to no file in the model are left out: {left_out}"
+        warnings.warn(message, stacklevel=2)
 
     def _top_graph(self) -> str:
         if GRAPH in self._files:

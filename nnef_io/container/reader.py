@@ -127,7 +127,7 @@ class Container:
             for path, blob in below(self.members, place + "/").items():
                 listing.add_file(path, blob)
         else:
-            list_archive(self.members[key], listing)
+            list_archive(self.members[key], listing, nested=True)
         members = listing.members()
         return Container(listing.source, members, self._origin, self._budget, self._depth + 1)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import mmap
 import os
 import threading
@@ -11,13 +10,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, BinaryIO
+from typing import IO, BinaryIO
 
 from nnef_io.blobs import CHUNK, Blob, Bytes, FileRange, reading
 from nnef_io.errors import FileError, LimitError
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 _MAP_AT_LEAST = 1 << 16
 _MAX_MAPPINGS = 64  # each holds a file descriptor
@@ -183,34 +179,6 @@ def _temporary_file(near: Path | None) -> IO[bytes]:
 def _discard(file: IO[bytes]) -> None:
     with suppress(OSError):  # closing flushes, which fails again on a full disk
         file.close()
-
-
-class BlobFile(io.RawIOBase):
-    """A blob as a seekable file, for the standard library's decompressors."""
-
-    def __init__(self, blob: Blob) -> None:
-        self._blob = blob
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = (0, self._position, self._blob.size)[whence] + offset
-        if position < 0:
-            raise OSError("seek before the start of the file")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: WriteableBuffer) -> int:
-        view = memoryview(buffer)
-        data = read_at(self._blob, self._position, len(view))
-        view[: len(data)] = data
-        self._position += len(data)
-        return len(data)
 
 
 def read_at(blob: Blob, offset: int, size: int) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import stat
 import struct
 import zipfile
@@ -15,8 +16,8 @@ from nnef_io.blobs import CHUNK, Blob
 from nnef_io.container import limits
 from nnef_io.container.inflate import Inflated, Stream
 from nnef_io.container.listing import Listing
-from nnef_io.container.stores import BlobFile
-from nnef_io.errors import FileError
+from nnef_io.container.stores import read_at
+from nnef_io.errors import FileError, LimitError
 
 _ENCRYPTED = 0x1
 _UTF8_NAMES = 0x800
@@ -36,7 +37,7 @@ def list_zip(blob: Blob, listing: Listing) -> None:
     """Add the members, each read once to verify its checksum."""
     source = listing.source
     with _reporting(source):
-        archive = zipfile.ZipFile(io.BufferedReader(BlobFile(blob), 1 << 16))
+        archive = zipfile.ZipFile(_BlobFile(blob, source))
     wanted = []
     for info in archive.infolist():
         listing.budget.add_member(source, len(info.filename))
@@ -81,6 +82,34 @@ def _reporting(source: str) -> Iterator[None]:
         yield
     except _FAULTS as error:
         raise FileError(f"{source}: the zip file is truncated or damaged: {error}") from None
+
+
+class _BlobFile(io.RawIOBase):
+    """A blob as the seekable file that zipfile wants."""
+
+    def __init__(self, blob: Blob, source: str) -> None:
+        self._blob = blob
+        self._source = source
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = (0, self._position, self._blob.size)[whence] + offset
+        if position < 0:
+            raise OSError("an offset points before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = self._blob.size - self._position
+        size = left if size is None or size < 0 else min(size, left)
+        if size > limits.ZIP_DIRECTORY_BYTES:  # nothing else is read in so large a piece
+            raise LimitError(f"{self._source}: too many files: the zip directory is too large")
+        data = read_at(self._blob, self._position, size)
+        self._position += len(data)
+        return data
 
 
 class _MemberStream(Stream):
