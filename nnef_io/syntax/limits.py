@@ -13,7 +13,8 @@ MAX_DEPTH = 200
 MAX_DIGITS = 400
 
 _STRUCTURE = rf"""
-    (?P<digits>(?<!\w)\d{{{MAX_DIGITS + 1}}})
+    (?P<unclosed>['"])
+  | (?P<digits>(?<!\w)\d{{{MAX_DIGITS + 1}}})
   | (?P<operator>[<>=!]=|&&|\|\||[-+*/^<>!]|(?<![A-Za-z_])(?:in|if|for)\b)
   | (?P<call>(?<=[\w>'"])\s*\()
   | (?P<open>[(\[])
@@ -51,6 +52,8 @@ def check_piece(code: str, string: str) -> None:
     bracket = _Bracket(0)
     for match in re.finditer(f"{string}|{_STRUCTURE}", code, re.ASCII | re.VERBOSE):
         kind = match.lastgroup
+        if kind == "unclosed":
+            return  # the parser stops here too
         if kind == "digits":
             reason = f"this number is too long: the limit is {MAX_DIGITS} digits"
             raise LimitFault(reason, match.start())

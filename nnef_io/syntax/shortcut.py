@@ -29,6 +29,7 @@ _FLAT_STATEMENT = re.compile(
     r"(?:<(scalar|integer|logical|string)>)?\(([^;{}#\n]*)\);(?![ \t]*#)",
     re.ASCII,
 )
+_LABEL = re.compile(rf"label = ({_STRING}), (?=\w)")
 _EXTENSION = re.compile(rf"extension\s+({WORD})(?:([\s,][^;{{}}]*))?;", re.ASCII)
 # An array of integers is one token, so that it is read once however often it is written.
 _TOKEN = re.compile(rf"i?{_STRING}|{_NUMBER}|{WORD}|\[-?\d[-\d, ]*\]|->|==|\S", re.ASCII)
@@ -90,16 +91,19 @@ class Shortcut:
 
     def _assigned(self, token: str) -> tree.Identifier:
         """The target of a statement, kept ready for its use as an argument."""
-        if not self._escapes and not tokens.is_word(token):
-            raise Declined
-        identifier = tokens.read_identifier(token)
+        if token.isidentifier():
+            identifier = tree.Identifier(token)
+        else:
+            identifier = tokens.read_identifier(self._checked_name(token))
         if token not in LITERAL_WORDS:
             self._tensors[token] = Argument(None, identifier)
         return identifier
 
     def _flat_arguments(self, text: str) -> tuple[Argument, ...]:
-        """Tensors come first and differ from call to call; the attributes after them repeat."""
+        """Tensors or a label come first and differ from call to call; what follows repeats."""
         leading: tuple[Argument, ...] = ()
+        if label := _LABEL.match(text):
+            leading, text = (Argument("label", tree.Literal(label[1][1:-1])),), text[label.end() :]
         while len(leading) < _MAX_LEADING_TENSORS:
             head, comma, rest = text.partition(", ")
             tensor = self._tensors.get(head)
