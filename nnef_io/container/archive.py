@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnef_io.blobs import Blob, Bytes
+from nnef_io.blobs import Blob, MemoryBlob
 from nnef_io.container import sniff, tar
 from nnef_io.container.inflate import Bzip2Stream, GzipStream, Inflated, XzStream
 from nnef_io.container.listing import Listing
@@ -14,7 +14,8 @@ from nnef_io.errors import FileError, LimitError
 
 _STREAMS = {"gzip": GzipStream, "xz": XzStream, "bzip2": Bzip2Stream}
 _MAX_LAYERS = 3  # a web server may compress a .tgz once more
-_WINDOW = 1 << 14
+_WINDOW = 1 << 15
+_TINY = 1 << 11  # a member this small arrives with the headers around it, and is kept
 
 
 def list_archive(blob: Blob, listing: Listing, *, nested: bool = False) -> None:
@@ -59,12 +60,17 @@ def _list_uncompressed(blob: Blob, head: bytes, packing: str | None, listing: Li
 
 
 def _list_plain_tar(blob: Blob, listing: Listing) -> None:
+    window = _Window(blob)
+    on_disk = not isinstance(blob, MemoryBlob)
+
     def content(entry: tar.Entry) -> Blob:
         if entry.offset + entry.size > blob.size:
             raise FileError(f"{listing.source}: the archive is truncated inside {entry.path!r}")
+        if on_disk and entry.size <= _TINY and listing.budget.keep(entry.size, blob.size):
+            return MemoryBlob(window.read(entry.offset, entry.size))
         return blob.part(entry.offset, entry.size)
 
-    _list_tar(_Window(blob).read, content, listing)
+    _list_tar(window.read, content, listing)
 
 
 def _list_compressed_tar(store: Inflated, meter: _Meter, listing: Listing, packed: int) -> None:
@@ -78,7 +84,7 @@ def _list_compressed_tar(store: Inflated, meter: _Meter, listing: Listing, packe
 
 
 def _list_tar(
-    read: Callable[[int, int], Bytes], content: Callable[[tar.Entry], Blob], listing: Listing
+    read: Callable[[int, int], bytes], content: Callable[[tar.Entry], Blob], listing: Listing
 ) -> None:
     for entry in tar.scan(read, listing.source, listing.budget):
         path = listing.admit(entry.path, entry.size)

@@ -21,6 +21,8 @@ from nnef_io.errors import FileError
 
 _MODEL_FILES = (GRAPH, QUANT, TENSOR_SUFFIX, *SUBMODEL_SUFFIXES)
 _MAX_LINK_HOPS = 8
+# Nearly every entry: a path that is normal already, to a file that is neither litter nor text.
+_PLAIN_TENSOR = re.compile(r"(?:[^._/\\][^/\\]*/)*[^._/\\][^/\\]*\.dat")
 
 
 class Listing:
@@ -34,6 +36,8 @@ class Listing:
 
     def admit(self, name: str, size: int) -> str | None:
         """The path under which to add an entry, or None if it is of no interest."""
+        if _PLAIN_TENSOR.fullmatch(name):
+            return name
         path = normalise(name)
         if path is None:
             raise FileError(f"{self.source}: the entry {name!r} points outside the archive")

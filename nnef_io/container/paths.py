@@ -24,7 +24,7 @@ class Labels:
     """Hands out tensor labels whose files can live side by side on any system."""
 
     def __init__(self) -> None:
-        self._taken = {GRAPH, QUANT}  # tract keeps labels and these names in one table
+        self._taken: set[str] = set()
         self._folders: dict[str, str] = {}  # lower-case path -> its first spelling
         self._repeats: dict[str, int] = {}
 
@@ -65,6 +65,8 @@ def _portable(name: str) -> str:
 def _legal_parts(path: str) -> str:
     parts = [_DEVICE.sub(r"\1_", bare) for part in path.split("/") if (bare := part.strip("."))]
     *folders, file = parts or ["tensor"]
+    if file.lower() in (GRAPH, QUANT):  # tract keeps labels and these files in one table
+        file += "_"
     return "/".join([*(f + "_" if _names_resource(f) else f for f in folders), file])
 
 

@@ -1,6 +1,6 @@
 """The tar format: make headers, and scan those of any writer.
 
-The standard library's tarfile takes over ten times as long for each member.
+The standard library's tarfile takes several times as long for each member.
 """
 
 from __future__ import annotations
@@ -8,9 +8,9 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from nnef_io.blobs import Bytes
 from nnef_io.container.limits import Budget
 from nnef_io.errors import FileError
 
@@ -19,8 +19,9 @@ END = bytes(2 * BLOCK)
 
 FILE, HARD_LINK, SYMBOLIC_LINK = b"0", b"1", b"2"
 _OLD_FILES = (b"\0", b"7")
-_WITHOUT_DATA = b"123456"
+_WITHOUT_DATA = {HARD_LINK, SYMBOLIC_LINK, b"3", b"4", b"5", b"6"}
 _PAX, _SOLARIS_PAX, _LONG_NAME, _LONG_LINK, _SPARSE = b"x", b"X", b"L", b"K", b"S"
+_EXTENSIONS = {_PAX, _SOLARIS_PAX, _LONG_NAME, _LONG_LINK}
 
 _NAME_BYTES = 100
 _MAX_OCTAL = 8**11 - 1
@@ -28,8 +29,8 @@ _MTIME = 315532800  # 1980, the earliest time that every file system and zip can
 _USTAR = b"ustar\x0000"
 _EMPTY = bytes(BLOCK)
 _ADLER_MODULUS = 65521
-# name, size, checksum, kind, link, magic, prefix
-_FIELDS = struct.Struct("100s24x12s12x8sc100s8s80x155s12x")
+# name, size, kind, link, magic, prefix
+_FIELDS = struct.Struct("100s24x12s20xc100s8s80x155s12x")
 _TAIL = (bytes(100) + _USTAR).ljust(BLOCK - 157, b"\0")
 
 
@@ -62,10 +63,10 @@ def padding(size: int) -> bytes:
 
 
 def _block(name: bytes, size: int, kind: bytes) -> bytes:
-    name = name[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0")
-    start = b"%b0000644\x000000000\x000000000\x00%011o\x00%011o\x00" % (name, size, _MTIME)
-    checksum = sum(start) + sum(b" " * 8 + kind + _USTAR)
-    return b"%b%06o\x00 %b%b" % (start, checksum, kind, _TAIL)
+    name = name[:_NAME_BYTES]
+    fields = b"0000644\x000000000\x000000000\x00%011o\x00%011o\x00" % (size, _MTIME)
+    checksum = sum(name) + sum(fields + b" " * 8 + kind + _USTAR)
+    return name.ljust(_NAME_BYTES, b"\0") + b"%b%06o\x00 %b%b" % (fields, checksum, kind, _TAIL)
 
 
 def _pax_record(key: bytes, value: bytes) -> bytes:
@@ -74,33 +75,44 @@ def _pax_record(key: bytes, value: bytes) -> bytes:
     return b"%d%b" % (len(body) + len(str(length)), body)  # the length counts its own digits
 
 
-def is_header(block: Bytes) -> bool:
+def is_header(block: bytes) -> bool:
     """Whether a block carries the right checksum, which is the only mark of the oldest tars."""
-    if len(block) != BLOCK:
-        return False
-    field = bytes(block[148:156])
-    try:
-        stated = int(field.strip(b"\0 "), 8)
-    except ValueError:
-        return False
-    total = zlib.adler32(block, 0) & 0xFFFF  # the low half is the sum of the bytes
-    return (total - sum(field) + 8 * ord(" ") - stated) % _ADLER_MODULUS == 0
+    # The low half of Adler-32 is the sum of the bytes, modulo a prime.
+    total = zlib.adler32(block, 0) & 0xFFFF
+    return len(block) == BLOCK and total == _stated_total(block[148:156])
 
 
-def scan(read: Callable[[int, int], Bytes], source: str, budget: Budget) -> Iterator[Entry]:
+@lru_cache(maxsize=4096)
+def _stated_total(field: bytes) -> int | None:
+    """What a header with this checksum field adds up to. The field itself counted as spaces."""
+    checksum = _number(field)
+    return None if checksum is None else (checksum - sum(b" " * 8) + sum(field)) % _ADLER_MODULUS
+
+
+@lru_cache(maxsize=4096)
+def _number(field: bytes) -> int | None:
+    if field.startswith(b"\x80"):
+        return int.from_bytes(field[1:], "big")
+    digits = field.strip(b"\0 ")
+    return None if digits.strip(b"01234567") else int(digits or b"0", 8)
+
+
+def scan(read: Callable[[int, int], bytes], source: str, budget: Budget) -> Iterator[Entry]:
     """The files and links in order.
 
     `read(offset, size)` is asked for rising offsets, and may give less only at the end.
     """
     offset = 0
     extended: dict[bytes, bytes] = {}
-    while (block := read(offset, BLOCK)) and not _is_end(block, source, offset):
-        name, size_field, _, kind, link, magic, prefix = _FIELDS.unpack(block)
-        size = _size(size_field, source)
+    while is_header(block := read(offset, BLOCK)):
+        name, size_field, kind, link, magic, prefix = _FIELDS.unpack(block)
+        size = _number(size_field)
+        if size is None:
+            raise FileError(f"{source}: the archive is damaged: a header holds no valid size")
         offset += BLOCK
-        if kind in (_PAX, _SOLARIS_PAX, _LONG_NAME, _LONG_LINK):
+        if kind in _EXTENSIONS:
             budget.add_record(source, size)
-            extended |= _extension(kind, bytes(read(offset, size)), source, budget)
+            extended |= _extension(kind, read(offset, size), source, budget)
         else:
             name = name.partition(b"\0")[0]
             if prefix[0] and magic == _USTAR:
@@ -126,25 +138,15 @@ def scan(read: Callable[[int, int], Bytes], source: str, budget: Budget) -> Iter
                     " unpack the archive and load the folder"
                 )
         offset += size + -size % BLOCK
+    _check_end(block, source, offset)
 
 
-def _is_end(block: Bytes, source: str, offset: int) -> bool:
-    if is_header(block):
-        return False
+def _check_end(block: bytes, source: str, offset: int) -> None:
     if _EMPTY.startswith(block):
-        return True
+        return
     if len(block) < BLOCK:
         raise FileError(f"{source}: the archive is truncated: it ends inside a header")
     raise FileError(f"{source}: the archive is damaged: wrong header checksum at byte {offset:,}")
-
-
-def _size(field: bytes, source: str) -> int:
-    if field[0] == 0x80:
-        return int.from_bytes(field[1:], "big")
-    digits = field.strip(b"\0 ")
-    if digits.strip(b"01234567"):
-        raise FileError(f"{source}: the archive is damaged: a header holds no valid size")
-    return int(digits or b"0", 8)
 
 
 def _extension(kind: bytes, data: bytes, source: str, budget: Budget) -> dict[bytes, bytes]:

@@ -20,7 +20,10 @@ def test_any_names_give_portable_distinct_paths(names):
     claimed = [labels.claim(name) for name in names + names + [name.upper() for name in names]]
     paths = [label + ".dat" for label in claimed]
     assert len({path.lower() for path in paths}) == len(paths)
-    assert not {label.lower() for label in claimed} & {"graph.nnef", "graph.quant"}
+    assert not {label.lower().rpartition("/")[2] for label in claimed} & {
+        "graph.nnef",
+        "graph.quant",
+    }
     folders = {path[: m.start()] for path in paths for m in re.finditer("/", path)}
     assert len({folder.lower() for folder in folders}) == len(folders)
     for folder in folders:
@@ -40,7 +43,7 @@ def test_any_names_give_portable_distinct_paths(names):
         ("aux.weight", "aux_.weight"),
         ("../../.hidden.", "hidden"),
         ("entrée\\poids", "entree/poids"),
-        ("graph.nnef", "graph.nnef_2"),
+        ("graph.nnef", "graph.nnef_"),
         ("", "tensor"),
     ],
 )

@@ -8,6 +8,7 @@ import re
 import shutil
 import tarfile
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -128,6 +129,25 @@ def test_mutated_files_give_a_result_or_an_error(packer, either_way):
         except NnefError:
             refused += 1
     assert refused > 10
+
+
+def test_mutated_headers_with_a_right_checksum():
+    original, chance, refused = PACKERS["pax"](MODEL), random.Random(0), 0
+    for _ in range(500):
+        data = bytearray(original)
+        start = 512 * chance.choice([0, 2, 4, 6])
+        for _ in range(chance.randint(1, 3)):
+            place = chance.choice([chance.randrange(124, 160), chance.randrange(700)])
+            data[start + place] = chance.choice(b"\0\x80\xff -_=/.0125679xLKS")
+        data[start + 148 : start + 156] = b" " * 8
+        data[start + 148 : start + 155] = b"%06o\0" % sum(data[start : start + 512])
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                contents(opened(data))
+        except NnefError:
+            refused += 1
+    assert 50 < refused < 450
 
 
 def test_trailing_bytes_and_missing_end_blocks_are_accepted():
