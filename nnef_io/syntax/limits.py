@@ -12,6 +12,13 @@ MAX_TEXT_SIZE = 64 * 2**20
 MAX_DEPTH = 200
 MAX_DIGITS = 400
 
+# Each of these characters costs far more memory than its byte, in the tree or in a regex.
+MAX_COUNTS = {
+    "statements": (";{", 1_000_000),
+    "list items": (",", 5_000_000),
+    "comments, quotes and backslashes": ("#'\"\\", 2_000_000),
+}
+
 _STRUCTURE = rf"""
     (?P<unclosed>['"])
   | (?P<digits>(?<!\w)\d{{{MAX_DIGITS + 1}}})
@@ -38,6 +45,14 @@ def check_size(size: int, filename: str) -> None:
     """Refuse a text of more than `MAX_TEXT_SIZE` characters or bytes."""
     if size > MAX_TEXT_SIZE:
         raise LimitError(f"{filename} is too large: the limit is {MAX_TEXT_SIZE >> 20} MiB of text")
+
+
+def check_text(text: str, filename: str) -> None:
+    """Refuse a text that is too large, or holds more of something than `MAX_COUNTS` allows."""
+    check_size(len(text), filename)
+    for what, (marks, limit) in MAX_COUNTS.items():
+        if len(text) > limit and sum(map(text.count, marks)) > limit:
+            raise LimitError(f"{filename} has too many {what}: the limit is {limit:,}")
 
 
 def check_piece(code: str, string: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from nnef_io.syntax.faults import Fault, LimitFault
-from nnef_io.syntax.limits import check_size
+from nnef_io.syntax.limits import check_text
 from nnef_io.syntax.scanner import Piece, Scanner
 from nnef_io.syntax.shortcut import Declined, Shortcut
 from nnef_io.syntax.tree import (
@@ -39,7 +39,7 @@ def parse_quant(text: str, filename: str = "graph.quant") -> tuple[QuantEntry, .
 
 def _parse(text: str, filename: str, read: Callable[[_Reader], T]) -> T:
     """Read strings as tract does and, if that fails, as Khronos does: without escapes."""
-    check_size(len(text), filename)
+    check_text(text, filename)
     text = text.removeprefix("\ufeff")
     faults = []
     for escapes in (True, False):

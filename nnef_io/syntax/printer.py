@@ -88,9 +88,7 @@ def format_expr(expr: Expr) -> str:
     elif isinstance(expr, tree.Binary):
         text = _binary(expr)
     else:
-        text = (
-            f"{_operand(expr.then)} if {_operand(expr.condition)} else {_operand(expr.otherwise)}"
-        )
+        text = _conditional(expr)
     return f"({text})" if expr.parenthesised else text
 
 
@@ -157,6 +155,12 @@ def _binary(expr: tree.Binary) -> str:
     if expr.operator == "<" and right in TYPE_NAMES:
         right = f"({right})"  # or a < scalar > b would start a generic call
     return f"{left} {expr.operator} {right}"
+
+
+def _conditional(expr: tree.Conditional) -> str:
+    chained = isinstance(expr.otherwise, tree.Conditional)
+    otherwise = format_expr(expr.otherwise) if chained else _operand(expr.otherwise)
+    return f"{_operand(expr.then)} if {_operand(expr.condition)} else {otherwise}"
 
 
 def _comprehension(expr: tree.Comprehension) -> str:

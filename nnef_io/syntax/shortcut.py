@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from nnef_io.syntax import tokens, tree
 from nnef_io.syntax.faults import Fault
-from nnef_io.syntax.limits import MAX_DIGITS
+from nnef_io.syntax.limits import MAX_DIGITS, check_piece
 from nnef_io.syntax.scanner import Scanner
 from nnef_io.syntax.tokens import LITERAL_WORDS, TYPE_NAMES, WORD
 from nnef_io.syntax.tree import COMPACT, SPACED, Argument, Assignment, Call, Expr
@@ -20,6 +20,7 @@ from nnef_io.syntax.tree import COMPACT, SPACED, Argument, Assignment, Call, Exp
 T = TypeVar("T")
 
 _MAX_BRACKETS = 8
+_LONG_PIECE = 100_000  # checked against the limits before it is cut into tokens
 _MAX_LEADING_TENSORS = 8
 _STRING = r"""(?:'[^'"\\\n]*'|"[^'"\\\n]*")"""
 _NUMBER = r"-?(?:\d+(?:\.\d*)?(?:[eE][+-]?\d+)?|inf\b)"
@@ -101,8 +102,10 @@ class Shortcut:
 
     def _flat_arguments(self, text: str) -> tuple[Argument, ...]:
         """Tensors or a label come first and differ from call to call; what follows repeats."""
+        if (only := self._tensors.get(text)) is not None:
+            return (only,)
         leading: tuple[Argument, ...] = ()
-        if label := _LABEL.match(text):
+        if text[:5] == "label" and (label := _LABEL.match(text)):
             leading, text = (Argument("label", tree.Literal(label[1][1:-1])),), text[label.end() :]
         while len(leading) < _MAX_LEADING_TENSORS:
             head, comma, rest = text.partition(", ")
@@ -289,6 +292,11 @@ class Shortcut:
     # Tokens
 
     def _whole(self, code: str, read: Callable[[], T]) -> T:
+        if len(code) > _LONG_PIECE:
+            try:
+                check_piece(code, _STRING)
+            except Fault:
+                raise Declined from None
         self._tokens = _TOKEN.findall(code)[::-1]
         self._depth = 0
         node = read()
