@@ -378,7 +378,14 @@ def _spell(coefficients: Mapping[Monomial, int]) -> str:
     text = ""
     for monomial, c in coefficients.items():
         bare = len(monomial) == abs(c) == 1 and (c > 0 or bool(text))
-        factors = [f"({a})" if isinstance(a, Quotient) and not bare else str(a) for a in monomial]
+        alone = bare and len(coefficients) == 1
+        factors = [f"({a})" if _needs_brackets(a, bare, alone) else str(a) for a in monomial]
         term = "*".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
         text += (" - " if c < 0 else " + ") + term if text else "-" * (c < 0) + term
     return text
+
+
+def _needs_brackets(atom: Atom, bare: bool, alone: bool) -> bool:
+    if isinstance(atom, Symbol):
+        return not alone and any(operator in atom.name for operator in "+-*/")
+    return isinstance(atom, Quotient) and not bare

@@ -1,0 +1,1 @@
+"""NNEF documents to and from the IR."""

@@ -1,0 +1,240 @@
+"""Writes nodes as the statements of a graph or a fragment. Each target has a subclass."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeVar
+
+from nnef_io.errors import Blocker, GraphError, UnsupportedError
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
+from nnef_io.ir.types import TensorType
+from nnef_io.nnef.calls import call
+from nnef_io.nnef.module import Module
+from nnef_io.nnef.names import Names, plain
+from nnef_io.syntax import tree
+from nnef_io.tensors import DType
+
+_Self = TypeVar("_Self", bound="Body")
+
+
+def item_type(dtype: DType) -> str:
+    """NNEF's word for an item type."""
+    return {"f": "scalar", "b": "logical"}.get(dtype.kind, "integer")
+
+
+class Body(ABC):
+    """One block of statements, and what each value is called in it."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.statements: list[tree.Assignment] = []
+        self.names = Names(module.symbols.values())
+        self.written: dict[Value, tree.Expr] = {}
+        self.reserved: dict[Value, tree.Identifier] = {}
+        self.origin: Origin | None = None
+        self._aliases: dict[Value, Value] = {}
+        self._hints: dict[Value, str] = {}
+        self._stem = ""
+
+    @abstractmethod
+    def interface_name(self, name: str) -> tree.Identifier:
+        """The identifier of one of the graph's inputs or outputs."""
+
+    @abstractmethod
+    def interface_dtype(self, dtype: DType) -> DType:
+        """The item type that an input or output has in the file."""
+
+    @abstractmethod
+    def external(self, value: Value) -> tree.Expr:
+        """The call that declares an input."""
+
+    @abstractmethod
+    def extensions(self) -> list[tree.Extension]:
+        """The extension lines of the finished document."""
+
+    @abstractmethod
+    def constant(self, value: Value) -> tree.Expr:
+        """A literal for a constant, or the name of a statement that gives it."""
+
+    @abstractmethod
+    def rewrite(self, node: Node, *operands: Value) -> Value | Sequence[Value] | None:
+        """The node's results built from other operations, if the consumer needs that."""
+
+    @abstractmethod
+    def spell(self, node: Node, *operands: Value) -> None:
+        """Write the statements that define the node's results."""
+
+    def receive(self, value: Value, name: tree.Identifier) -> None:
+        """Make an input or a parameter known."""
+        self.written[value] = name
+
+    def write(self, graph: Graph, results: Sequence[tree.Identifier]) -> None:
+        """Write a graph whose inputs have been received, giving its outputs these names."""
+        for value, name in zip(graph.outputs, results, strict=True):
+            if value.producer is not None:
+                self.reserved.setdefault(value, name)
+        for node in graph.nodes:
+            self.origin = node.origin or self.origin
+            self._stem = node.origin.name if node.origin else ""
+            try:
+                self._write_node(node)
+            except (UnsupportedError, GraphError) as error:
+                if node.origin is None:
+                    raise
+                self._block(node, node.origin, error)
+        for value, name in zip(graph.outputs, results, strict=True):
+            if (operand := self.operand(value)) != name:
+                self.statements.append(tree.Assignment(name, call("copy", operand)))
+
+    def write_nodes(self, nodes: Sequence[Node]) -> None:
+        """Write nodes that a target has made to help it spell another."""
+        for node in nodes:
+            self._write_node(node)
+
+    def resolved(self, value: Value) -> Value:
+        """The value that a rewrite has put in this one's place."""
+        while value in self._aliases:
+            value = self._aliases[value]
+        return value
+
+    def operand(self, value: Value) -> tree.Expr:
+        """The name of a value, or a literal."""
+        value = self.resolved(value)
+        if value not in self.written:
+            self.written[value] = self.constant(value)
+        return self.written[value]
+
+    def assign(self, value: tree.Expr, hint: str = "") -> tree.Identifier:
+        """Add a statement with a new name."""
+        name = self._new_name(hint, value)
+        self.statements.append(tree.Assignment(name, value))
+        return name
+
+    def define(self, results: Sequence[Value], value: tree.Expr) -> None:
+        """Add the statement that gives these results."""
+        names = [
+            self.reserved.get(x) or self._new_name(self._hints.get(x, x.name), value)
+            for x in results
+        ]
+        target = names[0] if len(names) == 1 else tree.TupleExpr(tuple(names))
+        self.statements.append(tree.Assignment(target, value))
+        self.written.update(zip(results, names, strict=True))
+
+    def variable(self, value: Value) -> tree.Identifier:
+        """A constant as a tensor file."""
+        assert value.data is not None
+        hint = value.name or f"{self._stem}/constant"
+        label, shape = self.module.store(value.data, hint)
+        stored = call(f"variable<{item_type(value.dtype)}>", label=label, shape=list(shape))
+        if shape == value.shape:
+            return self.assign(stored, hint)
+        if not value.rank:
+            return self.assign(
+                call("squeeze", self.assign(stored, hint), axes=[*range(len(shape))])
+            )
+        return self.assign(call("reshape", self.assign(stored, hint), shape=[*value.data.shape]))
+
+    def nested(self: _Self) -> _Self:
+        """The body for a fragment that this one calls."""
+        return type(self)(self.module)
+
+    def add_fragment(self, wanted: str, graph: Graph, comment: str = "") -> tree.Fragment:
+        """Write a graph as a fragment, in this empty body."""
+        name = self.module.fragment_names.claim(wanted)
+        parameters = [self.names.claim(plain(x.name or "x")) for x in graph.inputs]
+        results = [self.names.claim("y") for _ in graph.outputs]
+        for value, parameter in zip(graph.inputs, parameters, strict=True):
+            self.receive(value, tree.Identifier(parameter))
+        self.write(graph, [tree.Identifier(result) for result in results])
+        declared = (
+            tuple(
+                tree.Parameter(label, tree.TensorOf(item_type(x.dtype)))
+                for label, x in zip(labels, values, strict=True)
+            )
+            for labels, values in ((parameters, graph.inputs), (results, graph.outputs))
+        )
+        comments = (comment,) if comment else ()
+        takes, gives = declared
+        fragment = tree.Fragment(name, takes, gives, tuple(self.statements), comments=comments)
+        self.module.fragments.append(fragment)
+        return fragment
+
+    def fragment_for(self, op: Composite, types: tuple[TensorType, ...]) -> str:
+        """The name of the fragment for a composite, which is written on first use."""
+        key = (repr(op), types)
+        if key not in self.module.fragment_of:
+            body = self.nested()
+            body.origin = self.origin
+            fragment = body.add_fragment(op.name, op.body(*types), describe(op))
+            self.module.fragment_of[key] = _first_alike(self.module, fragment)
+        return self.module.fragment_of[key]
+
+    def narrowing(self, reason: str) -> None:
+        """Record that the current node loses precision."""
+        nodes = self.module.narrowed.setdefault(reason, [])
+        if self.origin is not None and self.origin.name not in nodes:
+            nodes.append(self.origin.name)
+
+    def _write_node(self, node: Node) -> None:
+        operands = [self.resolved(x) for x in node.inputs]
+        builder = node.outputs[0].builder
+        with builder.region() as nodes:
+            rewritten = self.rewrite(node, *operands)
+        if rewritten is None:
+            self.spell(node, *operands)
+            return
+        results = [rewritten] if isinstance(rewritten, Value) else rewritten
+        for old, new in zip(node.outputs, results, strict=True):
+            assert old.type == new.type, f"{node.op} was rewritten from {old.type} to {new.type}"
+            self._aliases[old] = new
+            self._hints.setdefault(new, self._hints.get(old, old.name))
+            if old in self.reserved and new not in self.written:
+                self.reserved.setdefault(new, self.reserved[old])
+        for part in live_nodes(nodes, results):
+            self.mark_part(part, node)
+            self._write_node(part)
+
+    def mark_part(self, part: Node, whole: Node) -> None:  # noqa: B027
+        """Hear that a rewrite of `whole` made `part`, before that is written."""
+
+    def _new_name(self, hint: str, value: tree.Expr) -> tree.Identifier:
+        if not hint:
+            verb = (
+                value.name.removeprefix("tract_core_") if isinstance(value, tree.Call) else "size"
+            )
+            hint = f"{self._stem}_{verb}" if self._stem else verb
+        elif self.module.extended_identifiers:
+            name = self.names.claim(hint)
+            return tree.Identifier(name, extended=plain(name) != name)
+        return tree.Identifier(self.names.claim(plain(hint)))
+
+    def _block(self, node: Node, origin: Origin, error: Exception) -> None:
+        advice = getattr(error, "advice", "")
+        inputs = tuple(map(repr, origin.inputs))
+        if not any(blocker.node == origin.name for blocker in self.module.blockers):
+            blocker = Blocker(origin.name, origin.operator, inputs, str(error), advice)
+            self.module.blockers.append(blocker)
+        for result in node.outputs:
+            self._aliases.pop(result, None)
+            self.receive(result, tree.Identifier("blocked"))
+
+
+def describe(op: Composite) -> str:
+    """The comment above a composite's fragment: its name and attributes, as a Python call."""
+    attributes = (f"{key}={_bare(value)!r}" for key, value in vars(op).items())
+    return f"{op.name}({', '.join(attributes)})"
+
+
+def _bare(attribute: object) -> object:
+    return tuple(map(_bare, attribute)) if isinstance(attribute, tuple) else attribute
+
+
+def _first_alike(module: Module, fragment: tree.Fragment) -> str:
+    """Operands of other shapes often give the same text, which is then kept once."""
+    text = (fragment.comments, fragment.parameters, fragment.results, fragment.body)
+    first = module.fragment_of.setdefault(text, fragment.name)
+    if first != fragment.name:
+        module.fragments.remove(fragment)
+    return first

@@ -1,0 +1,1 @@
+"""NNEF for the tract runtime: standard operations and `tract_core`."""
