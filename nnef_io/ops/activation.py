@@ -50,7 +50,7 @@ class LogSoftmax(Composite):
 
 @dataclass(frozen=True)
 class Gelu(Composite):
-    """By the error function, or `approximate` by tanh."""
+    """By the error function, or `approximate` by tanh. tract fuses the steps in this order."""
 
     name = "gelu"
     approximate: bool = False
@@ -61,7 +61,7 @@ class Gelu(Composite):
             gate = tanh((wide + wide * wide * wide * 0.044715) * math.sqrt(2 / math.pi))
         else:
             gate = erf(wide * math.sqrt(0.5))
-        return cast(wide * (gate * 0.5 + 0.5), x.dtype)
+        return cast((wide * 0.5) * (gate + 1), x.dtype)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,115 @@
+"""Computes the nodes whose operands are all constant, when the weights are written."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nnef_io import interpreter, ops
+from nnef_io.errors import RunError
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.items import is_small
+from nnef_io.ir.op import Op
+from nnef_io.passes.rules import Declined, Outcome, Site, rewrite
+from nnef_io.tensors import Array, Elementwise, InMemory, Recipe, Weight
+
+_MAX_STEPS = 32  # reading a recipe recurses through its operands
+_MAX_BYTES = 40 << 20  # of the operands and result of a recipe that cannot stream
+_MAX_PIECES = 64  # each slice of a weight reads all of it
+_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Select, ops.Cast)
+_INDEXED = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
+
+
+@rewrite("fold", Op)
+def fold(site: Site, *operands: Value) -> Outcome:
+    for x in operands:
+        if x.data is None:
+            return None
+    node = site.node
+    if node.symbols():
+        return None
+    if not node.op.foldable:
+        stays_narrow = isinstance(node.op, ops.Dequantize)
+        return Declined("quantized weights stay quantized") if stays_narrow else None
+    if isinstance(node.op, ops.Reshape):
+        return ops.reshape(operands[0], node.op.shape)
+    small = all(is_small(y.type) for y in node.outputs)
+    if not small and _bytes(node.outputs) > _freed(site) and not _is_split(site):
+        return Declined("the result would make the file larger")
+    sources = [x.data for x in operands if x.data is not None]
+    weights = [_recipe(node, sources, index) for index in range(len(node.outputs))]
+    if refusal := too_costly(weights[0], sources):
+        return refusal
+    try:
+        if small:
+            weights = [InMemory(weight.read().copy()) for weight in weights]
+        elif _may_fail(node):
+            for _ in weights[0].chunks():
+                pass
+    except (RunError, IndexError) as error:
+        return Declined(f"it cannot be computed: {error}")
+    return tuple(
+        y.builder.constant(weight, name=y.name or (operands[0].name if operands else ""))
+        for y, weight in zip(node.outputs, weights, strict=True)
+    )
+
+
+def too_costly(recipe: Weight, sources: Sequence[Weight]) -> Declined | None:
+    """Why a weight should not be computed from these while it is written."""
+    if recipe.steps > _MAX_STEPS:
+        return Declined("the weight has been through too many computations already")
+    if not recipe.streams and sum(x.nbytes for x in (recipe, *sources)) > _MAX_BYTES:
+        return Declined("it would hold large weights in memory")
+    return None
+
+
+def _bytes(values: Sequence[Value]) -> int:
+    return sum(math.prod(x.type.fixed_shape) * x.dtype.itemsize for x in values)
+
+
+def _freed(site: Site) -> int:
+    """The bytes of the weights that only this node reads."""
+    storages = [x.data.storage for x in site.node.inputs if x.data is not None]
+    reads, operands = Counter(storages), dict(zip(storages, site.node.inputs, strict=True))
+    return sum(weight.nbytes for weight, x in operands.items() if site.uses(x) == reads[weight])
+
+
+def _is_split(site: Site) -> bool:
+    """Whether the operand is read only by slices, which together are no larger than it."""
+    if not isinstance(site.node.op, ops.Slice):
+        return False
+    (whole,) = site.node.inputs
+    readers = site.readers(site.original.inputs[0])
+    return (
+        site.uses(whole) <= len(readers) <= _MAX_PIECES
+        and all(isinstance(node.op, ops.Slice) and not node.symbols() for node in readers)
+        and _bytes([node.outputs[0] for node in readers]) <= _bytes([whole])
+    )
+
+
+def _may_fail(node: Node) -> bool:
+    divides_integers = node.op == ops.Binary("div") and node.outputs[0].dtype.kind != "f"
+    return divides_integers or isinstance(node.op, (*_INDEXED, Composite))
+
+
+def _recipe(node: Node, sources: Sequence[Weight], index: int) -> Weight:
+    op, result = node.op, node.outputs[index].type
+    if isinstance(op, _ELEMENTWISE):
+        return Elementwise(op.evaluate, sources, result.dtype, result.fixed_shape)
+    kernel = _interpreted(op, node) if isinstance(op, Composite) else op.evaluate
+
+    def compute(*arrays: Array) -> Array:
+        results = kernel(*arrays)
+        return results[index] if isinstance(results, tuple) else results
+
+    return Recipe(compute, sources, result.dtype, result.fixed_shape)
+
+
+def _interpreted(op: Composite, node: Node) -> Callable[..., tuple[Array, ...]]:
+    body = op.body(*(x.type for x in node.inputs))
+    takes, gives = ([str(i) for i in range(len(ends))] for ends in (body.inputs, body.outputs))
+    graph = replace(body, input_names=takes, output_names=gives)
+    return lambda *xs: tuple(interpreter.run(graph, dict(zip(takes, xs, strict=True))).values())

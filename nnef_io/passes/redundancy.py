@@ -1,0 +1,109 @@
+"""Removes what is there twice, and what nothing needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+
+from nnef_io import ops
+from nnef_io.blobs import CHUNK
+from nnef_io.ir.graph import Graph, Node, Value, live_nodes
+from nnef_io.ir.op import Op
+from nnef_io.passes.report import Report
+from nnef_io.passes.rules import Outcome, Rule, Site
+from nnef_io.passes.walk import with_bodies
+from nnef_io.tensors import Weight
+
+_FEW = 8  # constants of so few items are known by their content, and have no file to save
+_SAMPLE = 32  # items
+
+
+def without_dead_code(graph: Graph, report: Report) -> Graph:
+    """The graph without the nodes that no output needs. Loop bodies are built without any."""
+    nodes = live_nodes(graph.nodes, graph.outputs)
+    if len(nodes) < len(graph.nodes):
+        live = set(nodes)
+        report.done["dead-code"] += [node for node in graph.nodes if node not in live]
+    return replace(graph, nodes=nodes)
+
+
+def common_subexpressions() -> Rule:
+    """The rule for one sweep, which gives a node the results of an earlier one like it."""
+    seen: dict[Hashable, Node] = {}
+
+    def reuse(site: Site, *operands: Value) -> Outcome:
+        node = site.node
+        key = (site.graph, node.op, *[x if x.data is None else _identity(x.data) for x in operands])
+        twin = seen.setdefault(key, node)
+        if twin is node or isinstance(node.op, ops.Random | ops.Scan):  # a body may draw numbers
+            return None
+        if not any(map(site.uses, twin.outputs)):
+            seen[key] = node
+            return None
+        return twin.outputs
+
+    return Rule("cse", (Op,), reuse)
+
+
+def _identity(weight: Weight) -> Hashable:
+    if weight.size <= _FEW:
+        return weight.dtype, weight.shape, weight.read().tobytes()
+    return weight.storage, weight.shape
+
+
+def duplicate_weights(graph: Graph, report: Report) -> dict[Value, Value]:
+    """For each constant that repeats the bytes of an earlier one, a view of that one.
+
+    A weight is read whole only if its type, its size and samples of it agree with another's.
+    """
+    views: dict[Weight, dict[Value, None]] = defaultdict(dict)
+    for inner in with_bodies(graph):
+        for x in inner.operands():
+            if x.data is not None and x.data.size > _FEW:
+                views[x.data.storage][x] = None
+    groups = [[weight for weight in views if weight.streams or weight.nbytes <= CHUNK]]
+    for key in (_type_and_size, _head, _middle_and_tail, _digest):
+        groups = [alike for group in groups for alike in _alike(group, key)]
+    exchanges = {}
+    for first, *repeats in groups:
+        by_shape = {x.shape: x for x in views[first]}
+        for x in (x for weight in repeats for x in views[weight]):
+            if x.shape not in by_shape:
+                view = first.reshaped(x.type.fixed_shape)
+                by_shape[x.shape] = x.builder.constant(view, name=x.name)
+            exchanges[x] = by_shape[x.shape]
+    report.done["dedupe"] += exchanges
+    return exchanges
+
+
+def _alike(weights: Iterable[Weight], key: Callable[[Weight], Hashable]) -> list[list[Weight]]:
+    groups = defaultdict(list)
+    for weight in weights:
+        groups[key(weight)].append(weight)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _type_and_size(weight: Weight) -> Hashable:
+    return weight.dtype, weight.size
+
+
+def _sample(weight: Weight, start: int) -> bytes:
+    return weight.items(max(start, 0), min(start + _SAMPLE, weight.size)).tobytes()
+
+
+def _head(weight: Weight) -> Hashable:
+    return _sample(weight, 0)
+
+
+def _middle_and_tail(weight: Weight) -> Hashable:
+    return _sample(weight, weight.size // 2), _sample(weight, weight.size - _SAMPLE)
+
+
+def _digest(weight: Weight) -> Hashable:
+    from hashlib import sha256  # slow to import, and seldom needed
+
+    digest = sha256()
+    for chunk in weight.chunks():
+        digest.update(chunk)
+    return digest.digest()
