@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
+from nnef_io.blobs import Blob
 from nnef_io.errors import Blocker, GraphError, UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
@@ -27,15 +28,20 @@ def item_type(dtype: DType) -> str:
 class Body(ABC):
     """One block of statements, and what each value is called in it."""
 
+    retypes: ClassVar[bool] = False
+    """Whether a rewrite may give a result in another item type."""
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self.statements: list[tree.Assignment] = []
         self.names = Names(module.symbols.values())
         self.written: dict[Value, tree.Expr] = {}
         self.reserved: dict[Value, tree.Identifier] = {}
+        self.parameters: list[tuple[str, Value]] = []  # of a fragment
         self.origin: Origin | None = None
         self._aliases: dict[Value, Value] = {}
         self._hints: dict[Value, str] = {}
+        self._variables: dict[str, tree.Identifier] = {}
         self._stem = ""
 
     @abstractmethod
@@ -66,6 +72,19 @@ class Body(ABC):
     def spell(self, node: Node, *operands: Value) -> None:
         """Write the statements that define the node's results."""
 
+    def admit(self, graph: Graph, source: str) -> None:  # noqa: B027
+        """Raise if the target cannot take the model as a whole."""
+
+    def interface(self, graph: Graph) -> tuple[list[tree.Identifier], list[tree.Identifier]]:
+        """The identifiers of the inputs and of the outputs."""
+        names = dict.fromkeys([*graph.input_names, *graph.output_names])
+        ends = {name: self.interface_name(name) for name in names}
+        return [ends[n] for n in graph.input_names], [ends[n] for n in graph.output_names]
+
+    def finish(self, document: tree.Document) -> list[tuple[str, Blob]]:
+        """Add the last notes, and give the files that go beside graph.nnef."""
+        return []
+
     def receive(self, value: Value, name: tree.Identifier) -> None:
         """Make an input or a parameter known."""
         self.written[value] = name
@@ -85,8 +104,12 @@ class Body(ABC):
                     raise
                 self._block(node, node.origin, error)
         for value, name in zip(graph.outputs, results, strict=True):
-            if (operand := self.operand(value)) != name:
-                self.statements.append(tree.Assignment(name, call("copy", operand)))
+            self.deliver(value, name)
+
+    def deliver(self, value: Value, name: tree.Identifier) -> None:
+        """Give an output its name, unless the statement that defines it has done so."""
+        if (operand := self.operand(value)) != name:
+            self.statements.append(tree.Assignment(name, call("copy", operand)))
 
     def write_nodes(self, nodes: Sequence[Node]) -> None:
         """Write nodes that a target has made to help it spell another."""
@@ -127,14 +150,15 @@ class Body(ABC):
         assert value.data is not None
         hint = value.name or f"{self._stem}/constant"
         label, shape = self.module.store(value.data, hint)
-        stored = call(f"variable<{item_type(value.dtype)}>", label=label, shape=list(shape))
+        if label not in self._variables:
+            declared = call(f"variable<{item_type(value.dtype)}>", label=label, shape=list(shape))
+            self._variables[label] = self.assign(declared, hint)
+        stored = self._variables[label]
         if shape == value.shape:
-            return self.assign(stored, hint)
+            return stored
         if not value.rank:
-            return self.assign(
-                call("squeeze", self.assign(stored, hint), axes=[*range(len(shape))])
-            )
-        return self.assign(call("reshape", self.assign(stored, hint), shape=[*value.data.shape]))
+            return self.assign(call("squeeze", stored, axes=[*range(len(shape))]))
+        return self.assign(call("reshape", stored, shape=[*value.data.shape]))
 
     def nested(self: _Self) -> _Self:
         """The body for a fragment that this one calls."""
@@ -142,21 +166,17 @@ class Body(ABC):
 
     def add_fragment(self, wanted: str, graph: Graph, comment: str = "") -> tree.Fragment:
         """Write a graph as a fragment, in this empty body."""
-        name = self.module.fragment_names.claim(wanted)
-        parameters = [self.names.claim(plain(x.name or "x")) for x in graph.inputs]
-        results = [self.names.claim("y") for _ in graph.outputs]
-        for value, parameter in zip(graph.inputs, parameters, strict=True):
+        name = self.module.operation_name(wanted)
+        self.parameters = [(self.names.claim(plain(x.name or "x")), x) for x in graph.inputs]
+        results = [(self.names.claim("y"), y) for y in graph.outputs]
+        for parameter, value in self.parameters:
             self.receive(value, tree.Identifier(parameter))
-        self.write(graph, [tree.Identifier(result) for result in results])
-        declared = (
-            tuple(
-                tree.Parameter(label, tree.TensorOf(item_type(x.dtype)))
-                for label, x in zip(labels, values, strict=True)
-            )
-            for labels, values in ((parameters, graph.inputs), (results, graph.outputs))
+        self.write(graph, [tree.Identifier(result) for result, _ in results])
+        takes, gives = (
+            tuple(tree.Parameter(label, tree.TensorOf(item_type(x.dtype))) for label, x in ends)
+            for ends in (self.parameters, results)
         )
         comments = (comment,) if comment else ()
-        takes, gives = declared
         fragment = tree.Fragment(name, takes, gives, tuple(self.statements), comments=comments)
         self.module.fragments.append(fragment)
         return fragment
@@ -168,14 +188,14 @@ class Body(ABC):
             body = self.nested()
             body.origin = self.origin
             fragment = body.add_fragment(op.name, op.body(*types), describe(op))
-            self.module.fragment_of[key] = _first_alike(self.module, fragment)
+            self.module.fragment_of[key] = self.module.first_alike(fragment)
         return self.module.fragment_of[key]
 
-    def narrowing(self, reason: str) -> None:
-        """Record that the current node loses precision."""
-        nodes = self.module.narrowed.setdefault(reason, [])
-        if self.origin is not None and self.origin.name not in nodes:
-            nodes.append(self.origin.name)
+    def narrowing(self, reason: str, name: str = "") -> None:
+        """Record that the named tensor, or else the current node, loses precision."""
+        names = self.module.narrowed.setdefault(reason, {})
+        if name := name or (self.origin.name if self.origin else ""):
+            names[name] = None
 
     def _write_node(self, node: Node) -> None:
         operands = [self.resolved(x) for x in node.inputs]
@@ -187,10 +207,12 @@ class Body(ABC):
             return
         results = [rewritten] if isinstance(rewritten, Value) else rewritten
         for old, new in zip(node.outputs, results, strict=True):
-            assert old.type == new.type, f"{node.op} was rewritten from {old.type} to {new.type}"
+            fits = old.shape == new.shape and (self.retypes or old.dtype == new.dtype)
+            assert fits, f"{node.op} was rewritten from {old.type} to {new.type}"
             self._aliases[old] = new
             self._hints.setdefault(new, self._hints.get(old, old.name))
-            if old in self.reserved and new not in self.written:
+            alike = item_type(old.dtype) == item_type(new.dtype)
+            if old in self.reserved and alike and new not in self.written:
                 self.reserved.setdefault(new, self.reserved[old])
         for part in live_nodes(nodes, results):
             self.mark_part(part, node)
@@ -213,9 +235,8 @@ class Body(ABC):
     def _block(self, node: Node, origin: Origin, error: Exception) -> None:
         advice = getattr(error, "advice", "")
         inputs = tuple(map(repr, origin.inputs))
-        if not any(blocker.node == origin.name for blocker in self.module.blockers):
-            blocker = Blocker(origin.name, origin.operator, inputs, str(error), advice)
-            self.module.blockers.append(blocker)
+        blocker = Blocker(origin.name, origin.operator, inputs, str(error), advice)
+        self.module.blockers.setdefault(origin.name, blocker)
         for result in node.outputs:
             self._aliases.pop(result, None)
             self.receive(result, tree.Identifier("blocked"))
@@ -229,12 +250,3 @@ def describe(op: Composite) -> str:
 
 def _bare(attribute: object) -> object:
     return tuple(map(_bare, attribute)) if isinstance(attribute, tuple) else attribute
-
-
-def _first_alike(module: Module, fragment: tree.Fragment) -> str:
-    """Operands of other shapes often give the same text, which is then kept once."""
-    text = (fragment.comments, fragment.parameters, fragment.results, fragment.body)
-    first = module.fragment_of.setdefault(text, fragment.name)
-    if first != fragment.name:
-        module.fragments.remove(fragment)
-    return first

@@ -9,12 +9,9 @@ from nnef_io.blobs import Blob
 from nnef_io.container.dat import encode_tensor
 from nnef_io.container.paths import Labels
 from nnef_io.errors import Blocker
-from nnef_io.nnef.names import Names
+from nnef_io.nnef.names import STANDARD_OPERATIONS, Names
 from nnef_io.syntax import tree
 from nnef_io.tensors import Weight
-
-# A fragment may not take the name of a standard operation. These are the ones that could clash.
-_STANDARD = ("elu", "gelu", "leaky_relu", "silu", "softmax", "softplus")
 
 
 @dataclass
@@ -26,11 +23,11 @@ class Module:
     symbols: dict[str, str] = field(default_factory=dict)  # the spelling of each symbol's name
     registries: list[str] = field(default_factory=list)
     fragments: list[tree.Fragment] = field(default_factory=list)
-    fragment_names: Names = field(default_factory=lambda: Names(_STANDARD))
+    fragment_names: Names = field(default_factory=Names)
     fragment_of: dict[Hashable, str] = field(default_factory=dict)
     tensors: list[tuple[str, Blob]] = field(default_factory=list)
-    blockers: list[Blocker] = field(default_factory=list)
-    narrowed: dict[str, list[str]] = field(default_factory=dict)  # the nodes, for each reason
+    blockers: dict[str, Blocker] = field(default_factory=dict)  # by the node's name
+    narrowed: dict[str, dict[str, None]] = field(default_factory=dict)  # names, for each reason
     notes: list[str] = field(default_factory=list)
     slow_symbols: set[str] = field(default_factory=set)  # they keep convolutions from being fast
     _labels: Labels = field(default_factory=Labels)
@@ -44,6 +41,19 @@ class Module:
             self.tensors.append((f"{label}.dat", encode_tensor(stored, name)))
             self._stored[weight.storage] = label, stored.shape
         return self._stored[weight.storage]
+
+    def operation_name(self, wanted: str) -> str:
+        """A name for a fragment or the graph, which may not be that of a standard operation."""
+        prefix = "custom_" if wanted in STANDARD_OPERATIONS else ""
+        return self.fragment_names.claim(prefix + wanted)
+
+    def first_alike(self, fragment: tree.Fragment) -> str:
+        """Operands of other shapes often give the same text, which is then kept once."""
+        text = (fragment.comments, fragment.parameters, fragment.results, fragment.body)
+        first = self.fragment_of.setdefault(text, fragment.name)
+        if first != fragment.name:
+            self.fragments.remove(fragment)
+        return first
 
     def use_registry(self, name: str) -> None:
         if name not in self.registries:

@@ -14,12 +14,11 @@ from nnef_io.nnef.body import Body
 from nnef_io.nnef.module import Module
 from nnef_io.nnef.names import Names, plain
 from nnef_io.nnef.originals import Originals
-from nnef_io.nnef.targets.tract.body import TractBody
 from nnef_io.syntax import tree
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.tensors import DType
 
-TARGETS: dict[str, type[Body]] = {"tract": TractBody}
+TARGETS = ("tract", "khronos")
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,9 @@ def write_graph(
     """Raises `ConversionError` with every node that the target cannot take."""
     check_target(target)
     module = Module(extended_identifiers, flat, _spell_symbols(graph))
-    body = TARGETS[target](module)
-    ends = {name: body.interface_name(name) for name in (*graph.input_names, *graph.output_names)}
-    inputs, outputs = (
-        [ends[n] for n in names] for names in (graph.input_names, graph.output_names)
-    )
+    body = _body_class(target)(module)
+    body.admit(graph, source)
+    inputs, outputs = body.interface(graph)
     for value, name in zip(graph.inputs, inputs, strict=True):
         body.statements.append(tree.Assignment(name, body.external(value)))
         body.receive(value, name)
@@ -60,15 +57,15 @@ def write_graph(
     if module.blockers:
         count = f"{len(module.blockers)} node{'s' * (len(module.blockers) > 1)}"
         summary = f"{source}: {count} cannot be written for target {target!r}"
-        raise ConversionError(summary, module.blockers)
+        raise ConversionError(summary, list(module.blockers.values()))
     _warn(module, source)
     if slow := [name for name in module.symbols if name in module.slow_symbols]:
         flags = " ".join(f"--set {module.symbols[name]}=SIZE" for name in slow)
         module.note(f"tract runs convolutions several times faster on fixed shapes: add {flags}.")
 
     statements = tuple(body.statements)
-    name = module.fragment_names.claim(plain(graph.name or "network"))
-    definition = tree.GraphDefinition(name, tuple(inputs), tuple(outputs), statements)
+    title = module.operation_name(plain(graph.name or "network"))
+    definition = tree.GraphDefinition(title, tuple(inputs), tuple(outputs), statements)
     document = tree.Document("1.0", tuple(body.extensions()), tuple(module.fragments), definition)
     originals = Originals(
         _changed(body, inputs, graph.input_names, graph.inputs),
@@ -77,9 +74,19 @@ def write_graph(
         dict(metadata or {}),
     )
     text = MemoryBlob(format_nnef(document).encode())
-    return Written(
-        document, [("graph.nnef", text), *originals.members(), *module.tensors], module.notes
-    )
+    members = [("graph.nnef", text), *body.finish(document), *originals.members(), *module.tensors]
+    return Written(document, members, module.notes)
+
+
+def _body_class(target: str) -> type[Body]:
+    """Only the chosen target is imported."""
+    if target == "khronos":
+        from nnef_io.nnef.targets.khronos.body import KhronosBody
+
+        return KhronosBody
+    from nnef_io.nnef.targets.tract.body import TractBody
+
+    return TractBody
 
 
 def _spell_symbols(graph: Graph) -> dict[str, str]:
@@ -103,8 +110,8 @@ def _changed(
 
 def _warn(module: Module, source: str) -> None:
     lines = []
-    for reason, nodes in module.narrowed.items():
-        more = f" and {len(nodes) - 5} more" if len(nodes) > 5 else ""
-        lines.append(f"{reason}: {', '.join(map(repr, nodes[:5]))}{more}")
+    for reason, names in module.narrowed.items():
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        lines.append(f"{reason}: {', '.join(map(repr, list(names)[:5]))}{more}")
     if lines:
         warnings.warn(PrecisionWarning(f"{source}: {'; '.join(lines)}"), stacklevel=4)
