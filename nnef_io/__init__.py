@@ -1,3 +1,54 @@
-"""Convert ONNX models to NNEF and back."""
+"""Convert ONNX models to NNEF and back, for tract and for strict Khronos consumers."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing `typing` would double the cost of importing this package
+if TYPE_CHECKING:
+    from nnef_io import ops as ops
+    from nnef_io.api import convert as convert
+    from nnef_io.container.dat import read_tensor as read_tensor
+    from nnef_io.container.dat import write_tensor as write_tensor
+    from nnef_io.errors import ConversionError as ConversionError
+    from nnef_io.errors import NnefError as NnefError
+    from nnef_io.errors import PrecisionWarning as PrecisionWarning
+    from nnef_io.errors import UnsupportedError as UnsupportedError
+    from nnef_io.ir.builder import Builder as Builder
+    from nnef_io.ir.graph import Value as Value
+    from nnef_io.model import Model as Model
+    from nnef_io.model import load_nnef as load_nnef
+    from nnef_io.onnx.registry import lowers as lowers
+    from nnef_io.syntax.parser import parse_nnef as parse_nnef
+    from nnef_io.syntax.printer import format_nnef as format_nnef
 
 __version__ = "0.1.0"
+
+# Each name is imported on first use, so that a program pays only for what it needs.
+_HOMES = {
+    "Builder": "ir.builder",
+    "ConversionError": "errors",
+    "Model": "model",
+    "NnefError": "errors",
+    "PrecisionWarning": "errors",
+    "UnsupportedError": "errors",
+    "Value": "ir.graph",
+    "convert": "api",
+    "format_nnef": "syntax.printer",
+    "load_nnef": "model",
+    "lowers": "onnx.registry",
+    "parse_nnef": "syntax.parser",
+    "read_tensor": "container.dat",
+    "write_tensor": "container.dat",
+}
+__all__ = [*_HOMES, "ops"]
+
+
+def __getattr__(name: str) -> object:
+    if name == "ops":
+        return import_module("nnef_io.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nnef_io' has no attribute {name!r}")
+    return getattr(import_module(f"nnef_io.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""ONNX in both directions: files are scanned and lowered to the IR, and graphs exported."""

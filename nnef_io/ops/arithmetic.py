@@ -95,6 +95,13 @@ def round_to_format(x: Value, mantissa: int, smallest: int) -> Value:
     return cast(round_even(wide * _powers_of_two(-exponent)) * _powers_of_two(exponent), F32)
 
 
+def round_to_power_of_two(size: Value, mode: str) -> Value:
+    """An f64 that is not negative, rounded `up`, `down` or to the `nearest` power of two."""
+    below = _powers_of_two(_exponent(size, -1022))
+    rises = {"up": size > below, "down": size < 0, "nearest": size >= below * 1.5}[mode]
+    return where(is_nan(size), size, where(rises, below * 2, below))
+
+
 def reinterpret(x: Value, to: DType) -> Value:
     """The same bits as another item type of the same width. A NaN loses its payload."""
     if x.data is not None:

@@ -56,14 +56,7 @@ def scan(
 
     def body(*given: Value) -> list[Value]:
         after, pieces = step(list(given[:count]), list(given[count:]))
-        for old, new in zip(states, after, strict=True):
-            if old.dtype != new.dtype or old.rank != new.rank or _differ(old, new):
-                raise UnsupportedError(
-                    f"A loop's state changes from {old.type} to {new.type}, "
-                    "and NNEF has only loops whose states keep their shape."
-                )
-        kept = [coerce_shape(new, old.shape) for old, new in zip(states, after, strict=True)]
-        return [*kept, *(coerce(piece, 0, 1) for piece in pieces)]
+        return [*kept_shapes(states, after), *(coerce(piece, 0, 1) for piece in pieces)]
 
     types = [x.type for x in states] + [x.type.with_extent(0, 1) for x in scanned]
     graph, captured = b.trace(types, body)
@@ -74,8 +67,16 @@ def scan(
     return list(results[:count]), list(results[count:])
 
 
-def _differ(a: Value, b: Value) -> bool:
-    return any(map(dims.never_equal, a.shape, b.shape))
+def kept_shapes(before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
+    """A loop's new states, which must have the types of the old ones."""
+    for old, new in zip(before, after, strict=True):
+        same_kind = (old.dtype, old.rank) == (new.dtype, new.rank)
+        if not same_kind or any(map(dims.never_equal, old.shape, new.shape)):
+            raise UnsupportedError(
+                f"A loop's state changes from {old.type} to {new.type}, "
+                "and NNEF has only loops whose states keep their shape."
+            )
+    return [coerce_shape(new, old.shape) for old, new in zip(before, after, strict=True)]
 
 
 def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Value]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -72,12 +72,22 @@ class Resize(Composite):
     def decompose(self, x: Value) -> Value:
         if not len(self.sizes) == len(self.scales) == x.rank:
             raise ShapeError(f"{x.type} needs {x.rank} sizes or scales")
-        return self.build(x, list(self.scales), list(self.region))
+        return self._build(x, list(self.scales), list(self.region))
 
-    def build(
+    def applied(
         self, x: Value, scales: list[Operand], region: list[tuple[Operand, Operand]]
     ) -> Value:
-        """The decomposition, with scales and a region that may be tensors."""
+        """`x` resized with these in place of the attributes. Some of their items may be tensors."""
+        numbers = [*scales, *(bound for span in region for bound in span)]
+        if any(isinstance(number, Value) for number in numbers):
+            return self._build(x, scales, region)
+        if (self.sizes, {*scales} | {0, 1}, region) == (x.shape, {0, 1}, []):
+            return x
+        return x.builder.apply(replace(self, scales=(*scales,), region=(*region,)), x)  # type: ignore[arg-type]
+
+    def _build(
+        self, x: Value, scales: list[Operand], region: list[tuple[Operand, Operand]]
+    ) -> Value:
         whole = (0.0, 1.0)
         y = x if self.mode == "nearest" else widened(x) if x.dtype.kind == "f" else cast(x, F32)
         inside = None

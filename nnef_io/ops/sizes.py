@@ -30,7 +30,7 @@ class Iota(Op):
         return TensorType(I64, (self.length,))
 
     def evaluate(self) -> Array:
-        return np.arange(np.array(self.length, int))
+        return np.arange(int(np.array(self.length, int)))
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,7 @@ class Deconv(Op):
         for cell, tap in enumerate(_taps(self.window, counts)):
             y[tap] += shares[:, :, cell]
         kept = (slice(a, n - b) for n, (a, b) in zip(whole, self.window.padding, strict=True))
-        return _biased(y[(..., *kept)], bias)
+        return _biased(y[(slice(None), slice(None), *kept)], bias)
 
 
 def spread(window: Window, extents: Sequence[Dim]) -> Shape:

@@ -37,7 +37,7 @@ def _spells(*kinds: type[Op]) -> Callable[[_Rule], _Rule]:
 
 
 def spell(body: TractBody, node: Node, operands: Sequence[Value]) -> None:
-    rule = _composite if isinstance(node.op, Composite) else _RULES[type(node.op)]
+    rule: _Rule = _composite if isinstance(node.op, Composite) else _RULES[type(node.op)]
     rule(body, node.op, node.outputs[0] if len(node.outputs) == 1 else node.outputs, *operands)
 
 
