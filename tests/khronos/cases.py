@@ -97,6 +97,9 @@ def _layout():
                 case(f"pad-{mode}-{name}", padded, x // 1024 if kind == "i64" else x)
         case(f"empty-{kind}", lambda x: ops.narrow(x, 1, 1, 1), make(2, 3))
         case(f"constant-{kind}", with_constants(lambda x, *c: c, make(), make(1), make(70)), make())
+    for begin, stride in (0, 2), (1, 2), (0, 4), (2, 3), (3, 9):
+        every = lambda x, b=begin, s=stride: ops.narrow(ops.flatten(x), 0, b, 9, s)  # noqa: E731
+        case(f"every-{stride}-from-{begin}", every, floats(3, 3))
     case("reverse-long", lambda x: ops.reverse(x, 0), floats(100))
     case("pad-infinity", lambda x: ops.pad(x, [(1, 2)], value=-math.inf), floats(3))
     case("empty-input", lambda x, y: x.builder.apply(ops.Concat(0), x, y), floats(0), floats(2))

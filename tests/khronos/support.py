@@ -25,23 +25,25 @@ import os, pickle, sys, numpy
 consumer, jobs = pickle.load(sys.stdin.buffer)
 peer = __import__(consumer)
 
+def typed(inputs, integer):
+    return [x.astype({"f": "f4", "b": "?"}.get(x.dtype.kind, integer)) for x in inputs]
+
 def khronos(path, inputs):
     graph = peer.load_graph(path)
     own = sorted({op.name for op in graph.operations} - peer.StandardOperations)
     peer.infer_shapes(peer.load_graph(path, lowered=own))
     with peer.Session(path, lowered=own) as session:
-        return list(session(*(x.astype({"f": "f4", "b": "?"}.get(x.dtype.kind, "i4")) for x in inputs)))
+        return list(session(*typed(inputs, "i4")))
 
 def tract(path, inputs):
-    wide = [x.astype({"f": "f4", "b": "?"}.get(x.dtype.kind, "i8")) for x in inputs]
-    return [y.to_numpy() for y in peer.nnef().load(path).into_runnable().run(wide)]
+    return [y.to_numpy() for y in peer.nnef().load(path).into_runnable().run(typed(inputs, "i8"))]
 
 for path, inputs in jobs:
     if not os.fork():
         try:
             result = (khronos if consumer == "nnef" else tract)(path, inputs)
         except Exception as error:
-            result = repr(error)
+            result = repr(error)[:500]
         with open(f"{path}.{consumer}", "wb") as file:
             pickle.dump(result, file)
         os._exit(0)

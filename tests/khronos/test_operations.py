@@ -1,4 +1,4 @@
-"""Every operation gives the interpreter's result in Khronos's executor, and in tract if promised."""
+"""Every operation is right in Khronos's executor, and in tract where that is promised."""
 
 import re
 

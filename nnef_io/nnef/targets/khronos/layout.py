@@ -47,9 +47,28 @@ def transpose(op: ops.Transpose, x: Value) -> Rewritten:
 
 
 def narrow(op: ops.Slice, x: Value) -> Rewritten:
+    if op.stride > 1:
+        return _strided(op, x)
     if x.rank <= HIGHEST_RANK:
         return None
-    return _along(x, op.axis, lambda part: ops.narrow(part, 1, op.begin, op.end, op.stride))
+    return _along(x, op.axis, lambda part: ops.narrow(part, 1, op.begin, op.end))
+
+
+def _strided(op: ops.Slice, x: Value) -> Value:
+    """One column of rows as long as the stride. tract cannot load a stride after a reshape."""
+    axis, stride, begin = op.axis, op.stride, op.begin
+    count = op.infer(x.type).fixed_shape[axis]
+    assert isinstance(begin, int)
+    if count == 1:
+        return ops.narrow(x, axis, begin, begin + 1)
+    start = min(begin, x.type.fixed_shape[axis] - count * stride)
+    if start < 0:
+        last = begin + (count - 1) * stride
+        parts = [ops.narrow(x, axis, begin, last, stride), ops.narrow(x, axis, last, last + 1)]
+        return ops.concat(parts, axis)
+    rows = ops.narrow(x, axis, start, start + count * stride)
+    rows = ops.reshape(rows, [*x.shape[:axis], count, stride, *x.shape[axis + 1 :]])
+    return ops.pick(rows, axis + 1, begin - start)
 
 
 def reverse(op: ops.Reverse, x: Value) -> Value:

@@ -36,6 +36,9 @@ def entry(body: KhronosBody, node: Node) -> tuple[Value, tree.Call] | None:
     if not (np.isfinite(scale) & (scale > 0)).all():
         return None
 
+    if scale.size != zero.size:
+        scale, zero = np.broadcast_arrays(scale, zero)
+
     def along_axis(items: Array) -> Array:
         """NNEF broadcasts from the left."""
         return items.reshape([] if items.size == 1 else [1] * real.axis(op.axis) + [-1])

@@ -68,9 +68,8 @@ def spelling(body: KhronosBody, op: Op, y: Value, xs: Sequence[Value]) -> tree.C
         case ops.Concat():
             return call("concat", names, axis=op.axis)
         case ops.Slice():
-            stride = {"stride": [op.stride]} if op.stride > 1 else {}
             begin, end = _numbers([op.begin]), _numbers([op.end])
-            return call("slice", x, axes=[op.axis], begin=begin, end=end, **stride)
+            return call("slice", x, axes=[op.axis], begin=begin, end=end)
         case ops.Pad():
             fill = {"value": _shortest(op.value)} if op.mode == "constant" else {}
             return call("pad", x, padding=list(op.amounts), border=op.mode, **fill)

@@ -6,17 +6,16 @@ width are scalars. Integers are moved around as integers, and computed with as s
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io.blobs import Bytes
 from nnef_io.ir.graph import Value
 from nnef_io.ir.items import is_small
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import BOOL, F32, TensorType
-from nnef_io.tensors import Array, DType, Weight
+from nnef_io.tensors import Array, DType, Elementwise, Weight
 
 Rewritten = Value | Sequence[Value] | None
 
@@ -85,31 +84,15 @@ def take(x: Value, indices: Value, axis: int = 0) -> Value:
     return x.builder.apply(Take(axis), x, indices)
 
 
-class _Converted(Weight):
-    """A weight in another item type, converted as it is streamed. Equal ones share a file."""
+class _Converted(Elementwise):
+    """A weight in another item type. Equal ones share a file."""
 
     def __init__(self, source: Weight, dtype: DType) -> None:
-        super().__init__(dtype, source.shape)
-        self._source = source
+        super().__init__(np.asarray, [source], dtype, source.shape)
+        self._key = source, dtype
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Converted) and vars(self) == vars(other)
+        return isinstance(other, _Converted) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash((self._source, self.dtype))
-
-    def read(self) -> Array:
-        with np.errstate(all="ignore"):
-            items = self._source.read().astype(self.dtype)
-        items.flags.writeable = False
-        return items
-
-    def chunks(self) -> Iterator[Bytes]:
-        stored, rest = self._source.dtype.newbyteorder("<"), b""
-        for chunk in self._source.chunks():
-            data = rest + chunk
-            count = len(data) // stored.itemsize
-            rest = data[count * stored.itemsize :]
-            with np.errstate(all="ignore"):
-                items = np.frombuffer(data, stored, count).astype(self.dtype.newbyteorder("<"))
-            yield items.view(np.uint8).data
+        return hash(self._key)
