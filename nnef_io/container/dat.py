@@ -121,6 +121,18 @@ def open_tensor(blob: Blob, name: str) -> Weight:
     return _Logical(payload, bits, shape) if dtype is _BOOL else Stored(payload, dtype, shape)
 
 
+def with_current_header(blob: Blob) -> Blob:
+    """A valid tensor file, without what only early Khronos writers put there and tract misreads."""
+    fields = list(_HEADER.unpack(blob.head(HEADER_BYTES)))
+    size, (code, vendor, signed) = fields[3], fields[-3:]
+    has_old_sign = vendor == _KHRONOS and code == _UNSIGNED and signed
+    if blob.size != HEADER_BYTES + _OLD_PADDING + size and not has_old_sign:
+        return blob
+    fields[-3:] = _SIGNED if has_old_sign else code, vendor, 0
+    payload = Stored(blob.part(blob.size - size, size), np.dtype(np.uint8), [size])
+    return _TensorFile(_HEADER.pack(*fields), payload, HEADER_BYTES + size)
+
+
 def _item_type(name: str, vendor: int, code: int, bits: int) -> DType:
     if vendor == _KHRONOS and (code, bits) in _DTYPES:
         return _DTYPES[code, bits]

@@ -7,7 +7,7 @@ import itertools
 import os
 import stat
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from nnef_io.container import limits, sniff
 from nnef_io.container.archive import list_archive
 from nnef_io.container.folder import find_model_folder, list_folder
 from nnef_io.container.listing import Listing, below
-from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, normalise
+from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
 from nnef_io.container.stores import DiskFile, Spool
 from nnef_io.errors import FileError, LimitError, UsageError
 
@@ -29,7 +29,7 @@ class _Origin:
     """The files that a model and its submodels read from."""
 
     def __init__(self, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
-        self.path = path
+        self.path = self.home = path  # `path` only while it is read from
         self.files = files
         self.spool: Spool | None = None
 
@@ -63,6 +63,7 @@ class Container:
             raise FileError(f"{name}: {GRAPH}: {impostor}")
         self.name = name
         self.members = members
+        self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
         self._origin = origin
         self._budget = budget
         self._depth = depth
@@ -91,6 +92,10 @@ class Container:
         if key not in self._submodels:
             self._submodels[key] = self._open_submodel(key)
         return self._submodels[key]
+
+    def is_at(self, path: Path) -> bool:
+        """Whether `path` is the source itself."""
+        return self._origin.home == Path(os.path.realpath(path))
 
     def reads_from(self, path: Path) -> bool:
         """Whether `path` is the source, lies in it or holds it, so that replacing it matters."""
@@ -151,6 +156,11 @@ def open_container(source: str | os.PathLike[str] | BinaryIO) -> Container:
         raise FileError(f"{name}: cannot be read: {error.strerror or error}") from None
 
 
+def container_of(name: str, members: Iterable[tuple[str, Blob]]) -> Container:
+    """A container for files that have not been written yet."""
+    return Container(name, dict(members), _Origin(), limits.Budget())
+
+
 def _open_path(path: Path, name: str) -> Container:
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
@@ -160,11 +170,16 @@ def _open_path(path: Path, name: str) -> Container:
             return _open_stream(stream, name)
     real = path.resolve()
     file = DiskFile(str(real), status)
-    if path.name.lower() == GRAPH and not sniff.packing(file.blob().head(sniff.HEAD)):
-        return _open_folder(path.parent, name)
-    if file.size <= _READ_WHOLE:
-        return _open_blob(MemoryBlob(file.read(0, file.size)), name, _Origin(real))
-    return _open_blob(file.blob(), name, _Origin(real, [file]))
+    blob = MemoryBlob(file.read(0, file.size)) if file.size <= _READ_WHOLE else file.blob()
+    is_text = not sniff.packing(blob.head(sniff.HEAD))
+    if is_text and path.name.lower() == GRAPH:
+        container = _open_folder(path.parent, name)
+    else:
+        container = _open_blob(blob, name, _Origin(real, [file] * (file.size > _READ_WHOLE)))
+    container.is_bare_text = is_text and not any(
+        member.endswith(TENSOR_SUFFIX) for member in container.members
+    )
+    return container
 
 
 def _open_folder(folder: Path, name: str) -> Container:

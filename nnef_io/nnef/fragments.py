@@ -11,7 +11,7 @@ from nnef_io.errors import NnefError
 from nnef_io.ir.composite import COMPOSITES, Composite
 from nnef_io.ir.types import TensorType
 from nnef_io.nnef.module import Module
-from nnef_io.nnef.targets.tract.body import TractBody
+from nnef_io.nnef.writer import _body_class
 from nnef_io.syntax import tree
 
 _LONGEST_COMMENT = 2000
@@ -23,12 +23,13 @@ def recognise(
     fragments: Mapping[str, tree.Fragment],
     types: tuple[TensorType, ...],
     symbols: Mapping[str, str],
+    target: str,
 ) -> Composite | None:
     """The composite that a fragment stands for, when called with operands of these types.
 
     The comment above the fragment proposes one. It is believed only if writing that composite
-    gives the same statements, so an edited fragment means what it says. `symbols` maps the
-    spelling of a symbol to its name.
+    for the target gives the same statements, so an edited fragment means what it says. `symbols`
+    maps the spelling of a symbol to its name.
     """
     comment = fragment.comments[-1] if fragment.comments else ""
     if comment.partition("(")[0] not in COMPOSITES or len(comment) > _LONGEST_COMMENT:
@@ -36,7 +37,7 @@ def recognise(
     module = Module(symbols={name: spelling for spelling, name in symbols.items()})
     try:
         op = _proposed(comment)
-        TractBody(module).fragment_for(op, types)
+        _body_class(target)(module).fragment_for(op, types)
     except _MALFORMED:
         return None
     ours = {written.name: written for written in module.fragments}

@@ -1,0 +1,31 @@
+"""How much work the expansion of a document may ask for. Real models stay far below."""
+
+from __future__ import annotations
+
+from nnef_io.errors import LimitError
+
+CALL_DEPTH = 10_000
+SCAN_DEPTH = 16
+RANK = 64
+INTEGER = 2**64
+
+# Work is counted in array items. The other things cost about as much time as so many items.
+STEP = 4
+NODE = 80
+WORK = 12_000_000
+WORK_PER_STATEMENT = 500
+
+
+class Work:
+    """What one model, with its submodels, may still spend."""
+
+    def __init__(self, statements: int) -> None:
+        self._left = WORK + WORK_PER_STATEMENT * statements
+
+    def spend(self, amount: int) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise LimitError(
+                "expanding the graph exceeds the limit on work: an array is too large,"
+                " or fragments and comprehensions repeat too often"
+            )

@@ -1,0 +1,82 @@
+"""The files to write for a model that was loaded, in a form that both consumers read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nnef_io.blobs import Blob, MemoryBlob
+from nnef_io.container.dat import open_tensor, with_current_header
+from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
+from nnef_io.errors import FileError, UnsupportedError
+from nnef_io.ir.graph import Graph
+from nnef_io.nnef import originals
+from nnef_io.nnef.reader.source import Source
+from nnef_io.syntax.printer import format_nnef
+
+Members = list[tuple[str, Blob]]
+
+_PROPERTIES = "tract_core_properties"
+
+
+def cleaned(source: Source) -> Members:
+    """Every file, with text as UTF-8 and each tensor under exactly the name of its label."""
+    members = source.container.members
+    files: dict[str, Blob] = {
+        name: MemoryBlob(source.text(name).encode()) for name in (GRAPH, QUANT) if name in members
+    }
+    for label, member in source.files.items():
+        files[normalise(label + TENSOR_SUFFIX) or member] = with_current_header(members[member])
+    for name, blob in _others(source).items():
+        files.setdefault(name, blob)
+    return list(files.items())
+
+
+def rewritten(source: Source, graph: Graph, target: str) -> tuple[Members, list[str]]:
+    """The graph as written for a target with the side files kept, and the writer's notes."""
+    from nnef_io.nnef.writer import write_graph
+
+    written = write_graph(graph, target, metadata=source.originals.metadata, source=source.name)
+    files = dict(written.members)
+    properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
+    if properties and target == "tract":
+        document = replace(written.document, fragments=properties + written.document.fragments)
+        files[GRAPH] = MemoryBlob(format_nnef(document).encode())
+    taken = {name.lower() for name in files}
+    if source.originals != originals.Originals():
+        taken.add(originals.MEMBER)
+    inlined = {label + suffix for label in source.submodels for suffix in SUBMODEL_SUFFIXES}
+    folders = tuple(f"{label}/" for label in source.submodels)
+    for name, blob in _others(source).items():
+        if name.lower() not in taken and name not in inlined and not name.startswith(folders):
+            files[name] = blob
+    return list(files.items()), written.notes
+
+
+def keeps_every_file(source: Source) -> bool:
+    """Whether saving leaves none of the model's files out."""
+    kept = {GRAPH, QUANT, *source.files.values(), *_others(source)}
+    return kept >= source.container.members.keys()
+
+
+def _others(source: Source) -> dict[str, Blob]:
+    """The files that the graph does not name, less the false tensor files that tract fails on."""
+    used = {GRAPH, QUANT, *source.files.values()}
+    others = {}
+    for name, blob in source.container.members.items():
+        if name in used:
+            continue
+        if not name.endswith(TENSOR_SUFFIX):
+            others[name] = blob
+        elif _is_tensor(blob, name):
+            others[name] = with_current_header(blob)
+    return others
+
+
+def _is_tensor(blob: Blob, name: str) -> bool:
+    try:
+        open_tensor(blob, name)
+    except UnsupportedError:
+        return True
+    except FileError:
+        return False
+    return True
