@@ -1,0 +1,95 @@
+"""The program of a child process: it loads one model in one consumer, and runs it on request.
+
+Every consumer can abort its process. This file is run by its path, so that it starts quickly.
+Requests and answers are pickles. An answer is a result and an error message, one of them None.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+Runner = Callable[[dict[str, Any]], list[Any]]
+
+# The standard operations that Khronos's executor runs only through their definitions.
+_COMPOUND = """
+    add_n area_downsample batch_normalization clamp copy_n l1_normalization l2_normalization
+    leaky_relu linear_quantize local_contrast_normalization local_mean_normalization
+    local_response_normalization local_variance_normalization logarithmic_quantize
+    min_max_linear_quantize moments nearest_downsample nearest_upsample prelu rms_pool
+    separable_conv separable_deconv zero_point_linear_quantize
+"""
+
+
+def _onnxruntime(model: str | bytes, folder: str) -> Runner:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    if isinstance(model, bytes):
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, folder)
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def _tract(path: str) -> Runner:
+    import tract
+
+    context = tract.nnef().with_onnx().with_pulse().with_tract_extra().with_tract_transformers()
+    runnable = context.load(path).into_runnable()
+
+    def array(tensor: Any) -> Any:
+        return None if "TDIM" in str(tensor.datum_type()).upper() else tensor.to_numpy()
+
+    return lambda inputs: [array(y) for y in runnable.run(list(inputs.values()))]
+
+
+def _khronos(folder: str) -> Runner:
+    import nnef
+    import numpy as np
+
+    graph = nnef.load_graph(folder)
+    own = sorted({operation.name for operation in graph.operations} - nnef.StandardOperations)
+    nnef.infer_shapes(nnef.load_graph(folder, lowered=own))
+    dtypes = {"scalar": np.float32, "integer": np.int32, "logical": np.bool_}
+    declared = [dtypes[graph.tensors[name].dtype] for name in graph.inputs]
+
+    def run(inputs: dict[str, Any]) -> list[Any]:
+        narrowed = [x.astype(dtype) for x, dtype in zip(inputs.values(), declared, strict=True)]
+        with nnef.Session(folder, lowered=own + _COMPOUND.split()) as session:
+            return [np.array(y) for y in session(*narrowed)]
+
+    return run
+
+
+def _serve() -> None:
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a consumer prints must not end up among the answers
+    sys.path[:], consumer, arguments = pickle.load(requests)
+    loaders: dict[str, Callable[..., Runner]]
+    loaders = {"onnxruntime": _onnxruntime, "tract": _tract, "nnef": _khronos}
+
+    def answer(result: Any, error: Exception | None = None) -> None:
+        pickle.dump((result, error and (str(error) or repr(error))), answers)
+        answers.flush()
+
+    try:
+        run = loaders[consumer](*arguments)
+    except Exception as error:
+        return answer(None, error)
+    answer(None)
+    while requests.peek(1):
+        try:
+            answer(run(pickle.load(requests)))
+        except Exception as error:
+            answer(None, error)
+    return None
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,130 @@
+"""Finds the first ONNX node whose result differs in the NNEF file."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nnef_io import dims
+from nnef_io.blobs import MemoryBlob
+from nnef_io.check.child import ConsumerError
+from nnef_io.check.judges import run_file
+from nnef_io.check.report import Divergence
+from nnef_io.check.trial import Results, Trial
+from nnef_io.container.paths import GRAPH
+from nnef_io.container.reader import open_container
+from nnef_io.container.writer import write_container
+from nnef_io.model import Model
+from nnef_io.nnef.names import plain
+from nnef_io.onnx import proto
+from nnef_io.onnx.schedule import label, reads
+from nnef_io.syntax import tree
+from nnef_io.syntax.printer import format_nnef
+from nnef_io.tensors import Array
+
+_BYTES_AT_ONCE = 1 << 29
+_UNKNOWN_SIZE = 1 << 20
+_MOST_MERGED = 4
+
+
+def first_divergence(trial: Trial, model: Model, path: Path, results: Results) -> Divergence | None:
+    """The earliest node from which a difference reaches an output, in the worst sample.
+
+    Inner tensors are matched by name, and made outputs of both models.
+    """
+    faults = [trial.wrong_outputs(number, got) for number, got in enumerate(results)]
+    wrong = max(faults, key=len)
+    sample = trial.samples[faults.index(wrong)]
+    agrees = dict.fromkeys(trial.reference.outputs, True) | dict.fromkeys(wrong, False)
+    for group in _groups(model, _counterparts(trial.reference.nodes, model), sample):
+        with suppress(ConsumerError):  # the tensors of this group stay unknown
+            agrees = _compared(trial, model, path, sample, group) | agrees
+    suspects = _upstream(trial.reference.nodes, wrong, lambda name: not agrees.get(name))
+    for node in suspects:
+        if tensor := next((y for y in node.outputs if agrees.get(y) is False), None):
+            return Divergence(label(node), node.operator, tensor, _merged(trial, node, agrees))
+    return None
+
+
+def _upstream(
+    nodes: Sequence[proto.Node], tensors: Sequence[str], follow: Callable[[str], bool]
+) -> list[proto.Node]:
+    """In order, the nodes that lead to these tensors through those that may be followed."""
+    wanted, found = set(filter(follow, tensors)), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            found.append(node)
+            wanted.update(filter(follow, reads(node)))
+    return found[::-1]
+
+
+def _merged(trial: Trial, node: proto.Node, agrees: Mapping[str, bool]) -> tuple[str, ...]:
+    """The nearest nodes before this one that compute on data, and could not be compared."""
+    data = set(trial.reference.inputs)
+    for earlier in trial.reference.nodes:
+        if earlier.operator not in ("Shape", "Size") and not data.isdisjoint(reads(earlier)):
+            data.update(earlier.outputs)
+    unseen = _upstream(trial.reference.nodes, reads(node), lambda x: x in data and x not in agrees)
+    return tuple(map(label, unseen[-_MOST_MERGED:]))
+
+
+def _counterparts(nodes: Sequence[proto.Node], model: Model) -> dict[str, str]:
+    """The inner NNEF tensor for each ONNX tensor whose name, or its spelling, is unmistakable."""
+    graph = model.document.graph
+    inner = model.types.keys() - {end.name for end in (*graph.inputs, *graph.outputs)}
+    spelled = {name: plain(name) for node in nodes for name in node.outputs if name}
+    uses = Counter(spelled.values())
+    return {
+        name: name if name in inner else spelling
+        for name, spelling in spelled.items()
+        if uses[spelling] == 1 and (name in inner or spelling in inner)
+    }
+
+
+def _groups(
+    model: Model, tensors: Mapping[str, str], sample: Mapping[str, Array]
+) -> Iterator[dict[str, str]]:
+    """As many tensors at a time as fit in memory."""
+    sizes = {
+        size: actual
+        for type, x in zip(model.inputs.values(), sample.values(), strict=True)
+        for extent, actual in zip(type.shape, x.shape, strict=True)
+        for size in dims.symbols_of([extent])
+    }
+    types, group, total = model.types, {}, 0
+    for name, identifier in tensors.items():
+        if type := types[identifier]:
+            size = dims.substitute(type.size, sizes)
+            group[name] = identifier
+            total += size * type.dtype.itemsize if isinstance(size, int) else _UNKNOWN_SIZE
+        if total > _BYTES_AT_ONCE:
+            yield group
+            group, total = {}, 0
+    if group:
+        yield group
+
+
+def _compared(
+    trial: Trial, model: Model, path: Path, sample: dict[str, Array], group: Mapping[str, str]
+) -> dict[str, bool]:
+    """Whether each tensor agrees. One that the file holds in another shape is left out."""
+    with closing(trial.reference.open(list(group))) as runtime:
+        expected = runtime.run(trial.reference.feed(sample))
+    graph = model.document.graph
+    probes = tuple(map(tree.Identifier, group.values()))
+    document = replace(model.document, graph=replace(graph, outputs=(*probes, *graph.outputs)))
+    with tempfile.TemporaryDirectory() as folder, closing(open_container(path)) as container:
+        members = container.members | {GRAPH: MemoryBlob(format_nnef(document).encode())}
+        write_container(Path(folder, "probe.nnef.tar"), list(members.items()))
+        (results,) = run_file(trial.judge, Path(folder, "probe.nnef.tar"), [sample])
+    agrees = {}
+    for name, got, want in zip(group, results, expected, strict=False):
+        if got is not None and isinstance(want, np.ndarray) and got.shape == want.shape:
+            agrees[name] = trial.row(name, [(got.astype(want.dtype), want)]).verdict != "differs"
+    return agrees

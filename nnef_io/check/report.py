@@ -1,0 +1,94 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from nnef_io.errors import NnefError
+
+Verdict = Literal["ok", "differs", "random", "no numbers"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One output over all samples. An error is None where no two numbers were compared."""
+
+    output: str
+    verdict: Verdict
+    absolute: float | None = None
+    relative: float | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first ONNX node whose result differs. The file has no tensor for the `merged` nodes."""
+
+    node: str
+    operator: str
+    tensor: str
+    merged: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        text = f"The first node that diverges is {self.node!r} ({self.operator})"
+        text += f", in its result {self.tensor!r}." if self.tensor != self.node else "."
+        if self.merged:
+            nodes = ", ".join(map(repr, self.merged))
+            text += f" The file has no tensor for {nodes} before it, so the fault may lie there."
+        return text
+
+
+@dataclass(frozen=True)
+class Report:
+    """`samples` describes the inputs that were used, and `skip` the passes to blame."""
+
+    passed: bool
+    judge: str
+    explanation: str
+    rows: tuple[Row, ...] = ()
+    samples: tuple[str, ...] = ()
+    divergence: Divergence | None = None
+    skip: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        outcome = "passed" if self.passed else "failed"
+        lines = [f"check {outcome}: {self.judge} against onnxruntime"]
+        lines += [f"  sample {i}: {sample}" for i, sample in enumerate(self.samples, 1)]
+        lines += self._table() if self.rows else []
+        lines += self.explanation.splitlines()
+        if self.divergence:
+            lines.append(str(self.divergence))
+        if self.skip:
+            flags = " ".join(f"--skip {name}" for name in self.skip)
+            lines += [
+                "An optimizer pass is to blame: without it the check passes.",
+                f"try: {flags}",
+            ]
+        return "\n".join(lines)
+
+    def as_json(self) -> str:
+        """The fields as a JSON object. An infinite error is null."""
+        record = asdict(self)
+        for row in record["rows"]:
+            row.update({key: None for key in ("absolute", "relative") if row[key] == math.inf})
+        return json.dumps(record, indent=1)
+
+    def _table(self) -> list[str]:
+        cells = [("output", "absolute", "relative", "")]
+        for row in self.rows:
+            errors = ["-" if e is None else f"{e:.2g}" for e in (row.absolute, row.relative)]
+            verdict = f"{row.verdict}: {row.detail}" if row.detail else row.verdict
+            cells.append((row.output, errors[0], errors[1], verdict))
+        width = max(len(name) for name, *_ in cells)
+        return [f"  {name:{width}}  {a:>8}  {r:>8}  {v}".rstrip() for name, a, r, v in cells]
+
+
+class CheckError(NnefError):
+    """A check did not pass."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report

@@ -1,0 +1,76 @@
+import json
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+from nnef_io.check import CheckError, Divergence, Report, Row
+from nnef_io.check.compare import Tolerance, compare
+from nnef_io.errors import UsageError
+
+NAN, INF = math.nan, math.inf
+
+
+def row(got, want, dtype="f4", **limits):
+    return compare("y", [(np.array(got, dtype), np.array(want, dtype))], Tolerance(**limits))
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "verdict"),
+    [
+        ([1.0005, 1e-4], [1, 0], "ok"),
+        ([1.01, 2], [1, 2], "differs"),
+        ([2e-9, 4e-9], [1e-9, 2e-9], "differs"),
+        ([1.1, 1, 1, -1e9], [1, 1, 1, -1e9], "differs"),
+        ([NAN, INF, 1], [NAN, INF, 1], "ok"),
+        ([NAN, 1], [2, 1], "differs"),
+        ([2, 1], [NAN, 1], "differs"),
+        ([-INF, 1], [INF, 1], "differs"),
+        ([NAN, INF], [NAN, INF], "no numbers"),
+        ([1], [NAN], "differs"),
+        ([], [], "no numbers"),
+        ([[1]], [1], "differs"),
+        ([0, 0], [0, 0], "ok"),
+    ],
+)
+def test_verdicts(got, want, verdict):
+    assert row(got, want).verdict == verdict
+
+
+def test_integers_must_be_equal_whatever_the_tolerance():
+    assert row([2**60 + 1, 5], [2**60, 5], "i8", rtol=1, atol=9).detail == "1 of 2 items"
+
+
+def test_errors_and_limits():
+    found = row([2.5, 100], [2, 101], rtol=0.3, atol=0)
+    assert found == Row("y", "ok", 1.0, 0.25)
+    assert row([2.5], [2], rtol=0.2, atol=0).verdict == "differs"
+    assert row([2.5], [2], rtol=0, atol=0.5).verdict == "ok"
+
+
+@pytest.mark.parametrize("limit", [-1, NAN, INF, "1"])
+def test_a_bad_limit_is_a_usage_error(limit):
+    with pytest.raises(UsageError, match="rtol"):
+        Tolerance(rtol=limit)
+
+
+def test_a_report_as_text_and_json():
+    rows = (row([NAN], [1]), Row("noise", "random"))
+    report = Report(
+        False, "tract", "Why.", rows, ("x f32[1]",), Divergence("n", "Add", "t"), ("cse",)
+    )
+    assert [" ".join(line.split()) for line in str(CheckError(report)).splitlines()] == [
+        "check failed: tract against onnxruntime",
+        "sample 1: x f32[1]",
+        "output absolute relative",
+        "y inf inf differs: 1 of 1 items",
+        "noise - - random",
+        "Why.",
+        "The first node that diverges is 'n' (Add), in its result 't'.",
+        "An optimizer pass is to blame: without it the check passes.",
+        "try: --skip cse",
+    ]
+    record = json.loads(report.as_json(), parse_constant=pytest.fail)
+    assert (record["divergence"]["node"], record["skip"]) == ("n", ["cse"])
+    assert pickle.loads(pickle.dumps(CheckError(report))).report == report

@@ -1,0 +1,121 @@
+"""Made-up inputs suit the model, and the user's own are checked."""
+
+import numpy as np
+import pytest
+
+import nnef_io
+from nnef_io.check import verify
+from nnef_io.check.invent import Inventor
+from nnef_io.errors import FileError, UsageError
+from tests.check.support import layers, model_of, written
+
+
+def invented(model):
+    """The first choice for each sample, before onnxruntime has had a say."""
+    with nnef_io.convert(model) as converted:
+        inventor = Inventor(converted.graph, list(converted.inputs))
+        return [next(inventor.attempts(number)) for number in range(3)]
+
+
+def test_samples_are_seeded_and_differ_in_size():
+    samples, again = invented(layers()), invented(layers())
+    assert all(np.array_equal(a["x"], b["x"]) for a, b in zip(samples, again, strict=True))
+    assert all(len({sample["x"].shape[axis] for sample in samples}) == 3 for axis in (0, 2, 3))
+
+
+def test_sizes_meet_the_conditions_of_the_graph():
+    model = model_of(
+        """(float[N, 1, H, W] x, float[M, 1] z) => (float[N, 2, H, W] y, float[N, K] v) {
+            small = MaxPool <kernel_shape = [20, 20], strides = [20, 20]> (x)
+            large = Resize(small, , scales)
+            y = Concat <axis = 1> (x, large)
+            flat = Flatten(small)
+            v = Concat <axis = 1> (flat, z)
+        }""",
+        scales=np.float32([1, 1, 20, 20]),
+    )
+    shapes = [(*sample["x"].shape, len(sample["z"])) for sample in invented(model)]
+    assert all(n == m and h % 20 == w % 20 == 0 for n, _, h, w, m in shapes)
+    assert len({h for _, _, h, _, _ in shapes}) == 3
+
+
+def test_a_long_window_gets_a_long_input():
+    model = model_of("(float[1, 1, T] x) => (float[1, 1, U] y) { y = Conv(x, w) }", w=(1, 1, 3000))
+    assert all(sample["x"].shape[2] >= 3000 for sample in invented(model))
+
+
+def test_indices_lengths_and_masks():
+    model = model_of(
+        """(float[T, B] a, int32[B] b, int64[B, T] attention_mask) => (float[B, T] y) {
+            ids = Cast <to = 7> (a)
+            x = Gather(table, ids)
+            every, h = GRU <hidden_size = 2> (x, w, r, , b)
+            total = ReduceSum <keepdims = 0> (h)
+            kept = Cast <to = 1> (attention_mask)
+            y = Mul(kept, total)
+        }""",
+        table=(5, 3),
+        w=(1, 6, 3),
+        r=(1, 6, 2),
+    )
+    for ids, lengths, mask in (sample.values() for sample in invented(model)):
+        assert set(ids.flat) == {0, 1, 2, 3, 4}
+        assert 0 < lengths.min() <= lengths.max() == len(ids)
+        assert mask[0].all()
+        assert set(mask.flat) <= {0, 1}
+        assert (np.diff(mask) <= 0).all()
+
+
+def test_values_that_give_nan_are_replaced(tmp_path):
+    model = model_of(
+        "(float[N, 9] x) => (float[N, 1] y) { l = Log(x) y = ReduceMean <axes = [1]> (l) }"
+    )
+    assert verify(model, written(model, tmp_path)).passed
+
+
+@pytest.fixture(scope="module")
+def picky(tmp_path_factory):
+    """A model that runs only on indices from 1000 up, and its conversion."""
+    model = model_of(
+        "(int64[N] ids) => (float[N] y) { i = Sub(ids, offset) y = Gather(table, i) }",
+        offset=np.int64(1000),
+        table=(5,),
+    )
+    return model, written(model, tmp_path_factory.mktemp("picky"))
+
+
+def test_a_model_that_rejects_made_up_inputs_asks_for_real_ones(picky, tmp_path):
+    report = verify(*picky)
+    assert not report.passed
+    assert "rejects the made-up inputs" in report.explanation
+    assert "/y/Gather" in report.explanation
+    assert "--inputs" in report.explanation
+    np.savez(tmp_path / "io.npz", ids=np.int32([1001, 1004]), y=np.zeros(2))
+    report = verify(*picky, samples=[tmp_path / "io.npz", {"ids": [1000]}])
+    assert (report.passed, report.samples) == (True, ("ids i64[2]", "ids = 1000"))
+    assert "rejects the inputs" in verify(*picky, samples={"ids": [1]}).explanation
+
+
+@pytest.mark.parametrize(
+    ("samples", "message"),
+    [
+        ({"x": [1]}, r"no array 'ids', only \['x'\]"),
+        ({"ids": [[1]]}, r"'ids' is i\d+\[1, 1\], and the model takes i64\[N\]"),
+        ({"ids": [0.5]}, "'ids' is f64"),
+        ({"ids": ["a"]}, "not an array of numbers"),
+        ([], "must be an .npz file"),
+        ([3], "arrays by name"),
+    ],
+)
+def test_bad_samples(picky, samples, message):
+    with pytest.raises(UsageError, match=message):
+        verify(*picky, samples=samples)
+
+
+def test_bad_sample_files(picky, tmp_path):
+    np.save(tmp_path / "one.npy", [1])
+    np.savez(tmp_path / "objects.npz", ids=np.array([{}]))
+    (tmp_path / "text.npz").write_text("hello")
+    for name in "one.npy", "objects.npz", "text.npz", "missing.npz":
+        with pytest.raises(FileError, match=name):
+            verify(*picky, samples=tmp_path / name)

@@ -1,0 +1,147 @@
+"""Whole checks, with the real consumers."""
+
+from contextlib import closing
+
+import numpy as np
+import onnx
+import pytest
+
+import nnef_io
+from nnef_io import ops, passes
+from nnef_io.check import CheckError, judges, verdict, verify
+from nnef_io.check.child import Child, ConsumerError
+from tests.check.support import layers, model_of, written
+
+pytest.importorskip("tract")
+
+FIXED = {"x": "1,3,5,6"}
+
+
+def tamper(folder, label):
+    (path,) = folder.rglob(f"{label}.dat")
+    nnef_io.write_tensor(path, nnef_io.read_tensor(path) * np.float32(1.05))
+
+
+def test_a_right_file_passes(tmp_path):
+    onnx.save(layers(), tmp_path / "m.onnx")
+    report = verify(tmp_path / "m.onnx", written(layers(), tmp_path, "m.nnef.tgz"))
+    assert (report.passed, report.judge, len(set(report.samples))) == (True, "tract", 3)
+    assert [(row.output, row.verdict) for row in report.rows] == [("y", "ok")]
+    assert report.rows[0].absolute < 1e-4
+
+
+@pytest.mark.parametrize("judge", ["tract", "Khronos nnef", "Model.run"])
+@pytest.mark.parametrize(("label", "node"), [("w1", "/first/Conv"), ("w2", "/second/Conv")])
+def test_a_tampered_weight_is_traced_to_its_node(tmp_path, monkeypatch, judge, label, node):
+    options = {}
+    if judge == "Khronos nnef":
+        pytest.importorskip("nnef")
+        options = {"target": "khronos", "inputs": FIXED}
+    elif judge == "Model.run":
+        monkeypatch.setattr(judges, "find_spec", lambda name: None)
+    path = written(layers(), tmp_path, optimize=False, **options)
+    tamper(path, label)
+    report = verify(layers(), path)
+    assert (report.passed, report.judge, report.skip) == (False, judge, ())
+    assert (report.divergence.node, report.divergence.merged) == (node, ())
+
+
+def test_nodes_that_were_merged_are_named_too(tmp_path):
+    path = written(layers(), tmp_path)
+    tamper(path, "w2*")
+    divergence = verify(layers(), path).divergence
+    assert (divergence.node, divergence.merged) == ("/scaled/Mul", ("/second/Conv",))
+
+
+def test_a_faulty_pass_is_named_and_nothing_is_published(tmp_path, monkeypatch):
+    faulty = passes.rules.Rule("silu", (ops.Unary("tanh"),), lambda site, x: ops.sigmoid(x))
+    monkeypatch.setattr(passes, "RULES", [*passes.RULES, faulty])
+    with pytest.raises(CheckError, match="try: --skip silu") as caught:
+        nnef_io.convert(layers(), tmp_path / "m.nnef.tgz", check=True)
+    assert caught.value.report.divergence.node == "/active/Tanh"
+    assert not list(tmp_path.iterdir())
+    nnef_io.convert(layers(), tmp_path / "m.nnef.tgz", check=True, skip=["silu"])
+    assert (tmp_path / "m.nnef.tgz").exists()
+
+
+def test_a_strict_archive_runs_in_the_khronos_executor(tmp_path):
+    pytest.importorskip("nnef")
+    report = verify(layers(), written(layers(), tmp_path, "m.tgz", target="khronos", inputs=FIXED))
+    assert (report.passed, report.judge) == (True, "Khronos nnef")
+
+
+def test_cuts_and_fixed_symbols_are_read_from_the_file(tmp_path):
+    external = {"save_as_external_data": True, "size_threshold": 0, "location": "m.data"}
+    onnx.save(layers(), tmp_path / "m.onnx", **external)
+    options = {"input_nodes": ["active"], "output_nodes": ["scaled"], "symbols": {"N": 5}}
+    report = verify(tmp_path / "m.onnx", written(layers(), tmp_path, **options))
+    assert (report.passed, report.rows[0].output) == (True, "scaled")
+    assert all(sample.startswith("active f32[5, 4, ") for sample in report.samples)
+
+
+def test_pinned_inputs_are_read_from_the_file(tmp_path):
+    model = model_of("(float[N] x, float k) => (float[N] y) { y = Mul(x, k) }")
+    path = written(model, tmp_path, inputs={"k": "f32=2.5"})
+    assert verify(model, path).passed
+    with pytest.raises(nnef_io.NnefError, match="differs from its pinned value"):
+        verify(model, path, samples={"x": [1.0], "k": 3.0})
+
+
+def test_renamed_ends_are_matched_by_position(tmp_path):
+    model = model_of("(float[N] a, float[N] b) => (float[N] c) { c = Sub(a, b) }")
+    other = model_of("(float[N] p, float[N] q) => (float[N] r) { r = Sub(p, q) }")
+    assert verify(model, written(other, tmp_path)).passed
+    assert "has the inputs ['p', 'q']" in verify(layers(), tmp_path / "m.nnef").explanation
+
+
+def test_a_check_that_compared_nothing_fails(tmp_path):
+    model = model_of("(float[N] x) => (float[N] y) { y = Add(x, k) }", k=np.float32([np.nan]))
+    report = verify(model, written(model, tmp_path))
+    assert (report.passed, report.rows[0].verdict) == (False, "no numbers")
+    assert "Nothing was compared" in report.explanation
+
+
+def test_random_outputs_are_reported_as_such(tmp_path):
+    model = model_of(
+        "(float[N] x) => (float[N] y, float[N] z)"
+        "{ n = RandomNormalLike(x) y = Add(x, n) z = Neg(x) }"
+    )
+    report = verify(model, written(model, tmp_path))
+    assert (report.passed, [row.verdict for row in report.rows]) == (True, ["random", "ok"])
+    report = verify(model, written(model, tmp_path, "y.nnef", output_nodes=["y"]))
+    assert not report.passed
+    assert "random, from node '/n/RandomNormalLike'" in report.explanation
+
+
+def test_a_model_that_amplifies_rounding_is_told_apart(tmp_path):
+    text = "(float[N] x) => (float[N] y) { e = Exp(x) s = Mul(e, k) y = Sin(s) }"
+    model, rounded = (model_of(text, k=np.float32([k])) for k in (1e7, 1e7 + 1))
+    report = verify(model, written(rounded, tmp_path))
+    assert not report.passed
+    assert "amplifies rounding" in report.explanation
+
+
+def test_a_model_that_onnxruntime_cannot_load_is_not_checked(tmp_path, monkeypatch):
+    model = model_of("(double[N] x) => (double[N] y) { y = Atan(x) }")
+    path = written(model, tmp_path)
+    report = verify(model, path)
+    assert not report.passed
+    assert "could not be checked. onnxruntime cannot load it" in report.explanation
+    monkeypatch.setattr(verdict, "find_spec", lambda name: None)
+    assert "pip install" in verify(model, path).explanation
+
+
+def test_a_file_that_the_judge_cannot_run_fails(tmp_path):
+    path = written(layers(), tmp_path)
+    (path / "unused.dat").write_bytes(b"tract reads every tensor file")
+    report = verify(layers(), path)
+    assert (report.passed, report.rows) == (False, ())
+    assert report.explanation.startswith("tract cannot run the file")
+
+
+def test_a_consumer_that_aborts_is_started_again(tmp_path):
+    model = model_of("(int64[N] i) => (float[N] y) { y = Gather(t, i) }", t=np.float32([7, 8]))
+    with closing(Child("tract", str(written(model, tmp_path)))) as child:
+        with pytest.raises(ConsumerError, match="died"):
+            child.run({"i": np.int64([5])})
+        assert child.run({"i": np.int64([1])})[0].tolist() == [8]
