@@ -47,7 +47,7 @@ def write_graph(
     """Raises `ConversionError` with every node that the target cannot take."""
     check_target(target)
     module = Module(extended_identifiers, flat, _spell_symbols(graph))
-    body = _body_class(target)(module)
+    body = body_class(target)(module)
     body.admit(graph, source)
     inputs, outputs = body.interface(graph)
     for value, name in zip(graph.inputs, inputs, strict=True):
@@ -78,7 +78,7 @@ def write_graph(
     return Written(document, members, module.notes)
 
 
-def _body_class(target: str) -> type[Body]:
+def body_class(target: str) -> type[Body]:
     """Only the chosen target is imported."""
     if target == "khronos":
         from nnef_io.nnef.targets.khronos.body import KhronosBody
