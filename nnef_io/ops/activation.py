@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F16
 from nnef_io.ops.elementwise import (
     cast,
     clamp,
@@ -32,9 +33,10 @@ class Softmax(Composite):
     axes: tuple[int, ...]
 
     def decompose(self, x: Value) -> Value:
-        wide = widened(x)
-        weights = exp(wide - reduce("max", wide, self.axes))
-        return cast(weights / reduce("sum", weights, self.axes), x.dtype)
+        if x.dtype == F16:  # kept whole, since a target may have it in single precision
+            return cast(softmax(widened(x), self.axes), F16)
+        weights = exp(x - reduce("max", x, self.axes))
+        return weights / reduce("sum", weights, self.axes)
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,9 @@ class LayerNorm(Composite):
     epsilon: float
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> Value:
-        y = standardize(x, range(self.axis, x.rank), self.epsilon)[0] * scale
-        return y if bias is None else y + bias
+        wide = widened(x)
+        y = standardize(wide, range(self.axis, x.rank), self.epsilon)[0] * widened(scale)
+        return cast(y if bias is None else y + widened(bias), x.dtype)
 
 
 @dataclass(frozen=True)
