@@ -120,7 +120,7 @@ def _product(y: Value) -> Layer | None:
     node, bias = y.producer, None
     if node is not None and node.op == ADD:
         product, bias = beside_constant(*node.inputs)
-        if bias.data is None or product.type != y.type or bias.data.size != bias.shape[-1]:
+        if bias.data is None or product.type != y.type or any(n != 1 for n in bias.shape[:-1]):
             return None
         node = product.producer
     if node is None or not isinstance(node.op, ops.MatMul) or not node.inputs[1].is_constant:

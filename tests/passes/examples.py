@@ -309,6 +309,7 @@ DECLINES = {
         "bias for rows": (lambda m: (dense(m, 10, 10) + m.w(10, 1)) * m.w(10), ""),
     },
     "matmul-add": {
+        "scalars": (lambda m: (m.x() + 2 + 3) * 4, ""),
         "rows": (lambda m: dense(m, 10, 10) + m.w(10) + m.w(10, 1), "per output channel"),
         "widening": (lambda m: dense(m, 1, 10) + m.w(10) + m.w(3, 10), "per output channel"),
     },
