@@ -72,8 +72,9 @@ class Body(ABC):
     def spell(self, node: Node, *operands: Value) -> None:
         """Write the statements that define the node's results."""
 
-    def admit(self, graph: Graph, source: str) -> None:  # noqa: B027
-        """Raise if the target cannot take the model as a whole."""
+    def admit(self, graph: Graph, source: str) -> Graph:
+        """The graph to write for a model. Raises if the target cannot take it as a whole."""
+        return graph
 
     def interface(self, graph: Graph) -> tuple[list[tree.Identifier], list[tree.Identifier]]:
         """The identifiers of the inputs and of the outputs."""

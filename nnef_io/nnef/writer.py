@@ -48,7 +48,7 @@ def write_graph(
     check_target(target)
     module = Module(extended_identifiers, flat, _spell_symbols(graph))
     body = body_class(target)(module)
-    body.admit(graph, source)
+    graph = body.admit(graph, source)
     inputs, outputs = body.interface(graph)
     for value, name in zip(graph.inputs, inputs, strict=True):
         body.statements.append(tree.Assignment(name, body.external(value)))

@@ -266,6 +266,11 @@ def _loops():
 
         return ops.scan(outer, [ops.full(0, [1], x)], [x])[0]
 
+    def foreseen(x):
+        positions = ops.cast(ops.true_positions(ops.full(1, [70], x)), F32)
+        return ops.scan(lambda s, items: ([s[0] * items[0] + positions], []), [positions], [x])[0]
+
+    case("size-from-constants", foreseen, floats(3))
     case("scan-nested", nested, floats(3, 4))
     case("counting", lambda x: ops.cumsum(ops.cast(ops.cast(x, BOOL), I32), 0), floats(9))
     case("position", lambda x: ops.gather(x, ops.cast(ops.reduce("max", x), I64) - 1), floats(9))

@@ -31,6 +31,7 @@ def summed(x):
         (lambda x: ops.arg_reduce("max", x, 0) / 7, F32, 1000),
         (lambda x: ops.top_k(x, 0, 5)[1] * 100, F32, 50),
         (lambda x: x * x - x, U8, 8),
+        (lambda x: x - x + 1, I64, 8),
         (summed, I16, 511),
         (ops.flatten, I32, 8),
         (ops.exp, F16, 8),

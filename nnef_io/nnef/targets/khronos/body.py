@@ -11,17 +11,17 @@ from nnef_io import ops
 from nnef_io.blobs import Blob, MemoryBlob
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.ir.builder import Builder
+from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
 from nnef_io.ir.items import is_small
 from nnef_io.ir.types import BOOL, F32, F64, I32, I64, TensorType
-from nnef_io.nnef.body import Body, item_type
+from nnef_io.nnef.body import Body, describe, item_type
 from nnef_io.nnef.calls import call
 from nnef_io.nnef.module import Module
 from nnef_io.nnef.names import plain
-from nnef_io.nnef.targets.khronos import ranges, rewrites, spellings
+from nnef_io.nnef.targets.khronos import ranges, rewrites, shapes, spellings
 from nnef_io.nnef.targets.khronos.carriers import ROUNDED
 from nnef_io.nnef.targets.khronos.in_tract import tract_obstacle
-from nnef_io.nnef.targets.khronos.interface import check_inputs
 from nnef_io.nnef.targets.khronos.ranges import Range
 from nnef_io.nnef.targets.khronos.standard import (
     Convert,
@@ -55,10 +55,11 @@ class KhronosBody(Body):
         self._fragments: dict[Graph, tuple[str, list[Value]]] = {}
         self._made: dict[Hashable, tree.Expr] = {}  # conversions and small constants
 
-    def admit(self, graph: Graph, source: str) -> None:
+    def admit(self, graph: Graph, source: str) -> Graph:
         if self.module.extended_identifiers:
             raise UsageError("extended identifiers are tract's, and not part of Khronos NNEF")
-        check_inputs(graph, source)
+        shapes.check_inputs(graph, source)
+        graph = shapes.with_known_sizes(graph)
         self.readers.update(graph.operands())
         names = [*graph.input_names, *graph.output_names]
         ends = list(zip(names, [*graph.inputs, *graph.outputs], strict=True))
@@ -73,6 +74,7 @@ class KhronosBody(Body):
         inputs = ends[: len(graph.inputs)]
         if wide := [n for n, x in inputs if is_integer(x) and not ranges.of_value(x).fits(I32)]:
             self.module.note(f"{_CUT}: the items of {', '.join(map(repr, wide))} must fit.")
+        return graph
 
     def interface(self, graph: Graph) -> tuple[list[tree.Identifier], list[tree.Identifier]]:
         """No two are the same, and a name that needs no change gets none."""
@@ -205,19 +207,29 @@ class KhronosBody(Body):
             or any(is_integer(x) or 0 in x.shape for x in ends)
         ):
             return b.inline(graph, operands)
-        if graph not in self._fragments:
-            body = KhronosBody(self.module, is_fragment=True)
-            body.origin, body._tensor_of = self.origin, self._tensor_of
-            fragment = self.module.first_alike(body.add_fragment(name, graph, comment))
-            self._fragments[graph] = fragment, [x for _, x in body.parameters[len(operands) :]]
-        fragment, needed = self._fragments[graph]
+        fragment, needed = self._fragment(name, graph, comment)
         constants = [b.constant(x.data, name=x.name) for x in needed]
         op = Invoke(fragment, tuple(y.type for y in graph.outputs))
         return list(b.apply_all(op, *operands, *constants))
 
+    def fragment_for(self, op: Composite, types: tuple[TensorType, ...]) -> str:
+        fragment, needed = self._fragment(op.name, op.body(*types), describe(op))
+        if needed:
+            raise UnsupportedError(f"the text of {fragment!r} does not hold all that it computes")
+        return fragment
+
+    def _fragment(self, name: str, graph: Graph, comment: str) -> tuple[str, list[Value]]:
+        """The fragment for a graph, and the constants that follow the operands in its calls."""
+        if graph not in self._fragments:
+            body = KhronosBody(self.module, is_fragment=True)
+            body.origin, body._tensor_of = self.origin, self._tensor_of
+            fragment = self.module.first_alike(body.add_fragment(name, graph, comment))
+            self._fragments[graph] = fragment, [x for _, x in body.parameters[len(graph.inputs) :]]
+        return self._fragments[graph]
+
 
 def _is_fixed(node: Node) -> bool:
-    return not node.symbols() and all(x.type.is_fixed for x in node.inputs)
+    return all(x.type.is_fixed for x in (*node.inputs, *node.outputs)) and not node.op.symbols()
 
 
 @lru_cache(maxsize=256)

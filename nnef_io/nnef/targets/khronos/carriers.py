@@ -96,6 +96,8 @@ def _arithmetic(body: KhronosBody, node: Node, xs: Sequence[Value]) -> Rewritten
         if isinstance(op, ops.TopK):
             body.ranges[y] = known[0]
         return b.apply_all(op, *xs)
+    if name == "sub" and node.inputs[0] is node.inputs[1]:  # how models make zeros
+        return _fitted(body, y, ops.full(0, y.shape, xs[0]), Range(0, 0))
     formula = {"div": formulas.integer_div, "pow": formulas.integer_pow}.get(name)
     result = body.formula(formula, *xs) if formula else b.apply(op, *xs)
     return _fitted(body, y, result, ranges.of_result(node, known))

@@ -131,7 +131,9 @@ def _require(body: KhronosBody, op: ops.Require, x: Value, condition: Value) -> 
         return x
     spoils = x.dtype.kind == "f"
     outcome = "gives NaN" if spoils else "runs on"
-    body.module.note(f"Khronos NNEF cannot fail on running, so it {outcome} unless {op.reason}.")
+    body.module.note(
+        f"A Khronos NNEF model cannot fail, and {outcome} where it would say: {op.reason}."
+    )
     return ops.where(condition, x, math.nan) if spoils else x
 
 
