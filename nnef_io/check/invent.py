@@ -46,15 +46,19 @@ class Inventor:
             yield {name: maker.make(name, x.dtype, x.shape, use) for name, x, use in self._inputs}
 
     def _wishes(self, number: int) -> Iterator[Sizes]:
-        usual, plain = {}, {}
+        """Small and uneven sizes, then common ones, then common ones with no batch, then tiny."""
+        uneven, common, single = {}, {}, {}
         for order, (size, (axis, rank)) in enumerate(self._axes.items()):
             if axis == 0 and rank > 1:
-                usual[size], plain[size] = _BATCHES[number], 1
+                wishes = _BATCHES[number], _BATCHES[number], 1
             elif rank == 4:
-                usual[size], plain[size] = _SIDES[number] + 16 * (order % 2), 224
+                wishes = _SIDES[number] + 16 * (order % 2), 224, 224
             else:
-                usual[size], plain[size] = _LENGTHS[number] + 2 * order, 32 if rank > 4 else 512
-        yield from (usual, plain, dict.fromkeys(usual, number + 2), dict.fromkeys(usual, 1))
+                long = 32 if rank > 4 else 512
+                wishes = _LENGTHS[number] + 2 * order, long, long
+            uneven[size], common[size], single[size] = wishes
+        yield from (uneven, common, single)
+        yield from (dict.fromkeys(uneven, size) for size in (number + 2, 1))
 
 
 class _Maker:
@@ -110,10 +114,16 @@ class _Maker:
         noise = self._random.standard_normal(extents)
         if len(extents) != 4 or self._number % 2:
             return noise
-        # Detectors find nothing in noise, so pictures also get blocks with sharp edges.
-        blocks = self._random.choice([-1.0, 1.0], [extents[0], 1, *extents[2:]])
-        rows, columns = (np.arange(n) // 4 for n in extents[2:])
-        return blocks[:, :, rows][:, :, :, columns] + noise / 10
+        channels = 3 if extents[3] < extents[1] and extents[3] <= _FEW else 1
+        return self._page(extents, channels) + noise / 20
+
+    def _page(self, extents: list[int], channels: int) -> Array:
+        """Lines of dark marks on a light ground, since detectors find nothing in noise."""
+        height, width = (n for axis, n in enumerate(extents) if axis not in (0, channels))
+        rows, columns = np.ogrid[:height, :width]
+        marks = self._random.random((extents[0], height, width))[:, rows // 4, columns // 3] < 0.6
+        inked = marks & (rows // 20 % 2 == 1) & (columns // 3 % 5 > 0)
+        return np.expand_dims(np.where(inked, -0.8, 0.9), channels)
 
     def _integers(self, extents: list[int], dtype: DType, use: Use) -> Array:
         if self._caution > 1:

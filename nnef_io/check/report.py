@@ -11,6 +11,11 @@ from nnef_io.errors import NnefError
 
 Verdict = Literal["ok", "differs", "random", "no numbers"]
 
+_STEPWISE = (
+    "ArgMax", "ArgMin", "Ceil", "DynamicQuantizeLinear", "Floor", "NonMaxSuppression",
+    "QLinearConv", "QLinearMatMul", "QuantizeLinear", "Round", "TopK",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Row:
@@ -35,6 +40,8 @@ class Divergence:
     def __str__(self) -> str:
         text = f"The first node that diverges is {self.node!r} ({self.operator})"
         text += f", in its result {self.tensor!r}." if self.tensor != self.node else "."
+        if self.operator in _STEPWISE:
+            text += " It rounds or ranks, so a difference in the last bit can change its result."
         if self.merged:
             nodes = ", ".join(map(repr, self.merged))
             text += f" The file has no tensor for {nodes} before it, so the fault may lie there."

@@ -11,13 +11,14 @@ import numpy as np
 
 from nnef_io import dims, ops
 from nnef_io.dims import Atom, Dim, Expr, Quotient, Symbol
-from nnef_io.ir.graph import Graph, Node
+from nnef_io.ir.graph import Graph, Node, Value
 
 Sizes = dict[Symbol, int]
 
 _CANDIDATES = np.concatenate([np.arange(1, 1025), np.arange(1056, 65537, 32)])
-_MUST, _SHOULD = 1e6, 1e3  # the costs of breaking a condition, beside that of a size's distance
-_REPEATED = 2.0
+
+# What a choice costs, beside the logarithm of its distance from the wish.
+_MUST, _SHOULD, _EMPTY, _REPEATED = 1e6, 1e3, 3.0, 2.0
 
 
 class _Condition(NamedTuple):
@@ -35,18 +36,18 @@ class SizeChooser:
         extents |= {n for x in graph.inputs for n in x.shape}
         found = [condition for node in graph.nodes for condition in _conditions(node)]
         for extent in extents:
-            found += [(extent, False, _MUST), (extent - 1, False, _SHOULD)]
+            found += [(extent, False, _MUST), (extent - 1, False, _EMPTY)]
         for extent, is_equation, cost in found:
             if isinstance(extent, Expr) and not dims.is_measured(extent):
                 for size in extent.symbols:
                     self._conditions[size].add(_Condition(extent, is_equation, cost))
 
     def near(self, wished: Sizes, earlier: Sequence[Sizes]) -> Sizes:
-        """Improve one size at a time. Those that earlier samples had are avoided."""
+        """Improve one size at a time, the largest first. Those of earlier samples are avoided."""
         sizes = dict(wished)
         for _ in range(len(sizes) + 1):
             before = dict(sizes)
-            for size, wish in reversed(wished.items()):
+            for size, wish in sorted(wished.items(), key=lambda item: -item[1]):
                 costs = np.abs(np.log(_CANDIDATES / wish))
                 costs += _REPEATED * np.isin(_CANDIDATES, [other[size] for other in earlier])
                 trial: dict[Symbol, Any] = {**sizes, size: _CANDIDATES}
@@ -69,15 +70,23 @@ def _conditions(node: Node) -> Iterator[tuple[Dim, bool, float]]:
         yield node.inputs[0].shape[op.axis] - op.end, False, _MUST
     elif isinstance(op, ops.TopK):
         yield node.inputs[0].shape[op.axis] - op.k, False, _MUST
-    elif isinstance(op, ops.Require) and node.inputs[1].items is not None:
-        if isinstance(holds := node.inputs[1].items.item(), Expr):
-            yield holds - 1, False, _MUST
+    elif isinstance(op, ops.Require):
+        condition = node.inputs[1]
+        yield from _truth(condition, _MUST)
+        while condition.producer and condition.producer.op == ops.Binary("or"):
+            condition = condition.producer.inputs[0]  # of a branch that may not be taken
+            yield from _truth(condition, _SHOULD)
     elif isinstance(op, ops.Binary | ops.Select | ops.Broadcast):
         for x in node.inputs:
             for old, new in zip(x.shape, node.outputs[0].shape, strict=True):
                 if isinstance(old, Expr) and old != new:
                     yield (old - new) * (old - 1), True, _MUST
                     yield old - new, True, _SHOULD
+
+
+def _truth(condition: Value, cost: float) -> Iterator[tuple[Dim, bool, float]]:
+    if condition.items is not None and isinstance(holds := condition.items.item(), Expr):
+        yield holds - 1, False, cost
 
 
 def _evaluate(extent: Dim, sizes: Mapping[Symbol, Any]) -> Any:

@@ -130,6 +130,12 @@ def _randomness(reference: Reference) -> str:
 
 def _sensitivity(trial: Trial, runtime: Child) -> list[str]:
     """Say so if rounding alone could cause a mismatch."""
+    if trial.tolerance.half:
+        return [
+            "The model computes in half precision, which onnxruntime widens between nodes: errors"
+            " of a few percent can be rounding.",
+            "try: a wider --rtol",
+        ]
     with suppress(ConsumerError):
         if noisy := [row for row in trial.own_noise(runtime) if row.verdict == "differs"]:
             return [
