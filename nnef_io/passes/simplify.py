@@ -7,6 +7,7 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.ir.graph import Value
 from nnef_io.passes.rules import Declined, Outcome, Site, beside_constant, operands_of, rewrite
+from nnef_io.passes.transposes import is_reshape
 from nnef_io.tensors import DType
 
 # The operand that leaves the other as it is, and whether it may come first.
@@ -79,9 +80,13 @@ def implied_broadcast(site: Site, *operands: Value) -> Outcome:
 
 @rewrite("merge-reshapes", ops.Reshape)
 def merge_reshapes(site: Site, y: Value) -> Outcome:
-    if y.producer is None or not isinstance(y.producer.op, ops.Reshape):
+    """A transpose that moves only extents of 1 counts as the first of the two."""
+    if y.producer is None or not isinstance(y.producer.op, ops.Reshape | ops.Transpose):
         return None
-    return ops.reshape(y.producer.inputs[0], site.node.outputs[0].shape)
+    first, (x,) = y.producer.op, y.producer.inputs
+    if isinstance(first, ops.Transpose) and not is_reshape(x, first.axes):
+        return None
+    return ops.reshape(x, site.node.outputs[0].shape)
 
 
 @rewrite("merge-slices", ops.Slice)

@@ -120,12 +120,12 @@ def _balance(
         gone.update(reader for reader in outside if reader.op == undo)
         needed = y in outputs or not all(isinstance(r.op, ops.Transpose) for r in outside)
         if node in inside:
-            added += needed and not _is_reshape(y, undo.axes)
+            added += needed and not is_reshape(y, undo.axes)
         elif not needed:
             gone.add(node)
     own = inside.union(region.sources)
     foreign = {x for node in region.nodes for x in _images(node) if x.producer not in own}
-    return gone, added + sum(not x.is_constant and not _is_reshape(x, undo.axes) for x in foreign)
+    return gone, added + sum(not x.is_constant and not is_reshape(x, undo.axes) for x in foreign)
 
 
 def _images(node: Node) -> Sequence[Value]:
@@ -148,7 +148,7 @@ def _inverse(axes: Axes) -> Axes:
     return tuple(map(axes.index, range(len(axes))))
 
 
-def _is_reshape(x: Value, axes: Axes) -> bool:
+def is_reshape(x: Value, axes: Axes) -> bool:
     """Whether the transpose moves only extents of 1."""
     moved = [axis for axis in axes if x.shape[axis] != 1]
     return moved == sorted(moved)
@@ -156,6 +156,6 @@ def _is_reshape(x: Value, axes: Axes) -> bool:
 
 def _permuted(x: Value, axes: Axes) -> Value:
     cancels = x.producer is not None and isinstance(x.producer.op, ops.Transpose)
-    if _is_reshape(x, axes) and not cancels:
+    if is_reshape(x, axes) and not cancels:
         return ops.reshape(x, [x.shape[axis] for axis in axes])
     return ops.transpose(x, axes)

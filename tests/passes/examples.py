@@ -99,6 +99,7 @@ FIRES = {
     },
     "merge-reshapes": {
         "two": (lambda m: ops.flatten(ops.reshape(m.x(N, 6), (N, 2, 3))), "reshape"),
+        "unit axis moved": (lambda m: ops.flatten(T(m.x(N, 1, 6), (0, 2, 1))), "reshape"),
         "and back": (lambda m: -ops.reshape(ops.flatten(m.x(N, 6)), (N, 6)), "neg"),
     },
     "merge-slices": {
