@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnef_io import passes
 from nnef_io.container.writer import check_destination, check_level, write_container
+from nnef_io.errors import UsageError
 from nnef_io.model import Model
 from nnef_io.nnef.writer import check_target, write_graph
 from nnef_io.onnx.importer import import_model
@@ -16,6 +19,7 @@ from nnef_io.onnx.source import open_source
 from nnef_io.onnx.specs import Specs
 
 if TYPE_CHECKING:
+    from nnef_io.check import Samples
     from nnef_io.onnx.source import OnnxSource
 
 
@@ -30,36 +34,90 @@ def convert(
     output_nodes: Sequence[str] = (),
     optimize: bool = True,
     skip: Sequence[str] = (),
+    check: bool = False,
+    samples: Samples | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     extended_identifiers: bool = False,
     flat: bool = False,
     force: bool = False,
     compression_level: int | None = None,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Model:
-    """Convert."""
+    """Convert an ONNX model, given as a path or a `ModelProto`, and write it to `destination`.
+
+    The destination's suffix chooses the container: `.nnef.tgz`, `.tar`, or else a folder. Without
+    one nothing is written, and the returned model reads its weights from the source.
+
+    Each keyword is a flag of `onnx2nnef`; docs/python.md describes them. `inputs` maps names to
+    specs such as `"1,T,i64"`, and `symbols` fixes symbolic sizes. With `check`, nothing is
+    published unless the file computes what onnxruntime does. `progress` is told the bytes written
+    and their total.
+
+    Raises `ConversionError` with every node that is in the way, or another `NnefError`.
+    """
+    skip, input_nodes, output_nodes = map(_names, (skip, input_nodes, output_nodes))
     check_target(target)
     check_level(compression_level)
+    passes.enabled_passes(skip)
+    if not check and (samples is not None or rtol is not None or atol is not None):
+        raise UsageError("--inputs, --rtol and --atol belong to the check; add --check")
     if destination is not None:
         check_destination(Path(destination), force)
-    opened = open_source(source)
-    graph, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
-    if optimize:
-        graph = passes.optimize(graph, skip)
-    written = write_graph(
-        graph,
-        target,
-        extended_identifiers=extended_identifiers,
-        flat=flat,
-        metadata=metadata,
-        source=opened.name,
-    )
+    with _uncollected():
+        opened = open_source(source)
+        lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
+
+    def build(skipped: Sequence[str]) -> Model:
+        with _uncollected():
+            written = write_graph(
+                passes.optimize(lowered, skipped) if optimize else lowered,
+                target,
+                extended_identifiers=extended_identifiers,
+                flat=flat,
+                metadata=metadata,
+                source=opened.name,
+            )
+        name = opened.name if destination is None else os.fspath(destination)
+        return Model.from_members(name, written.members, written.document, notes + written.notes)
+
+    def prove(draft: Path) -> None:
+        from nnef_io.check import CheckError, Recipe, verify
+
+        recipe = Recipe(lambda path, other: build(other).save(path), target, optimize, (*skip,))
+        model.report = verify(source, draft, samples=samples, rtol=rtol, atol=atol, recipe=recipe)
+        if not model.report.passed:
+            raise CheckError(model.report)
+
+    model = build(skip)
     if destination is not None:
         write_container(
             Path(destination),
-            written.members,
+            model.members(),
             force=force,
             level=compression_level,
             progress=progress,
+            before_publish=prove if check else None,
         )
-    name = opened.name if destination is None else os.fspath(destination)
-    return Model.from_members(name, written.members, written.document, [*notes, *written.notes])
+    elif check:
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            write_container(Path(folder, "model.nnef.tar"), model.members(), before_publish=prove)
+    return model
+
+
+def _names(given: Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A graph is many small objects that all stay alive, so looking for garbage only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

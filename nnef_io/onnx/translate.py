@@ -114,7 +114,7 @@ class Translator:
             lowering = lowering if _is_unchanged(node, opset) else None
         if lowering is None:
             function = function or self._standard_function(node, attributes, opset, inputs)
-            return function and self._call(function, attributes, scope, inputs)
+            return function and self._call(node, function, attributes, scope, inputs)
         lowering.check(node.inputs, attributes)
         if POISON in inputs:
             return None
@@ -206,6 +206,7 @@ class Translator:
 
     def _call(
         self,
+        node: proto.Node,
         function: proto.Function,
         attributes: Mapping[str, proto.Attribute],
         caller: Scope,
@@ -227,7 +228,9 @@ class Translator:
             n._replace(inputs=["" if x in absent else x for x in n.inputs]) for n in body.nodes
         ]
         scope.graph = body._replace(nodes=nodes)
-        return self._apart(partial(self.lower, scope, [x.name for x in body.outputs]))
+        pairs = list(zip(node.outputs, body.outputs, strict=False))
+        results = iter(self._apart(partial(self.lower, scope, [x.name for name, x in pairs if name])))
+        return [next(results) if name else None for name, _ in pairs]
 
     def _apart(self, lower: Callable[[], list[Any]]) -> list[Held]:
         """Lower something nested, and raise its blockers instead of recording them."""

@@ -50,6 +50,10 @@ def pad(
     fixed = [(0, 0)] * x.rank
     for axis, pair in enumerate(amounts):
         before, after = (dims.maximum(amount, 0) for amount in pair)
+        cropped = x.shape[axis] + pair[0] + pair[1] - before - after
+        if mode == "constant" and isinstance(cropped, int) and cropped < 0:  # it crops padding too
+            x = full(fill, x.type.with_extent(axis, cropped + before + after).shape, x)
+            continue
         x = narrow(x, axis, before - pair[0], x.shape[axis] - (after - pair[1]))
         if before == after == 0:
             continue

@@ -9,7 +9,7 @@ from nnef_io import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import DTYPES, F32, F64, I32
-from nnef_io.ops.elementwise import cast, clamp, round_even, widened
+from nnef_io.ops.elementwise import cast, clamp, highest, lowest, round_even, widened
 from nnef_io.ops.indexing import gather
 from nnef_io.ops.layout import coerce, on_axis, reshape, unsqueeze
 from nnef_io.ops.linear import matmul
@@ -44,7 +44,10 @@ class Quantize(Composite):
         step, zero = (
             cast(spread(p, x, self.axis, self.block), wide.dtype) for p in (scale, zero_point)
         )
-        return cast(clamp(round_even(wide / step) + zero, self.low, self.high), zero_point.dtype)
+        levels = round_even(wide / step) + zero
+        if (self.low, self.high) != (lowest(zero_point.dtype), highest(zero_point.dtype)):
+            levels = clamp(levels, self.low, self.high)  # otherwise the cast saturates
+        return cast(levels, zero_point.dtype)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnef_io import dims, ops
 from nnef_io.dims import Dim
-from nnef_io.errors import ShapeError
+from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F64, I64
@@ -120,7 +120,13 @@ def average_pool(
     if not count_include_pad or window == given:
         return ops.pool("padded_mean" if count_include_pad else "mean", x, window)
     # The model's own padding counts, and that for rounding up does not.
-    pairs = zip(window.padding, given.padding, strict=True)
+    pairs = list(zip(window.padding, given.padding, strict=True))
+    if any(d > 1 and all != own for d, (all, own) in zip(window.dilation, pairs, strict=True)):
+        raise UnsupportedError(
+            "A dilated window overhangs the padding, and ONNX's own tests and onnxruntime "
+            "disagree on how many of its cells count.",
+            "export it with ceil_mode 0 and explicit pads",
+        )
     beyond = window._replace(padding=tuple((0, all[1] - own[1]) for all, own in pairs))
     return ops.pool("mean", ops.pad(x, [(0, 0), (0, 0), *given.padding]), beyond)
 

@@ -19,6 +19,7 @@ from nnef_io.nnef.names import plain
 from nnef_io.nnef.targets.tract import rewrites, spellings
 from nnef_io.nnef.targets.tract.forms import Forms
 from nnef_io.nnef.targets.tract.rounding import sensitive_divisions
+from nnef_io.ops.control import Scan
 from nnef_io.syntax import tree
 from nnef_io.tensors import DType
 
@@ -32,6 +33,7 @@ class TractBody(Body):
         self.forms = Forms(module.symbols)
         self.sensitive: set[Node] = set()  # divisions whose last bit matters
         self.final: set[Node] = set()  # nodes that a rewrite has made fit already
+        self.varying: set[Value] = set()  # what tract cannot take for a constant while it loads
         self.lengths: dict[Symbol, Value] = {}  # each measured symbol as data
         self.ranges: dict[Symbol, Value] = {}  # the range that gives it its value
         self._upstream: dict[Value, frozenset[Symbol]] = {}
@@ -46,6 +48,7 @@ class TractBody(Body):
 
     def external(self, value: Value) -> tree.Expr:
         shape = self.sizes(value.shape)
+        self.varying.add(value)
         if value.dtype in (F32, I64, BOOL):
             return call(f"external<{item_type(value.dtype)}>", shape=shape)
         return call("tract_core_external", datum_type=type_name(value.dtype), shape=shape)
@@ -67,7 +70,13 @@ class TractBody(Body):
         self.sensitive = sensitive_divisions(graph.nodes)
         super().write(graph, results)
 
+    def add_fragment(self, wanted: str, graph: Graph, comment: str = "") -> tree.Fragment:
+        self.varying.update(graph.inputs[:1])  # a state, a scanned item, or a layer's input
+        return super().add_fragment(wanted, graph, comment)
+
     def mark_part(self, part: Node, whole: Node) -> None:
+        if isinstance(part.op, Scan) and part.inputs != tuple(map(self.resolved, whole.inputs)):
+            return
         if part.op == whole.op and [x.type for x in part.inputs] == [x.type for x in whole.inputs]:
             self.final.add(part)
 
@@ -75,6 +84,8 @@ class TractBody(Body):
         return None if node in self.final else rewrites.rewrite(self, node, operands)
 
     def spell(self, node: Node, *operands: Value) -> None:
+        if isinstance(node.op, Scan) or not self.varying.isdisjoint(operands):
+            self.varying.update(node.outputs)
         if self.ranges:
             upstream = frozenset().union(*(self._upstream.get(x, ()) for x in operands))
             for result in node.outputs:

@@ -16,7 +16,9 @@ from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.items import Extents
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import BOOL, F16, F32, F64, I32, I64, U8, U64
+from nnef_io.nnef.targets.tract import scans
 from nnef_io.nnef.targets.tract.natives import has_native
+from nnef_io.ops.recurrent import Recurrence
 from nnef_io.tensors import DType
 
 if TYPE_CHECKING:
@@ -44,7 +46,9 @@ def rewrite(body: TractBody, node: Node, operands: Sequence[Value]) -> Rewritten
         if has_native(op, operands):
             return None
         measured = any(dims.is_measured(extent) for type in types for extent in type.shape)
-        return op.decompose(*operands) if measured or op.symbols() or body.module.flat else None
+        scans_constant = isinstance(op, Recurrence) and operands[0] not in body.varying
+        inlined = measured or scans_constant or op.symbols() or body.module.flat
+        return op.decompose(*operands) if inlined else None
     rule = _RULES.get(type(op))
     return rule(body, node, op, *operands) if rule else None
 
@@ -263,11 +267,15 @@ def _iota(body: TractBody, node: Node, op: ops.Iota) -> Rewritten:
 
 @_rewrites(ops.Scan)
 def _scan(body: TractBody, node: Node, op: ops.Scan, *operands: Value) -> Rewritten:
-    """With no steps, tract does not give the initial states back."""
-    b, length = operands[0].builder, operands[op.states].shape[0]
-    if not op.states or dims.at_least(length, 1):
+    return scans.fitted(op, operands, body.varying)
+
+
+@_rewrites(ops.Slice, ops.Reverse)
+def _strided(body: TractBody, node: Node, op: ops.Slice | ops.Reverse, x: Value) -> Rewritten:
+    """tract moves its own stride over earlier nodes, and then fails or miscomputes."""
+    length = node.outputs[0].shape[op.axis]
+    if isinstance(op, ops.Reverse):
+        return ops.gather(x, (length - 1) - ops.iota(x.builder, length), op.axis)
+    if op.stride == 1:
         return None
-    results = b.apply_all(op, *operands)
-    ran = b.extents(length) > 0
-    states = zip(results[: op.states], operands, strict=False)
-    return [*(ops.where(ran, last, first) for last, first in states), *results[op.states :]]
+    return ops.gather(x, ops.iota(x.builder, length) * op.stride + op.begin, op.axis)

@@ -188,22 +188,8 @@ def _slice(body: TractBody, op: ops.Slice, y: Value, x: Value) -> None:
     if forms.knows(length) or forms.is_risky(end - begin):
         begin = forms.shielded(begin)
         end = begin + (forms.shielded(forms.of(length)) if begin != 0 else forms.of(length))
-    if op.stride == 1 or (op.begin, op.end) != (0, x.shape[op.axis]):
-        value = call(
-            "slice", value, axes=[op.axis], begin=[forms.spell(begin)], end=[forms.spell(end)]
-        )
-    got = end - begin
-    if op.stride > 1:
-        named = body.assign(value) if isinstance(value, tree.Call) else value
-        value = call("tract_core_downsample", named, axis=op.axis, stride=op.stride)
-        fixed = isinstance(got, int)
-        got = y.shape[op.axis] if fixed else body.held(y, op.axis, ("every", got, op.stride))
-    body.define_settled(y, value, {op.axis: got})
-
-
-@_spells(ops.Reverse)
-def _reverse(body: TractBody, op: ops.Reverse, y: Value, x: Value) -> None:
-    body.define([y], call("tract_core_downsample", body.operand(x), axis=op.axis, stride=-1))
+    bounds = {"begin": [forms.spell(begin)], "end": [forms.spell(end)]}
+    body.define_settled(y, call("slice", value, axes=[op.axis], **bounds), {op.axis: end - begin})
 
 
 @_spells(ops.Coerce)

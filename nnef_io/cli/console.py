@@ -1,0 +1,218 @@
+"""What every command shares: safe output, exit statuses, logging and the progress bar."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from nnef_io import __version__
+
+TYPE_CHECKING = False  # `--help` is quicker without `typing`
+if TYPE_CHECKING:
+    from typing import NoReturn, TextIO
+
+DONE, FAILED, WRONG_USAGE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 130, 141
+
+# Every control character but the line feed, and the marks that reorder or break a line.
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+_PATIENCE = 0.5  # seconds of work before a progress bar appears
+
+
+def printable(text: str) -> str:
+    """Text from a model, on one line, with escapes for whatever would steer a terminal."""
+    return _escaped(text).replace("\n", "\\n")
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print a result, in whatever encoding the console has."""
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(_escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def say_json(record: object) -> None:
+    import json
+
+    print(json.dumps(record, indent=2))
+
+
+def complain(kind: str, text: str) -> None:
+    """Print an error, a warning or a note to stderr."""
+    colour = {"error": "31", "warning": "33"}.get(kind)
+    if colour and _has_colour() and os.name != "nt":
+        sys.stderr.write(f"\x1b[1;{colour}m{kind}:\x1b[0m ")
+        say(text, sys.stderr)
+    else:
+        say(f"{kind}: {text}", sys.stderr)
+
+
+def _has_colour() -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stderr.isatty() and not plain
+
+
+def show_size(size: float) -> str:
+    for unit in "bytes", "KiB", "MiB":
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"
+
+
+class Parser(argparse.ArgumentParser):
+    """Keeps the layout of examples, and answers wrong usage in two lines."""
+
+    def __init__(self, prog: str, description: str = "", epilog: str = "", **_: object) -> None:
+        super().__init__(
+            prog,
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        complain("error", f"{printable(message)}\n  see: {self.prog} --help")
+        sys.exit(WRONG_USAGE)
+
+    def add_version(self) -> None:
+        self.add_argument("--version", action="version", version=f"nnef_io {__version__}")
+
+    def add_verbosity(self) -> None:
+        group = self.add_mutually_exclusive_group()
+        group.add_argument("-q", "--quiet", action="store_true", help="print only what is wrong")
+        group.add_argument("-v", "--verbose", action="store_true", help="say what each step does")
+
+
+def run(parser: Parser, argv: Sequence[str] | None) -> int:
+    """Parse the arguments and call their `command`. Bad input never shows a traceback."""
+    try:
+        arguments = parser.parse_args(argv)
+        status = _guarded(arguments)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        complain("error", "interrupted")
+        return INTERRUPTED
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError) and error.errno != 22:  # Windows says EINVAL
+            complain("error", str(error))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it on exit
+        return CLOSED_PIPE if error.errno in (22, 32) else FAILED
+
+
+def _guarded(arguments: argparse.Namespace) -> int:
+    from nnef_io.errors import NnefError, UsageError
+
+    arguments.warnings = []
+    try:
+        with warnings.catch_warnings(), _logged(arguments.verbose), _stoppable():
+            warnings.showwarning = lambda message, *_, **__: _warn(arguments, str(message))
+            return int(arguments.command(arguments))
+    except (NnefError, MemoryError) as error:
+        text = str(error) if isinstance(error, NnefError) else "there is not enough memory"
+        if advice := getattr(error, "advice", ""):
+            text += f"\n  try: {advice}"
+        complain("error", text)
+        if getattr(arguments, "json", False):
+            say_json(_failure(error, text))
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+
+
+def _warn(arguments: argparse.Namespace, message: str) -> None:
+    arguments.warnings.append(message)
+    complain("warning", message)
+
+
+def _failure(error: Exception, text: str) -> dict[str, object]:
+    report = getattr(error, "report", None)
+    return {
+        "ok": False,
+        "error": text,
+        "blockers": [vars(blocker) for blocker in getattr(error, "blockers", ())],
+        "check": report and report.as_json(),
+    }
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    """Treat a request to terminate like Ctrl-C, so that unfinished output is removed."""
+    import signal
+
+    try:
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    except ValueError:  # only the main thread may set a handler
+        yield
+        return
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _logged(verbose: bool) -> Iterator[None]:
+    if not verbose:
+        yield
+        return
+    import logging
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(printable(record.getMessage()), sys.stderr)
+
+    logger, handler = logging.getLogger("nnef_io"), Handler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
+    """A callback for the bytes done and their total. A bar appears for long work on a terminal."""
+    if quiet or not sys.stderr.isatty():
+        yield None
+        return
+    start, shown = time.monotonic(), []
+    with ExitStack() as stack:
+
+        def report(done: int, total: int) -> None:
+            if not shown and done < total and time.monotonic() - start > _PATIENCE:
+                shown.append(_start_bar(stack, total))
+            for update in shown:
+                update(done)
+            if done >= total:
+                stack.close()
+
+        yield report
+
+
+def _start_bar(stack: ExitStack, total: int) -> Callable[[int], None]:
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn("writing"),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    task = stack.enter_context(bar).add_task("", total=total)
+    return lambda done: bar.update(task, completed=done)

@@ -1,0 +1,58 @@
+"""The `nnef2onnx` command."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from nnef_io.cli import console
+
+_EXAMPLES = """\
+examples:
+  nnef2onnx model.nnef.tgz                    write model.onnx, unless that exists
+  nnef2onnx model.nnef back.onnx              from a folder
+  nnef2onnx model.zip --dialect khronos       read the text as Khronos's tools do
+
+Past 2 GB the weights go to OUT.onnx.data, beside the model.
+exit status: 0 done, 1 the model failed, 2 wrong usage"""
+
+
+def build_parser() -> console.Parser:
+    parser = console.Parser("nnef2onnx", "Convert an NNEF model to ONNX.", _EXAMPLES)
+    parser.add_argument("model", metavar="MODEL", help="a folder, an archive or a graph.nnef")
+    parser.add_argument("out", nargs="?", metavar="OUT.onnx")
+    parser.add_version()
+    parser.add_verbosity()
+    parser.add_argument("--dialect", choices=["tract", "khronos"], help="by default the file tells")
+    parser.add_argument("--force", action="store_true", help="replace the default OUT.onnx")
+    parser.set_defaults(command=_convert)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return console.run(build_parser(), argv)
+
+
+def _convert(arguments: argparse.Namespace) -> int:
+    from pathlib import Path
+
+    from nnef_io.errors import FileError
+    from nnef_io.model import load_nnef
+    from nnef_io.onnx.export import save_onnx
+
+    with load_nnef(arguments.model, arguments.dialect) as model:
+        source = Path(arguments.model)
+        source = source.resolve() if source.name in ("", "..") else source
+        stem = re.sub(r"(?i)(\.nnef)?(\.tar)?(\.(t?gz|t?xz|t?bz2|zip))?$", "", source.name)
+        out = Path(arguments.out or source.with_name(f"{stem or 'model'}.onnx"))
+        if out.exists() and out.samefile(source):
+            raise FileError(f"{out}: this is the model itself; name another output")
+        if out.exists() and not (arguments.out or arguments.force):  # it is probably the original
+            raise FileError(f"{out}: the file exists; name the output, or replace it with --force")
+        with console.progress_bar(arguments.quiet) as progress:
+            written = save_onnx(model.graph, out, model.metadata, progress)
+    if not arguments.quiet:
+        size = console.show_size(sum(path.stat().st_size for path in written))
+        console.say(console.printable(f"wrote {' and '.join(map(str, written))}: {size}"))
+    return console.DONE

@@ -1,0 +1,59 @@
+"""The flags that several commands have."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def add_shape_flags(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME:]SPEC",
+        help="an input's sizes and type, such as ids:1,T,i64; sr:i64=16000 pins its value",
+    )
+    add_set_flag(parser)
+
+
+def add_set_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_size,
+        metavar="SYMBOL=SIZE",
+        help="fix a symbolic size",
+    )
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not (name and size.isascii() and size.strip().isdigit() and len(size) < 20):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a symbol and a size, such as N=4")
+    return name, int(size)
+
+
+def add_check_flags(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--inputs", metavar="IO.npz", help="real inputs, instead of made-up ones")
+    parser.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance")
+    parser.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance")
+
+
+def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | None) -> None:
+    parser.add_argument(
+        "--target",
+        choices=["tract", "khronos"],
+        default=default_target,
+        help=f"the consumer to write for (default: {default_target or 'keep the text as it is'})",
+    )
+    parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
+    parser.add_argument("--force", action="store_true", help="replace a folder that holds a model")
+    parser.add_argument(
+        "--compression-level",
+        type=int,
+        choices=range(10),
+        metavar="0-9",
+        help="of a .tgz: 0 stores, and 9 is the smallest and slowest",
+    )
