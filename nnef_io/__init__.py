@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from nnef_io.errors import UnsupportedError as UnsupportedError
     from nnef_io.ir.builder import Builder as Builder
     from nnef_io.ir.graph import Value as Value
+    from nnef_io.loading import load_nnef as load_nnef
     from nnef_io.model import Model as Model
-    from nnef_io.model import load_nnef as load_nnef
     from nnef_io.onnx.registry import lowers as lowers
+    from nnef_io.onnx.shapes import annotate_shapes as annotate_shapes
+    from nnef_io.onnx.shapes import infer_shapes as infer_shapes
     from nnef_io.syntax.parser import parse_nnef as parse_nnef
     from nnef_io.syntax.printer import format_nnef as format_nnef
 
@@ -31,9 +33,11 @@ _HOMES = {
     "PrecisionWarning": "errors",
     "UnsupportedError": "errors",
     "Value": "ir.graph",
+    "annotate_shapes": "onnx.shapes",
     "convert": "api",
     "format_nnef": "syntax.printer",
-    "load_nnef": "model",
+    "infer_shapes": "onnx.shapes",
+    "load_nnef": "loading",
     "lowers": "onnx.registry",
     "parse_nnef": "syntax.parser",
     "read_tensor": "container.dat",

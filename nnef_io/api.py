@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnef_io import passes
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UsageError
+from nnef_io.garbage import uncollected
 from nnef_io.model import Model
 from nnef_io.nnef.writer import check_target, write_graph
 from nnef_io.onnx.importer import import_model
@@ -19,6 +18,7 @@ from nnef_io.onnx.source import open_source
 from nnef_io.onnx.specs import Specs
 
 if TYPE_CHECKING:
+    from nnef_io.blobs import Progress
     from nnef_io.check import Samples
     from nnef_io.onnx.source import OnnxSource
 
@@ -42,7 +42,7 @@ def convert(
     flat: bool = False,
     force: bool = False,
     compression_level: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Model:
     """Convert an ONNX model, given as a path or a `ModelProto`, and write it to `destination`.
 
@@ -64,12 +64,12 @@ def convert(
         raise UsageError("--inputs, --rtol and --atol belong to the check; add --check")
     if destination is not None:
         check_destination(Path(destination), force)
-    with _uncollected():
+    with uncollected():
         opened = open_source(source)
         lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
 
     def build(skipped: Sequence[str]) -> Model:
-        with _uncollected():
+        with uncollected():
             written = write_graph(
                 passes.optimize(lowered, skipped) if optimize else lowered,
                 target,
@@ -109,15 +109,3 @@ def convert(
 
 def _names(given: Sequence[str] | None) -> Sequence[str]:
     return [given] if isinstance(given, str) else list(given or ())
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """A graph is many small objects that all stay alive, so looking for garbage only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -13,6 +13,8 @@ from nnef_io.errors import FileError
 CHUNK = 1 << 20
 
 Bytes = bytes | bytearray | memoryview
+Progress = Callable[[int, int], None]
+"""Is told the bytes written so far, and their total."""
 
 
 class FileRange(NamedTuple):
@@ -110,3 +112,20 @@ class FileBlob(Blob):
 
     def part(self, offset: int, size: int) -> Blob:
         return FileBlob(self.path, self.offset + offset, size)
+
+
+class Tally:
+    """Counts the bytes that are written, and tells `progress`."""
+
+    def __init__(self, total: int, progress: Progress | None) -> None:
+        self._done, self._total, self._progress = 0, total, progress
+
+    def count(self, name: str, size: int, counts: Iterable[int]) -> None:
+        """Follow the writing of one part. A wrong size would shift every later one."""
+        start = self._done
+        for count in counts:
+            self._done += count
+            if self._progress:
+                self._progress(self._done, self._total)
+        if (written := self._done - start) != size:
+            raise FileError(f"{name!r} gave {written:,} bytes instead of {size:,}")

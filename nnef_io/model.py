@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UnsupportedError, UsageError
@@ -14,7 +14,7 @@ from nnef_io.errors import UnsupportedError, UsageError
 if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
     from onnx import ModelProto
 
-    from nnef_io.blobs import Blob
+    from nnef_io.blobs import Blob, Progress
     from nnef_io.ir.graph import Graph, Value
     from nnef_io.ir.types import TensorType
     from nnef_io.nnef.reader.reading import Reading
@@ -23,45 +23,17 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
     from nnef_io.tensors import Array, Weight
 
 
-def load_nnef(
-    source: str | os.PathLike[str] | BinaryIO,
-    dialect: str | None = None,
-    *,
-    require_weights: bool | None = None,
-) -> Model:
-    """Open and check a model: a folder, an archive, a graph.nnef or a binary file object.
-
-    `dialect` is "tract" or "khronos"; by default the file tells. A missing tensor file is an error
-    unless `require_weights` is false, as it is for the path of a graph text without any. Such a
-    model can be looked at, but not run.
-    """
-    from nnef_io.container.reader import open_container
-    from nnef_io.nnef.reader.dialects import check_dialect
-    from nnef_io.nnef.reader.reading import read
-    from nnef_io.nnef.reader.source import Source
-
-    check_dialect(dialect)
-    container = open_container(source)
-    try:
-        model = Model(container.name)
-        model._source = Source(container)
-        needs_weights = not container.is_bare_text if require_weights is None else require_weights
-        model._reading = read(model._source, dialect, needs_weights)
-    except BaseException:
-        container.close()
-        raise
-    return model
-
-
 class Model:
     """What `load_nnef` and `convert` return. Weights are read only when they are needed.
 
-    `notes` holds what the writer wants whoever deploys the model to know.
+    `notes` holds what the writer wants whoever deploys the model to know, and `report` what a
+    conversion's check found.
     """
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.notes: list[str] = []
+        self.report: Any = None
         self._members: list[tuple[str, Blob]] | None = None
         self._document: Document | None = None
 
@@ -76,6 +48,13 @@ class Model:
         """The model with the files that the writer gave. Nothing is read until it is used."""
         model = cls(name)
         model._members, model._document, model.notes = list(members), document, list(notes)
+        return model
+
+    @classmethod
+    def from_reading(cls, source: Source, reading: Reading) -> Model:
+        """The model that has been read from a container."""
+        model = cls(source.name)
+        model._source, model._reading = source, reading
         return model
 
     @cached_property
@@ -109,12 +88,12 @@ class Model:
     @property
     def outputs(self) -> dict[str, TensorType | None]:
         """A type is None only behind an operation that is not known; see `obstacle`."""
-        return dict(self._reading.outputs)
+        return _types(self._reading.outputs)
 
     @property
     def types(self) -> dict[str, TensorType | None]:
         """The type of each tensor that the graph's body assigns, by its name in the text."""
-        return {name: value and value.type for name, value in self._reading.named.items()}
+        return _types(self._reading.named)
 
     @property
     def tensors(self) -> Mapping[str, Array]:
@@ -165,14 +144,18 @@ class Model:
         self,
         destination: str | os.PathLike[str],
         target: str | None = None,
+        *,
+        symbols: Mapping[str, int] | None = None,
+        flat: bool = False,
         force: bool = False,
         compression_level: int | None = None,
-        progress: Callable[[int], None] | None = None,
+        progress: Progress | None = None,
     ) -> int:
         """Write the container that the suffix names, and return its size in bytes.
 
         Without a `target` the text is kept as it is. With one, the graph is written anew for that
-        consumer. `force` allows replacing another model's folder. `progress` hears of bytes done.
+        consumer, as it is to fix `symbols` or to be `flat`, without fragments. `force` allows
+        replacing another model's folder. `progress` is told the bytes written and their total.
         """
         path = Path(destination)
         container = self._source.container if self._members is None else None
@@ -185,7 +168,7 @@ class Model:
         replaces_source = container is not None and container.reads_from(path)
         return write_container(
             path,
-            self.members(target),
+            self.members(target, symbols=symbols, flat=flat),
             force=force,
             level=compression_level,
             progress=progress,
@@ -194,15 +177,24 @@ class Model:
             else None,
         )
 
-    def members(self, target: str | None = None) -> list[tuple[str, Blob]]:
+    def members(
+        self,
+        target: str | None = None,
+        *,
+        symbols: Mapping[str, int] | None = None,
+        flat: bool = False,
+    ) -> list[tuple[str, Blob]]:
         """The paths and the unread contents of the files that `save` writes."""
+        if target is None and (symbols or flat):
+            target = self.dialect
         if target is None and self._members is not None:
             return list(self._members)
         from nnef_io.nnef import repack
 
         if target is None:
             return repack.cleaned(self._source)
-        members, self.notes = repack.rewritten(self._source, self.graph, target)
+        graph = repack.with_sizes(self._source, self.graph, symbols) if symbols else self.graph
+        members, self.notes = repack.rewritten(self._source, graph, target, flat)
         return members
 
     def to_onnx(self) -> ModelProto:
@@ -210,6 +202,14 @@ class Model:
         from nnef_io.onnx.export import to_onnx
 
         return to_onnx(self.graph, self.metadata)
+
+    def save_onnx(
+        self, destination: str | os.PathLike[str], progress: Progress | None = None
+    ) -> list[Path]:
+        """Stream the model to an ONNX file, and return the files: past 2 GB, also its `.data`."""
+        from nnef_io.onnx.export import save_onnx
+
+        return save_onnx(self.graph, destination, self.metadata, progress)
 
     def close(self) -> None:
         """Let go of the model's files. Arrays that have been read stay valid."""
@@ -228,6 +228,10 @@ class Model:
             for ends in (self.inputs, self.outputs)
         )
         return f"<Model {self.name!r} for {self.dialect} ({inputs}) -> ({outputs})>"
+
+
+def _types(values: Mapping[str, Value | None]) -> dict[str, TensorType | None]:
+    return {name: None if value is None else value.type for name, value in values.items()}
 
 
 class _Tensors(Mapping[str, "Array"]):

@@ -13,7 +13,7 @@ from nnef_io.check.child import Child, ConsumerError
 from nnef_io.container.reader import open_container
 from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
-from nnef_io.model import load_nnef
+from nnef_io.loading import load_nnef
 from nnef_io.tensors import Array
 
 Judge = Literal["tract", "Khronos nnef", "Model.run"]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from nnef_io.errors import NnefError
 
@@ -76,12 +75,12 @@ class Report:
             ]
         return "\n".join(lines)
 
-    def as_json(self) -> str:
-        """The fields as a JSON object. An infinite error is null."""
+    def as_json(self) -> dict[str, Any]:
+        """The fields as `json` can write them. An infinite error is null."""
         record = asdict(self)
         for row in record["rows"]:
             row.update({key: None for key in ("absolute", "relative") if row[key] == math.inf})
-        return json.dumps(record, indent=1)
+        return record
 
     def _table(self) -> list[str]:
         cells = [("output", "absolute", "relative", "")]

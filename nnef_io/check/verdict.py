@@ -22,7 +22,8 @@ from nnef_io.check.report import Report
 from nnef_io.check.trial import Trial, summary
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.types import F16
-from nnef_io.model import Model, load_nnef
+from nnef_io.loading import load_nnef
+from nnef_io.model import Model
 from nnef_io.onnx.schedule import label
 from nnef_io.tensors import Array
 

@@ -38,8 +38,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     from pathlib import Path
 
     from nnef_io.errors import FileError
-    from nnef_io.model import load_nnef
-    from nnef_io.onnx.export import save_onnx
+    from nnef_io.loading import load_nnef
 
     with load_nnef(arguments.model, arguments.dialect) as model:
         source = Path(arguments.model)
@@ -51,7 +50,7 @@ def _convert(arguments: argparse.Namespace) -> int:
         if out.exists() and not (arguments.out or arguments.force):  # it is probably the original
             raise FileError(f"{out}: the file exists; name the output, or replace it with --force")
         with console.progress_bar(arguments.quiet) as progress:
-            written = save_onnx(model.graph, out, model.metadata, progress)
+            written = model.save_onnx(out, progress)
     if not arguments.quiet:
         size = console.show_size(sum(path.stat().st_size for path in written))
         console.say(console.printable(f"wrote {' and '.join(map(str, written))}: {size}"))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from nnef_io.blobs import CHUNK, Blob, Bytes, FileRange
+from nnef_io.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally
 from nnef_io.container import tar
 from nnef_io.container.atomic import staged
 from nnef_io.container.deflate import GzipWriter
@@ -19,7 +19,6 @@ from nnef_io.errors import FileError, UsageError
 __all__ = ["check_destination", "check_level", "write_container"]
 
 Members = Sequence[tuple[str, Blob]]
-Progress = Callable[[int], None]
 
 _COPY_AT_LEAST = 1 << 16
 _COPY_STEP = 32 << 20  # between two reports of progress
@@ -36,21 +35,21 @@ def write_container(
 ) -> int:
     """Write `members` atomically, in the container that the suffix names. Returns its size.
 
-    The counts given to `progress` add up to the sizes of the members. `before_publish` sees
-    the finished file or folder under a temporary name; if it raises, nothing is published.
+    `before_publish` sees the finished file or folder under a temporary name; if it raises,
+    nothing is published.
     """
     check_level(level)
     check_destination(destination, force)
     kind = kind_of(destination)
     _check_paths(destination, members, on_windows=kind == "folder" and os.name == "nt")
-    report = progress or (lambda _: None)
+    tally = Tally(sum(blob.size for _, blob in members), progress)
     with staged(destination) as draft:
         if kind == "folder":
-            size = _write_folder(draft, members, report)
+            size = _write_folder(draft, members, tally)
         elif kind == "tar":
-            size = _write_tar(draft, members, report)
+            size = _write_tar(draft, members, tally)
         else:
-            size = _write_tgz(draft, members, report, level)
+            size = _write_tgz(draft, members, tally, level)
         if before_publish is not None:
             before_publish(draft)
         check_destination(destination, force)  # something may have appeared there meanwhile
@@ -80,44 +79,34 @@ def _check_paths(destination: Path, members: Members, *, on_windows: bool) -> No
         raise FileError(f"{destination}: {min(both)!r} names both a file and a folder")
 
 
-def _write_folder(folder: Path, members: Members, report: Progress) -> int:
+def _write_folder(folder: Path, members: Members, tally: Tally) -> int:
     folder.mkdir()
     for parent in dict.fromkeys(path.rpartition("/")[0] for path, _ in members):
         (folder / parent).mkdir(parents=True, exist_ok=True)
     for path, blob in members:
         with (folder / path).open("xb") as file:
-            _transfer(path, blob, _copy(blob, file), report)
+            tally.count(path, blob.size, _copy(blob, file))
     return sum(blob.size for _, blob in members)
 
 
-def _write_tar(archive: Path, members: Members, report: Progress) -> int:
+def _write_tar(archive: Path, members: Members, tally: Tally) -> int:
     with archive.open("xb", buffering=CHUNK) as file:
         for path, blob in members:
             file.write(tar.header(path, blob.size))
-            _transfer(path, blob, _copy(blob, file), report)
+            tally.count(path, blob.size, _copy(blob, file))
             file.write(tar.padding(blob.size))
         file.write(tar.END)
     return archive.stat().st_size
 
 
-def _write_tgz(archive: Path, members: Members, report: Progress, level: int | None) -> int:
+def _write_tgz(archive: Path, members: Members, tally: Tally, level: int | None) -> int:
     with archive.open("xb") as file, GzipWriter(file, level) as packer:
         for path, blob in members:
             packer.write(tar.header(path, blob.size))
-            _transfer(path, blob, _feed(blob.chunks(), packer.write), report)
+            tally.count(path, blob.size, _feed(blob.chunks(), packer.write))
             packer.write(tar.padding(blob.size))
         packer.write(tar.END)
     return archive.stat().st_size
-
-
-def _transfer(path: str, blob: Blob, counts: Iterable[int], report: Progress) -> None:
-    """Move one member, and count its bytes: a wrong size would shift every later member."""
-    total = 0
-    for count in counts:
-        total += count
-        report(count)
-    if total != blob.size:
-        raise FileError(f"{path!r} gave {total:,} bytes instead of {blob.size:,}")
 
 
 def _feed(chunks: Iterable[Bytes], write: Callable[[Bytes], object]) -> Iterator[int]:

@@ -11,7 +11,7 @@ from nnef_io.errors import NnefError
 from nnef_io.ir.composite import COMPOSITES, Composite
 from nnef_io.ir.types import TensorType
 from nnef_io.nnef.module import Module
-from nnef_io.nnef.writer import _body_class
+from nnef_io.nnef.writer import body_class
 from nnef_io.syntax import tree
 
 _LONGEST_COMMENT = 2000
@@ -37,7 +37,7 @@ def recognise(
     module = Module(symbols={name: spelling for spelling, name in symbols.items()})
     try:
         op = _proposed(comment)
-        _body_class(target)(module).fragment_for(op, types)
+        body_class(target)(module).fragment_for(op, types)
     except _MALFORMED:
         return None
     ours = {written.name: written for written in module.fragments}

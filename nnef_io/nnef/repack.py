@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from nnef_io.blobs import Blob, MemoryBlob
 from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
-from nnef_io.errors import FileError, UnsupportedError
+from nnef_io.dims import symbols_of
+from nnef_io.errors import FileError, UnsupportedError, UsageError
 from nnef_io.ir.graph import Graph
 from nnef_io.nnef import originals
+from nnef_io.nnef.reader.dialects import TRACT
+from nnef_io.nnef.reader.reading import read
 from nnef_io.nnef.reader.source import Source
 from nnef_io.syntax.printer import format_nnef
 
@@ -31,11 +35,23 @@ def cleaned(source: Source) -> Members:
     return list(files.items())
 
 
-def rewritten(source: Source, graph: Graph, target: str) -> tuple[Members, list[str]]:
+def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """The source's graph, read again with some of its inputs' symbols fixed."""
+    known = sorted(found.name for found in symbols_of(n for x in graph.inputs for n in x.shape))
+    for name, size in sizes.items():
+        if name not in known:
+            raise UsageError(f"the model has no symbol {name!r}; it has {known or 'none'}")
+        if type(size) is not int or size < 0:
+            raise UsageError(f"the symbol {name!r} must be given a whole number, not {size!r}")
+    return read(source, TRACT, sizes=sizes).graph
+
+
+def rewritten(source: Source, graph: Graph, target: str, flat: bool) -> tuple[Members, list[str]]:
     """The graph as written for a target with the side files kept, and the writer's notes."""
     from nnef_io.nnef.writer import write_graph
 
-    written = write_graph(graph, target, metadata=source.originals.metadata, source=source.name)
+    metadata = source.originals.metadata
+    written = write_graph(graph, target, flat=flat, metadata=metadata, source=source.name)
     files = dict(written.members)
     properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
     if properties and target == "tract":

@@ -14,7 +14,7 @@ from nnef_io.ir.types import type_name
 from nnef_io.onnx import elements, proto
 from nnef_io.onnx.interface import input_types
 from nnef_io.onnx.schedule import reads, schedule
-from nnef_io.onnx.scope import Scope
+from nnef_io.onnx.scope import POISON, Scope
 from nnef_io.onnx.source import Source
 from nnef_io.onnx.specs import Specs, assign
 from nnef_io.onnx.translate import Translator
@@ -77,16 +77,25 @@ def bind_inputs(
     specs: Specs | None,
     symbols: Mapping[str, int],
     declared: Sequence[proto.ValueInfo] | None = None,
+    tolerant: bool = False,
 ) -> tuple[Scope, dict[str, str]]:
     """The main scope with its inputs, and the values of the pinned ones as JSON.
 
-    An input that has an initializer is a constant, unless a spec names it.
+    An input that has an initializer is a constant, unless a spec names it. If `tolerant`, one
+    that NNEF cannot hold is poisoned, and not an error.
     """
     b, graph, scope = translator.b, translator.source.model.graph, translator.main_scope()
     declared = graph.inputs if declared is None else declared
     names = [x.name for x in declared]
     given = assign(specs, [name for name in names if name not in graph.initializers], names)
     live = [x for x in declared if x.name in given or x.name not in graph.initializers]
+    if tolerant:
+        held = elements.PLAIN.keys() | elements.NARROW.keys()
+        unknown = [
+            x for x in live if x.name not in given and (x.shape is None or x.element not in held)
+        ]
+        scope.values.update(dict.fromkeys((x.name for x in unknown), POISON))
+        live = [x for x in live if x not in unknown]
     pinned = {}
     for x, type in zip(
         live, input_types(translator.source.name, live, given, symbols), strict=True
@@ -145,10 +154,8 @@ def _cut_inputs(
 def _inferred(source: Source, names: Sequence[str]) -> dict[str, proto.ValueInfo]:
     """The types of inner tensors, where what leads to them can be lowered."""
     translator = Translator(source)
-    try:
-        results = translator.lower(bind_inputs(translator, None, {})[0], names) if names else []
-    except ConversionError:
-        return {}
+    scope, _ = bind_inputs(translator, None, {}, tolerant=True)
+    results = translator.lower(scope, names)
 
     def extent(dim: dims.Dim) -> int | str:
         if isinstance(dim, int):

@@ -229,7 +229,9 @@ class Translator:
         ]
         scope.graph = body._replace(nodes=nodes)
         pairs = list(zip(node.outputs, body.outputs, strict=False))
-        results = iter(self._apart(partial(self.lower, scope, [x.name for name, x in pairs if name])))
+        results = iter(
+            self._apart(partial(self.lower, scope, [x.name for name, x in pairs if name]))
+        )
         return [next(results) if name else None for name, _ in pairs]
 
     def _apart(self, lower: Callable[[], list[Any]]) -> list[Held]:

@@ -49,7 +49,7 @@ def fold(site: Site, *operands: Value) -> Outcome:
         elif _may_fail(node):
             for _ in weights[0].chunks():
                 pass
-    except (RunError, IndexError) as error:
+    except (RunError, IndexError, ValueError) as error:
         return Declined(f"it cannot be computed: {error}")
     return tuple(
         y.builder.constant(weight, name=y.name or (operands[0].name if operands else ""))

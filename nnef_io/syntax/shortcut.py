@@ -1,7 +1,7 @@
 """Reads the commonest pieces without lark, which is slow to start and slow for each token.
 
 This module defines no language. It either gives the very node that the grammar would give, or
-declines, and it never reports an error. It knows no operators and no string escapes.
+declines, and it never reports an error. It knows no precedence and no string escapes.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from nnef_io.syntax.tree import COMPACT, SPACED, Argument, Assignment, Call, Exp
 
 T = TypeVar("T")
 
-_MAX_BRACKETS = 8
+_MAX_BRACKETS = 16
 _LONG_PIECE = 100_000  # checked against the limits before it is cut into tokens
 _MAX_LEADING_TENSORS = 8
 _STRING = r"""(?:'[^'"\\\n]*'|"[^'"\\\n]*")"""
@@ -246,10 +246,12 @@ class Shortcut:
                 raise Declined
             return tree.ArrayExpr(self._list(self._value, "]"))
         if token == "(":
-            items = self._list(self._value, ")")
-            if len(items) == 1:
+            items = self._list(self._in_parentheses, ")")
+            if len(items) != 1:
+                return tree.TupleExpr(items)
+            if not isinstance(only := items[0], tree.Binary):
                 raise Declined
-            return tree.TupleExpr(items)
+            return tree.Binary(only.operator, only.left, only.right, parenthesised=True)
         atom = self._atom(token)
         if not isinstance(atom, tree.Identifier) or self._tokens[-1:] not in (["("], ["<"]):
             return atom
@@ -259,6 +261,13 @@ class Shortcut:
             self._expect(">")
         self._expect("(")
         return Call(atom.name, self._list(self._argument, ")"), generic)
+
+    def _in_parentheses(self) -> Expr:
+        """A value, or one step of arithmetic, which is how tract writes symbolic sizes."""
+        left = self._value()
+        if self._tokens and self._tokens[-1] in ("+", "-", "*", "/"):
+            return tree.Binary(self._take(), left, self._value())
+        return left
 
     def _atom(self, token: str) -> Expr:
         atom = self._atoms.get(token)

@@ -71,6 +71,6 @@ def test_a_report_as_text_and_json():
         "An optimizer pass is to blame: without it the check passes.",
         "try: --skip cse",
     ]
-    record = json.loads(report.as_json(), parse_constant=pytest.fail)
+    record = json.loads(json.dumps(report.as_json(), allow_nan=False))
     assert (record["divergence"]["node"], record["skip"]) == ("n", ["cse"])
     assert pickle.loads(pickle.dumps(CheckError(report))).report == report

@@ -26,10 +26,11 @@ kinds = pytest.mark.parametrize("kind", KINDS)
 @kinds
 def test_round_trip(tmp_path, kind):
     path, counts = tmp_path / "new" / "parents" / kind, []
-    size = write_container(path, blobs(NEW), progress=counts.append)
+    size = write_container(path, blobs(NEW), progress=lambda *told: counts.append(told))
     assert stored(path) == NEW
-    assert sum(counts) == sum(map(len, NEW.values()))
-    assert size == (sum(counts) if path.is_dir() else path.stat().st_size)
+    total = sum(map(len, NEW.values()))
+    assert counts == sorted(counts) and counts[-1] == (total, total)
+    assert size == (total if path.is_dir() else path.stat().st_size)
     assert names(path.parent) == [kind]
 
 
@@ -164,7 +165,7 @@ def test_obstacles(tmp_path, monkeypatch):
 @kinds
 @pytest.mark.parametrize("hook", ["progress", "before_publish"])
 def test_an_interruption_leaves_the_old_output_and_no_litter(tmp_path, kind, hook):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     write_container(tmp_path / kind, blobs(OLD))
@@ -201,7 +202,7 @@ def write(**options):
 @kinds
 def test_a_kill_leaves_the_old_output(tmp_path, kind):
     write_container(tmp_path / kind, blobs(OLD))
-    kill = "write(progress=lambda count: count > 3 and os._exit(9))"
+    kill = "write(progress=lambda done, _: done > 3 and os._exit(9))"
     assert python(CHILD + kill, tmp_path / kind, check=False).returncode == 9
     assert stored(tmp_path / kind) == OLD
 

@@ -43,4 +43,4 @@ class Composites:
             symbols = {spelling: str(size) for spelling, size in r.symbols.items()}
             self._found[key] = recognise(fragment, self._fragments, key[1], symbols, self._dialect)
         op = self._found[key]
-        return op and r.b.apply_all(op, *operands)
+        return None if op is None else r.b.apply_all(op, *operands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,9 +29,10 @@ class Shared:
 
     work: limits.Work
     needs_weights: bool
+    sizes: Mapping[str, int]  # the symbols that the caller fixes
     b: Builder = field(default_factory=Builder)
     stand_ins: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
-    warnings: dict[str, None] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)  # the first place of each
     scans: int = 0  # how many enclose the current statement
     plain: bool = True  # no term so far is quantised or unshaped
 
@@ -87,7 +88,7 @@ class Context(ABC):
             raise WrittenForTract
 
     def warn(self, message: str) -> None:
-        self.shared.warnings[f"{self.place()}: {message}"] = None
+        self.shared.warnings.setdefault(message, self.place())
 
     def stand_in(self, type: TensorType, reason: str) -> Value:
         """A tensor whose type is known, but which cannot be computed."""
@@ -105,7 +106,7 @@ class Context(ABC):
             found = Symbol(self.source.originals.symbols.get(spelling, spelling))
             if self.arguments is not None:  # it must not be mistaken for one of the outer model
                 found = Symbol(f"{self.source.name}/{found.name}")
-            self.symbols[spelling] = dims.of_atom(found)
+            self.symbols[spelling] = self.shared.sizes.get(found.name, dims.of_atom(found))
             self.b.symbol_names.add(found.name)
             self._open[found] = spelling
         return self.symbols[spelling]

@@ -19,8 +19,8 @@ def check_dialect(dialect: str | None) -> None:
 
 def is_marked_for_tract(document: tree.Document) -> bool:
     """Whether an extension or a fragment has one of tract's names."""
-    headings = (*document.extensions, *document.fragments)
-    return any(heading.name.startswith("tract_") for heading in headings)
+    names = [e.name for e in document.extensions] + [f.name for f in document.fragments]
+    return any(name.startswith("tract_") for name in names)
 
 
 def allows_operators(document: tree.Document) -> bool:

@@ -160,7 +160,7 @@ class Expansion(Context):
             return [(target.name, term)]
         assert isinstance(target, tree.ArrayExpr | tree.TupleExpr)
         count = len(target.items)
-        parts = term if isinstance(term, list | tuple) else [term]
+        parts: Sequence[Term] = term if isinstance(term, list | tuple) else [term]
         if isinstance(term, Unshaped):
             parts = [term] * count
         if len(parts) != count:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -11,13 +11,12 @@ from typing import BinaryIO
 import onnx
 from onnx import helper
 
+from nnef_io.blobs import Progress, Tally
 from nnef_io.container.atomic import atomic_file
-from nnef_io.errors import FileError, LimitError
+from nnef_io.errors import LimitError
 from nnef_io.ir.graph import Graph
 from nnef_io.onnx.export.protos import outline
 from nnef_io.tensors import Weight
-
-Progress = Callable[[int, int], None]
 
 LARGEST_FILE = 2_000_000_000  # protobuf reads no message of 2 GiB
 _SMALLEST_EXTERNAL = 1024  # shape inference needs the items of small tensors
@@ -46,7 +45,7 @@ def save_onnx(
     `progress` hears how many bytes of weights are written so far, and how many there are.
     """
     model, weights = outline(graph, metadata)
-    copier = _Copier(sum(weight.nbytes for weight in weights.values()), progress)
+    tally = Tally(sum(weight.nbytes for weight in weights.values()), progress)
     paths = [Path(path)]
     with ExitStack() as files:  # the model is published last
         file = files.enter_context(atomic_file(path))
@@ -54,7 +53,7 @@ def save_onnx(
             paths.append(paths[0].with_name(f"{paths[0].name}.data"))
             data = files.enter_context(atomic_file(paths[1]))
             for name in [name for name in weights if weights[name].nbytes >= _SMALLEST_EXTERNAL]:
-                tensor = _write_external(name, weights.pop(name), data, paths[1].name, copier)
+                tensor = _write_external(name, weights.pop(name), data, paths[1].name, tally)
                 model.graph.initializer.append(tensor)
         layout = _Layout(model, weights)
         if layout.size > LARGEST_FILE:
@@ -62,7 +61,7 @@ def save_onnx(
         file.write(layout.start)
         for name, prefix in layout.prefixes.items():
             file.write(prefix)
-            copier.copy(name, weights[name], file)
+            _copy(name, weights[name], file, tally)
         file.flush()
     return paths
 
@@ -82,30 +81,19 @@ class _Layout:
         self.size = len(self.start) + tensors
 
 
-class _Copier:
-    def __init__(self, total: int, progress: Progress | None) -> None:
-        self._done, self._total, self._progress = 0, total, progress
-
-    def copy(self, name: str, weight: Weight, file: BinaryIO) -> None:
-        """Move one weight, and count its bytes: a wrong size would shift every later one."""
-        start = self._done
-        for chunk in weight.chunks():
-            self._done += file.write(chunk)
-            if self._progress:
-                self._progress(self._done, self._total)
-        if (size := self._done - start) != weight.nbytes:
-            raise FileError(f"{name!r} gave {size:,} bytes instead of {weight.nbytes:,}")
+def _copy(name: str, weight: Weight, file: BinaryIO, tally: Tally) -> None:
+    tally.count(name, weight.nbytes, map(file.write, weight.chunks()))
 
 
 def _write_external(
-    name: str, weight: Weight, file: BinaryIO, location: str, copier: _Copier
+    name: str, weight: Weight, file: BinaryIO, location: str, tally: Tally
 ) -> onnx.TensorProto:
     file.write(bytes(-file.tell() % _ALIGNMENT))
     tensor = _header(name, weight)
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in ("location", location), ("offset", file.tell()), ("length", weight.nbytes):
         tensor.external_data.add(key=key, value=str(value))
-    copier.copy(name, weight, file)
+    _copy(name, weight, file, tally)
     return tensor
 
 

@@ -12,6 +12,7 @@ from nnef_io.nnef.reader.operations import (
     pooling,
     recurrent,
     reduction,
+    regions,
     sampling,
     slicing,
     sources,
@@ -28,6 +29,6 @@ REGISTRIES = frozenset(
 
 __all__ = [
     "OPERATIONS", "REGISTRIES", "attention", "control", "elementwise", "indexing", "layout",
-    "linear", "normalization", "onnx", "pooling", "recurrent", "reduction", "sampling", "slicing",
-    "sources", "streaming", "trees", "window",
+    "linear", "normalization", "onnx", "pooling", "recurrent", "reduction", "regions", "sampling",
+    "slicing", "sources", "streaming", "trees", "window",
 ]  # fmt: skip

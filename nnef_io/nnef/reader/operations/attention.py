@@ -55,7 +55,8 @@ def attention(
     )
     if is_causal:
         rows, columns = scores.shape[-2:]
-        mask = ops.iota(r.b, columns, 1, 2) <= ops.iota(r.b, rows, 0, 2) + (columns - rows)
+        past = ops.iota(r.b, columns, 1, 2) <= ops.iota(r.b, rows, 0, 2) + (columns - rows)
+        scores = _masked(scores, past)
     if mask is not None:
         scores = _masked(scores, mask)
     return ops.cast(ops.matmul(ops.softmax(scores, [-1]), values), q.dtype)
@@ -97,15 +98,27 @@ def causal_conv1d_update(r: Context, input: Value, weight: Value, initial_state:
 def gated_delta_rule(
     query: Value, key: Value, value: Value, log_decay: Value, beta: Value, initial_state: Value
 ) -> Term:
-    """One step, for as many heads as the queries have rows."""
-    width = query.shape[query.axis(-1)]
-    q, k, v = (ops.reshape_inferring(ops.cast(x, F32), [-1, 1, width]) for x in (query, key, value))
-    q, k = (x * ops.recip(ops.sqrt(ops.reduce("sum", x * x, [2]) + 1e-6)) for x in (q, k))
-    decay, rate = (ops.reshape(ops.cast(x, F32), [q.shape[0], 1, 1]) for x in (log_decay, beta))
-    state = ops.reshape(ops.cast(initial_state, F32), [q.shape[0], width, width]) * ops.exp(decay)
-    state = state + ops.move_axis(k, 1, 2) * ((v - ops.matmul(k, state)) * rate)
-    output = ops.matmul(q, state) / ops.sqrt(ops.like(width, q))
-    return (
-        ops.cast(ops.reshape(output, query.shape), query.dtype),
-        ops.cast(ops.reshape(state, initial_state.shape), initial_state.dtype),
+    """Queries, keys and values are `[batch, step, head, width]`, and each head has a matrix."""
+    if not query.rank == key.rank == value.rank == 4:
+        raise ShapeError(f"{query.type}, {key.type} and {value.type} must all have rank 4")
+    batch, _, heads, width = value.shape
+    decay, rate = (ops.reshape(x, [*value.shape[:3], 1]) for x in (log_decay, beta))
+    q, k, v, decay, rate = (
+        _for_each_head(ops.move_axis(ops.cast(x, F32), 1, 2), heads)
+        for x in (query, key, value, decay, rate)
     )
+    q, k = (x * ops.recip(ops.sqrt(ops.reduce("sum", x * x, [3]) + 1e-6)) for x in (q, k))
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        q, k, v, decay, rate = (ops.move_axis(x, 0, 2) for x in items)
+        state = states[0] * ops.exp(decay)
+        state = state + ops.move_axis(k, 2, 3) * ((v - ops.matmul(k, state)) * rate)
+        return [state], [ops.move_axis(ops.matmul(q, state), 2, 0)]
+
+    first = ops.reshape(ops.cast(initial_state, F32), [batch, heads, key.shape[3], width])
+    (last,), (y,) = ops.scan(
+        step, [first], [ops.move_axis(x, 2, 0) for x in (q, k, v, decay, rate)]
+    )
+    output = ops.move_axis(y, 0, 1) / ops.sqrt(ops.like(key.shape[3], y))
+    final = ops.reshape(last, initial_state.shape)
+    return ops.cast(output, query.dtype), ops.cast(final, initial_state.dtype)

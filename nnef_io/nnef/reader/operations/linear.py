@@ -86,7 +86,7 @@ def _axes(expr: str, operands: int) -> tuple[list[str], str]:
 def _contracted(terms: Sequence[str], result: str, operands: Sequence[Value]) -> Value:
     """A plain product stays one node, with its operands as they are stored."""
     if len(operands) == 2 and len(result) >= 2 and len(set(result)) == len(result):
-        batch, (m, n) = result[:-2], result[-2:]
+        batch, m, n = result[:-2], result[-2], result[-1]
         for (p, a), (q, b) in permutations(zip(terms, operands, strict=True)):
             k = p[-2:].replace(m, "", 1)
             plain = len(k) == 1 and k not in result and sorted(q[-2:]) == sorted(k + n)

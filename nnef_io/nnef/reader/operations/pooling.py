@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from nnef_io.nnef.reader.signatures import reads
 from nnef_io.nnef.reader.terms import Term
 
 
+def _picked(entries: Sequence[Any], axes: Integers) -> tuple[Any, ...]:
+    return tuple(entries[axis] for axis in axes)
+
+
 class _Slide:
     """A window over all axes, and the layout in which it moves over the spatial ones alone."""
 
@@ -32,7 +37,7 @@ class _Slide:
         self.axes = list(range(2, x.rank)) if self._usual else moving or [x.axis(-1)]
         self._still = [axis for axis in range(x.rank) if axis not in self.axes]
         self._batch = [x.shape[axis] for axis in self._still]
-        self.window = whole._make(tuple(field[axis] for axis in self.axes) for field in whole)
+        self.window = ops.Window(*(_picked(field, self.axes) for field in whole))
         self.volume = math.prod(size)
 
     def enter(self, x: Value) -> Value:
@@ -67,7 +72,7 @@ class _Slide:
         """A transposed operation, which `deconv` does on a batch of single channels."""
         if len(shape) not in (0, len(self._still + self.axes)):
             raise ShapeError(f"the output shape {show_shape(shape)} has the wrong rank")
-        extents = [shape[axis] for axis in self.axes] if shape else []
+        extents = _picked(shape, self.axes) if shape else ()
         padded, window = transposed(r, x, self.window, border, is_padded, extents)
         y = deconv(ops.unsqueeze(ops.flatten(padded, 0, 2), 1), window)
         y = self.leave(ops.reshape(y, [*x.shape[:2], *y.shape[2:]]))

@@ -1,11 +1,13 @@
-"""Resizing, sampling and regions of interest."""
+"""Resizing and sampling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nnef_io import ops
+from nnef_io.dims import Dim
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.ir.graph import Operand, Value
 from nnef_io.ir.types import F32
@@ -127,12 +129,23 @@ def _by_scales(op: ops.Resize, x: Value, scales: Value, roi: Value | None) -> Va
     factors = _numbers(scales, x.rank)
     ends = [] if roi is None else _numbers(roi, 2 * x.rank)
     op = replace(op, sizes=tuple(ops.scaled_extent(x, *pair) for pair in enumerate(factors)))
-    fixed = [number for number in factors + ends if isinstance(number, float)]
-    if len(fixed) < len(factors + ends):
-        region: list[tuple[Operand, Operand]] = list(zip(ends, ends[x.rank :], strict=False))
-        return op.build(x, list(factors), region)
-    spans = tuple(zip(fixed[x.rank :], fixed[2 * x.rank :], strict=False))
-    return x.builder.apply(replace(op, scales=tuple(fixed[: x.rank]), region=spans), x)
+    region: list[tuple[Operand, Operand]] = list(zip(ends, ends[x.rank :], strict=False))
+    if op.coordinates == "align_corners":
+        reaches = list(map(partial(_reach, x), x.shape, op.sizes, factors))
+        if any(reach != 1 for reach in reaches):
+            op, region = replace(op, coordinates="tf_crop_and_resize"), [(0.0, n) for n in reaches]
+    return op.applied(x, list(factors), region)
+
+
+def _reach(x: Value, old: Dim, new: Dim, scale: float | Value) -> float | Value:
+    """How much of an axis the result spans: tract aligns the corner of the unrounded extent."""
+    if isinstance(scale, float) and scale.is_integer():
+        return 1.0
+    wanted = ops.cast(x.builder.extents(old), F32) * scale
+    steps = ops.cast(x.builder.extents(new - 1), F32)
+    reach = ops.minimum(steps / ops.maximum(wanted - 1, 1), 1 - 2**-23)
+    reach = ops.where(ops.equal(steps + 1, wanted), 1, reach)
+    return reach if reach.scalar is None else reach.scalar
 
 
 @reads("tract_core_grid_sample", "tract_onnx_grid_sample")
@@ -147,4 +160,9 @@ def grid_sample(
     one_of("'padding_mode'", padding_mode, sampling.PADDINGS)
     r.spend(20 * 4 ** min(input.rank, 16))
     op = ops.GridSample(_MODES[one_of("'mode'", mode, _MODES)], padding_mode, align_corners)
+    if (op.mode, op.padding, grid.rank) == ("cubic", "border", input.rank):
+        # tract first moves a point that is outside the image to the centre of the nearest item.
+        extents = ops.cast(r.b.extents(input.shape[:1:-1]), grid.dtype)
+        edge = ops.like(1, grid) if align_corners else 1 - 1 / extents
+        grid = ops.where(ops.reduce("any", abs(grid) > 1, [-1]), ops.clamp(grid, -edge, edge), grid)
     return r.b.apply(op, input, grid)

@@ -9,8 +9,12 @@ from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.types import BOOL
 from nnef_io.ops.recurrent import Recurrence
 
+_STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.Gather
 
-def fitted(op: ops.Scan, operands: Sequence[Value], varying: Collection[Value]) -> list[Value] | None:
+
+def fitted(
+    op: ops.Scan, operands: Sequence[Value], varying: Collection[Value]
+) -> list[Value] | None:
     """The scan's results by other nodes, unless it is fit. `varying` depends on the inputs."""
     first_fixed = op.states + op.scanned
     states, scanned = operands[: op.states], operands[op.states : first_fixed]
@@ -20,8 +24,8 @@ def fitted(op: ops.Scan, operands: Sequence[Value], varying: Collection[Value]) 
     if length != 1 and not all(x in varying for x in scanned):
         scanned = [x if x in varying else _hidden(x) for x in scanned]
         return list(b.apply_all(op, *states, *scanned, *operands[first_fixed:]))
-    if idle := _idle_states(op):
-        return _with_ticks(op, operands, idle)
+    if _is_fragile(op):
+        return _tied(op, operands)
     if not op.states or dims.at_least(length, 1):
         return None
     results = b.apply_all(op, *operands)
@@ -40,20 +44,26 @@ def _hidden(x: Value) -> Value:
     return ops.squeeze(same, 0)
 
 
-def _idle_states(op: ops.Scan) -> list[int]:
-    """The states that must be tied to a scanned tensor. `op.states` stands for a new one.
+def _is_fragile(op: ops.Scan) -> bool:
+    """Whether tract's optimizer would break the scan.
 
-    tract drops the inputs that a body does not read, and then misses them. It also needs each
-    new state to be no constant, and a state in a scan that holds another.
+    It drops the inputs that a body does not read, and then misses them. It needs each new state
+    to be no constant, and a state in a scan that holds another. It moves work on scanned items
+    out of the body, also where that work stretches the scanned axis.
     """
-    body = op.body
+    body, after = op.body, op.body.outputs[: op.states]
+    states, items = body.inputs[: op.states], body.inputs[op.states : op.states + op.scanned]
     read = {x for node in body.nodes for x in node.inputs}
-    moving = _downstream(body, body.inputs[: op.states + op.scanned])
-    stepped = _downstream(body, body.inputs[op.states : op.states + op.scanned])
-    idle = [i for i in range(op.states) if body.inputs[i] not in read or body.outputs[i] not in moving]
+    carried, stepped = _downstream(body, states), _downstream(body, items)
     nests = any(isinstance(node.op, ops.Scan | Recurrence) for node in body.nodes)
-    ticking = body.outputs[: op.states] if op.states or nests else body.outputs
-    return idle if idle or not stepped.isdisjoint(ticking) else [op.states]
+    stretches = any(
+        x in stepped and x.shape != node.outputs[0].shape
+        for node in body.nodes
+        if isinstance(node.op, _STRETCHING) and carried.isdisjoint(node.inputs)
+        for x in node.inputs
+    )
+    is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(after)
+    return stretches or is_idle or stepped.isdisjoint(after if after or nests else body.outputs)
 
 
 def _downstream(graph: Graph, sources: Sequence[Value]) -> set[Value]:
@@ -64,18 +74,19 @@ def _downstream(graph: Graph, sources: Sequence[Value]) -> set[Value]:
     return reached
 
 
-def _with_ticks(op: ops.Scan, operands: Sequence[Value], idle: Sequence[int]) -> list[Value]:
-    """The scan, with a further scanned tensor of logicals that select each idle state's new value."""
+def _tied(op: ops.Scan, operands: Sequence[Value]) -> list[Value]:
+    """The scan, with a state that stays true, and that selects every item and every new state."""
     b, first_fixed = operands[0].builder, op.states + op.scanned
     true, scanned = b.constant([True], BOOL), operands[op.states : first_fixed]
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = b.inline(op.body, [*states[: op.states], *items[1:], *operands[first_fixed:]])
-        after, tick = [*results[: op.states], true], ops.squeeze(items[0], 0)
-        tied = [ops.where(tick, after[i], x) if i in idle else after[i] for i, x in enumerate(states)]
-        return tied, results[op.states :]
+        on, *before = states
+        flag = ops.squeeze(on, 0)
+        shown = [ops.where(flag, item, item) for item in items[1:]]
+        results = b.inline(op.body, [*before, *shown, *operands[first_fixed:]])
+        after = [ops.where(flag, new, old) for new, old in zip(results, before, strict=False)]
+        return [on & items[0], *after], results[op.states :]
 
-    first = [*operands[: op.states], *[true] * (op.states in idle)]
     ticks = ops.broadcast_to(true, scanned[0].shape[:1])
-    last, joined = ops.scan(step, first, [ticks, *scanned], op.reverse)
-    return [*last[: op.states], *joined]
+    last, joined = ops.scan(step, [true, *operands[: op.states]], [ticks, *scanned], op.reverse)
+    return [*last[1:], *joined]
