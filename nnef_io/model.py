@@ -54,11 +54,12 @@ class Model:
     def from_reading(cls, source: Source, reading: Reading) -> Model:
         """The model that has been read from a container."""
         model = cls(source.name)
-        model._source, model._reading = source, reading
+        model.source, model._reading = source, reading
         return model
 
     @cached_property
-    def _source(self) -> Source:
+    def source(self) -> Source:
+        """The model's files. This is not part of the public interface."""
         from nnef_io.container.reader import container_of
         from nnef_io.nnef.reader.source import Source
 
@@ -68,12 +69,12 @@ class Model:
     def _reading(self) -> Reading:
         from nnef_io.nnef.reader.reading import read
 
-        return read(self._source)
+        return read(self.source)
 
     @property
     def document(self) -> Document:
         """The syntax tree of graph.nnef."""
-        return self._document or self._source.document
+        return self._document or self.source.document
 
     @property
     def dialect(self) -> str:
@@ -103,7 +104,7 @@ class Model:
     @property
     def metadata(self) -> dict[str, str]:
         """What was recorded of the ONNX model that this one was converted from."""
-        return dict(self._source.originals.metadata)
+        return dict(self.source.originals.metadata)
 
     @property
     def obstacle(self) -> str | None:
@@ -158,11 +159,11 @@ class Model:
         replacing another model's folder. `progress` is told the bytes written and their total.
         """
         path = Path(destination)
-        container = self._source.container if self._members is None else None
+        container = self.source.container if self._members is None else None
         if container is not None and container.is_at(path):
             from nnef_io.nnef.repack import keeps_every_file
 
-            force = force or keeps_every_file(self._source)
+            force = force or keeps_every_file(self.source)
         check_level(compression_level)
         check_destination(path, force)
         replaces_source = container is not None and container.reads_from(path)
@@ -192,9 +193,9 @@ class Model:
         from nnef_io.nnef import repack
 
         if target is None:
-            return repack.cleaned(self._source)
-        graph = repack.with_sizes(self._source, self.graph, symbols) if symbols else self.graph
-        members, self.notes = repack.rewritten(self._source, graph, target, flat)
+            return repack.cleaned(self.source)
+        graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
+        members, self.notes = repack.rewritten(self.source, graph, target, flat)
         return members
 
     def to_onnx(self) -> ModelProto:
@@ -214,7 +215,7 @@ class Model:
     def close(self) -> None:
         """Let go of the model's files. Arrays that have been read stay valid."""
         if self._members is None:
-            self._source.container.close()
+            self.source.container.close()
 
     def __enter__(self) -> Model:
         return self

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nnef_io.blobs import reading
 from nnef_io.check.compare import described
 from nnef_io.check.reference import Reference
-from nnef_io.errors import FileError, UsageError
+from nnef_io.errors import UsageError
 from nnef_io.ir.types import TensorType
+from nnef_io.npz import read_npz
 from nnef_io.tensors import Array
 
 Sample = str | os.PathLike[str] | Mapping[str, Any]
@@ -31,7 +31,7 @@ def read_samples(samples: Samples, reference: Reference) -> list[dict[str, Array
 def _sample(sample: Sample, reference: Reference) -> dict[str, Array]:
     place, arrays = "the inputs", sample
     if isinstance(sample, str | os.PathLike):
-        place, arrays = os.fspath(sample), _stored(sample, [*reference.inputs, *reference.pinned])
+        place, arrays = os.fspath(sample), read_npz(sample, [*reference.inputs, *reference.pinned])
     if not isinstance(arrays, Mapping):
         raise UsageError(f"a sample must hold arrays by name, not {type(sample).__name__}")
     if missing := [name for name in reference.inputs if name not in arrays]:
@@ -43,15 +43,6 @@ def _sample(sample: Sample, reference: Reference) -> dict[str, Array]:
         if not np.array_equal(given, pinned):
             raise UsageError(f"{place}: {name!r} differs from its pinned value, {pinned.tolist()}")
     return {name: _fitted(place, name, arrays[name], t) for name, t in reference.inputs.items()}
-
-
-def _stored(path: str | os.PathLike[str], wanted: Sequence[str]) -> dict[str, Array | None]:
-    with reading(os.fspath(path)) as file:
-        try:
-            with np.load(file) as archive:
-                return {name: archive[name] if name in wanted else None for name in archive}
-        except Exception:  # numpy, zipfile and zlib have many errors for a damaged file
-            raise FileError(f"{path}: this is not an .npz file of numeric arrays") from None
 
 
 def _fitted(place: str, name: str, given: Any, type: TensorType) -> Array:

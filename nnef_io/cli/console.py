@@ -40,6 +40,12 @@ def say(text: str, stream: TextIO | None = None) -> None:
     print(_escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
+def say_written(what: str, notes: Sequence[str] = ()) -> None:
+    say(printable(f"wrote {what}"))
+    for note in notes:
+        say(printable(f"note: {note}"))
+
+
 def say_json(record: object) -> None:
     import json
 
@@ -59,6 +65,10 @@ def complain(kind: str, text: str) -> None:
 def _has_colour() -> bool:
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return sys.stderr.isatty() and not plain
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def show_size(size: float) -> str:
@@ -188,7 +198,8 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     if quiet or not sys.stderr.isatty():
         yield None
         return
-    start, shown = time.monotonic(), []
+    start = time.monotonic()
+    shown: list[Callable[[int], None]] = []
     with ExitStack() as stack:
 
         def report(done: int, total: int) -> None:

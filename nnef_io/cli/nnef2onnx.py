@@ -6,7 +6,7 @@ import argparse
 import re
 from collections.abc import Sequence
 
-from nnef_io.cli import console
+from nnef_io.cli import console, options
 
 _EXAMPLES = """\
 examples:
@@ -20,11 +20,10 @@ exit status: 0 done, 1 the model failed, 2 wrong usage"""
 
 def build_parser() -> console.Parser:
     parser = console.Parser("nnef2onnx", "Convert an NNEF model to ONNX.", _EXAMPLES)
-    parser.add_argument("model", metavar="MODEL", help="a folder, an archive or a graph.nnef")
+    options.add_nnef_source(parser, "MODEL")
     parser.add_argument("out", nargs="?", metavar="OUT.onnx")
     parser.add_version()
     parser.add_verbosity()
-    parser.add_argument("--dialect", choices=["tract", "khronos"], help="by default the file tells")
     parser.add_argument("--force", action="store_true", help="replace the default OUT.onnx")
     parser.set_defaults(command=_convert)
     return parser
@@ -53,5 +52,5 @@ def _convert(arguments: argparse.Namespace) -> int:
             written = model.save_onnx(out, progress)
     if not arguments.quiet:
         size = console.show_size(sum(path.stat().st_size for path in written))
-        console.say(console.printable(f"wrote {' and '.join(map(str, written))}: {size}"))
+        console.say_written(f"{' and '.join(map(str, written))}: {size}")
     return console.DONE

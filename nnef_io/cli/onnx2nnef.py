@@ -31,7 +31,7 @@ def build_parser() -> console.Parser:
     )
     parser.add_version()
     parser.add_verbosity()
-    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+    options.add_json_flag(parser)
 
     group = parser.add_argument_group("what to convert")
     options.add_shape_flags(group)
@@ -104,7 +104,8 @@ def _convert(arguments: argparse.Namespace) -> int:
     statements, size = len(model.document.graph.body), _size_of(out)
     tensors = sum(path.endswith(".dat") for path, _ in model.members())
     if arguments.json:
-        ends = {"inputs": model.inputs, "outputs": model.outputs}
+        from nnef_io.summary import type_as_json
+
         console.say_json(
             {
                 "ok": True,
@@ -113,7 +114,8 @@ def _convert(arguments: argparse.Namespace) -> int:
                 "bytes": size,
                 "statements": statements,
                 "tensors": tensors,
-                **{key: {k: str(type) for k, type in end.items()} for key, end in ends.items()},
+                "inputs": {name: type_as_json(type) for name, type in model.inputs.items()},
+                "outputs": {name: type_as_json(type) for name, type in model.outputs.items()},
                 "notes": model.notes,
                 "warnings": arguments.warnings,
                 "check": model.report and model.report.as_json(),
@@ -122,10 +124,9 @@ def _convert(arguments: argparse.Namespace) -> int:
     elif not arguments.quiet:
         if model.report:
             console.say(str(model.report))
-        contents = f"{statements:,} statements, {tensors:,} tensors, {console.show_size(size)}"
-        console.say(console.printable(f"wrote {out} for {arguments.target}: {contents}"))
-        for note in model.notes:
-            console.say(console.printable(f"note: {note}"))
+        counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"
+        written = f"{out} for {arguments.target}: {counts}, {console.show_size(size)}"
+        console.say_written(written, model.notes)
     return console.DONE
 
 

@@ -57,3 +57,12 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         metavar="0-9",
         help="of a .tgz: 0 stores, and 9 is the smallest and slowest",
     )
+
+
+def add_nnef_source(parser: argparse._ActionsContainer, metavar: str) -> None:
+    parser.add_argument("model", metavar=metavar, help="a folder, an archive or a graph.nnef")
+    parser.add_argument("--dialect", choices=["tract", "khronos"], help="by default the file tells")
+
+
+def add_json_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")

@@ -27,10 +27,13 @@ def list_archive(blob: Blob, listing: Listing, *, nested: bool = False) -> None:
             raise FileError(
                 f"{listing.source}: a zip file inside an archive must be unpacked first"
             )
+        if packing in ("zip", "xz", "bzip2") or (layer and packing != "tar"):
+            listing.oddity = "it is neither a tar nor a gzipped tar"
         if packing not in _STREAMS:
             _list_uncompressed(blob, head, packing, listing)
             return
-        store = Inflated(_STREAMS[packing](blob, listing.source), listing.source)
+        stream = _STREAMS[packing](blob, listing.source)
+        store = Inflated(stream, listing.source)
         meter = _Meter(listing, slow=packing != "gzip")
         store.on_inflate = meter.expect
         inner = store.read_up_to(0, sniff.HEAD)

@@ -31,6 +31,7 @@ class Listing:
     def __init__(self, source: str, budget: limits.Budget) -> None:
         self.source = source
         self.budget = budget
+        self.oddity: str | None = None  # something that the consumers would not read
         self._files: dict[str, Blob] = {}
         self._links: dict[str, str | None] = {}
 
@@ -43,6 +44,8 @@ class Listing:
             raise FileError(f"{self.source}: the entry {name!r} points outside the archive")
         if not path or name.endswith(("/", "\\")) or any(map(is_litter, path.split("/"))):
             return None
+        if "\\" in name:
+            self.oddity = "its paths have backslashes"
         limits.check_text_size(self.source, path, size)
         return path
 
@@ -56,6 +59,7 @@ class Listing:
         self._links[path] = target
 
     def add_hard_link(self, path: str, target: str) -> None:
+        self.oddity = "the archive holds links"
         blob = self._files.get(normalise(target) or "")
         if blob is None:
             self.add_link(path, normalise(target))
@@ -63,6 +67,7 @@ class Listing:
             self.add_file(path, blob)
 
     def add_symbolic_link(self, path: str, target: str) -> None:
+        self.oddity = "the archive holds links"
         absolute = re.match(r"[/\\]|[A-Za-z]:", target)
         self.add_link(path, None if absolute else normalise(f"{path}/../{target}"))
 
@@ -70,6 +75,8 @@ class Listing:
         """The files beside and below the topmost graph.nnef, by their paths from there."""
         self._follow_links()
         graph = self._top_graph()
+        if graph != GRAPH:
+            self.oddity = f"the graph is at {graph!r}"
         folder = graph[: -len(GRAPH)]
         members = below(self._files, folder) if folder else self._files
         members[GRAPH] = members.pop(graph[len(folder) :])

@@ -64,6 +64,7 @@ class Container:
         self.name = name
         self.members = members
         self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
+        self.oddity: str | None = None  # something that the consumers would not read
         self._origin = origin
         self._budget = budget
         self._depth = depth
@@ -187,7 +188,9 @@ def _open_folder(folder: Path, name: str) -> Container:
     listing = Listing(name, limits.Budget())
     files = list_folder(root, listing)
     listing.budget.allow_for(sum(file.size for file in files))
-    return Container(name, listing.members(), _Origin(root, files), listing.budget)
+    if root != folder.resolve():
+        listing.oddity = f"the model is in the folder {root.name!r} inside it"
+    return _listed(listing, _Origin(root, files))
 
 
 def _open_stream(stream: BinaryIO, name: str) -> Container:
@@ -222,7 +225,13 @@ def _open_blob(blob: Blob, name: str, origin: _Origin) -> Container:
     listing = Listing(name, limits.Budget())
     listing.budget.allow_for(blob.size)
     list_archive(blob, listing)
-    return Container(name, listing.members(), origin, listing.budget)
+    return _listed(listing, origin)
+
+
+def _listed(listing: Listing, origin: _Origin) -> Container:
+    container = Container(listing.source, listing.members(), origin, listing.budget)
+    container.oddity = listing.oddity
+    return container
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -35,6 +35,22 @@ def cleaned(source: Source) -> Members:
     return list(files.items())
 
 
+def repair(source: Source) -> str | None:
+    """Something that `cleaned` mends and that the consumers would not read, if there is any."""
+    container = source.container
+    for name in container.members.keys() & {GRAPH, QUANT}:
+        if source.text(name).encode() != container.members[name].read():
+            return f"{name} is not plain UTF-8"
+    for label, member in source.files.items():
+        if label.lstrip("/") + TENSOR_SUFFIX != member:
+            return f"the label {label!r} does not match its file, {member!r}"
+        if with_current_header(blob := container.members[member]) is not blob:
+            return f"{member!r} has an outdated header"
+    if not keeps_every_file(source):
+        return f"it holds a {TENSOR_SUFFIX} file that is no tensor"
+    return container.oddity
+
+
 def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
     """The source's graph, read again with some of its inputs' symbols fixed."""
     known = sorted(found.name for found in symbols_of(n for x in graph.inputs for n in x.shape))

@@ -68,8 +68,8 @@ class _Survey(Translator):
         known = {str(n): n for x in inputs if isinstance(x, Value) for n in x.shape}
         known |= {name: dims.symbol(name) for name in self._input_symbols}
         for name in node.outputs:
-            infos = inferred.get(name), self._declared[id(graph)].get(name)
-            info = next((x for x in infos if x and x.shape is not None), None)
+            claims = inferred.get(name), self._declared[id(graph)].get(name)
+            info = next((x for x in claims if x and x.shape is not None), None)
             if name and name not in scope.values and info and info.shape is not None:
                 shape = [self._extent(extent, known) for extent in info.shape]
                 with contextlib.suppress(UnsupportedError):
@@ -107,11 +107,16 @@ def infer_shapes(
     """
     survey = _Survey(open_source(source))
     survey.survey(inputs, symbols)
+    return _types(survey)
+
+
+def _types(survey: _Survey) -> dict[str, TensorType | None]:
     types: dict[str, TensorType | None] = {}
     uses: dict[str, int] = {}
     for graph, name in _tensors(survey.source.model.graph):
         value, uses[name] = survey.value(graph, name), uses.get(name, 0) + 1
-        types[name if uses[name] == 1 else f"{name} ({uses[name]})"] = value and value.type
+        key = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        types[key] = None if value is None else value.type
     return types
 
 
@@ -129,8 +134,8 @@ def annotate_shapes(
     destination: str | os.PathLike[str],
     inputs: Specs | None = None,
     symbols: Mapping[str, int] | None = None,
-) -> None:
-    """Write an ONNX model with what `infer_shapes` finds in place of its declared shapes.
+) -> dict[str, TensorType | None]:
+    """Write an ONNX model whose declared shapes are those of `infer_shapes`, and return them.
 
     External data is not copied, so such a model must be written into its own folder.
     """
@@ -153,6 +158,7 @@ def annotate_shapes(
     _annotate(model.graph, survey.source.model.graph, survey)
     with atomic_file(destination) as file:
         file.write(model.SerializeToString())
+    return _types(survey)
 
 
 def _annotate(message: onnx.GraphProto, graph: proto.Graph, survey: _Survey) -> None:

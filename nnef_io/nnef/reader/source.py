@@ -23,6 +23,7 @@ class Source:
         self.name = container.name
         self.files: dict[str, str] = {}  # the member for each label that a variable has named
         self.weights: dict[str, Weight] = {}
+        self.missing: list[str] = []  # the labels that have no file
         self.submodels: dict[str, Source] = {}
         if document is not None:
             self.document = document
@@ -54,6 +55,7 @@ class Source:
         if label not in self.weights:
             member = self.container.find(label + TENSOR_SUFFIX)
             if member is None:
+                self.missing.append(label)
                 return None
             self.files[label] = member
             self.weights[label] = open_tensor(self.container.members[member], label)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnef_io.syntax import tree
+from nnef_io.syntax import tree, walk
 from nnef_io.syntax.tokens import LITERAL_WORDS
 
-_MISSING = {
+MISSING = {
     "constant", "update", "cast", "rcp", "selu", "gelu", "silu", "split", "gather", "argmax_pool",
     "sample", "desample", "separable_deconv", "nearest_downsample", "area_downsample",
     "nearest_upsample", "multilinear_upsample", "avg_roi_pool", "max_roi_pool", "roi_resample",
@@ -27,31 +27,13 @@ def tract_obstacle(document: tree.Document, quant: Sequence[tree.QuantEntry] = (
 
     `quant` holds the entries of its graph.quant. Attributes are judged where they are literals.
     """
-    graph, fragments = document.graph, {f.name: f for f in document.fragments if f.body}
+    graph = document.graph
     declared = [s.target for s in graph.body if getattr(s.value, "name", "") == "external"]
     if declared != list(graph.inputs):
         return "tract takes the inputs in the order of their `external` statements"
-    pending = [statement.value for statement in reversed(graph.body)]
-    while pending:
-        expr = pending.pop()
-        if isinstance(expr, tree.Call) and expr.name in fragments:
-            pending += [statement.value for statement in fragments[expr.name].body or ()]
-            fragments[expr.name] = tree.Fragment(expr.name, (), (), ())
-        elif fault := _fault(expr):
-            return fault
-        pending += _parts(expr)
+    if fault := next(filter(None, map(_fault, walk.reached(document))), None):
+        return fault
     return "tract changes the item type of the tensors in graph.quant" if quant else None
-
-
-def _parts(expr: tree.Expr) -> Iterator[tree.Expr]:
-    if isinstance(expr, tree.Call):
-        yield from (argument.value for argument in expr.arguments)
-    elif isinstance(expr, tree.ArrayExpr | tree.TupleExpr):
-        yield from expr.items
-    elif isinstance(expr, tree.Binary):
-        yield from (expr.left, expr.right)
-    elif isinstance(expr, tree.Subscript):
-        yield from (expr.base, expr.index)
 
 
 def _fault(expr: tree.Expr) -> str | None:
@@ -65,7 +47,7 @@ def _fault(expr: tree.Expr) -> str | None:
         return "tract binds the sign of a number more tightly"
     if not isinstance(expr, tree.Call):
         return None
-    if expr.name in _MISSING or expr.name in ("length_of", "range_of"):
+    if expr.name in MISSING or expr.name in ("length_of", "range_of"):
         return f"tract has no `{expr.name}`"
     given = {a.name: value for a in expr.arguments if (value := _constant(a.value)) is not None}
     if attribute := _misread_attribute(expr.name, given):

@@ -1,0 +1,75 @@
+"""The `nnef-io` command: its subcommands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+
+from nnef_io.cli import console, options, tools
+
+_EXAMPLES = """\
+examples:
+  nnef-io info model.nnef.tgz
+  nnef-io shapes model.onnx -o annotated.onnx
+  nnef-io check model.onnx model.nnef.tgz
+  nnef-io run model.nnef.tgz --inputs in.npz -o out.npz
+  nnef-io fmt model.nnef/graph.nnef
+  nnef-io pack from-windows.zip model.nnef.tgz
+  nnef-io view model.nnef.tgz
+
+exit status: 0 done, 1 the model or the check failed, 2 wrong usage"""
+
+
+def build_parser() -> console.Parser:
+    parser = console.Parser("nnef-io", "Look at, verify and repair models.", _EXAMPLES)
+    parser.add_version()
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(command: Callable[[argparse.Namespace], int], job: str) -> console.Parser:
+        sub = commands.add_parser(command.__name__, help=job, description=f"nnef-io: {job}")
+        sub.add_verbosity()
+        sub.set_defaults(command=command)
+        return sub
+
+    sub = add(tools.info, "describe an NNEF model, and say who can run it")
+    options.add_nnef_source(sub, "MODEL")
+    options.add_json_flag(sub)
+
+    sub = add(tools.shapes, "give the symbolic shape of every tensor of an ONNX model")
+    sub.add_argument("model", metavar="MODEL.onnx")
+    sub.add_argument("-o", "--out", metavar="OUT.onnx", help="write them into a copy of the model")
+    options.add_shape_flags(sub)
+    options.add_json_flag(sub)
+
+    sub = add(tools.check, "compare an NNEF model with the ONNX model that it came from")
+    sub.add_argument("onnx", metavar="MODEL.onnx")
+    sub.add_argument("model", metavar="MODEL.nnef")
+    options.add_check_flags(sub)
+    options.add_json_flag(sub)
+
+    sub = add(tools.run, "run an NNEF model in numpy")
+    options.add_nnef_source(sub, "MODEL")
+    sub.add_argument("--inputs", metavar="IN.npz", help="an array for each input, by its name")
+    sub.add_argument(
+        "-o", "--out", metavar="OUT.npz", help="store the outputs; else they are shown"
+    )
+
+    sub = add(tools.fmt, "format NNEF text in place")
+    sub.add_argument("files", nargs="+", metavar="FILE", help="a graph, a .quant or a folder")
+    sub.add_argument("--check", action="store_true", help="change nothing; exit 1 if unformatted")
+
+    sub = add(tools.pack, "copy an NNEF model to another container, or to the other dialect")
+    options.add_nnef_source(sub, "SOURCE")
+    sub.add_argument("out", metavar="DESTINATION", help="a .nnef.tgz, .tar.gz, .tar or folder")
+    options.add_writing_flags(sub, None)
+    options.add_set_flag(sub)
+
+    sub = add(tools.view, "show an NNEF model's graph in Netron")
+    options.add_nnef_source(sub, "MODEL")
+    sub.add_argument("--port", type=int, default=0, help="on 127.0.0.1 (default: any free one)")
+    sub.add_argument("--no-browser", action="store_true", help="only print the address")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return console.run(build_parser(), argv)

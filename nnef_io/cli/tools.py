@@ -1,0 +1,150 @@
+"""What each subcommand of `nnef-io` does."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from collections.abc import Iterable
+
+import nnef_io
+from nnef_io.cli import console
+from nnef_io.cli.console import DONE, FAILED, printable, say
+
+
+def info(arguments: Namespace) -> int:
+    with nnef_io.load_nnef(arguments.model, arguments.dialect) as model:
+        summary = nnef_io.summarize(model)
+    if arguments.json:
+        console.say_json(summary.as_json())
+        return DONE
+    say(printable(f"{summary.name}: NNEF in the {summary.dialect} dialect"))
+    shares = (
+        (
+            name,
+            f"{x.items:,} in {console.counted(x.tensors, 'tensor')}, {console.show_size(x.bytes)}",
+        )
+        for name, x in summary.parameters.items()
+    )
+    verdicts = ((name, f"no: {why}" if why else "yes") for name, why in summary.refusals.items())
+    _section("inputs", summary.inputs.items())
+    _section("outputs", summary.outputs.items())
+    _section("operations", summary.operations.items())
+    _section("parameters", shares)
+    for title, names in ("symbols", summary.symbols), ("registries", summary.registries):
+        say(printable(f"{title}: {', '.join(names) or 'none'}"))
+    _section("consumers", verdicts)
+    return DONE
+
+
+def _section(title: str, rows: Iterable[tuple[str, object]]) -> None:
+    lines = _columns(rows)
+    say(f"{title}:" + ("".join(f"\n  {line}" for line in lines) or " none"))
+
+
+def _columns(rows: Iterable[tuple[str, object]]) -> list[str]:
+    cells = [(printable(name), printable(str("?" if x is None else x))) for name, x in rows]
+    width = min(max((len(name) for name, _ in cells), default=0), 60)
+    return [f"{name:{width}}  {text}" for name, text in cells]
+
+
+def shapes(arguments: Namespace) -> int:
+    given = arguments.input, dict(arguments.set)
+    if arguments.out:
+        types = nnef_io.annotate_shapes(arguments.model, arguments.out, *given)
+    else:
+        types = nnef_io.infer_shapes(arguments.model, *given)
+    if arguments.json:
+        from nnef_io.summary import type_as_json
+
+        console.say_json({name: type_as_json(type) for name, type in types.items()})
+    elif not arguments.out:
+        say("\n".join(_columns(types.items())))
+    elif not arguments.quiet:
+        known = sum(type is not None for type in types.values())
+        say(printable(f"wrote {arguments.out}: the shapes of {known:,} of {len(types):,} tensors"))
+    return DONE
+
+
+def check(arguments: Namespace) -> int:
+    limits = {"rtol": arguments.rtol, "atol": arguments.atol}
+    report = nnef_io.verify(arguments.onnx, arguments.model, samples=arguments.inputs, **limits)
+    if arguments.json:
+        console.say_json({"ok": report.passed, **report.as_json()})
+    elif not (arguments.quiet and report.passed):
+        say(str(report))
+    return DONE if report.passed else FAILED
+
+
+def run(arguments: Namespace) -> int:
+    import numpy as np
+
+    from nnef_io.errors import RunError, UsageError
+    from nnef_io.npz import read_npz, write_npz
+
+    with nnef_io.load_nnef(arguments.model, arguments.dialect) as model:
+        if model.inputs and not arguments.inputs:
+            raise UsageError(f"add --inputs IN.npz, with the arrays {list(model.inputs)}")
+        stored = read_npz(arguments.inputs, model.inputs) if arguments.inputs else {}
+        if missing := [name for name in model.inputs if name not in stored]:
+            raise RunError(f"{arguments.inputs}: there is no {missing[0]!r}, only {list(stored)}")
+        outputs = model.run({name: stored[name] for name in model.inputs})
+    if arguments.out:
+        write_npz(arguments.out, outputs)
+    for name, array in () if arguments.out and arguments.quiet else outputs.items():
+        say(printable(f"{name}  {nnef_io.TensorType(array.dtype, array.shape)}"))
+        if not arguments.out:
+            say(np.array2string(array, threshold=100))
+    return DONE
+
+
+def fmt(arguments: Namespace) -> int:
+    from nnef_io.formatting import text_files
+
+    status = DONE
+    for path in (path for given in arguments.files for path in text_files(given)):
+        try:
+            changes = nnef_io.format_file(path, arguments.check)
+        except nnef_io.NnefError as error:  # the other files still get their turn
+            console.complain("error", str(error))
+            status = FAILED
+            continue
+        if changes and arguments.check:
+            say(printable(f"not formatted: {path}"))
+            status = FAILED
+        elif changes and not arguments.quiet:
+            say(printable(f"formatted {path}"))
+    return status
+
+
+def pack(arguments: Namespace) -> int:
+    model = nnef_io.load_nnef(arguments.model, arguments.dialect)
+    with model, console.progress_bar(arguments.quiet) as progress:
+        size = model.save(
+            arguments.out,
+            arguments.target,
+            symbols=dict(arguments.set),
+            flat=arguments.flat,
+            force=arguments.force,
+            compression_level=arguments.compression_level,
+            progress=progress,
+        )
+    if not arguments.quiet:
+        console.say_written(f"{arguments.out}: {console.show_size(size)}", model.notes)
+    return DONE
+
+
+def view(arguments: Namespace) -> int:
+    import contextlib
+    import webbrowser
+
+    with nnef_io.load_nnef(arguments.model, arguments.dialect) as model:
+        viewer = nnef_io.Viewer(model, arguments.port)
+    with viewer, contextlib.suppress(KeyboardInterrupt):
+        print(viewer.url, flush=True)
+        if not arguments.quiet:
+            console.complain("note", "Ctrl-C stops the server")
+        if not arguments.no_browser:
+            webbrowser.open(viewer.url)
+        while True:
+            time.sleep(3600)
+    return DONE

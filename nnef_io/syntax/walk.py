@@ -1,0 +1,62 @@
+"""Visits the parts of expressions, without recursion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from nnef_io.syntax import tree
+
+
+def parts(expr: tree.Expr) -> Sequence[tree.Expr]:
+    """The expressions directly inside one, in the order of its fields."""
+    if isinstance(expr, tree.Identifier | tree.Literal):
+        return ()
+    if isinstance(expr, tree.Call):
+        return [argument.value for argument in expr.arguments]
+    if isinstance(expr, tree.ArrayExpr | tree.TupleExpr):
+        return expr.items
+    if isinstance(expr, tree.Unary):
+        return [expr.operand]
+    if isinstance(expr, tree.Binary):
+        return [expr.left, expr.right]
+    if isinstance(expr, tree.Conditional):
+        return [expr.condition, expr.then, expr.otherwise]
+    if isinstance(expr, tree.Subscript):
+        return [expr.base, expr.index]
+    if isinstance(expr, tree.Span):
+        return [*filter(None, (expr.base, expr.begin, expr.end))]
+    return [*(source for _, source in expr.loops), *filter(None, (expr.condition, expr.item))]
+
+
+def everything(roots: Iterable[tree.Expr]) -> Iterator[tree.Expr]:
+    """Each expression, followed by those inside it."""
+    for root in roots:
+        pending = [root]
+        while pending:
+            yield (expr := pending.pop())
+            pending += reversed(parts(expr))
+
+
+def calls(roots: Iterable[tree.Expr]) -> Iterator[tree.Call]:
+    return (expr for expr in everything(roots) if isinstance(expr, tree.Call))
+
+
+def names(root: tree.Expr) -> list[str]:
+    """The identifiers in an expression or in the target of an assignment."""
+    return [expr.name for expr in everything([root]) if isinstance(expr, tree.Identifier)]
+
+
+def reached(document: tree.Document) -> Iterator[tree.Expr]:
+    """Every expression in the graph's body and in the fragments that it leads to.
+
+    A call of such a fragment is itself left out.
+    """
+    bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
+    pending = [document.graph.body]
+    while pending:
+        for expr in everything(statement.value for statement in pending.pop()):
+            if isinstance(expr, tree.Call) and expr.name in bodies:
+                pending.append(bodies[expr.name])
+                bodies[expr.name] = ()
+            else:
+                yield expr
