@@ -62,7 +62,9 @@ class Weights:
             own = narrow.dtype
             return Recipe(lambda x: _unpack(x, bits, own)[:count], [packed], dtype, tensor.shape)
         if dtype == BOOL:
-            return Elementwise(np.bool_, [Stored(blob, U8, tensor.shape)], BOOL, tensor.shape)
+            return Elementwise(
+                lambda x: x != 0, [Stored(blob, U8, tensor.shape)], BOOL, tensor.shape
+            )
         return Stored(blob, dtype, tensor.shape)
 
     def _sparse(self, tensor: SparseTensor) -> Weight:

@@ -41,13 +41,18 @@ class Softmax(Composite):
 
 @dataclass(frozen=True)
 class LogSoftmax(Composite):
+    """The largest item's 1 stays out of the sum, so that a result near 0 keeps its digits."""
+
     name = "log_softmax"
     axes: tuple[int, ...]
 
     def decompose(self, x: Value) -> Value:
         wide = widened(x)
         shifted = wide - reduce("max", wide, self.axes)
-        return cast(shifted - log(reduce("sum", exp(shifted), self.axes)), x.dtype)
+        is_top = shifted >= 0
+        ties = reduce("sum", cast(is_top, wide.dtype), self.axes) - 1
+        others = reduce("sum", where(is_top, 0, exp(shifted)), self.axes) + ties
+        return cast(shifted - log1p(others), x.dtype)
 
 
 @dataclass(frozen=True)

@@ -208,6 +208,8 @@ def binary(name: str, x: Operand, y: Operand) -> Value:
     """One of the functions in `BINARY`, broadcasting as numpy does."""
     model = x if isinstance(x, Value) else y
     assert isinstance(model, Value)
+    if x is y and name == "bitor":
+        return model
     left, right = like(x, model), like(y, model)
     rank = max(left.rank, right.rank)
     return model.builder.apply(Binary(name), with_rank(left, rank), with_rank(right, rank))

@@ -49,9 +49,7 @@ def _scattered(
     low = scatter(x_wide & (2**32 - 1), updates & (2**32 - 1), "add")
     carried = ops.remainder(high, counts, truncated=False)
     rest = carried * 2**32 + low
-    floor = (high - carried) / counts * 2**32 + rest / counts
-    is_short = (floor < 0) & ops.differ(rest / counts * counts, rest)
-    return ops.cast(floor if x.dtype.kind == "u" else floor + ops.cast(is_short, I64), x.dtype)
+    return ops.cast((high - carried) / counts * 2**32 + rest / counts, x.dtype)  # rounded down
 
 
 @lowers("ScatterElements", "Scatter")

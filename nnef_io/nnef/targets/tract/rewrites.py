@@ -92,6 +92,8 @@ def _unary(body: TractBody, node: Node, op: ops.Unary, x: Value) -> Rewritten:
 def _binary(body: TractBody, node: Node, op: ops.Binary, x: Value, y: Value) -> Rewritten:
     if x.dtype == BOOL and op.name in ("eq", "ne"):
         return x ^ y if op.name == "ne" else ~(x ^ y)
+    if absorbing := next((c for c in (x, y) if _absorbs(op, c)), None):
+        return ops.broadcast_to(absorbing, node.outputs[0].shape)
     if x.dtype.kind == "f":
         return _float_quotient(body, node, x, y) if op.name == "div" else None
     if op.name == "mul" and x is y:  # tract squares integers through f32
@@ -100,6 +102,12 @@ def _binary(body: TractBody, node: Node, op: ops.Binary, x: Value, y: Value) -> 
         quotient = x / y  # tract shifts for a power of two, and a shift rounds down
         return ops.where((x < 0) & (quotient * y < x), quotient + 1, quotient)
     return _integer_power(x, y) if op.name == "pow" else None
+
+
+def _absorbs(op: ops.Binary, x: Value) -> bool:
+    """tract finds such a result constant only after loading, and then forgets sizes made of it."""
+    decisive = {"or": True, "and": False, "mul": 0, "bitand": 0}
+    return op.name in decisive and x.dtype.kind != "f" and x.scalar == decisive[op.name]
 
 
 def _keeps_division(divisor: Value) -> bool:
@@ -268,6 +276,18 @@ def _iota(body: TractBody, node: Node, op: ops.Iota) -> Rewritten:
 @_rewrites(ops.Scan)
 def _scan(body: TractBody, node: Node, op: ops.Scan, *operands: Value) -> Rewritten:
     return scans.fitted(op, operands, body.varying)
+
+
+@_rewrites(ops.Broadcast, ops.Tile)
+def _stretch(body: TractBody, node: Node, op: Op, x: Value) -> Rewritten:
+    """In a scan's body, tract's optimizer can move axes around a broadcast without end."""
+    shape = node.outputs[0].shape
+    grown = [axis for axis, extent in enumerate(shape) if extent != x.shape[axis]]
+    if not body.is_step or x.type.size == 1 or any(x.shape[axis] != 1 for axis in grown):
+        return None
+    for axis in grown:
+        x = ops.gather(x, ops.broadcast_to(x.builder.extents(0), [shape[axis]]), axis)
+    return x
 
 
 @_rewrites(ops.Slice, ops.Reverse)

@@ -15,6 +15,7 @@ from nnef_io.ir.types import F32, type_name
 from nnef_io.nnef.calls import Attribute, call
 from nnef_io.nnef.targets.tract.forms import is_plain
 from nnef_io.nnef.targets.tract.natives import native
+from nnef_io.nnef.targets.tract.tracing import misleads
 from nnef_io.syntax import tree
 from nnef_io.tensors import Recipe
 
@@ -69,7 +70,7 @@ def _define_all(
 
 
 def _composite(body: TractBody, op: Composite, y: Value | Sequence[Value], *xs: Value) -> None:
-    names = [body.operand(x) for x in xs]
+    names = [body.untraced(x) for x in xs]
     results = [y] if isinstance(y, Value) else y
     if (spelling := native(op, xs)) is None:
         fragment = body.fragment_for(op, tuple(x.type for x in xs))
@@ -92,9 +93,9 @@ def _unary(body: TractBody, op: ops.Unary, y: Value, x: Value) -> None:
 def _broadcasting(body: TractBody, op: Op, y: Value, *xs: Value) -> None:
     name = _FUNCTIONS.get(op.name, op.name) if isinstance(op, ops.Binary) else "select"
     has_full_rank = not all(x.is_constant for x in xs)
+    named = body.untraced if body.traced and misleads(op) else body.operand
     operands = [
-        body.operand(ops.reshape(x, []) if has_full_rank and x.scalar is not None else x)
-        for x in xs
+        named(ops.reshape(x, []) if has_full_rank and x.scalar is not None else x) for x in xs
     ]
     got = {}
     for axis in () if y.type.is_fixed and all(x.type.is_fixed for x in xs) else range(y.rank):
@@ -106,7 +107,8 @@ def _broadcasting(body: TractBody, op: Op, y: Value, *xs: Value) -> None:
 
 @_spells(ops.Cast)
 def _cast(body: TractBody, op: ops.Cast, y: Value, x: Value) -> None:
-    body.define([y], call("tract_core_cast", body.operand(x), to=type_name(op.to)))
+    operand = body.untraced(x) if misleads(op) else body.operand(x)
+    body.define([y], call("tract_core_cast", operand, to=type_name(op.to)))
 
 
 @_spells(ops.Reshape)
@@ -393,10 +395,12 @@ def _random(body: TractBody, op: ops.Random, y: Value) -> None:
 def _scan(body: TractBody, op: ops.Scan, y: Value | Sequence[Value], *xs: Value) -> None:
     results = [y] if isinstance(y, Value) else y
     step, operands = _runnable_step(body, op, list(xs))
-    fragment = body.nested().add_fragment("step", step)
+    inner = body.nested()
+    inner.is_step = True
+    fragment = inner.add_fragment("step", step)
     names = [parameter.name for parameter in fragment.parameters]
     gives = [result.name for result in fragment.results]
-    tensors = [body.operand(x) for x in operands]
+    tensors = [body.untraced(x) for x in operands]
     chunk, fixed = -1 if op.reverse else 1, op.states + op.scanned
     outputs = [
         (name, "last" if i < op.states else "full", 0, chunk) for i, name in enumerate(gives)
