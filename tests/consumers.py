@@ -1,0 +1,115 @@
+"""The real consumers. tract and Khronos's executor can abort or hang, so they run in a child."""
+
+import importlib.util
+import multiprocessing
+import os
+
+import numpy as np
+import pytest
+
+from nnef_io.check import consumers as programs
+
+TIMEOUT = 20
+
+
+def has(module):
+    return importlib.util.find_spec(module) is not None
+
+
+def needs(module):
+    return pytest.mark.skipif(not has(module), reason=f"needs {module}")
+
+
+class ConsumerError(Exception):
+    pass
+
+
+def _tract(path, samples, with_onnx):
+    import tract
+
+    context = tract.nnef().with_onnx() if with_onnx else tract.nnef()
+    runnable = context.load(path).into_runnable()
+    return [[y.to_numpy() for y in runnable.run(list(x.values()))] for x in samples]
+
+
+def _khronos(path, samples):
+    return list(map(programs._khronos(path), samples))
+
+
+def _serve(pipe):
+    os.environ["RUST_BACKTRACE"] = "0"
+    while True:
+        try:
+            function, arguments = pipe.recv()
+        except EOFError:
+            return
+        try:
+            pipe.send(function(*arguments))
+        except Exception as error:
+            pipe.send(ConsumerError(str(error)))
+
+
+class _Worker:
+    """One child serves every test, until a consumer kills it."""
+
+    child = None
+
+    def call(self, function, *arguments):
+        if self.child is None:
+            self.pipe, other = multiprocessing.Pipe()
+            spawn = multiprocessing.get_context("spawn")
+            self.child = spawn.Process(target=_serve, args=[other], daemon=True)
+            self.child.start()
+            other.close()
+        self.pipe.send((function, arguments))
+        try:
+            if not self.pipe.poll(TIMEOUT):
+                raise TimeoutError
+            answer = self.pipe.recv()
+        except (EOFError, OSError) as error:
+            self.child.kill()
+            self.child = None
+            raise ConsumerError(f"the consumer died or hangs: {error!r}") from None
+        if isinstance(answer, ConsumerError):
+            raise answer
+        return answer
+
+
+_worker = _Worker()
+
+
+def in_tract(path, samples, with_onnx=False):
+    """The outputs for each sample, from a default `tract.nnef()`."""
+    return _worker.call(_tract, str(path), samples, with_onnx)
+
+
+def in_khronos(folder, samples):
+    return _worker.call(_khronos, str(folder), samples)
+
+
+def in_onnxruntime(model, samples):
+    """With its optimizer off. `model` is a path or a `ModelProto`."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    source = str(model) if isinstance(model, os.PathLike) else model.SerializeToString()
+    session = onnxruntime.InferenceSession(source, options)
+    return [session.run(None, sample) for sample in samples]
+
+
+def assert_agree(got, expected, tolerance=1e-3, typed=True):
+    """Both hold the outputs for each sample. Floats may differ relative to the median item."""
+    for outputs, right in zip(got, expected, strict=True):
+        for y, want in zip(map(np.asarray, outputs), right, strict=True):
+            assert y.shape == want.shape
+            assert y.dtype == want.dtype or not typed
+            if want.dtype.kind != "f":
+                np.testing.assert_array_equal(y, want)
+                continue
+            rtol = max(tolerance, 1e-2) if want.dtype == np.float16 else tolerance
+            y, want = y.astype(np.float64), want.astype(np.float64)
+            finite = np.abs(want[np.isfinite(want)])
+            atol = rtol * (np.median(finite) if finite.size else 0) + 1e-6
+            np.testing.assert_allclose(y, want, rtol=rtol, atol=atol)
