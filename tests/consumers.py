@@ -3,6 +3,7 @@
 import importlib.util
 import multiprocessing
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from nnef_io.check import consumers as programs
 
 TIMEOUT = 20
+MOST_MEMORY = 3 * 2**30
 
 
 def has(module):
@@ -38,6 +40,10 @@ def _khronos(path, samples):
 
 def _serve(pipe):
     os.environ["RUST_BACKTRACE"] = "0"
+    if sys.platform == "linux":  # tract's optimizer can allocate without end
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     while True:
         try:
             function, arguments = pipe.recv()
