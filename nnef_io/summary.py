@@ -47,7 +47,8 @@ class Summary:
             "outputs": {name: type_as_json(type) for name, type in self.outputs.items()},
             "parameters": {name: asdict(share) for name, share in self.parameters.items()},
         }
-        verdicts = record.pop("refusals").items()
+        del record["refusals"]
+        verdicts = self.refusals.items()
         return record | {name: {"ok": why is None, "reason": why} for name, why in verdicts}
 
 

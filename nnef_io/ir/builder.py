@@ -117,7 +117,7 @@ class Builder:
         arguments: Sequence[Value],
         rule: Callable[[Node, Sequence[Value]], Sequence[Value] | None] | None = None,
     ) -> list[Value]:
-        """Repeat a graph's nodes here. `rule` may give other results for a node and its operands."""
+        """Repeat a graph's nodes here. `rule` may replace a node, given its operands."""
         copies = dict(zip(graph.inputs, arguments, strict=True))
 
         def copy_of(value: Value) -> Value:

@@ -32,7 +32,7 @@ from nnef_io.tensors import DType
 
 
 def remainder(x: Value, y: Value, truncated: bool) -> Value:
-    """The remainder with the sign of `x` where the quotient is `truncated`, else with that of `y`."""
+    """It has the sign of `x` where the quotient is `truncated`, else that of `y`."""
     if x.dtype.kind == "f":
         rest = _float_remainder(x, y)
     elif x.items is not None and y.scalar and not truncated and is_small(x.type):

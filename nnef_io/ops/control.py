@@ -80,7 +80,7 @@ def kept_shapes(before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
 
 
 def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Value]:
-    """Repeat a graph so that its checks, indices and divisions cannot fail unless it is `wanted`."""
+    """Repeat a graph so that no check, index or division fails unless it is `wanted`."""
     b, wanted = wanted.builder, reshape(wanted, [])
     indexed = (
         indexing.Gather, indexing.GatherElements, indexing.GatherND,

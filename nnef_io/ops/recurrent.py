@@ -58,7 +58,7 @@ class Recurrence(Composite):
         states: Sequence[Value],
         lengths: Value | None,
     ) -> tuple[Value, ...]:
-        """Run `cell(projected step, *states)`. Past its length a row keeps its state and gives 0."""
+        """Run `cell(projected step, *states)`. A row that has ended keeps its state and gives 0."""
         scanned = [projected]
         if lengths is not None:
             lengths = coerce(on_axis(cast(lengths, I64), 1, 3), 1, projected.shape[1])

@@ -229,7 +229,7 @@ def pool(name: str, x: Value, window: Window) -> Value:
 
 
 def patches(x: Value, window: Window, fill: Operand = 0) -> Value:
-    """The items under the window at each of its positions: `[batch, channel, positions..., cell]`."""
+    """The items under the window at each position: `[batch, channel, positions..., cell]`."""
     window.check(x.type)
     b, spatial = x.builder, x.rank - 2
     counts = window.positions(x.shape[2:])

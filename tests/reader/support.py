@@ -52,7 +52,7 @@ def needs(module):
 
 
 def inputs_of(body):
-    """x, w: normal f32; p: positive f32; k: 0 or 1 as i64; c: bool; u, i: 8 bits; h: f16; d: f64."""
+    """x, w: f32; p: positive f32; k: 0 or 1 as i64; c: bool; u, i: 8 bits; h: f16; d: f64."""
     inputs = {}
     for match in _INPUT.finditer(body):
         letter, shape = match[1], [int(n) for n in match[2].split("x")]

@@ -63,10 +63,12 @@ CASES = [
     "y = elu(x2x3, alpha = 2.0); z = selu(x2x3, alpha = 2.0, lambda = 3.0);",
     "y = softabs(x2x3, epsilon = 0.5);",
     "y = cast<integer>(x2x3 * 4.0); z = cast<scalar>(c2x3);",
-    "y = constant(shape = [2, 2], value = [1.0, 2.0, 3.0, 4.0]) + constant(shape = [2], value = [1.0]);",
+    "y = constant(shape = [2, 2], value = [1.0, 2.0, 3.0, "
+    "4.0]) + constant(shape = [2], value = [1.0]);",
     "y = reshape(x2x3x4, shape = [0, -1]); z = reshape(x2x3x4, shape = [2, 3], axis_count = 2);",
     "y = reshape(x2x3x4, shape = [-1, 2], axis_start = 2);",
-    "y = transpose(x2x3x4, axes = [1, 0]); z = squeeze(unsqueeze(x2x3x4, axes = [0, 2]), axes = [2]);",
+    "y = transpose(x2x3x4, axes = [1, 0]); z = squeeze(unsqueeze(x2x3x4, "
+    "axes = [0, 2]), axes = [2]);",
     "y = concat([x2x3, w2x1], axis = 1); z = stack([x2x3, p2x3], axis = 1);",
     "[y, z] = split(x2x6, axis = 1, ratios = [1, 2]);",
     "[y, z] = unstack(x3x2, axis = 1);",
@@ -90,7 +92,8 @@ CASES = [
     "y = separable_deconv(x1x4x3x3, w3x1x3x3, w4x3x1x1, w1x3, stride = [2, 1]);",
     "y = debox(x1x1x3, size = [1, 1, 3], stride = [1, 1, 2], output_shape = [1, 1, 5]);",
     "y = max_pool(x5x6, size = [2, 3], stride = [2, 1]); z = box(x7, size = [3]);",
-    "y = nearest_downsample(x1x2x4x6, factor = [2, 3]); z = area_downsample(x1x2x4x6, factor = [2, 3]);",
+    "y = nearest_downsample(x1x2x4x6, factor = [2, "
+    "3]); z = area_downsample(x1x2x4x6, factor = [2, 3]);",
     "y = nearest_upsample(x1x2x2x3, factor = [3, 2]);",
     "y = batch_normalization(x2x3x4, w1x3, p1x3, x1x3, w1x3_b, epsilon = 0.01);",
     "y = batch_normalization(x2x3x4, w2, p1x3, 0.5, w1x1x4, epsilon = 0.01);",
@@ -98,7 +101,8 @@ CASES = [
     "y = local_response_normalization(x1x2x4x4, size = [1, 1, 3, 3], beta = 0.7);",
     "y = local_variance_normalization(x1x2x5, size = [1, 1, 3], bias = 0.1, epsilon = 0.9);",
     "y = l1_normalization(x2x3, axes = [1], bias = 0.1); z = l2_normalization(x2x3, axes = [0]);",
-    "y = linear_quantize(x4x5, -1.0, 1.5, bits = 3); z = logarithmic_quantize(x4x5, 1.5, bits = 2);",
+    "y = linear_quantize(x4x5, -1.0, 1.5, "
+    "bits = 3); z = logarithmic_quantize(x4x5, 1.5, bits = 2);",
     "y = min_max_linear_quantize(x4x5, -1.0, 1.5, bits = 3, signed = true, symmetric = true);",
     # The language.
     "y = -1.0 + x2x3; z = x2x3 * -1.0 + 3.0;",
@@ -106,7 +110,8 @@ CASES = [
     "y = x2 * scalar(7 / 2) + scalar((-7) / 2) + scalar(2 ^ 3) + scalar(integer(-2.7));",
     "y = x2 * 2.0 if (2 in [1, 2]) && !(1.0 > 2.0 || 'a' == 'b') else w2;",
     "y = reshape(x2x3, shape = [1] * 2 + [6, 5, 4][:1]);",
-    "y = concat([for i in range_of([0, 0, 0]), s in [1.0, 2.0, 3.0] if i != 1 yield x2 * s], axis = 0);",
+    "y = concat([for i in range_of([0, 0, 0]), s in [1.0, 2.0, "
+    "3.0] if i != 1 yield x2 * s], axis = 0);",
     "y = pad(x2x3, padding = [for (a, b) in [(1, 2), (0, 1)] yield (b, a)]);",
     "y = x2 * scalar(length_of('abc' + 'd')) * scalar(logical(3));",
     f"fragment f{ONE} {{ t = x * x; y = t + 1.0; }} | y = f(f(x2x3));",

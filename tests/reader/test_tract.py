@@ -29,7 +29,8 @@ CASES = [
     *(
         f"y = ~einsum([{operands}], expr = '{expr}', acc = 'f32');"
         for operands, expr in [
-            ("x2x3, w3x4", "mk,kn->mn"), ("x3x2, w4x3", "km,nk->nm"), ("x5x2x3, w3x4", "bmk,kn->bmn"),
+            ("x2x3, w3x4", "mk,kn->mn"), ("x3x2, w4x3", "km,nk->nm"),
+            ("x5x2x3, w3x4", "bmk,kn->bmn"),
             ("x2x3, w2x3", "ij,ij->"), ("x2x3", "ij->"), ("x3x3", "ii->i"), ("x2x3", "ij->jai"),
             ("x2x3, w3x4, p4", "ab,bc,c->a"),
         ]
@@ -95,7 +96,8 @@ CASES = [
     "y = ~scatter_elements(x3x4, k2x4, w2x4, axis = 0, reduction = 'add');",
     "y = ~scatter_nd(x3x4, k3x1, w3x4, reduction = 'max');",
     "y = ~trilu(x2x3x4, 1, upper = true); z = ~trilu(x2x3x4, -1, upper = false);",
-    "y = ~one_hot(k2x3, axis = 1, dim = 3); z = ~one_hot(k3, axis = 0, dim = 2, value_off = 3, value_on = 5);",
+    "y = ~one_hot(k2x3, axis = 1, dim = 3); z = ~one_hot(k3, axis = 0, "
+    "dim = 2, value_off = 3, value_on = 5);",
     "y = ~cumsum(x2x4, axis = 1, exclusive = true, reverse = true);",
     "y = ~softmax(x2x3x4, axes = [1, 2]); z = ~log_softmax(x2x3x4, axes = [1]);",
     "y = ~rms_norm(x2x3x4, axis = 1, eps = 0.1);",
@@ -122,14 +124,18 @@ CASES = [
     "y = tract_onnx_ml_direct_lookup(~cast(k5, to = 'i32'), values = ~cast([7], to = 'i32'),"
     " fallback = ~cast(-1, to = 'i32'));",
     f"y = tract_transformers_sdpa(x1x4x3x8, w1x2x5x8, p1x2x5x8, {SDPA}, is_causal = true);",
-    f"y = tract_transformers_sdpa(x2x3x8, w2x5x8, p2x5x8, x3x5, scale = 0.3, {SDPA}, is_causal = false);",
+    "y = tract_transformers_sdpa(x2x3x8, w2x5x8, p2x5x8, x3x5, "
+    f"scale = 0.3, {SDPA}, is_causal = false);",
     "y = tract_transformers_apply_rope(x1x2x3x4, w1x1x3x4, p1x1x3x4);",
     "y = tract_transformers_scaled_masked_softmax(x2x3x4, w1x3x4, scale = 0.5);",
     "y, z = tract_transformers_causal_conv1d_update(h1x3x1, h3x4, h1x3x4);",
     "y, z = tract_transformers_causal_conv1d_update(h2x3x5, h3x4, h2x3x4);",
-    "y, z = tract_transformers_gdn_recurrent(h1x1x2x4, h1x1x2x4_k, h1x1x2x4_v, x1x1x2, h1x1x2, x1x2x4x4);",
-    "y, z = tract_transformers_gdn_recurrent(h2x3x2x4, h2x3x2x4_k, h2x3x2x4_v, x2x3x2, h2x3x2, x2x2x4x4);",
-    "y, z = tract_transformers_gdn_recurrent(h1x3x2x4, h1x3x2x4_k, h1x3x4x4, x1x3x4, h1x3x4, x1x4x4x4);",
+    "y, z = tract_transformers_gdn_recurrent(h1x1x2x4, h1x1x2x4_k, "
+    "h1x1x2x4_v, x1x1x2, h1x1x2, x1x2x4x4);",
+    "y, z = tract_transformers_gdn_recurrent(h2x3x2x4, h2x3x2x4_k, "
+    "h2x3x2x4_v, x2x3x2, h2x3x2, x2x2x4x4);",
+    "y, z = tract_transformers_gdn_recurrent(h1x3x2x4, h1x3x2x4_k, "
+    "h1x3x4x4, x1x3x4, h1x3x4, x1x4x4x4);",
     "y = tract_extra_exp_unit_norm(x2x5x3, p2x3, axis = 1, alpha = 0.8, skip = 1);",
     "y = tract_extra_exp_unit_norm(x5x3x2, p3, axis = 0, alpha = 0.8, complex = true);",
     "y = tract_extra_exp_mean_norm(x2x5x3, p2x3, axis = 1, alpha = 0.8, scaling_factor = 4.0);",
