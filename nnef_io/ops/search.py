@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from nnef_io import dims
 from nnef_io.errors import ShapeError
 from nnef_io.ir.graph import Operand, Value
-from nnef_io.ir.types import BOOL, I64
+from nnef_io.ir.types import BOOL, I64, U64
 from nnef_io.ops.control import scan
 from nnef_io.ops.elementwise import (
     cast,
@@ -52,13 +54,12 @@ def true_positions(mask: Value) -> Value:
 
 def non_zero(x: Value) -> Value:
     """The indices of the items that are not zero, as `[rank, count]`."""
-    rest = true_positions(x)
-    rows = []
-    for extent in reversed(x.shape[1:]):
-        quotient = rest / maximum(like(extent, rest), 1)
-        rows.append(rest - quotient * extent)
-        rest = quotient
-    return stack([rest, *reversed(rows)], 0)
+    flat = true_positions(x)
+    unsigned = cast(flat, U64)  # its quotients need no care for signs
+    strides = (like(math.prod(x.shape[axis:]), flat) for axis in range(1, x.rank))
+    counts = [*(cast(unsigned / cast(maximum(n, 1), U64), I64) for n in strides), flat]
+    rows = (counts[axis] - counts[axis - 1] * x.shape[axis] for axis in range(1, x.rank))
+    return stack([counts[0], *rows], 0)
 
 
 def unique(x: Value, axis: int, ascending: bool = True) -> tuple[Value, Value, Value, Value]:

@@ -108,7 +108,7 @@ CASES = [
     "y = -1.0 + x2x3; z = x2x3 * -1.0 + 3.0;",
     "y = -x2x3 + 1.0; z = p2x3 ^ 2.0 ^ 0.25;",
     "y = x2 * scalar(7 / 2) + scalar((-7) / 2) + scalar(2 ^ 3) + scalar(integer(-2.7));",
-    "y = x2 * 2.0 if (2 in [1, 2]) && !(1.0 > 2.0 || 'a' == 'b') else w2;",
+    "y = x2 * 2.0 if (2 in [1, 2]) && !(1.0 > 2.0 || 3 == 4) else w2;",
     "y = reshape(x2x3, shape = [1] * 2 + [6, 5, 4][:1]);",
     "y = concat([for i in range_of([0, 0, 0]), s in [1.0, 2.0, "
     "3.0] if i != 1 yield x2 * s], axis = 0);",

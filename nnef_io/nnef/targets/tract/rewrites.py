@@ -16,7 +16,7 @@ from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.items import Extents
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import BOOL, F16, F32, F64, I32, I64, U8, U64
-from nnef_io.nnef.targets.tract import scans
+from nnef_io.nnef.targets.tract import scans, windows
 from nnef_io.nnef.targets.tract.natives import has_native
 from nnef_io.ops.recurrent import Recurrence
 from nnef_io.tensors import DType
@@ -174,17 +174,14 @@ def _window(body: TractBody, node: Node, op: Any, x: Value, *rest: Value) -> Rew
     if x.dtype == F16 and getattr(op, "name", "") != "max":
         return _in_type(F32, op, node, x, *rest)
     window: ops.Window = op.window
-    if not op.symbols() or window == window.keeping_size(x.shape[2:]):
-        return None
-    amounts = [(0, 0), (0, 0), *window.padding]
-    if isinstance(op, ops.Conv):
-        return x.builder.apply(ops.Conv(window.unpadded(), op.groups), ops.pad(x, amounts), *rest)
-    fill = ops.lowest(x.dtype) if op.name == "max" else 0
-    pooled = ops.pool(op.name, ops.pad(x, amounts, value=fill), window.unpadded())
-    if op.name != "mean":
-        return pooled
-    cells = ops.pad(ops.full(1, (1, 1, *x.shape[2:]), x), amounts)
-    return pooled / ops.pool("mean", cells, window.unpadded())
+    if op.symbols() and window != window.keeping_size(x.shape[2:]):
+        return windows.with_separate_padding(op, x, *rest)
+    if isinstance(op, ops.Pool) and not isinstance(x.shape[1], int):
+        return windows.with_one_channel(op, x)
+    skips = isinstance(op, ops.Conv) and windows.skipping_axes(window)
+    if skips and not windows.can_be_thinned(x, body.resolved, bool(body.parameters)):
+        return windows.with_separate_stride(op, x, *rest)
+    return None
 
 
 @_rewrites(ops.Pad)
