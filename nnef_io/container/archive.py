@@ -42,6 +42,8 @@ def list_archive(blob: Blob, listing: Listing, *, nested: bool = False) -> None:
         if holds_tar:
             _list_compressed_tar(store, meter, listing, blob.size)
         blob = StoreBlob(store, 0, store.drain(), inner)
+        if packing == "gzip" and stream.members > 1:
+            listing.oddity = "the gzip stream has several members"
         store.on_inflate = None
         store.rewind()
         if holds_tar:

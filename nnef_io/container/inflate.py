@@ -50,7 +50,7 @@ class _Concatenated(Stream):
         self._source = source
         self._offset = 0
         self._input = b""
-        self._members = 0
+        self.members = 0
         self._inflated = 0
         self._codec: Any = None
 
@@ -89,8 +89,8 @@ class _Concatenated(Stream):
             self._refill()
         if not self._input.startswith(self.magic):
             return False
-        self._members += 1
-        limits.check_stream_count(self._source, self._members, self._inflated)
+        self.members += 1
+        limits.check_stream_count(self._source, self.members, self._inflated)
         self._codec = self._new_codec()
         return True
 
