@@ -177,6 +177,8 @@ def _open_path(path: Path, name: str) -> Container:
         container = _open_folder(path.parent, name)
     else:
         container = _open_blob(blob, name, _Origin(real, [file] * (file.size > _READ_WHOLE)))
+    if is_text:
+        container.oddity = "it is a graph's text, and not its folder"
     container.is_bare_text = is_text and not any(
         member.endswith(TENSOR_SUFFIX) for member in container.members
     )

@@ -51,7 +51,7 @@ def test_shape_flags(run, flags, shape):
         ("", "name the ONNX model"),
         ("m.onnx --frobnicate", "unrecognized arguments"),
         ("m.onnx --set N", "such as N=4"),
-        ("m.onnx --set M=3", "'M'"),
+        ("m.onnx --set M=3", "no such symbol"),
         ("m.onnx -i z:1,4", "its inputs are ['x']"),
         ("m.onnx -i 1x4", "try: -i 1,4"),
         ("m.onnx --skip nothing", "conv-bn"),

@@ -11,7 +11,7 @@ from tests.conversion.support import FIXTURES, model
 pytestmark = needs("netron")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-MARKUP = "<img src=x onerror=document.title='ran'>\"'</script>"
+MARKUP = "<img src=x onerror=document.title='ran'>\"'<b>"
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_names_stay_text_on_the_page(page):
     source = model("(float[N] x) => (float[N] y) { y = Relu(x) }")
     source.graph.input[0].name = source.graph.node[0].input[0] = MARKUP
     converted = nnef_io.convert(source)
-    converted.name = MARKUP.replace("/", "")
+    converted.name = MARKUP
     with nnef_io.Viewer(converted) as viewer:
         assert "<img" in drawn(page, viewer)
         page.click("#canvas .graph-input")

@@ -47,9 +47,9 @@ def assert_converts(source, folder, samples=None, expected=None, back=True, **op
     samples = samples or samples_for(source)
     expected = expected or in_onnxruntime(source, samples)
     path = folder / "model.nnef.tar"
-    nnef_io.convert(source, path, **options)
+    notes = nnef_io.convert(source, path, **options).notes
     if has("tract"):
-        assert_agree(in_tract(path, samples), expected)
+        assert_agree(in_tract(path, samples, any("tract_onnx" in x for x in notes)), expected)
     loaded = nnef_io.load_nnef(path)
     assert_agree([loaded.run(x).values() for x in samples], expected)
     if back:

@@ -13,9 +13,9 @@ from tests.conversion.operators import operator_tests
 SHARDS = 16
 REFUSED = {
     "image_decoder_*": "decodes an image file",
-    "melweightmatrix": "",
-    "dequantizepacked_empty*": "",
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "",
+    "melweightmatrix": "must be known before the model runs",
+    "dequantizepacked_empty": "gguf:q2_k",
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "disagree",
 }
 
 pytestmark = [

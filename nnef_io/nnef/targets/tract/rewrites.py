@@ -275,6 +275,11 @@ def _scan(body: TractBody, node: Node, op: ops.Scan, *operands: Value) -> Rewrit
     return scans.fitted(op, operands, body.varying)
 
 
+@_rewrites(ops.Reshape)
+def _reshape(body: TractBody, node: Node, op: ops.Reshape, x: Value) -> Rewritten:
+    return scans.pinned(op, x, node.outputs[0].shape) if body.is_step else None
+
+
 @_rewrites(ops.Broadcast, ops.Tile)
 def _stretch(body: TractBody, node: Node, op: Op, x: Value) -> Rewritten:
     """In a scan's body, tract's optimizer can move axes around a broadcast without end."""

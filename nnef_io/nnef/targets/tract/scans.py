@@ -34,6 +34,22 @@ def fitted(
     return [*last, *results[op.states :]]
 
 
+def pinned(op: ops.Reshape, x: Value, shape: Sequence[dims.Dim]) -> Value | None:
+    """A reshape in a body, between gathers that keep every item.
+
+    tract's optimizer would push it through a product and back without end, but not over a gather.
+    """
+    if [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+        return None
+
+    def fence(value: Value) -> Value:
+        axis = next((axis for axis, n in enumerate(value.shape) if n != 1), None)
+        return value if axis is None else ops.gather(value, ops.iota(b, value.shape[axis]), axis)
+
+    b = x.builder
+    return fence(b.apply(op, fence(x)))
+
+
 def _hidden(x: Value) -> Value:
     """The same items, which tract no longer takes for a constant.
 

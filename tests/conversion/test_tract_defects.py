@@ -1,0 +1,41 @@
+"""Graphs that tract miscomputes, refuses or never finishes loading when written plainly."""
+
+import numpy as np
+import pytest
+
+from tests.conversion.support import assert_converts, model, noise
+
+WEIGHTS = {"tall": noise(2, 2, 3, 1), "point": noise(2, 2, 1, 1), "w": noise(6, 6)}
+GRAPHS = {
+    "stride after a softmax": """(float[N,2,7,6] x) => (float[] y) {
+        s = Softmax<axis=3>(x)  y = Conv<strides=[2,2]>(s, tall) }""",
+    "stride after a reshape": """(float[N,48] x) => (float[] y) {
+        s = Constant<value_ints=[-1,2,4,6]>()  r = Reshape(x, s)
+        y = Conv<strides=[2,2]>(r, point) }""",
+    "pool over symbolic channels": """(float[N,T,6] x) => (float[] y) {
+        y = MaxPool<kernel_shape=[2], strides=[2]>(x) }""",
+    "reshape in a scan": """(float[T,6,6] x, float[2,3,6] s) => (float[] last, float[] y) {
+        last, y = Scan<num_scan_inputs=1, body = b (float[2,3,6] h, float[6,6] q)
+            => (float[2,3,6] g, float[6,6] o) {
+                g = Tanh(h)  shape = Constant<value_ints=[6,6]>()
+                r = Reshape(g, shape)  o = Mul(q, r) }>(s, x) }""",
+    "symbolic reshape in a scan": """(float[T,N,6] x, float[N,2,3] s) => (float[] z, float[] y) {
+        z, y = Scan<num_scan_inputs=1, body = b (float[N,2,3] h, float[N,6] q)
+            => (float[N,2,3] g, float[N,6] o) {
+                g = Tanh(h)  r = Flatten(g)  p = MatMul(r, w)  o = Add(p, q) }>(s, x) }""",
+    "signed division by a power of two": """(int64[N,T] x) => (int64[] y) {
+        c = Constant<value_int=3>()  d = Constant<value_int=2>()  s = Sub(x, c)  y = Div(s, d) }""",
+    "an infinite extreme": """(float[N,T] x) => (float[] y) {
+        z = Sub(x, x)  l = Log(z)  y = ReduceMax(l) }""",
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_written_around(name, tmp_path):
+    used = {key: x for key, x in WEIGHTS.items() if f" {key})" in GRAPHS[name]}
+    assert_converts(model(GRAPHS[name], **used), tmp_path)
+
+
+def test_positions_in_four_axes(tmp_path):
+    source = model("(float[N,2,T,3] x) => (int64[4,M] y) { y = NonZero(x) }")
+    assert_converts(source, tmp_path, [{"x": np.maximum(noise(2, 2, n, 3), 0)} for n in (1, 4)])
