@@ -68,7 +68,7 @@ class Blocker:
         lines.append(f"    {self.reason}")
         if self.advice:
             lines.append(f"    try: {self.advice}")
-        return "\n".join(lines)
+        return "\n".join(map(one_line, lines))
 
 
 class ConversionError(NnefError):
@@ -84,3 +84,8 @@ class ConversionError(NnefError):
 
 class PrecisionWarning(UserWarning):
     """The target computes something in a narrower type than the model asks for."""
+
+
+def one_line(text: str) -> str:
+    """Text that holds a model's names, such that they cannot add a line to a message."""
+    return text.replace("\n", "\\n")

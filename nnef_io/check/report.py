@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from nnef_io.errors import NnefError
+from nnef_io.errors import NnefError, one_line
 
 Verdict = Literal["ok", "differs", "random", "no numbers"]
 
@@ -62,7 +62,7 @@ class Report:
     def __str__(self) -> str:
         outcome = "passed" if self.passed else "failed"
         lines = [f"check {outcome}: {self.judge} against onnxruntime"]
-        lines += [f"  sample {i}: {_one_line(sample)}" for i, sample in enumerate(self.samples, 1)]
+        lines += [f"  sample {i}: {one_line(sample)}" for i, sample in enumerate(self.samples, 1)]
         lines += self._table() if self.rows else []
         lines += self.explanation.splitlines()
         if self.divergence:
@@ -87,13 +87,9 @@ class Report:
         for row in self.rows:
             errors = ["-" if e is None else f"{e:.2g}" for e in (row.absolute, row.relative)]
             verdict = f"{row.verdict}: {row.detail}" if row.detail else row.verdict
-            cells.append((_one_line(row.output), errors[0], errors[1], _one_line(verdict)))
+            cells.append((one_line(row.output), errors[0], errors[1], one_line(verdict)))
         width = max(len(name) for name, *_ in cells)
         return [f"  {name:{width}}  {a:>8}  {r:>8}  {v}".rstrip() for name, a, r, v in cells]
-
-
-def _one_line(text: str) -> str:
-    return text.replace("\n", "\\n")
 
 
 class CheckError(NnefError):

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from nnef_io.dims import Dim, product
-from nnef_io.errors import ShapeError
+from nnef_io.errors import ShapeError, one_line
 from nnef_io.tensors import DType
 
 BOOL: DType = np.dtype("bool")
@@ -29,7 +29,7 @@ DTYPES = {type_name(t): t for t in (BOOL, F16, F32, F64, I8, I16, I32, I64, U8, 
 
 
 def show_shape(shape: Iterable[Dim]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+    return one_line(f"[{', '.join(map(str, shape))}]")
 
 
 @dataclass(frozen=True, slots=True)

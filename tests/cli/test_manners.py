@@ -57,7 +57,9 @@ def test_names_never_steer_the_terminal(run):
 
 def test_a_cp1252_console(tmp_path):
     nnef_io.convert(renamed("Relu"), tmp_path / "m")
-    child = start("toolkit", "info", tmp_path / "m", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    child = start(
+        "toolkit", "info", tmp_path / "m", env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
     out, err = child.communicate()
     assert (child.returncode, err) == (0, b"")
     assert rb"\u6a21\u578b" in out

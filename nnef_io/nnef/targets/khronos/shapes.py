@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nnef_io import dims, interpreter, ops
 from nnef_io.dims import Dim, Symbol
-from nnef_io.errors import ConversionError
+from nnef_io.errors import ConversionError, one_line
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.types import type_name
@@ -31,17 +31,14 @@ def check_inputs(graph: Graph, source: str) -> None:
     for name, type in dynamic.items():
         sizes = [str(dims.substitute(extent, dict(ones))) for extent in type.shape]
         specs += ["-i", f"{name}:{','.join([*sizes, type_name(type.dtype)])}"]
-    raise ConversionError(
-        "\n".join(
-            [
-                f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "
-                + ", ".join(symbol.name for symbol in ones),
-                *(f"  input {name!r} {type}" for name, type in dynamic.items()),
-                f"    try, with your sizes in place of 1: {shlex.join(settings)}",
-                f"    or: {shlex.join(specs)}",
-            ]
-        )
-    )
+    lines = [
+        f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "
+        + ", ".join(symbol.name for symbol in ones),
+        *(f"  input {name!r} {type}" for name, type in dynamic.items()),
+        f"    try, with your sizes in place of 1: {shlex.join(settings)}",
+        f"    or: {shlex.join(specs)}",
+    ]
+    raise ConversionError("\n".join(map(one_line, lines)))
 
 
 def with_known_sizes(graph: Graph) -> Graph:

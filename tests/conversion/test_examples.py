@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import nnef_io
+from tests.consumers import assert_agree, in_khronos, in_onnxruntime, in_tract, needs
+from tests.conversion.examples import EXACT, RANDOM
+from tests.conversion.support import assert_converts, model, noise, samples_for
+
+
+@pytest.mark.parametrize("operator", EXACT)
+def test_round_trip(operator, tmp_path):
+    assert_converts(model(EXACT[operator]), tmp_path)
+
+
+@needs("nnef")
+@pytest.mark.filterwarnings("ignore::nnef_io.PrecisionWarning")
+@pytest.mark.parametrize("operator", EXACT)
+def test_strict(operator, tmp_path):
+    source = model(EXACT[operator])
+    samples = samples_for(source, [{"N": 4}])
+    nnef_io.convert(source, tmp_path / "m", target="khronos", symbols={"N": 4})
+    assert_agree(in_khronos(tmp_path / "m", samples), in_onnxruntime(source, samples), typed=False)
+
+
+@needs("tract")
+@pytest.mark.parametrize("operator", RANDOM)
+def test_random_numbers_differ_between_runs_and_name_their_registry(operator, tmp_path):
+    source, samples = model(RANDOM[operator]), [{"x": noise(50, 3)}] * 2
+    assert "tract_onnx" in " ".join(nnef_io.convert(source, tmp_path / "m").notes)
+    (first,), (second,) = in_tract(tmp_path / "m", samples, with_onnx=True)
+    ((like,),) = in_onnxruntime(source, samples[:1])
+    assert (first.shape, first.dtype) == (like.shape, like.dtype)
+    assert not np.array_equal(first, second)

@@ -1,0 +1,134 @@
+"""Opening ONNX files, restating their inputs, cutting them, and refusing them."""
+
+import numpy as np
+import onnx
+import pytest
+
+import nnef_io
+from nnef_io import ops
+from nnef_io.onnx import registry
+from tests.conversion.support import FIXTURES, assert_converts, model, noise
+
+WHOLE = (FIXTURES / "transformer.onnx").read_bytes()
+CHAIN = "(float[N,3] x) => (float[N,3] y) { a = Neg(x)  [odd] b = custom.Odd(a)  y = Relu(b) }"
+
+
+def blockers(source, **options):
+    with pytest.raises(nnef_io.ConversionError) as caught:
+        nnef_io.convert(source, **options)
+    return caught.value.blockers
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "empty"),
+        (WHOLE[: len(WHOLE) // 2], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
+        (b"<!DOCTYPE html><html></html>", "HTML"),
+        (b"\x14\0\0\0ORTM" + bytes(40), r"\.ort"),
+        (b"version 1.0;\ngraph g(x) -> (x) {}", "NNEF already"),
+        (b"\xff" * 99, "not an ONNX model"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_impostors_are_named(tmp_path, content, words):
+    (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(nnef_io.NnefError, match=rf"m\.onnx: .*{words}"):
+        nnef_io.convert(tmp_path / "m.onnx", tmp_path / "m.tgz")
+    assert not (tmp_path / "m.tgz").exists()
+
+
+@pytest.mark.parametrize("location", ["absent.data", "../outside.data", "short.data"])
+def test_external_data_must_be_whole_and_beside_the_model(tmp_path, location):
+    source = onnx.load(FIXTURES / "cases/external-data/model.onnx", load_external_data=False)
+    data = (FIXTURES / "cases/external-data/model.onnx.data").read_bytes()
+    for entry in (entry for x in source.graph.initializer for entry in x.external_data):
+        entry.value = location if entry.key == "location" else entry.value
+    (folder := tmp_path / "model").mkdir()
+    (folder / "m.onnx").write_bytes(source.SerializeToString())
+    (folder / "short.data").write_bytes(data[:-1])
+    (tmp_path / "outside.data").write_bytes(data)
+    with pytest.raises(nnef_io.NnefError, match=location):
+        nnef_io.convert(folder / "m.onnx", tmp_path / "m.tgz")
+
+
+def test_the_same_bytes_from_a_path_and_from_a_message(tmp_path):
+    nnef_io.convert(FIXTURES / "transformer.onnx", tmp_path / "a.tgz")
+    nnef_io.convert(onnx.load_from_string(WHOLE), tmp_path / "b.tgz")
+    assert (tmp_path / "a.tgz").read_bytes() == (tmp_path / "b.tgz").read_bytes()
+
+
+def test_an_unknown_attribute_is_refused():
+    (blocker,) = blockers(model("(float[2] x) => (float[2] y) { y = Relu<leak=0.1>(x) }"))
+    assert "'leak' is not handled" in blocker.reason
+
+
+def test_an_opset_from_the_future_is_refused():
+    (blocker,) = blockers(model("(float[2] x) => (float[2] y) { y = Relu(x) }", opset=99))
+    assert "Opset 99" in blocker.reason
+
+
+def test_a_shape_conflict_names_the_node_and_both_shapes():
+    (blocker,) = blockers(
+        model("(float[2,3] x, float[4] z) => (float[] y) { [sum] y = Add(x, z) }")
+    )
+    assert blocker.node == "sum"
+    assert "[2, 3]" in str(blocker) and "[4]" in str(blocker)
+
+
+def test_a_pinned_input_becomes_a_constant():
+    source = model("(float[N,3] x, int64[1] k) => (float[] y, int64[] i) { y, i = TopK(x, k) }")
+    converted = nnef_io.convert(source, inputs={"k": "1,i64=2"})
+    assert (list(converted.inputs), str(converted.outputs["y"])) == (["x"], "f32[N, 2]")
+
+
+def test_cutting_around_a_node():
+    x = noise(2, 3)
+    before = nnef_io.convert(model(CHAIN), output_nodes=["a"])
+    after = nnef_io.convert(model(CHAIN), input_nodes=["odd"], inputs={"b": "N,3,f32"})
+    np.testing.assert_array_equal(before.run({"x": x})["a"], -x)
+    np.testing.assert_array_equal(after.run({"b": x})["y"], np.maximum(x, 0))
+
+
+def test_a_lowering_of_ones_own(tmp_path, monkeypatch):
+    monkeypatch.setitem(registry.LOWERINGS, ("custom", "Odd"), [])
+
+    @nnef_io.lowers("Odd", domain="custom")
+    def odd(b, x, *, power=3):
+        return ops.binary("pow", x, power)
+
+    x = noise(2, 3)
+    assert_converts(model(CHAIN), tmp_path, [{"x": x}], [[np.maximum(-(x**3), 0)]])
+
+
+def test_local_functions_take_their_attributes(tmp_path):
+    function = """<domain: "custom", opset_import: ["" : 21]>
+        Leak <slope> (v) => (r) { r = LeakyRelu<alpha: float = @slope>(v) }"""
+    text = "(float[N] x) => (float[N] y) { y = custom.Leak<slope=0.3>(x) }"
+    assert_converts(model(text, functions=function), tmp_path)
+
+
+def test_quantized_weights_stay_in_8_bits(tmp_path):
+    text = """(float[N,32] x) => (float[N,16] y) {
+        real = DequantizeLinear<axis=1>(w, scale)  y = MatMul(x, real) }"""
+    source = model(text, w=(noise(32, 16) * 30).astype(np.int8), scale=np.abs(noise(16)))
+    assert assert_converts(source, tmp_path).tensors["w"].dtype == np.int8
+
+
+def test_lost_precision_is_a_warning():
+    with pytest.warns(nnef_io.PrecisionWarning, match="erf"):
+        nnef_io.convert(model("(double[2] x) => (double[2] y) { y = Erf(x) }"))
+
+
+def test_symbolic_shapes_go_on_past_a_node_that_cannot_be_exported():
+    text = """(float[N,1,T] x) => (float[] y, float[] z) {
+        z = custom.Odd(x)  p = MaxPool<kernel_shape=[2], strides=[2]>(x)
+        a = Constant<value_ints=[0]>()  b = Constant<value_ints=[512]>()
+        c = Constant<value_ints=[2]>()  y = Slice(x, a, b, c) }"""
+    types = nnef_io.infer_shapes(model(text))
+    assert [str(types[name]) for name in "zpy"] == [
+        "None",
+        "f32[N, 1, T//2]",
+        "f32[N, 1, min(T, 512)]",
+    ]
