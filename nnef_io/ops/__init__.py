@@ -126,7 +126,7 @@ from nnef_io.ops.reduction import ArgReduce, CumSum, Reduce, TopK, arg_reduce, c
 from nnef_io.ops.resize import Resize, scaled_extent
 from nnef_io.ops.sampling import GridSample, corners, sample
 from nnef_io.ops.search import non_max_suppression, non_zero, true_positions, unique
-from nnef_io.ops.signal import Fft, frames
+from nnef_io.ops.signal import Fft, WindowedFft, frames
 from nnef_io.ops.sizes import (
     Iota,
     Measure,
@@ -147,7 +147,7 @@ __all__ = [
     "IntegerMatMul", "Iota", "LayerNorm", "LeakyRelu", "LogSoftmax", "Lrn", "Lstm", "MatMul",
     "Measure", "Mish", "Pad", "Pool", "Quantize", "Random", "Reduce", "Require", "Reshape",
     "Resize", "Reverse", "RmsNorm", "Rnn", "Scan", "ScatterElements", "ScatterND", "Select", "Silu",
-    "Slice", "Softmax", "Softplus", "Tile", "TopK", "Transpose", "Unary", "Window", "agree",
+    "Slice", "Softmax", "Softplus", "Tile", "TopK", "Transpose", "Unary", "Window", "WindowedFft", "agree",
     "arg_reduce", "binary", "broadcast_to", "cast", "ceil", "choose", "clamp", "coerce",
     "coerce_shape", "concat", "contract", "conv", "corners", "cos", "cumsum", "deconv", "differ",
     "einsum", "equal", "erf", "exp", "expm1", "flatten", "floor", "frames", "from_front", "full",

@@ -13,6 +13,7 @@ from nnef_io.ops.elementwise import cast, cos, like, sin, widened
 from nnef_io.ops.indexing import gather
 from nnef_io.ops.layout import move_axis, pick, stack
 from nnef_io.ops.linear import matmul
+from nnef_io.ops.padding import pad_axis
 from nnef_io.ops.sizes import iota
 
 
@@ -35,6 +36,18 @@ class Fft(Composite):
         real, imaginary = (move_axis(pick(wide, -1, part), self.axis, -1) for part in (0, 1))
         parts = [matmul(real, c) - matmul(imaginary, s), matmul(real, s) + matmul(imaginary, c)]
         return cast(move_axis(stack(parts, -1), -2, self.axis), x.dtype)
+
+
+@dataclass(frozen=True)
+class WindowedFft(Composite):
+    """The transform of frames, whose items lie along the last axis but one, times a window."""
+
+    name = "windowed_fft"
+    operands = ("frames", "window")
+
+    def decompose(self, frames: Value, window: Value) -> Value:
+        tapered = pad_axis(frames * window, -1, 0, 2 - frames.shape[-1])
+        return frames.builder.apply(Fft(frames.rank - 2), tapered)
 
 
 def frames(x: Value, axis: int, length: Dim, step: int) -> Value:

@@ -8,7 +8,8 @@ STEP = "body = b (int64 i, bool go, float[N,3] h) => (bool more, float[N,3] g, f
 GRAPHS = {
     "a loop over a symbolic count": f"""(float[N,3] x, float[T] t) => (float[] y, float[] all) {{
         n = Size(t)  y, all = Loop<{STEP} {{
-            more = Identity(go)  f = CastLike(i, h)  g = Add(h, f)  seen = Tanh(g) }}>(n, , x) }}""",
+            more = Identity(go)  f = CastLike(i, h)  g = Add(h, f)
+            seen = Tanh(g) }}>(n, , x) }}""",
     "a loop that ends early": f"""(float[N,3] x) => (float[] y, float[] all) {{
         n = Constant<value_int=20>()  on = Constant<value=bool {{1}}>()
         y, all = Loop<{STEP} {{

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import nnef_io
+from tests.consumers import in_tract, needs
 from tests.conversion.support import assert_converts, model, noise
 
 WEIGHTS = {"tall": noise(2, 2, 3, 1), "point": noise(2, 2, 1, 1), "w": noise(6, 6)}
@@ -23,6 +25,12 @@ GRAPHS = {
         z, y = Scan<num_scan_inputs=1, body = b (float[N,2,3] h, float[N,6] q)
             => (float[N,2,3] g, float[N,6] o) {
                 g = Tanh(h)  r = Flatten(g)  p = MatMul(r, w)  o = Add(p, q) }>(s, x) }""",
+    "a causal mask and a padding mask": """(int64[N,T] x) => (float[] y) {
+        zero = Constant<value_int=0>()  one = Constant<value_int=1>()
+        axis = Constant<value_ints=[1]>()  s = Shape(x)  t = Gather(s, one)
+        keys = Range(zero, t, one)  queries = Unsqueeze(keys, axis)
+        causal = LessOrEqual(keys, queries)  rows = Unsqueeze(x, axis)  real = Cast<to=9>(rows)
+        both = And(causal, real)  y = Cast<to=1>(both) }""",
     "signed division by a power of two": """(int64[N,T] x) => (int64[] y) {
         c = Constant<value_int=3>()  d = Constant<value_int=2>()  s = Sub(x, c)  y = Div(s, d) }""",
     "an infinite extreme": """(float[N,T] x) => (float[] y) {
@@ -39,3 +47,15 @@ def test_written_around(name, tmp_path):
 def test_positions_in_four_axes(tmp_path):
     source = model("(float[N,2,T,3] x) => (int64[4,M] y) { y = NonZero(x) }")
     assert_converts(source, tmp_path, [{"x": np.maximum(noise(2, 2, n, 3), 0)} for n in (1, 4)])
+
+
+@needs("tract")
+def test_the_faint_bins_of_a_steady_signal_have_a_phase(tmp_path):
+    text = """(float[1,T,1] x) => (float[] phase) {
+        step = Constant<value_int=5>()  z = STFT(x, step, hann)
+        real, imaginary = Split<axis=3, num_outputs=2>(z)
+        ratio = Div(imaginary, real)  phase = Atan(ratio) }"""
+    hann = (0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10)).astype(np.float32)
+    nnef_io.convert(model(text, hann=hann), tmp_path / "m")
+    steady = [{"x": np.full((1, 40, 1), level, np.float32)} for level in noise(50)]
+    assert np.isfinite(in_tract(tmp_path / "m", steady)).all()

@@ -14,10 +14,14 @@ from nnef_io.onnx.lower.operands import at_rank, constant, integer, size
 from nnef_io.onnx.registry import lowers
 
 
-def _complex(x: Value) -> Value:
+def _signal(x: Value) -> Value:
     if x.shape[x.axis(-1)] not in (1, 2):
         raise ShapeError(f"the last axis of {x.type} must have extent 1 or 2")
-    return ops.pad_axis(ops.widened(x), -1, 0, 2 - x.shape[-1])
+    return ops.widened(x)
+
+
+def _complex(x: Value) -> Value:
+    return ops.pad_axis(_signal(x), -1, 0, 2 - x.shape[-1])
 
 
 def _fitted(x: Value, axis: int, length: Dim) -> Value:
@@ -78,11 +82,13 @@ def stft(
         n = window.shape[0]
     else:
         raise GraphError("it needs a window or a frame length")
-    signal = ops.widened(x if x.rank == 3 else ops.unsqueeze(x, 2))
+    signal = _signal(x if x.rank == 3 else ops.unsqueeze(x, 2))
     frames = ops.frames(signal, 1, n, integer(step, "frame step"))
-    if window is not None:
-        frames = frames * ops.unsqueeze(ops.coerce(ops.widened(window), 0, n), 1)
-    y = b.apply(ops.Fft(2), _complex(frames))
+    if window is None:
+        y = b.apply(ops.Fft(2), _complex(frames))
+    else:
+        taper = ops.reshape(ops.coerce(ops.widened(window), 0, n), [1, 1, n, 1])
+        y = b.apply(ops.WindowedFft(), frames, taper)
     return ops.cast(ops.narrow(y, 2, 0, n // 2 + 1) if onesided else y, x.dtype)
 
 

@@ -41,6 +41,9 @@ def rewrite(body: TractBody, node: Node, operands: Sequence[Value]) -> Rewritten
     op, b = node.op, node.outputs[0].builder
     if all(0 in x.shape for x in node.outputs) and not _fills(op, operands):
         return [ops.broadcast_to(b.constant(0, x.dtype), x.shape) for x in node.outputs]
+    if isinstance(op, ops.WindowedFft) and operands[0].dtype == F32:
+        # In f32 tract rounds the faint bins of a steady frame to 0, and their phase is then 0/0.
+        return ops.cast(op.decompose(*(ops.cast(x, F64) for x in operands)), F32)
     if isinstance(op, Composite):
         types = [x.type for x in operands]
         if has_native(op, operands):

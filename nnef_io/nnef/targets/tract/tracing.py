@@ -1,8 +1,9 @@
 """Hides positions and sizes from tract where it would reason wrongly about them.
 
-tract follows each item of a range or a size as an integer expression, and folds the masks that it
-can decide. It keeps the expression through a cast to floats, where it takes `x * 0.5` for an
-integer quotient, and into a scan's body, where every step looks like the first.
+tract follows each item of a range or a size as an integer expression. It folds a comparison of
+such items into pieces of the wrong shape. It keeps the expression through a cast to floats, where
+it takes `x * 0.5` for an integer quotient, and into a scan's body, where every step looks like the
+first.
 """
 
 from __future__ import annotations
@@ -15,8 +16,10 @@ from nnef_io.ir.items import Extents
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import BOOL, I32, I64
 from nnef_io.nnef.calls import call
+from nnef_io.ops.elementwise import COMPARISONS
 from nnef_io.syntax import tree
 
+_MISLEADING = "div", *COMPARISONS
 _SOURCES = ops.Iota, ops.Measure, Extents
 _CARRIERS = ops.Unary, ops.Binary, ops.Select, ops.Cast, ops.Reshape, ops.Transpose, ops.Broadcast
 
@@ -25,7 +28,7 @@ def misleads(op: Op) -> bool:
     """Whether tract would follow an operand through this to a wrong expression."""
     if isinstance(op, ops.Cast):
         return op.to not in (I32, I64)
-    return isinstance(op, ops.Scan) or op == ops.Binary("div")
+    return isinstance(op, ops.Scan) or (isinstance(op, ops.Binary) and op.name in _MISLEADING)
 
 
 def is_traced(op: Op, operands: Sequence[Value], traced: Collection[Value]) -> bool:
