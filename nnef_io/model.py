@@ -83,6 +83,7 @@ class Model:
 
     @property
     def inputs(self) -> dict[str, TensorType]:
+        """The type of each input, by name and in order."""
         graph = self._reading.graph
         return {name: x.type for name, x in zip(graph.input_names, graph.inputs, strict=True)}
 

@@ -22,6 +22,14 @@ def test_strict(operator, tmp_path):
     assert_agree(in_khronos(tmp_path / "m", samples), in_onnxruntime(source, samples), typed=False)
 
 
+def test_a_small_loss_keeps_its_digits_there_and_back(tmp_path):
+    text = "(float[N,2] x, int64[N] label) => (float y) { y = SoftmaxCrossEntropyLoss(x, label) }"
+    sample = {"x": np.float32([[30, 0]]), "label": np.int64([0])}
+    loaded = nnef_io.convert(model(text))
+    ((back,),) = in_onnxruntime(loaded.to_onnx(), [sample])
+    np.testing.assert_allclose([loaded.run(sample)["y"], back], np.exp(-30), rtol=1e-4)
+
+
 @needs("tract")
 @pytest.mark.parametrize("operator", RANDOM)
 def test_random_numbers_differ_between_runs_and_name_their_registry(operator, tmp_path):

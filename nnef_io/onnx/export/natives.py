@@ -39,6 +39,8 @@ def native(s: Scope, node: Node) -> Spelled | None:
     """The results of a composite, unless it must be decomposed."""
     if type(node.op) not in _RULES or any(0 in x.shape for x in (*node.inputs, *node.outputs)):
         return None
+    if isinstance(node.op, ops.LogSoftmax) and node.outputs[0] in s.picked_from:
+        return None  # onnxruntime rounds a result near 0 to 0, and a small loss is nothing else
     rule, types = _RULES[type(node.op)]
     return rule(s, node.op, *node.inputs) if node.inputs[0].dtype in types else None
 

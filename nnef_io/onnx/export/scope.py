@@ -23,6 +23,7 @@ class Scope:
     def __init__(self, graph: Graph) -> None:
         self.opset = 21
         self.draws_numbers = _draws_numbers(graph)
+        self.picked_from = _picked_from(graph)
         self.block = Block()
         self.constants = Constants(self.block)
         self.literal = self.constants.literal
@@ -105,3 +106,13 @@ def _draws_numbers(graph: Graph) -> bool:
         isinstance(op, ops.Random) or (isinstance(op, ops.Scan) and _draws_numbers(op.body))
         for op in (node.op for node in graph.nodes)
     )
+
+
+def _picked_from(graph: Graph) -> set[Value]:
+    """The tensors from which single items are taken, as a loss takes them."""
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        moves = isinstance(node.op, ops.Reshape | ops.Transpose) and node.outputs[0] in found
+        if moves or isinstance(node.op, ops.GatherElements):
+            found.add(node.inputs[0])
+    return found

@@ -1,0 +1,41 @@
+"""What users wrote or stored with an earlier release keeps working."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import nnef_io
+from tests.consumers import assert_agree, in_onnxruntime
+from tests.conversion.support import FIXTURES
+from tests.release.interface import interface, pinned
+
+ARCHIVES = sorted(path.name for path in (FIXTURES / "archives").glob("*.nnef.*"))
+
+
+def test_nothing_leaves_the_interface():
+    assert sorted(set(pinned()) - set(interface())) == []
+
+
+def test_all_of_the_interface_is_pinned():
+    """`python -m tests.release.interface` adds what is new."""
+    assert sorted(set(interface()) - set(pinned())) == []
+
+
+def test_all_that_is_public_has_a_docstring():
+    things = {name: getattr(nnef_io, name) for name in nnef_io.__all__}
+    things |= {name: x for name, x in vars(nnef_io.Model).items() if not name.startswith("_")}
+    assert [name for name, thing in things.items() if not inspect.getdoc(thing)] == []
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_a_stored_archive_loads_whole(name):
+    """The name is the release, the case that it was converted from, and the target."""
+    case = FIXTURES / "cases" / name.split("_")[1]
+    with np.load(case / "inputs0.npz") as inputs, np.load(case / "expected0.npz") as expected:
+        sample, right = dict(inputs), dict(expected)
+    with nnef_io.load_nnef(FIXTURES / "archives" / name) as model:
+        assert (set(model.inputs), set(model.outputs)) == (set(sample), set(right))
+        answers = [[right[output] for output in model.outputs]]
+        assert_agree([model.run(sample).values()], answers)
+        assert_agree(in_onnxruntime(model.to_onnx(), [sample]), answers)

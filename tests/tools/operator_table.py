@@ -1,0 +1,77 @@
+"""Writes docs/operators.md from the table of lowerings and from trial conversions."""
+
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+import onnx
+
+import nnef_io
+from nnef_io.onnx import registry
+from tests.conversion.examples import EXACT, RANDOM
+from tests.conversion.operators import operator_tests
+from tests.conversion.support import model
+
+PATH = Path(__file__).parents[2] / "docs" / "operators.md"
+HEAD = """\
+# Operators
+
+`python -m tests.tools.operator_table` writes this file.
+
+Opsets 6 to {} of the default domain are read, and up to {} of `ai.onnx.ml`. An operator that has
+changed in a later opset is refused. *How* gives the opsets from which each lowering applies, or says
+that the operator's function body is used.
+
+The last columns count the trials that convert for each [target](targets.md): ONNX's own tests of
+the operator, or one graph where it has none. Sizes, axes and the like are constants in them. A
+trial that leaves no input does not convert for Khronos, whose graphs need one.
+"""
+
+
+def _trials():
+    trials = defaultdict(list)
+    for name, (source, _, _) in operator_tests().items():
+        if len(source.graph.node) == 1 and "_expanded" not in name:
+            trials[source.graph.node[0].op_type].append((source, {}))
+    for operator, text in (EXACT | RANDOM).items():
+        trials.setdefault(operator, [(model(text), {"N": 2})])
+    return trials
+
+
+def _converts(source, symbols, target):
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nnef_io.convert(source, target=target, symbols=symbols)
+    except nnef_io.ConversionError:
+        return False
+    return True
+
+
+def _row(key, schema, trials):
+    if built_in := [x for x in registry.LOWERINGS.get(key, ()) if x.is_built_in]:
+        how = ", ".join(str(since) for since in sorted(x.since for x in built_in))
+        how = "lowered" if how == "1" else f"lowered: {how}"
+    elif schema.has_function or schema.has_context_dependent_function:
+        how = "function body"
+    else:
+        return f"| {key[1]} | refused. {registry.REFUSALS.get(key, 'It has no lowering.')} | | |"
+    counts = [sum(_converts(*trial, to) for trial in trials) for to in ("tract", "khronos")]
+    cells = [f"{count} of {len(trials)}" if trials else "" for count in counts]
+    return f"| {key[1]} | {how} | {' | '.join(cells)} |"
+
+
+def table():
+    registry.load_built_ins()
+    schemas, trials = {(x.domain, x.name): x for x in onnx.defs.get_all_schemas()}, _trials()
+    lines = [HEAD.format(*registry.NEWEST.values())]
+    for domain in registry.NEWEST:
+        lines += [f"## {domain or 'ai.onnx'}\n", "| Operator | How | tract | khronos |"]
+        lines.append("|---|---|---|---|")
+        keys = sorted(key for key in schemas if key[0] == domain)
+        lines += [*(_row(key, schemas[key], trials[key[1]]) for key in keys), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PATH.write_bytes(table().encode())
