@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
 
 from nnef_io.cli import console, options
@@ -67,11 +69,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _convert(arguments: argparse.Namespace) -> int:
+    if not arguments.check and "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on our cores
+
     from pathlib import Path
 
-    from nnef_io.api import convert
     from nnef_io.errors import UsageError
-    from nnef_io.passes import PASSES
+    from nnef_io.garbage import uncollected
+
+    with uncollected():
+        from nnef_io.api import convert
+        from nnef_io.passes import PASSES
 
     if arguments.list_passes:
         console.say("\n".join(f"{name:16}{job}" for name, job in PASSES.items()))

@@ -36,6 +36,11 @@ def thread_count() -> int:
     return min(usable or 1, _MAX_THREADS)
 
 
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large block it reuses smaller ones, and spares their page faults."""
+    bytes(16 * BLOCK)
+
+
 class GzipWriter:
     """Compresses into `file`. Leaving its `with` block without an exception ends the stream.
 
@@ -86,6 +91,7 @@ class GzipWriter:
         if self._pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
+            _keep_freed_memory()
             self._pool = ThreadPoolExecutor(self._threads)
         self._pending.append(self._pool.submit(self._deflate, block))
         if len(self._pending) > 2 * self._threads:
