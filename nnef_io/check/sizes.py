@@ -85,7 +85,7 @@ def _conditions(node: Node) -> Iterator[tuple[Dim, bool, float]]:
 
 
 def _truth(condition: Value, cost: float) -> Iterator[tuple[Dim, bool, float]]:
-    if condition.items is not None and isinstance(holds := condition.items.item(), Expr):
+    if condition.items is not None and isinstance(holds := condition.items[0], Expr):
         yield holds - 1, False, cost
 
 

@@ -81,7 +81,7 @@ class Builder:
         if items is not None:
             unknown = (Unknown(Place(results[0], i)) for i in range(items.size))
             merged = (b if a is None else a for a, b in zip(items.flat, unknown, strict=True))
-            results[0].items = item_array(merged, items.shape)
+            results[0].items = tuple(merged)
         return results
 
     @contextmanager
@@ -176,5 +176,5 @@ class Builder:
             return self.constant(array.astype(dtype))
         op = Extents(tuple(items.flat), items.shape, dtype)
         (value,) = self._add(op, (), [op.infer()])
-        value.items = items
+        value.items = tuple(items.flat)
         return value

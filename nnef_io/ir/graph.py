@@ -10,10 +10,11 @@ from nnef_io.dims import Dim, Symbol, symbols_of
 from nnef_io.errors import ShapeError
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import Shape, TensorType
-from nnef_io.tensors import Array, DType, Weight
+from nnef_io.tensors import DType, Weight
 
 if TYPE_CHECKING:
     from nnef_io.ir.builder import Builder
+    from nnef_io.ir.items import Item
 
 
 class Value:
@@ -35,7 +36,9 @@ class Value:
         self.name = name
         self.producer: Node | None = None
         self.data: Weight | None = None
-        self.items: Array | None = None  # what is known of a small tensor; see `ir.items`
+        # What is known of a small tensor; see `ir.items`. An item can lead back to its value, and
+        # Python would never collect such a cycle through a numpy array.
+        self.items: tuple[Item, ...] | None = None
 
     @property
     def dtype(self) -> DType:

@@ -72,9 +72,9 @@ def is_small(type: TensorType) -> bool:
 
 def items_of(value: Value) -> Array:
     """The items of a value of fixed shape."""
-    if value.items is not None:
-        return value.items
     shape = value.type.fixed_shape
+    if value.items is not None:
+        return item_array(value.items, shape)
     if value.data is None:
         return item_array((Unknown(Place(value, i)) for i in range(int(np.prod(shape)))), shape)
     numbers = value.data.read().reshape(-1).tolist()

@@ -1,5 +1,7 @@
 """Opening ONNX files, restating their inputs, cutting them, and refusing them."""
 
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -132,3 +134,13 @@ def test_symbolic_shapes_go_on_past_a_node_that_cannot_be_exported():
         "f32[N, 1, T//2]",
         "f32[N, 1, min(T, 512)]",
     ]
+
+
+def test_a_conversion_leaves_no_graph_behind(tmp_path):
+    def values_after_one():
+        nnef_io.convert(FIXTURES / "transformer.onnx", tmp_path / "m.tar")
+        nnef_io.load_nnef(tmp_path / "m.tar").to_onnx()
+        gc.collect()
+        return sum(type(x) is nnef_io.Value for x in gc.get_objects())
+
+    assert values_after_one() >= values_after_one()

@@ -1,6 +1,6 @@
 """Times nnef_io beside tract: python -m tests.tools.benchmark [MODEL.onnx | NAME]...
 
-The names are those of SYNTHETIC, and the default is deep-5k and heavy-300m. It needs a POSIX system.
+The names are those of SYNTHETIC; the default is deep-5k and heavy-300m. It needs a POSIX system.
 """
 
 import multiprocessing

@@ -19,8 +19,8 @@ HEAD = """\
 `python -m tests.tools.operator_table` writes this file.
 
 Opsets 6 to {} of the default domain are read, and up to {} of `ai.onnx.ml`. An operator that has
-changed in a later opset is refused. *How* gives the opsets from which each lowering applies, or says
-that the operator's function body is used.
+changed in a later opset is refused. *How* gives the opsets from which each lowering applies, or
+says that the operator's function body is used.
 
 The last columns count the trials that convert for each [target](targets.md): ONNX's own tests of
 the operator, or one graph where it has none. Sizes, axes and the like are constants in them. A
