@@ -116,7 +116,7 @@ def _literal(value: bool | int | float | str) -> str:
     if isinstance(value, float):
         if math.isnan(value):
             raise NnefError("NNEF text has no literal for NaN")
-        return repr(float(value))
+        return repr(float(value)).replace("e+", "e")  # tract 0.22 reads no plus
     return str(value)
 
 

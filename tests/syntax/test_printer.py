@@ -117,3 +117,8 @@ def test_what_has_no_spelling_is_refused():
 def test_plain_names():
     assert all(map(is_plain_name, ["x", "_1", "input", "i", "relu", "graph_1"]))
     assert not any(map(is_plain_name, ["", "1x", "a.b", "é", "x\n", "in", "info", "true_x"]))
+
+
+def test_an_exponent_has_no_plus_for_older_tract():
+    text = "version 1.0; graph g(x) -> (y) { y = mul(x, 3e+38); }"
+    assert "mul(x, 3e38)" in format_nnef(parse_nnef(text))

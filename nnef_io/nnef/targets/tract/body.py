@@ -72,6 +72,12 @@ class TractBody(Body):
         self.sensitive = sensitive_divisions(graph.nodes)
         super().write(graph, results)
 
+    def deliver(self, value: Value, name: tree.Identifier) -> None:
+        if not self.parameters:
+            super().deliver(value, name)
+        elif (operand := self.operand(value)) != name:  # tract 0.22 has no `copy`
+            self.statements.append(tree.Assignment(name, operand))
+
     def add_fragment(self, wanted: str, graph: Graph, comment: str = "") -> tree.Fragment:
         self.varying.update(graph.inputs[:1])  # a state, a scanned item, or a layer's input
         return super().add_fragment(wanted, graph, comment)

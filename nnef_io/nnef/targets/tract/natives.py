@@ -1,4 +1,7 @@
-"""The composites for which tract has a sound operation of its own, which is faster."""
+"""The composites for which tract has a sound operation of its own, which is faster.
+
+SiLU and exact GELU are not here: tract fuses their fragments, which its older releases can read too.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ def native(op: Composite, operands: Sequence[Value]) -> _Spelling | None:
         return None
     if isinstance(op, ops.Gelu) and op.approximate:
         return _spelling("tract_core_gelu_approx", fast_impl=False)
-    if isinstance(op, ops.Silu | ops.HardSwish):
+    if isinstance(op, ops.HardSwish):
         return _spelling(f"tract_core_{op.name}")
     if isinstance(op, ops.LeakyRelu):
         return _spelling("leaky_relu", alpha=float(op.alpha))

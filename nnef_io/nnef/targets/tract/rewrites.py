@@ -147,6 +147,8 @@ def _reduction(body: TractBody, node: Node, op: Op, x: Value) -> Rewritten:
     adds = isinstance(op, ops.CumSum) or getattr(op, "name", "") in ("sum", "mean", "product")
     if x.dtype == F16 and adds:
         return _in_type(F32, op, node, x)
+    if isinstance(op, ops.Reduce) and op.name in ("all", "any"):  # tract 0.22 has neither
+        return ops.reduce("min" if op.name == "all" else "max", ops.cast(x, I32), op.axes) > 0
     if x.dtype == U64 and not adds:  # flipping the top bit keeps the order
         results = x.builder.apply_all(op, ops.cast(x, I64) ^ -(2**63))
         if isinstance(op, ops.ArgReduce):
