@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,9 @@ from nnef_io.ir.items import Extents, Place, Unknown, is_small, item_array, item
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import I64, TensorType
 from nnef_io.tensors import Array, DType, InMemory, Weight
+
+MOST_AXES = 32  # all that numpy 1 can hold
+_MOST_FLOATS = 8  # a longer tensor of floats holds positions, not a shape that is being scaled
 
 
 class Builder:
@@ -64,6 +68,8 @@ class Builder:
         """The results of an operation, with a node for it unless they are known already."""
         inferred = op.infer(*[x.type for x in inputs])
         types = inferred if isinstance(inferred, tuple) else (inferred,)
+        if types and len(types[0].shape) > MOST_AXES:
+            raise ShapeError(f"a tensor has too many axes: the limit is {MOST_AXES}")
         if not all(map(is_small, types)):
             return self._add(op, inputs, types)
         if all(0 in t.shape for t in types):
@@ -162,6 +168,8 @@ class Builder:
     def _propagate(self, op: Op, inputs: tuple[Value, ...], type: TensorType) -> Array | None:
         follows = type.dtype.kind == "i" or any(x.items is not None for x in inputs)
         if not (follows and op.propagate and inputs) or op.symbols():
+            return None
+        if type.dtype.kind == "f" and math.prod(type.fixed_shape) > _MOST_FLOATS:
             return None
         try:
             items = op.propagate(*map(items_of, inputs))

@@ -144,3 +144,8 @@ def test_a_conversion_leaves_no_graph_behind(tmp_path):
         return sum(type(x) is nnef_io.Value for x in gc.get_objects())
 
     assert values_after_one() >= values_after_one()
+
+
+def test_too_many_axes_are_refused():
+    (blocker,) = blockers(model("(float[1] x, int64[66] s) => (float[] y) { y = Reshape(x, s) }"))
+    assert "too many axes" in blocker.reason

@@ -31,6 +31,20 @@ GRAPHS = {
         keys = Range(zero, t, one)  queries = Unsqueeze(keys, axis)
         causal = LessOrEqual(keys, queries)  rows = Unsqueeze(x, axis)  real = Cast<to=9>(rows)
         both = And(causal, real)  y = Cast<to=1>(both) }""",
+    "a product of stretched queries": """(float[N,T,6] x, float[1,1,6] q) => (float[] y) {
+        s = Shape(x)  e = Expand(q, s)  n = Neg(e)  y = MatMul(n, w) }""",
+    "a product of zeros": """(float[N,T,6] x) => (float[] y) {
+        s = Shape(x)  z = ConstantOfShape(s)  y = MatMul(z, w) }""",
+    "a pointwise convolution of a tile": """(float[1,2,1,1] x) => (float[] y) {
+        r = Constant<value_ints=[3,1,4,5]>()  t = Tile(x, r)  y = Conv(t, point) }""",
+    "reflected padding of a symbolic axis": """(float[N,T] x) => (float[] y) {
+        c = Concat<axis=1>(x, x, x)  p = Constant<value_ints=[0,2,0,1]>()
+        y = Pad<mode="reflect">(c, p) }""",
+    "cubic resizing to a fixed size": """(float[1,1,N,T] x) => (float[] y) {
+        s = Constant<value_ints=[1,1,6,11]>()
+        y = Resize<mode="cubic", coordinate_transformation_mode="align_corners">(x, , , s) }""",
+    "a column of sizes": """(float[N,2,T] x) => (int64[] y) {
+        s = Shape(x)  a = Constant<value_ints=[1]>()  y = Unsqueeze(s, a) }""",
     "signed division by a power of two": """(int64[N,T] x) => (int64[] y) {
         c = Constant<value_int=3>()  d = Constant<value_int=2>()  s = Sub(x, c)  y = Div(s, d) }""",
     "an infinite extreme": """(float[N,T] x) => (float[] y) {

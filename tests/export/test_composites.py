@@ -42,6 +42,7 @@ FLOATS = [
     (ops.Fft(1), [(3, 8, 2)], "DFT"),
     (ops.Fft(2, inverse=True), [(3, 4, 5, 2)], "DFT"),
     (ops.Fft(0), [(5, 2)], "DFT"),
+    (ops.WindowedFft(), [(3, 8, 1), (1, 8, 1)], "DFT"),
     (ops.GridSample(), [IMAGE, (2, 3, 7, 2)], "GridSample"),
     (ops.Resize((2, 4, 9, 3), (0,) * 4, "linear"), [IMAGE], "Resize"),
     (ops.Rnn((TANH,)), [(5, 2, 3), (4, 3), (4, 4), (2, 4), (1, 2, 4)], "RNN"),

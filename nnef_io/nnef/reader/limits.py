@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from nnef_io.errors import LimitError
+from nnef_io.ir.builder import MOST_AXES
 
 CALL_DEPTH = 10_000
 SCAN_DEPTH = 16
-RANK = 64
+RANK = MOST_AXES
 INTEGER = 2**64
 
 # Work is counted in array items. The other things cost about as much time as so many items.

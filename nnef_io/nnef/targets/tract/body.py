@@ -16,7 +16,7 @@ from nnef_io.nnef.body import Body, item_type
 from nnef_io.nnef.calls import Attribute, call, expression
 from nnef_io.nnef.module import Module
 from nnef_io.nnef.names import plain
-from nnef_io.nnef.targets.tract import rewrites, spellings, tracing
+from nnef_io.nnef.targets.tract import broadcasts, rewrites, spellings, tracing
 from nnef_io.nnef.targets.tract.forms import Forms
 from nnef_io.nnef.targets.tract.rounding import sensitive_divisions
 from nnef_io.ops.control import Scan
@@ -35,6 +35,7 @@ class TractBody(Body):
         self.final: set[Node] = set()  # nodes that a rewrite has made fit already
         self.varying: set[Value] = set()  # what tract cannot take for a constant while it loads
         self.traced: set[Value] = set()  # see `tracing`
+        self.stretched: set[Value] = set()  # see `broadcasts`
         self.is_step = False  # of a scan
         self.lengths: dict[Symbol, Value] = {}  # each measured symbol as data
         self.ranges: dict[Symbol, Value] = {}  # the range that gives it its value
@@ -100,12 +101,21 @@ class TractBody(Body):
                 self._upstream[result] = upstream.union(_measured(result.shape))
         if tracing.is_traced(node.op, operands, self.traced):
             self.traced.update(node.outputs)
+        if broadcasts.stretches(node.op, node.outputs[0], operands, self.stretched):
+            self.stretched.update(node.outputs)
         spellings.spell(self, node, operands)
 
     def untraced(self, value: Value) -> tree.Expr:
         """An operand of which tract knows only the type."""
         operand = self.operand(value)
-        return self.assign(tracing.untraced(value, operand)) if value in self.traced else operand
+        if value not in self.traced:
+            return operand
+        return self.assign(tracing.untraced(value.dtype, operand))
+
+    def factor(self, value: Value) -> tree.Expr:
+        """An operand that a product may read."""
+        operand = self.untraced(value)
+        return self.assign(broadcasts.filled(operand)) if value in self.stretched else operand
 
     def constant(self, value: Value) -> tree.Expr:
         assert value.data is not None

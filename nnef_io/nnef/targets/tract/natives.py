@@ -1,6 +1,6 @@
 """The composites for which tract has a sound operation of its own, which is faster.
 
-SiLU and exact GELU are not here: tract fuses their fragments, which its older releases can read too.
+SiLU and exact GELU are not here: tract fuses their fragments, which older releases can read too.
 """
 
 from __future__ import annotations

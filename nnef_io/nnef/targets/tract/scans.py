@@ -21,8 +21,9 @@ def fitted(
     b, length = scanned[0].builder, scanned[0].shape[0]
     if length == 1 and not op.states and not op.body.nodes:
         return None
-    if length != 1 and not all(x in varying for x in scanned):
-        scanned = [x if x in varying else _hidden(x) for x in scanned]
+    exposed = [x for x in scanned if x not in varying and 0 not in x.shape]
+    if length != 1 and exposed:
+        scanned = [_hidden(x) if x in set(exposed) else x for x in scanned]
         return list(b.apply_all(op, *states, *scanned, *operands[first_fixed:]))
     if _is_fragile(op):
         return _tied(op, operands)

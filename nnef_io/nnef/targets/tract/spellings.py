@@ -11,11 +11,11 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.items import Extents
 from nnef_io.ir.op import Op
-from nnef_io.ir.types import F32, type_name
+from nnef_io.ir.types import F32, I64, type_name
 from nnef_io.nnef.calls import Attribute, call
 from nnef_io.nnef.targets.tract.forms import is_plain
 from nnef_io.nnef.targets.tract.natives import native
-from nnef_io.nnef.targets.tract.tracing import misleads
+from nnef_io.nnef.targets.tract.tracing import misleads, untraced
 from nnef_io.syntax import tree
 from nnef_io.tensors import Recipe
 
@@ -70,7 +70,7 @@ def _define_all(
 
 
 def _composite(body: TractBody, op: Composite, y: Value | Sequence[Value], *xs: Value) -> None:
-    names = [body.untraced(x) for x in xs]
+    names = [body.factor(x) for x in xs]
     results = [y] if isinstance(y, Value) else y
     if (spelling := native(op, xs)) is None:
         fragment = body.fragment_for(op, tuple(x.type for x in xs))
@@ -214,15 +214,16 @@ def _require(body: TractBody, op: ops.Require, y: Value, x: Value, condition: Va
 
 @_spells(Extents)
 def _extents(body: TractBody, op: Extents, y: Value) -> None:
-    def nested(items: Sequence[Dim], shape: Sequence[int]) -> Attribute:
-        if not shape:
-            return body.size(items[0])
-        step = len(items) // shape[0]
-        return [nested(items[i : i + step], shape[1:]) for i in range(0, len(items), step)]
-
-    sizes = _i64(nested(op.dims, op.shape))
+    items: Attribute = [body.size(extent) for extent in op.dims] if y.rank else body.size(*op.dims)
+    if len(op.dims) > 1 and y.rank > 1:  # tract cannot join a row of numbers and one of symbols
+        sizes = call("reshape", body.assign(_i64(items)), shape=list(op.shape))
+    else:
+        for _ in range(y.rank - 1):
+            items = [items]
+        sizes = _i64(items)
     if type_name(op.dtype) != "i64":
-        sizes = call("tract_core_cast", body.assign(sizes), to=type_name(op.dtype))
+        hidden = body.assign(untraced(I64, body.assign(sizes)))
+        sizes = call("tract_core_cast", hidden, to=type_name(op.dtype))
     body.define([y], sizes)
 
 
@@ -299,7 +300,7 @@ def _top_k(body: TractBody, op: ops.TopK, results: Sequence[Value], x: Value) ->
 def _matmul(body: TractBody, op: ops.MatMul, y: Value, a: Value, b: Value) -> None:
     flags = {"transposeA": op.transpose_a, "transposeB": op.transpose_b}
     chosen = {name: True for name, flag in flags.items() if flag}
-    body.define([y], call("matmul", body.operand(a), body.operand(b), **chosen))
+    body.define([y], call("matmul", body.factor(a), body.factor(b), **chosen))
 
 
 def _window_attributes(op: Any, leading: int = 0) -> dict[str, Attribute]:
@@ -330,7 +331,7 @@ def _slid(body: TractBody, op: Any, y: Value, x: Value) -> dict[int, Dim]:
 @_spells(ops.Conv)
 def _conv(body: TractBody, op: ops.Conv, y: Value, x: Value, *parameters: Value) -> None:
     body.module.slow_symbols |= {s.name for s in dims.symbols_of(x.shape) if not s.measured}
-    operands = [body.operand(operand) for operand in (x, *parameters, *_no_bias(x, parameters))]
+    operands = [body.factor(operand) for operand in (x, *parameters, *_no_bias(x, parameters))]
     convolved = call("conv", *operands, **_window_attributes(op), groups=op.groups)
     body.define_settled(y, convolved, _slid(body, op, y, x))
 
@@ -354,7 +355,7 @@ def _deconv(body: TractBody, op: ops.Deconv, y: Value, x: Value, *parameters: Va
         with b.region() as nodes:
             swapped = ops.reshape(ops.move_axis(ops.reshape(weights, grouped), 1, 2), shape)
         body.write_nodes(nodes)
-    operands = map(body.operand, (x, swapped, *parameters[1:], *_no_bias(x, parameters)))
+    operands = map(body.factor, (x, swapped, *parameters[1:], *_no_bias(x, parameters)))
     spread = call("deconv", *operands, **_window_attributes(op), groups=op.groups)
     forms = ops.window.spread(op.window, _forms(body, x.shape[2:]))
     body.define_settled(y, spread, dict(enumerate(forms, 2)))
@@ -400,7 +401,7 @@ def _scan(body: TractBody, op: ops.Scan, y: Value | Sequence[Value], *xs: Value)
     fragment = inner.add_fragment("step", step)
     names = [parameter.name for parameter in fragment.parameters]
     gives = [result.name for result in fragment.results]
-    tensors = [body.untraced(x) for x in operands]
+    tensors = [body.factor(x) for x in operands]
     chunk, fixed = -1 if op.reverse else 1, op.states + op.scanned
     outputs = [
         (name, "last" if i < op.states else "full", 0, chunk) for i, name in enumerate(gives)

@@ -1,9 +1,9 @@
 """Hides positions and sizes from tract where it would reason wrongly about them.
 
 tract follows each item of a range or a size as an integer expression. It folds a comparison of
-such items into pieces of the wrong shape. It keeps the expression through a cast to floats, where
-it takes `x * 0.5` for an integer quotient, and into a scan's body, where every step looks like the
-first.
+such items into pieces of the wrong shape, and takes a factor for a mask. It keeps the expression
+through a cast to floats, where it takes `x * 0.5` for an integer quotient, and into a scan's body,
+where every step looks like the first.
 """
 
 from __future__ import annotations
@@ -18,8 +18,9 @@ from nnef_io.ir.types import BOOL, I32, I64
 from nnef_io.nnef.calls import call
 from nnef_io.ops.elementwise import COMPARISONS
 from nnef_io.syntax import tree
+from nnef_io.tensors import DType
 
-_MISLEADING = "div", *COMPARISONS
+_MISLEADING = "mul", "div", *COMPARISONS
 _SOURCES = ops.Iota, ops.Measure, Extents
 _CARRIERS = ops.Unary, ops.Binary, ops.Select, ops.Cast, ops.Reshape, ops.Transpose, ops.Broadcast
 
@@ -39,8 +40,8 @@ def is_traced(op: Op, operands: Sequence[Value], traced: Collection[Value]) -> b
     return any(followed) and all(followed) and isinstance(op, _CARRIERS) and not misleads(op)
 
 
-def untraced(value: Value, name: tree.Expr) -> tree.Call:
+def untraced(dtype: DType, name: tree.Expr) -> tree.Call:
     """The same items, from an operation that tract does not follow."""
-    if value.dtype == BOOL:
+    if dtype == BOOL:
         return call("tract_core_xor", name, False)
     return call("tract_core_bitor", name, name)
