@@ -12,6 +12,7 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
 from nnef_io.ir.types import TensorType
 from nnef_io.nnef.calls import call
+from nnef_io.nnef.foresight import with_known_sizes
 from nnef_io.nnef.module import Module
 from nnef_io.nnef.names import Names, plain
 from nnef_io.syntax import tree
@@ -74,7 +75,7 @@ class Body(ABC):
 
     def admit(self, graph: Graph, source: str) -> Graph:
         """The graph to write for a model. Raises if the target cannot take it as a whole."""
-        return graph
+        return with_known_sizes(graph)
 
     def interface(self, graph: Graph) -> tuple[list[tree.Identifier], list[tree.Identifier]]:
         """The identifiers of the inputs and of the outputs."""

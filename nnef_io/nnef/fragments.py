@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnef_io import ops
-from nnef_io.errors import NnefError
 from nnef_io.ir.composite import COMPOSITES, Composite
 from nnef_io.ir.types import TensorType
 from nnef_io.nnef.module import Module
@@ -15,7 +14,6 @@ from nnef_io.nnef.writer import body_class
 from nnef_io.syntax import tree
 
 _LONGEST_COMMENT = 2000
-_MALFORMED = (NnefError, SyntaxError, ValueError, TypeError, LookupError, ArithmeticError)
 
 
 def recognise(
@@ -38,7 +36,7 @@ def recognise(
     try:
         op = _proposed(comment)
         body_class(target)(module).fragment_for(op, types)
-    except _MALFORMED:
+    except Exception:  # a comment may propose anything, and then it is only a comment
         return None
     ours = {written.name: written for written in module.fragments}
     same = not module.tensors and _text(module.fragments[-1], ours) == _text(fragment, fragments)

@@ -212,6 +212,23 @@ def repetition(d, x):
 
 
 @step
+def stretching(d, x):
+    if d.choose(True, False, False):
+        value = onnx.numpy_helper.from_array(np.float32([d.choose(0, 1, 0.5)]))
+        return d.add("ConstantOfShape", d.add("Shape", x), value=value)
+    axes = list({d.axis(x) % d.rank(x) for _ in range(2)})
+    return d.add("Expand", d.add("ReduceMean", x, axes), d.add("Shape", x))
+
+
+@step
+def masked_twice(d, x):
+    order = d.choose("LessOrEqual", "Greater", "Equal")
+    causal = d.add(order, positions(d, x, d.axis(x)), positions(d, x, d.axis(x)))
+    real = d.add("Greater", d.add("ReduceMean", x, [d.axis(x)]), -0.3)
+    return d.add("Where", d.add(d.choose("And", "Or"), causal, real), operand(d, x), 0.0)
+
+
+@step
 def gathering(d, x):
     axis = d.axis(x)
     halves = d.add("Div", d.add("Range", 0, size_of(d, x, axis), 1), 2)

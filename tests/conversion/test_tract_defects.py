@@ -35,6 +35,8 @@ GRAPHS = {
         s = Shape(x)  e = Expand(q, s)  n = Neg(e)  y = MatMul(n, w) }""",
     "a product of zeros": """(float[N,T,6] x) => (float[] y) {
         s = Shape(x)  z = ConstantOfShape(s)  y = MatMul(z, w) }""",
+    "a product of an empty sum": """(float[1,T,6] x) => (float[] y) {
+        a = Constant<value_int=0>()  z = CumSum<exclusive=1>(x, a)  y = MatMul(z, w) }""",
     "a pointwise convolution of a tile": """(float[1,2,1,1] x) => (float[] y) {
         r = Constant<value_ints=[3,1,4,5]>()  t = Tile(x, r)  y = Conv(t, point) }""",
     "reflected padding of a symbolic axis": """(float[N,T] x) => (float[] y) {
@@ -73,3 +75,10 @@ def test_the_faint_bins_of_a_steady_signal_have_a_phase(tmp_path):
     nnef_io.convert(model(text, hann=hann), tmp_path / "m")
     steady = [{"x": np.full((1, 40, 1), level, np.float32)} for level in noise(50)]
     assert np.isfinite(in_tract(tmp_path / "m", steady)).all()
+
+
+def test_a_measured_size_that_is_constant(tmp_path):
+    text = """(float[1,100] x) => (float[] y) {
+        n = Shape<start=1>(x)  ones = ConstantOfShape<value=int64[1] {1}>(n)
+        places = NonZero(ones)  real = CastLike(places, x)  y = Add(x, real) }"""
+    assert_converts(model(text), tmp_path, optimize=False)

@@ -59,7 +59,7 @@ class KhronosBody(Body):
         if self.module.extended_identifiers:
             raise UsageError("extended identifiers are tract's, and not part of Khronos NNEF")
         shapes.check_inputs(graph, source)
-        graph = shapes.with_known_sizes(graph)
+        graph = super().admit(graph, source)
         self.readers.update(graph.operands())
         names = [*graph.input_names, *graph.output_names]
         ends = list(zip(names, [*graph.inputs, *graph.outputs], strict=True))

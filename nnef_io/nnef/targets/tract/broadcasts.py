@@ -22,6 +22,8 @@ def stretches(op: Op, y: Value, operands: Sequence[Value], stretched: Collection
     """Whether tract may come to hold the result as a broadcast."""
     if isinstance(op, ops.Broadcast | ops.Tile):
         return y.dtype != BOOL
+    if isinstance(op, ops.CumSum):  # of one item it is that item, or a broadcast 0
+        return y.shape[op.axis] == 1
     if isinstance(op, _PASSED):
         return operands[0] in stretched and y.dtype != BOOL
     if not isinstance(op, ops.Binary | ops.Select) or y.dtype == BOOL:
