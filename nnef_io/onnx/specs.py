@@ -111,7 +111,7 @@ def _check_is_single(text: str, names: Sequence[str]) -> None:
 def _extent(word: str, text: str) -> Dim | None:
     if word in ("_", "?", "-1"):
         return None
-    if re.fullmatch(r"\d+(x\w+)+", word):
+    if re.fullmatch(r"\d+x\w+", word):
         raise UsageError(f"-i {text}: commas separate the sizes; try: -i {text.replace('x', ',')}")
     if _LOOKS_LIKE_TYPE.fullmatch(word.lower()):
         raise UsageError(f"-i {text}: the type comes last, and is one of {', '.join(DTYPES)}")

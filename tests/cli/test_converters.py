@@ -54,6 +54,7 @@ def test_shape_flags(run, flags, shape):
         ("m.onnx --set M=3", "no such symbol"),
         ("m.onnx -i z:1,4", "its inputs are ['x']"),
         ("m.onnx -i 1x4", "try: -i 1,4"),
+        (f"m.onnx -i 2{'x' * 80}*", "is not a size"),
         ("m.onnx --skip nothing", "conv-bn"),
         ("m.onnx --rtol 1", "add --check"),
         ("m.onnx --output-node nowhere", "nowhere"),

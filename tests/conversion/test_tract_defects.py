@@ -37,6 +37,16 @@ GRAPHS = {
         s = Shape(x)  z = ConstantOfShape(s)  y = MatMul(z, w) }""",
     "a product of an empty sum": """(float[1,T,6] x) => (float[] y) {
         a = Constant<value_int=0>()  z = CumSum<exclusive=1>(x, a)  y = MatMul(z, w) }""",
+    "a product of a choice that is always the same": """(float[N,T,6] x) => (float[] y) {
+        s = Shape(x)  c = ConstantOfShape<value=bool[1] {1}>(s)
+        a = Constant<value_float=2.0>()  b = Neg(a)  z = Where(c, a, b)  y = MatMul(z, w) }""",
+    "a choice and a conjunction by ones": """(float[N,T] x) => (float[] y, bool[] z) {
+        s = Shape(x)  c = ConstantOfShape<value=bool[1] {1}>(s)  a = ReduceMax(x)  b = Neg(a)
+        y = Where(c, a, b)  l = Less(b, a)  z = And(c, l) }""",
+    "an exponent of ones and a factor of zeros": """(float[N,T] x) => (float[] y, int64[] z) {
+        s = Shape(x)  ones = ConstantOfShape<value=float[1] {1}>(s)  top = ReduceMax(x)
+        y = Pow(top, ones)  zeros = ConstantOfShape<value=int64[1] {0}>(s)
+        whole = Cast<to=7>(top)  z = Mul(whole, zeros) }""",
     "a pointwise convolution of a tile": """(float[1,2,1,1] x) => (float[] y) {
         r = Constant<value_ints=[3,1,4,5]>()  t = Tile(x, r)  y = Conv(t, point) }""",
     "reflected padding of a symbolic axis": """(float[N,T] x) => (float[] y) {
@@ -82,3 +92,10 @@ def test_a_measured_size_that_is_constant(tmp_path):
         n = Shape<start=1>(x)  ones = ConstantOfShape<value=int64[1] {1}>(n)
         places = NonZero(ones)  real = CastLike(places, x)  y = Add(x, real) }"""
     assert_converts(model(text), tmp_path, optimize=False)
+
+
+def test_a_recurrence_whose_batch_is_a_product_of_sizes(tmp_path):
+    text = """(float[N,T,3,4] x) => (float[] y) {
+        s = Constant<value_ints=[-1,3,4]>()  rows = Reshape(x, s)  t = Transpose<perm=[1,0,2]>(rows)
+        y = LSTM<hidden_size=2>(t, w, r) }"""
+    assert_converts(model(text, w=noise(1, 8, 4), r=noise(1, 8, 2)), tmp_path)

@@ -115,7 +115,9 @@ class TractBody(Body):
     def factor(self, value: Value) -> tree.Expr:
         """An operand that a product may read."""
         operand = self.untraced(value)
-        return self.assign(broadcasts.filled(operand)) if value in self.stretched else operand
+        if value not in self.stretched or value.dtype == BOOL:
+            return operand
+        return self.assign(broadcasts.filled(operand))
 
     def constant(self, value: Value) -> tree.Expr:
         assert value.data is not None

@@ -1,7 +1,8 @@
 """Keeps a broadcast away from a product.
 
-tract drops a broadcast that only a product reads, and the result then has the wrong shape. Its
-optimizer first moves broadcasts past other operations, and makes new ones from constants.
+tract drops a broadcast that only a product reads, or that fills an exponent with one number, and
+the result then has the wrong shape. Its optimizer first moves broadcasts past other operations,
+and makes new ones from constants.
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ from collections.abc import Collection, Sequence
 from nnef_io import ops
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.types import BOOL
 from nnef_io.nnef.calls import call
 from nnef_io.syntax import tree
 
@@ -21,16 +21,16 @@ _PASSED = ops.Unary, ops.Cast, ops.Reshape, ops.Transpose, ops.Slice
 def stretches(op: Op, y: Value, operands: Sequence[Value], stretched: Collection[Value]) -> bool:
     """Whether tract may come to hold the result as a broadcast."""
     if isinstance(op, ops.Broadcast | ops.Tile):
-        return y.dtype != BOOL
+        return True
     if isinstance(op, ops.CumSum):  # of one item it is that item, or a broadcast 0
         return y.shape[op.axis] == 1
     if isinstance(op, _PASSED):
-        return operands[0] in stretched and y.dtype != BOOL
-    if not isinstance(op, ops.Binary | ops.Select) or y.dtype == BOOL:
+        return operands[0] in stretched
+    if not isinstance(op, ops.Binary | ops.Select):
         return False
-    if operands[0].is_constant if isinstance(op, ops.Select) else _zeroes(op, operands):
-        return True
     plain = [x for x in operands if not (x.is_constant or x in stretched)]
+    if operands[0] not in set(plain) if isinstance(op, ops.Select) else _zeroes(op, operands):
+        return True
     return len(plain) < len(operands) and all(x.shape != y.shape for x in plain)
 
 

@@ -110,6 +110,8 @@ def _binary(body: TractBody, node: Node, op: ops.Binary, x: Value, y: Value) -> 
 def _absorbs(op: ops.Binary, x: Value) -> bool:
     """tract finds such a result constant only after loading, and then forgets sizes made of it."""
     decisive = {"or": True, "and": False, "mul": 0, "bitand": 0}
+    if x.producer is not None and isinstance(x.producer.op, ops.Broadcast):
+        x = x.producer.inputs[0]
     return op.name in decisive and x.dtype.kind != "f" and x.scalar == decisive[op.name]
 
 

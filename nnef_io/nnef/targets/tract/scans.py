@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from nnef_io import dims, ops
 from nnef_io.ir.graph import Graph, Value
-from nnef_io.ir.types import BOOL
+from nnef_io.ir.types import BOOL, F32
 from nnef_io.ops.recurrent import Recurrence
 
 _STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.Gather
@@ -27,6 +27,8 @@ def fitted(
         return list(b.apply_all(op, *states, *scanned, *operands[first_fixed:]))
     if _is_fragile(op):
         return _tied(op, operands)
+    if unseen := _unseen_sizes(op.body):
+        return _showing(unseen, op, operands)
     if not op.states or dims.at_least(length, 1):
         return None
     results = b.apply_all(op, *operands)
@@ -59,6 +61,26 @@ def _hidden(x: Value) -> Value:
     """
     _, (same,) = ops.scan(lambda _, items: ([], items), [], [ops.unsqueeze(x, 0)])
     return ops.squeeze(same, 0)
+
+
+def _unseen_sizes(body: Graph) -> list[dims.Dim]:
+    """tract finds a body's symbols from its inputs alone, and cannot take `N * T` apart."""
+    extents = [extent for x in body.inputs for extent in x.shape]
+    named = sorted((size for size in dims.symbols_of(extents) if not size.measured), key=str)
+    return [size for size in map(dims.of_atom, named) if size not in extents]
+
+
+def _showing(sizes: Sequence[dims.Dim], op: ops.Scan, operands: Sequence[Value]) -> list[Value]:
+    """The scan, with a state of each of these lengths."""
+    b, count, first_fixed = operands[0].builder, len(sizes), op.states + op.scanned
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = b.inline(op.body, [*states[count:], *items, *operands[first_fixed:]])
+        return [*(-x for x in states[:count]), *results[: op.states]], results[op.states :]
+
+    states = [*(ops.iota(b, size, dtype=F32) for size in sizes), *operands[: op.states]]
+    last, joined = ops.scan(step, states, operands[op.states : first_fixed], op.reverse)
+    return [*last[count:], *joined]
 
 
 def _is_fragile(op: ops.Scan) -> bool:

@@ -94,6 +94,8 @@ def _broadcasting(body: TractBody, op: Op, y: Value, *xs: Value) -> None:
     name = _FUNCTIONS.get(op.name, op.name) if isinstance(op, ops.Binary) else "select"
     has_full_rank = not all(x.is_constant for x in xs)
     named = body.untraced if body.traced and misleads(op) else body.operand
+    if isinstance(op, ops.Binary) and all(x in body.stretched or x.shape != y.shape for x in xs):
+        named = body.factor if not body.stretched.isdisjoint(xs) else named
     operands = [
         named(ops.reshape(x, []) if has_full_rank and x.scalar is not None else x) for x in xs
     ]
