@@ -10,11 +10,12 @@ from nnef_io.blobs import Blob
 from nnef_io.errors import Blocker, GraphError, UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
+from nnef_io.ir.namespace import Names
 from nnef_io.ir.types import TensorType
 from nnef_io.nnef.calls import call
 from nnef_io.nnef.foresight import with_known_sizes
 from nnef_io.nnef.module import Module
-from nnef_io.nnef.names import Names, plain
+from nnef_io.nnef.names import plain
 from nnef_io.syntax import tree
 from nnef_io.tensors import DType
 

@@ -10,9 +10,10 @@ from nnef_io.blobs import Blob, MemoryBlob
 from nnef_io.dims import symbols_of
 from nnef_io.errors import ConversionError, PrecisionWarning, UsageError
 from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.namespace import Names
 from nnef_io.nnef.body import Body
 from nnef_io.nnef.module import Module
-from nnef_io.nnef.names import Names, plain
+from nnef_io.nnef.names import plain
 from nnef_io.nnef.originals import Originals
 from nnef_io.syntax import tree
 from nnef_io.syntax.printer import format_nnef

@@ -10,7 +10,7 @@ from nnef_io import ops
 from nnef_io.errors import GraphError, NnefError
 from nnef_io.garbage import uncollected
 from nnef_io.ir.graph import Graph, Value, live_nodes
-from nnef_io.nnef.names import Names
+from nnef_io.ir.namespace import Names
 from nnef_io.nnef.reader import limits
 from nnef_io.nnef.reader.context import Shared
 from nnef_io.nnef.reader.dialects import KHRONOS, TRACT, WrittenForTract, is_marked_for_tract

@@ -12,6 +12,7 @@ from onnx import helper
 import nnef_io
 from nnef_io.errors import ConversionError
 from nnef_io.ir.graph import Graph
+from nnef_io.ir.namespace import Names
 from nnef_io.onnx.export.draft import Block, Wire
 from nnef_io.onnx.export.scope import Scope
 from nnef_io.tensors import Weight
@@ -56,26 +57,13 @@ def outline(
     return model, encoder.weights
 
 
-class _Namespace:
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}_{self._uses[wanted]}"
-        self._uses[name] = 1
-        return name
-
-
 class _Encoder:
     """Gives every tensor and node a name of its own, and collects the initializers."""
 
     def __init__(self) -> None:
         self.names: dict[Wire, str] = {}
         self.weights: dict[str, Weight] = {}
-        self._tensors, self._nodes = _Namespace(), _Namespace()
+        self._tensors, self._nodes = Names(), Names()
 
     def christen(self, wire: Wire, wanted: str) -> None:
         self.names[wire] = self._tensors.claim(wanted)
