@@ -9,7 +9,8 @@ from nnef_io.blobs import Blob
 from nnef_io.container.dat import encode_tensor
 from nnef_io.container.paths import Labels
 from nnef_io.errors import Blocker
-from nnef_io.nnef.names import STANDARD_OPERATIONS, Names
+from nnef_io.ir.namespace import Names
+from nnef_io.nnef.names import STANDARD_OPERATIONS
 from nnef_io.syntax import tree
 from nnef_io.tensors import Weight
 
