@@ -17,7 +17,7 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.types import I64, TensorType
 from nnef_io.tensors import Array, DType, InMemory, Weight
 
-MOST_AXES = 32  # all that numpy 1 can hold
+MOST_AXES = 32  # all that numpy can broadcast
 _MOST_FLOATS = 8  # a longer tensor of floats holds positions, not a shape that is being scaled
 
 

@@ -6,6 +6,7 @@ import re
 import threading
 from functools import cache
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from lark import Lark, UnexpectedCharacters, UnexpectedToken
@@ -49,10 +50,18 @@ def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
     raise Fault(f"expected {expected}, found {_found(code, offset)}", offset)
 
 
+def _definition() -> str:
+    try:
+        path = resources.files("nnef_io.grammar") / "nnef.lark"
+    except ModuleNotFoundError:  # Python was started in a clone, where it lies beside the package
+        path = Path(__file__).parents[2] / "grammar" / "nnef.lark"
+    return path.read_text(encoding="utf-8")
+
+
 @cache
 def _parser(escapes: bool) -> Lark:
     return Lark(
-        resources.files("nnef_io.grammar").joinpath("nnef.lark").read_text(encoding="utf-8"),
+        _definition(),
         parser="lalr",
         start=_START_RULES,
         transformer=Builder(escapes=escapes),
