@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from importlib import resources
+from pathlib import Path
 from random import Random
 from unittest import mock
 
@@ -70,7 +70,7 @@ def test_same_tree_or_error_for_damaged_text(parse, rule, text):
 
 @CASES
 def test_pieces_accept_what_the_whole_grammar_accepts(parse, rule, text):
-    grammar = resources.files("nnef_io.grammar").joinpath("nnef.lark").read_text(encoding="utf-8")
+    grammar = (Path(__file__).parents[2] / "grammar" / "nnef.lark").read_text(encoding="utf-8")
     whole = Lark(grammar, parser="lalr", start=rule)
     for damaged in mutations(text):
         if "\\" in damaged:

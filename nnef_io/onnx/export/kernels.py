@@ -19,7 +19,7 @@ _INTEGERS = {
     "Neg": "i8 i16 i32 i64",
     "Relu": "i8 i32",
     "Min Max": "i8 i32 i64 u8 u32 u64",
-    "BitShift": "u8 u32 u64",
+    "BitShift": "u8 u16 u32 u64",
     "Where": "i32 i64 u8",
     "Pad": "i8 i32 i64 u8 u32 u64 bool",
     "ReduceMin ReduceMax ArgMin ArgMax": "i8 i32 i64 u8",
