@@ -26,6 +26,7 @@ _TYPES = {
 _LOOKS_LIKE_TYPE = re.compile(r"(b?f|[iu]|q[iu]|b?float|u?int|complex)\d+|string|str|long|int")
 _TOKEN = re.compile(r"\s*(?:([0-9]+)|([^\W\d][\w.]*)|(//|[-+*/()]))\s*")
 _LONGEST = 200
+_MOST_TERMS = 16  # a product of sums has exponentially many
 _EXAMPLE = "a spec is sizes and an optional type, such as 1,T,i64"
 
 
@@ -143,6 +144,8 @@ def _product(tokens: list[str]) -> Dim:
         elif isinstance(factor, int) and factor > 0:
             total = total // factor
         else:
+            raise ValueError
+        if len(dims.terms(total)) > _MOST_TERMS:
             raise ValueError
     return total
 

@@ -55,6 +55,7 @@ def test_shape_flags(run, flags, shape):
         ("m.onnx -i z:1,4", "its inputs are ['x']"),
         ("m.onnx -i 1x4", "try: -i 1,4"),
         (f"m.onnx -i 2{'x' * 80}*", "is not a size"),
+        (f"m.onnx -i {'*'.join(['(a+b+c+d+e+f)'] * 12)},4", "is not a size"),
         ("m.onnx --skip nothing", "conv-bn"),
         ("m.onnx --rtol 1", "add --check"),
         ("m.onnx --output-node nowhere", "nowhere"),

@@ -38,6 +38,7 @@ class TractBody(Body):
         self.stretched: set[Value] = set()  # see `broadcasts`
         self.is_step = False  # of a scan
         self.lengths: dict[Symbol, Value] = {}  # each measured symbol as data
+        self.computed: dict[Dim, Value] = {}  # sizes that have been made from those
         self.ranges: dict[Symbol, Value] = {}  # the range that gives it its value
         self._upstream: dict[Value, frozenset[Symbol]] = {}
         self._unrenamed: dict[Value, tree.Identifier] = {}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnef_io import dims, ops
-from nnef_io.dims import Atom, Dim, Quotient, Symbol
+from nnef_io.dims import Atom, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.items import Extents
@@ -239,17 +239,20 @@ def _extents(body: TractBody, node: Node, op: Extents) -> Rewritten:
     def of_dim(dim: Dim) -> Value:
         if not dims.is_measured(dim):
             return b.extents(dim)
-        terms = [
-            reduce(Value.__mul__, map(of_atom, monomial)) * c if monomial else b.extents(c)
-            for monomial, c in dims.terms(dim).items()
-        ]
-        return reduce(Value.__add__, terms)
+        if dim not in body.computed:  # tract can lose a node when it merges equal ones
+            assert isinstance(dim, Expr)
+            terms = (of_term(monomial, c) for monomial, c in dim.terms.items())
+            body.computed[dim] = of_atom(dim.atom) if dim.atom else reduce(Value.__add__, terms)
+        return body.computed[dim]
+
+    def of_term(monomial: Sequence[Atom], c: int) -> Value:
+        factors = [of_dim(dims.of_atom(atom)) for atom in monomial]
+        return reduce(Value.__mul__, factors if factors and c == 1 else [*factors, b.extents(c)])
 
     def of_atom(atom: Atom) -> Value:
-        if not dims.is_measured(dims.of_atom(atom)):
-            return b.extents(dims.of_atom(atom))
         if isinstance(atom, Symbol):
-            return ops.maximum(body.lengths[atom], 0)
+            length = body.lengths[atom]
+            return length if _is_count(length) else ops.maximum(length, 0)
         if isinstance(atom, Quotient):
             numerator = of_dim(atom.numerator)
             return (
@@ -262,6 +265,16 @@ def _extents(body: TractBody, node: Node, op: Extents) -> Rewritten:
 
     items = ops.stack([of_dim(dim) for dim in op.dims], 0)
     return ops.cast(ops.reshape(items, op.shape), op.dtype)
+
+
+def _is_count(x: Value) -> bool:
+    """Whether it is a sum of logicals, and so never negative."""
+    while (node := x.producer) is not None and x.dtype == I64:
+        sums = isinstance(node.op, ops.Reduce) and node.op.name == "sum"
+        if not (sums or isinstance(node.op, ops.Reshape | ops.Cast)):
+            break
+        x = node.inputs[0]
+    return x.dtype == BOOL
 
 
 @_rewrites(ops.Iota)
