@@ -149,3 +149,21 @@ def test_a_conversion_leaves_no_graph_behind(tmp_path):
 def test_too_many_axes_are_refused():
     (blocker,) = blockers(model("(float[1] x, int64[66] s) => (float[] y) { y = Reshape(x, s) }"))
     assert "too many axes" in blocker.reason
+
+
+def test_a_scan_over_an_empty_constant():
+    text = """(float[2] x) => (float[] y, float[] all) {
+        y, all = Scan<num_scan_inputs=1, body = b (float[2] h, float[0] v)
+            => (float[2] g, float[0] o) { g = Neg(h)  o = Identity(v) }>(x, items) }"""
+    converted = nnef_io.convert(model(text, items=noise(3, 0)))
+    np.testing.assert_array_equal(converted.run({"x": noise(2)})["y"], -noise(2))
+
+
+def test_a_comment_that_proposes_nonsense_is_only_a_comment(tmp_path):
+    text = '(float[1,1,N,2] x) => (float[] y) { y = Resize<mode="linear">(x, , , sizes) }'
+    sample = {"x": noise(1, 1, 3, 2)}
+    right = nnef_io.convert(model(text, sizes=np.int64([1, 1, 5, 4])), tmp_path / "m").run(sample)
+    graph = tmp_path / "m" / "graph.nnef"
+    assert b"sizes=(1, 1, 5, 4)" in graph.read_bytes()
+    graph.write_bytes(graph.read_bytes().replace(b"sizes=(1, 1, 5, 4)", b"sizes=(1, 1, 5.5, 4)"))
+    np.testing.assert_allclose(nnef_io.load_nnef(tmp_path / "m").run(sample)["y"], right["y"], 1e-5)
