@@ -20,12 +20,8 @@ def with_known_sizes(graph: Graph) -> Graph:
 
     Older exporters write `arange(n)` as the positions of the items of `ones(n)` that are not 0.
     """
-    varying = set(graph.inputs)
-    for node in graph.nodes:
-        if _varies(node) or not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
-    lengths = (node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Measure))
-    if varying.issuperset(lengths):
+    lengths = [node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Measure)]
+    if not lengths or _varying(graph).issuperset(lengths):
         return graph
     b = Builder()
     sizes: dict[Symbol, Dim] = {}
@@ -48,14 +44,19 @@ def with_known_sizes(graph: Graph) -> Graph:
     return replace(graph, inputs=inputs, nodes=live_nodes(b.nodes, outputs), outputs=outputs)
 
 
-def _varies(node: Node) -> bool:
-    """Whether its results can change while its operands do not."""
-    return isinstance(node.op, ops.Random) or not all(size.measured for size in node.symbols())
+def _varying(graph: Graph) -> set[Value]:
+    """The values that depend on an input, on an input's size or on chance."""
+    found = set(graph.inputs)
+    for node in graph.nodes:
+        is_sized = not all(size.measured for size in node.symbols())
+        if is_sized or isinstance(node.op, ops.Random) or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
 
 
 def _foreseen(length: Value) -> int | None:
     source = Graph([], live_nodes(length.builder.nodes, [length]), [length], [], ["length"])
-    if any(_varies(node) or node.symbols() for node in source.nodes):
+    if any(isinstance(node.op, ops.Random) or node.symbols() for node in source.nodes):
         return None
     if any(x.producer is None and not x.is_constant for x in source.operands()):
         return None

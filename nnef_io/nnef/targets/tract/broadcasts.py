@@ -29,13 +29,11 @@ def stretches(op: Op, y: Value, operands: Sequence[Value], stretched: Collection
     if not isinstance(op, ops.Binary | ops.Select):
         return False
     plain = [x for x in operands if not (x.is_constant or x in stretched)]
-    if operands[0] not in set(plain) if isinstance(op, ops.Select) else _zeroes(op, operands):
+    if isinstance(op, ops.Select) and operands[0] not in plain:
+        return True
+    if op == ops.Binary("mul") and any(x.scalar == 0 for x in operands):
         return True
     return len(plain) < len(operands) and all(x.shape != y.shape for x in plain)
-
-
-def _zeroes(op: ops.Binary, operands: Sequence[Value]) -> bool:
-    return op.name == "mul" and any(x.scalar == 0 for x in operands)
 
 
 def filled(name: tree.Expr) -> tree.Call:

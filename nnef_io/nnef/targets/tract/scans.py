@@ -23,7 +23,7 @@ def fitted(
         return None
     exposed = [x for x in scanned if x not in varying and 0 not in x.shape]
     if length != 1 and exposed:
-        scanned = [_hidden(x) if x in set(exposed) else x for x in scanned]
+        scanned = [_hidden(x) if x in exposed else x for x in scanned]
         return list(b.apply_all(op, *states, *scanned, *operands[first_fixed:]))
     if _is_fragile(op):
         return _tied(op, operands)

@@ -93,9 +93,14 @@ def _unary(body: TractBody, op: ops.Unary, y: Value, x: Value) -> None:
 def _broadcasting(body: TractBody, op: Op, y: Value, *xs: Value) -> None:
     name = _FUNCTIONS.get(op.name, op.name) if isinstance(op, ops.Binary) else "select"
     has_full_rank = not all(x.is_constant for x in xs)
-    named = body.untraced if body.traced and misleads(op) else body.operand
-    if isinstance(op, ops.Binary) and all(x in body.stretched or x.shape != y.shape for x in xs):
-        named = body.factor if not body.stretched.isdisjoint(xs) else named
+    stretched = body.stretched
+    needs_broadcast = not stretched.isdisjoint(xs) and all(
+        x in stretched or x.shape != y.shape for x in xs
+    )
+    if isinstance(op, ops.Binary) and needs_broadcast:
+        named = body.factor
+    else:
+        named = body.untraced if body.traced and misleads(op) else body.operand
     operands = [
         named(ops.reshape(x, []) if has_full_rank and x.scalar is not None else x) for x in xs
     ]
