@@ -5,7 +5,12 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would double the cost of importing this package
 if TYPE_CHECKING:
     from nnef_io import ops as ops
-    from nnef_io.api import convert as convert
+    from nnef_io.api.convert import convert as convert
+    from nnef_io.api.format import format_file as format_file
+    from nnef_io.api.load import load_nnef as load_nnef
+    from nnef_io.api.model import Model as Model
+    from nnef_io.api.summary import Summary as Summary
+    from nnef_io.api.summary import summarize as summarize
     from nnef_io.check import CheckError as CheckError
     from nnef_io.check import Report as Report
     from nnef_io.check import verify as verify
@@ -15,17 +20,12 @@ if TYPE_CHECKING:
     from nnef_io.errors import NnefError as NnefError
     from nnef_io.errors import PrecisionWarning as PrecisionWarning
     from nnef_io.errors import UnsupportedError as UnsupportedError
-    from nnef_io.formatting import format_file as format_file
+    from nnef_io.frontends.onnx.registry import lowers as lowers
+    from nnef_io.frontends.onnx.shape_inference import annotate_shapes as annotate_shapes
+    from nnef_io.frontends.onnx.shape_inference import infer_shapes as infer_shapes
     from nnef_io.ir.builder import Builder as Builder
     from nnef_io.ir.graph import Value as Value
     from nnef_io.ir.types import TensorType as TensorType
-    from nnef_io.loading import load_nnef as load_nnef
-    from nnef_io.model import Model as Model
-    from nnef_io.onnx.registry import lowers as lowers
-    from nnef_io.onnx.shapes import annotate_shapes as annotate_shapes
-    from nnef_io.onnx.shapes import infer_shapes as infer_shapes
-    from nnef_io.summary import Summary as Summary
-    from nnef_io.summary import summarize as summarize
     from nnef_io.syntax.parser import parse_nnef as parse_nnef
     from nnef_io.syntax.printer import format_nnef as format_nnef
     from nnef_io.view import Viewer as Viewer
@@ -37,25 +37,25 @@ _HOMES = {
     "Builder": "ir.builder",
     "CheckError": "check",
     "ConversionError": "errors",
-    "Model": "model",
+    "Model": "api.model",
     "NnefError": "errors",
     "PrecisionWarning": "errors",
     "Report": "check",
-    "Summary": "summary",
+    "Summary": "api.summary",
     "TensorType": "ir.types",
     "UnsupportedError": "errors",
     "Value": "ir.graph",
     "Viewer": "view",
-    "annotate_shapes": "onnx.shapes",
-    "convert": "api",
-    "format_file": "formatting",
+    "annotate_shapes": "frontends.onnx.shape_inference",
+    "convert": "api.convert",
+    "format_file": "api.format",
     "format_nnef": "syntax.printer",
-    "infer_shapes": "onnx.shapes",
-    "load_nnef": "loading",
-    "lowers": "onnx.registry",
+    "infer_shapes": "frontends.onnx.shape_inference",
+    "load_nnef": "api.load",
+    "lowers": "frontends.onnx.registry",
     "parse_nnef": "syntax.parser",
     "read_tensor": "container.dat",
-    "summarize": "summary",
+    "summarize": "api.summary",
     "verify": "check",
     "write_tensor": "container.dat",
 }

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.dims import Dim, Expr, Symbol
 from nnef_io.errors import NnefError, RunError
+from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.types import TensorType, type_name
 from nnef_io.ops.control import Scan
 from nnef_io.ops.sizes import Measure
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 Sizes = dict[Symbol, Dim]
 Observer = Callable[[Value, Array], None]

@@ -5,7 +5,7 @@ import operator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnef_io import dims
+from nnef_io.ir import dims
 from tests.container.support import quick
 
 A, B = dims.symbol("A"), dims.symbol("B")

@@ -13,7 +13,7 @@ from typing import Any
 
 from nnef_io.check import consumers
 from nnef_io.errors import NnefError
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 _LONGEST_MESSAGE = 600
 

@@ -13,7 +13,7 @@ import numpy as np
 from nnef_io.check.report import Row
 from nnef_io.errors import UsageError
 from nnef_io.ir.types import F16, show_shape, type_name
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 _RTOL, _HALF_RTOL = 1e-3, 1e-2
 _FLOOR = 1e-6  # tract's sigmoid and tanh stop this far from their limits

@@ -9,12 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from nnef_io.api.load import load_nnef
 from nnef_io.check.child import Child, ConsumerError
 from nnef_io.container.reader import open_container
 from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
-from nnef_io.loading import load_nnef
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 Judge = Literal["tract", "Khronos nnef", "Model.run"]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.blobs import MemoryBlob
+from nnef_io.api.model import Model
+from nnef_io.backends.nnef.names import plain
 from nnef_io.check.child import ConsumerError
 from nnef_io.check.judges import run_file
 from nnef_io.check.report import Divergence
@@ -20,13 +20,13 @@ from nnef_io.check.trial import Results, Trial
 from nnef_io.container.paths import GRAPH
 from nnef_io.container.reader import open_container
 from nnef_io.container.writer import write_container
-from nnef_io.model import Model
-from nnef_io.nnef.names import plain
-from nnef_io.onnx import proto
-from nnef_io.onnx.schedule import label, reads
+from nnef_io.frontends.onnx.protobuf import messages
+from nnef_io.frontends.onnx.schedule import label, reads
+from nnef_io.ir import dims
 from nnef_io.syntax import tree
 from nnef_io.syntax.printer import format_nnef
-from nnef_io.tensors import Array
+from nnef_io.weights.blobs import MemoryBlob
+from nnef_io.weights.tensors import Array
 
 _BYTES_AT_ONCE = 1 << 29
 _UNKNOWN_SIZE = 1 << 20
@@ -53,8 +53,8 @@ def first_divergence(trial: Trial, model: Model, path: Path, results: Results) -
 
 
 def _upstream(
-    nodes: Sequence[proto.Node], tensors: Sequence[str], follow: Callable[[str], bool]
-) -> list[proto.Node]:
+    nodes: Sequence[messages.Node], tensors: Sequence[str], follow: Callable[[str], bool]
+) -> list[messages.Node]:
     """In order, the nodes that lead to these tensors through those that may be followed."""
     wanted, found = set(filter(follow, tensors)), []
     for node in reversed(nodes):
@@ -64,7 +64,7 @@ def _upstream(
     return found[::-1]
 
 
-def _merged(trial: Trial, node: proto.Node, agrees: Mapping[str, bool]) -> tuple[str, ...]:
+def _merged(trial: Trial, node: messages.Node, agrees: Mapping[str, bool]) -> tuple[str, ...]:
     """The nearest nodes before this one that compute on data, and could not be compared."""
     data = set(trial.reference.inputs)
     for earlier in trial.reference.nodes:
@@ -74,7 +74,7 @@ def _merged(trial: Trial, node: proto.Node, agrees: Mapping[str, bool]) -> tuple
     return tuple(map(label, unseen[-_MOST_MERGED:]))
 
 
-def _counterparts(nodes: Sequence[proto.Node], model: Model) -> dict[str, str]:
+def _counterparts(nodes: Sequence[messages.Node], model: Model) -> dict[str, str]:
     """The inner NNEF tensor for each ONNX tensor whose name, or its spelling, is unmistakable."""
     graph = model.document.graph
     inner = model.types.keys() - {end.name for end in (*graph.inputs, *graph.outputs)}

@@ -12,16 +12,16 @@ import numpy as np
 
 from nnef_io.check.child import Child
 from nnef_io.errors import FileError, GraphError, UnsupportedError, UsageError
+from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.importer import PINNED
+from nnef_io.frontends.onnx.schedule import reads, schedule
+from nnef_io.frontends.onnx.source import open_source
 from nnef_io.ir.types import TensorType
-from nnef_io.onnx import elements
-from nnef_io.onnx.importer import PINNED
-from nnef_io.onnx.schedule import reads, schedule
-from nnef_io.onnx.source import open_source
-from nnef_io.tensors import Array, DType
+from nnef_io.weights.tensors import Array, DType
 
 if TYPE_CHECKING:
-    from nnef_io.model import Model
-    from nnef_io.onnx.source import OnnxSource
+    from nnef_io.api.model import Model
+    from nnef_io.frontends.onnx.source import OnnxSource
 
 
 class Reference:

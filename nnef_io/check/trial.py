@@ -10,11 +10,11 @@ import numpy as np
 
 from nnef_io.check.child import Child, ConsumerError
 from nnef_io.check.compare import Tolerance, compare, described
-from nnef_io.check.invent import SAMPLES, Inventor
+from nnef_io.check.inputs.generate import SAMPLES, Inventor
 from nnef_io.check.judges import Judge, run_file
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import Row
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 Results = Sequence[Sequence[Array]]
 """The outputs for each sample."""

@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _convert(arguments: argparse.Namespace) -> int:
     from pathlib import Path
 
+    from nnef_io.api.load import load_nnef
     from nnef_io.errors import FileError
-    from nnef_io.loading import load_nnef
 
     with load_nnef(arguments.model, arguments.dialect) as model:
         source = Path(arguments.model)

@@ -78,7 +78,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     from nnef_io.garbage import uncollected
 
     with uncollected():
-        from nnef_io.api import convert
+        from nnef_io.api.convert import convert
         from nnef_io.passes import PASSES
 
     if arguments.list_passes:
@@ -112,7 +112,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     statements, size = len(model.document.graph.body), _size_of(out)
     tensors = sum(path.endswith(".dat") for path, _ in model.members())
     if arguments.json:
-        from nnef_io.summary import type_as_json
+        from nnef_io.api.summary import type_as_json
 
         console.say_json(
             {

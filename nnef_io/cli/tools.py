@@ -54,7 +54,7 @@ def shapes(arguments: Namespace) -> int:
     else:
         types = nnef_io.infer_shapes(arguments.model, *given)
     if arguments.json:
-        from nnef_io.summary import type_as_json
+        from nnef_io.api.summary import type_as_json
 
         console.say_json({name: type_as_json(type) for name, type in types.items()})
     elif not arguments.out:
@@ -78,8 +78,8 @@ def check(arguments: Namespace) -> int:
 def run(arguments: Namespace) -> int:
     import numpy as np
 
+    from nnef_io.container.npz import read_npz, write_npz
     from nnef_io.errors import RunError, UsageError
-    from nnef_io.npz import read_npz, write_npz
 
     with nnef_io.load_nnef(arguments.model, arguments.dialect) as model:
         if model.inputs and not arguments.inputs:
@@ -98,7 +98,7 @@ def run(arguments: Namespace) -> int:
 
 
 def fmt(arguments: Namespace) -> int:
-    from nnef_io.formatting import text_files
+    from nnef_io.api.format import text_files
 
     status = DONE
     for path in (path for given in arguments.files for path in text_files(given)):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnef_io.blobs import Blob, MemoryBlob
 from nnef_io.container import sniff, tar
 from nnef_io.container.inflate import Bzip2Stream, GzipStream, Inflated, XzStream
 from nnef_io.container.listing import Listing
 from nnef_io.container.paths import GRAPH
 from nnef_io.container.stores import StoreBlob, read_at
 from nnef_io.errors import FileError, LimitError
+from nnef_io.weights.blobs import Blob, MemoryBlob
 
 _STREAMS = {"gzip": GzipStream, "xz": XzStream, "bzip2": Bzip2Stream}
 _MAX_LAYERS = 3  # a web server may compress a .tgz once more

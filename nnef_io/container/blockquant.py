@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnef_io.blobs import CHUNK, Blob, Bytes
-from nnef_io.tensors import Array, Weight
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes
+from nnef_io.weights.tensors import Array, Weight
 
 BLOCK_ITEMS = 32
 

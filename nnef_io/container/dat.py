@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
 from nnef_io.container import blockquant
 from nnef_io.container.atomic import atomic_file
 from nnef_io.container.sniff import HEAD, describe_impostor
 from nnef_io.errors import FileError, UnsupportedError
-from nnef_io.tensors import Array, DType, InMemory, Stored, Weight
+from nnef_io.weights.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
+from nnef_io.weights.tensors import Array, DType, InMemory, Stored, Weight
 
 HEADER_BYTES = 128
 MAX_RANK = 8

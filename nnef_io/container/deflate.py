@@ -9,7 +9,7 @@ from collections import deque
 from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO
 
-from nnef_io.blobs import Bytes
+from nnef_io.weights.blobs import Bytes
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from nnef_io.blobs import reading
 from nnef_io.container import sniff
 from nnef_io.container.atomic import writing
 from nnef_io.container.paths import GRAPH, VERSION_CONTROL, is_litter
 from nnef_io.errors import FileError, UsageError
+from nnef_io.weights.blobs import reading
 
 Kind = Literal["tgz", "tar", "folder"]
 

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from nnef_io.blobs import CHUNK, Blob, Bytes, MemoryBlob
 from nnef_io.container import limits
 from nnef_io.container.deflate import fast_zlib
 from nnef_io.container.stores import Store, StoreBlob, read_at
 from nnef_io.errors import FileError
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, MemoryBlob
 
 _INPUT_STEP = 1 << 18
 _CHECKPOINT_STEP = 8 << 20

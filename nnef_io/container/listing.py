@@ -7,7 +7,6 @@ import warnings
 from bisect import bisect_left
 from typing import NoReturn
 
-from nnef_io.blobs import Blob
 from nnef_io.container import limits
 from nnef_io.container.paths import (
     GRAPH,
@@ -18,6 +17,7 @@ from nnef_io.container.paths import (
     normalise,
 )
 from nnef_io.errors import FileError
+from nnef_io.weights.blobs import Blob
 
 _MODEL_FILES = (GRAPH, QUANT, TENSOR_SUFFIX, *SUBMODEL_SUFFIXES)
 _MAX_LINK_HOPS = 8

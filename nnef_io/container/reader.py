@@ -13,7 +13,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from nnef_io.blobs import CHUNK, Blob, MemoryBlob, reading
 from nnef_io.container import limits, sniff
 from nnef_io.container.archive import list_archive
 from nnef_io.container.folder import find_model_folder, list_folder
@@ -21,6 +20,7 @@ from nnef_io.container.listing import Listing, below
 from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
 from nnef_io.container.stores import DiskFile, Spool
 from nnef_io.errors import FileError, LimitError, UsageError
+from nnef_io.weights.blobs import CHUNK, Blob, MemoryBlob, reading
 
 _READ_WHOLE = 8 << 20  # a file up to this size is cheaper to read once than member by member
 

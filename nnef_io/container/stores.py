@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from nnef_io.blobs import CHUNK, Blob, Bytes, FileRange, reading
 from nnef_io.errors import FileError, LimitError
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, reading
 
 _MAP_AT_LEAST = 1 << 16
 _MAX_MAPPINGS = 64  # each holds a file descriptor

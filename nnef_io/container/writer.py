@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from nnef_io.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally
 from nnef_io.container import tar
 from nnef_io.container.atomic import staged
 from nnef_io.container.deflate import GzipWriter
 from nnef_io.container.destination import check_destination, kind_of
 from nnef_io.container.paths import is_legal_on_windows, normalise
 from nnef_io.errors import FileError, UsageError
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally
 
 __all__ = ["check_destination", "check_level", "write_container"]
 

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from nnef_io.blobs import CHUNK, Blob
 from nnef_io.container import limits
 from nnef_io.container.inflate import Inflated, Stream
 from nnef_io.container.listing import Listing
 from nnef_io.container.stores import read_at
 from nnef_io.errors import FileError, LimitError
+from nnef_io.weights.blobs import CHUNK, Blob
 
 _ENCRYPTED = 0x1
 _UTF8_NAMES = 0x800

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nnef_io.dims import Dim, Expr, symbol
 from nnef_io.errors import ShapeError
+from nnef_io.ir.dims import Dim, Expr, symbol
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
-from nnef_io.ir.items import Extents, Place, Unknown, is_small, item_array, items_of
 from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import Extents, Place, Unknown, is_small, item_array, items_of
 from nnef_io.ir.types import I64, TensorType
-from nnef_io.tensors import Array, DType, InMemory, Weight
+from nnef_io.weights.tensors import Array, DType, InMemory, Weight
 
 MOST_AXES = 32  # all that numpy can broadcast
 _MOST_FLOATS = 8  # a longer tensor of floats holds positions, not a shape that is being scaled

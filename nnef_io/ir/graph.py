@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from nnef_io.dims import Dim, Symbol, symbols_of
 from nnef_io.errors import ShapeError
+from nnef_io.ir.dims import Dim, Symbol, symbols_of
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import Shape, TensorType
-from nnef_io.tensors import DType, Weight
+from nnef_io.weights.tensors import DType, Weight
 
 if TYPE_CHECKING:
     from nnef_io.ir.builder import Builder
-    from nnef_io.ir.items import Item
+    from nnef_io.ir.symbolic_values import Item
 
 
 class Value:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from nnef_io.dims import Dim, Expr, Symbol, substitute, symbols_of
+from nnef_io.ir.dims import Dim, Expr, Symbol, substitute, symbols_of
 from nnef_io.ir.types import TensorType
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 _OpT = TypeVar("_OpT", bound="Op")
 

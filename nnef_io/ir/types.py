@@ -8,9 +8,9 @@ from typing import cast
 
 import numpy as np
 
-from nnef_io.dims import Dim, product
 from nnef_io.errors import ShapeError, one_line
-from nnef_io.tensors import DType
+from nnef_io.ir.dims import Dim, product
+from nnef_io.weights.tensors import DType
 
 BOOL: DType = np.dtype("bool")
 F16, F32, F64 = (cast(DType, np.dtype(name)) for name in ("f2", "f4", "f8"))

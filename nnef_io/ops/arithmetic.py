@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from nnef_io import dims
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
-from nnef_io.ir.items import is_small
+from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import BOOL, F32, F64, I64
 from nnef_io.ops.elementwise import (
     binary,
@@ -28,7 +28,7 @@ from nnef_io.ops.elementwise import (
 from nnef_io.ops.indexing import gather
 from nnef_io.ops.layout import reshape
 from nnef_io.ops.sizes import known_dims
-from nnef_io.tensors import DType
+from nnef_io.weights.tensors import DType
 
 
 def remainder(x: Value, y: Value, truncated: bool) -> Value:

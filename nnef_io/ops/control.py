@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nnef_io import dims
-from nnef_io.dims import Symbol
 from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import TensorType

@@ -9,15 +9,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from nnef_io.dims import Dim, Expr
 from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Operand, Value
-from nnef_io.ir.items import map_items
 from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import map_items
 from nnef_io.ir.types import BOOL, F16, F32, TensorType, type_name
 from nnef_io.ops import symbolic
 from nnef_io.ops.layout import broadcast_to, joint_shape, with_rank
-from nnef_io.tensors import Array, DType
+from nnef_io.weights.tensors import Array, DType
 
 _ERF_STEPS = 4096
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io import dims
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import I64, TensorType
 from nnef_io.ops.elementwise import cast, check_kind, check_same_dtype, where
 from nnef_io.ops.layout import agree, check_axes, coerce_shape, narrow
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 REDUCTIONS = ("none", *_COMBINE)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.dims import Dim
 from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import Shape, TensorType, show_shape
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io import dims
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F16, TensorType
@@ -30,7 +30,7 @@ from nnef_io.ops.layout import (
 )
 from nnef_io.ops.reduction import reduce
 from nnef_io.ops.sizes import iota
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nnef_io import dims
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ops.elementwise import cast, recip, sqrt, widened

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.dims import Dim
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Operand, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import TensorType
@@ -17,7 +17,7 @@ from nnef_io.ops.elementwise import clamp, full, like, maximum, minimum
 from nnef_io.ops.indexing import gather
 from nnef_io.ops.layout import concat, narrow, reshape
 from nnef_io.ops.sizes import iota
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 Padding = tuple[tuple[Dim, Dim], ...]
 MODES = ("constant", "reflect", "symmetric", "edge", "wrap")  # numpy's names

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from nnef_io import dims
+from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import DTYPES, F32, F64, I32

@@ -12,7 +12,7 @@ from nnef_io.ir.types import F32, Shape, TensorType
 from nnef_io.ops.elementwise import cast, log
 from nnef_io.ops.layout import squeeze, unsqueeze
 from nnef_io.ops.reduction import arg_reduce
-from nnef_io.tensors import Array, DType
+from nnef_io.weights.tensors import Array, DType
 
 
 @dataclass(frozen=True)

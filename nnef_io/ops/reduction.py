@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.dims import Dim
 from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.items import map_items
 from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import map_items
 from nnef_io.ir.types import F16, I64, TensorType
 from nnef_io.ops import symbolic
 from nnef_io.ops.elementwise import check_kind, full, highest, lowest
 from nnef_io.ops.layout import along, check_axes
-from nnef_io.tensors import Array, DType
+from nnef_io.weights.tensors import Array, DType
 
 _KINDS = {"mean": "f", "any": "b", "all": "b"}
 _STEPS = {"sum": "add", "product": "mul", "min": "min", "max": "max", "any": "or", "all": "and"}

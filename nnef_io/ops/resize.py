@@ -9,9 +9,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnef_io.dims import Dim
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Operand, Value
 from nnef_io.ir.types import F32, I64, Shape
 from nnef_io.ops.elementwise import (

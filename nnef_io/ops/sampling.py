@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnef_io import dims
-from nnef_io.dims import Dim
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I64
 from nnef_io.ops.elementwise import cast, clamp, floor, like, maximum, round_even, where, widened

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from nnef_io import dims
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Operand, Value
 from nnef_io.ir.types import BOOL, I64, U64
 from nnef_io.ops.control import scan

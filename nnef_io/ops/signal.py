@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from nnef_io.dims import Dim
 from nnef_io.errors import ShapeError
 from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ops.elementwise import cast, cos, like, sin, widened
 from nnef_io.ops.indexing import gather

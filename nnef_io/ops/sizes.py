@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.dims import Dim, Symbol
 from nnef_io.errors import RunError, ShapeError
+from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Value
-from nnef_io.ir.items import Place, Unknown, items_of
 from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import Place, Unknown, items_of
 from nnef_io.ir.types import BOOL, I64, TensorType, show_shape
 from nnef_io.ops.elementwise import cast, maximum
 from nnef_io.ops.layout import flatten, on_axis, pick, reshape
-from nnef_io.tensors import Array, DType
+from nnef_io.weights.tensors import Array, DType
 
 
 @dataclass(frozen=True)

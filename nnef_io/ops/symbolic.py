@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from nnef_io import dims
-from nnef_io.dims import Dim
-from nnef_io.ir.items import Item, Ratio
-from nnef_io.tensors import DType
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.symbolic_values import Item, Ratio
+from nnef_io.weights.tensors import DType
 
 _FINEST = 1024  # sizes times multiples of 1/1024 are taken to be exact in floating point
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnef_io import dims
-from nnef_io.dims import Dim
 from nnef_io.errors import ShapeError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Operand, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F16, Shape, TensorType
@@ -20,7 +20,7 @@ from nnef_io.ops.indexing import gather
 from nnef_io.ops.layout import broadcast_to, coerce, flatten, on_axis, transpose
 from nnef_io.ops.padding import Padding, pad
 from nnef_io.ops.sizes import iota
-from nnef_io.tensors import Array
+from nnef_io.weights.tensors import Array
 
 
 class Window(NamedTuple):

@@ -11,10 +11,10 @@ from nnef_io import interpreter, ops
 from nnef_io.errors import RunError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Node, Value
-from nnef_io.ir.items import is_small
 from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import is_small
 from nnef_io.passes.rules import Declined, Outcome, Site, rewrite
-from nnef_io.tensors import Array, Elementwise, InMemory, Recipe, Weight
+from nnef_io.weights.tensors import Array, Elementwise, InMemory, Recipe, Weight
 
 _MAX_STEPS = 32  # reading a recipe recurses through its operands
 _MAX_BYTES = 40 << 20  # of the operands and result of a recipe that cannot stream

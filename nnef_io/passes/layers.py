@@ -25,7 +25,7 @@ from nnef_io.passes.rules import (
     beside_constant,
     rewrite,
 )
-from nnef_io.tensors import Array, Elementwise, InMemory
+from nnef_io.weights.tensors import Array, Elementwise, InMemory
 
 _MAX_SCALE = 2.0**40  # with its reciprocal, keeps ordinary weights within single precision
 _MAX_SHIFT = 2.0**14  # `x + big - big` is a way to round, which must not be cancelled

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
 from nnef_io import ops
-from nnef_io.blobs import CHUNK
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.op import Op
 from nnef_io.passes.report import Report
 from nnef_io.passes.rules import Outcome, Rule, Site
 from nnef_io.passes.walk import with_bodies
-from nnef_io.tensors import Weight
+from nnef_io.weights.blobs import CHUNK
+from nnef_io.weights.tensors import Weight
 
 _FEW = 8  # constants of so few items are known by their content, and have no file to save
 _SAMPLE = 32  # items

@@ -8,7 +8,7 @@ from nnef_io import ops
 from nnef_io.ir.graph import Value
 from nnef_io.passes.rules import Declined, Outcome, Site, beside_constant, operands_of, rewrite
 from nnef_io.passes.transposes import is_reshape
-from nnef_io.tensors import DType
+from nnef_io.weights.tensors import DType
 
 # The operand that leaves the other as it is, and whether it may come first.
 _NEUTRAL = {

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nnef_io.api.model import Model
+from nnef_io.api.summary import type_as_json
 from nnef_io.ir.types import TensorType
-from nnef_io.model import Model
-from nnef_io.summary import type_as_json
 from nnef_io.syntax import tree, walk
 from nnef_io.syntax.printer import format_expr
 

@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
 
+from nnef_io.api.model import Model
 from nnef_io.errors import NnefError, UnsupportedError, UsageError
-from nnef_io.model import Model
 from nnef_io.view.drawing import drawing
 
 _HOST = "127.0.0.1"

@@ -5,7 +5,7 @@ import pytest
 
 import nnef_io
 from nnef_io.check import verify
-from nnef_io.check.invent import Inventor
+from nnef_io.check.inputs.generate import Inventor
 from nnef_io.errors import FileError, UsageError
 from tests.check.support import layers, model_of, written
 

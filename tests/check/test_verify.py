@@ -8,7 +8,7 @@ import pytest
 
 import nnef_io
 from nnef_io import ops, passes
-from nnef_io.check import CheckError, judges, verdict, verify
+from nnef_io.check import CheckError, judges, run, verify
 from nnef_io.check.child import Child, ConsumerError
 from tests.check.support import layers, model_of, written
 
@@ -127,7 +127,7 @@ def test_a_model_that_onnxruntime_cannot_load_is_not_checked(tmp_path, monkeypat
     report = verify(model, path)
     assert not report.passed
     assert "could not be checked. onnxruntime cannot load it" in report.explanation
-    monkeypatch.setattr(verdict, "find_spec", lambda name: None)
+    monkeypatch.setattr(run, "find_spec", lambda name: None)
     assert "pip install" in verify(model, path).explanation
 
 

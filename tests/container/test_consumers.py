@@ -9,11 +9,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from nnef_io.blobs import MemoryBlob
 from nnef_io.container.dat import encode_tensor, read_tensor, write_tensor
 from nnef_io.container.paths import Labels
 from nnef_io.container.writer import write_container
-from nnef_io.tensors import InMemory
+from nnef_io.weights.blobs import MemoryBlob
+from nnef_io.weights.tensors import InMemory
 from tests.container.support import KINDS, python, stored
 
 NAMES = ["/a/W", "a/w", "A.dat/w", "A", "graph.nnef", "x/graph.nnef", "CON", ".b", "long/" * 40]

@@ -3,10 +3,10 @@ import struct
 import numpy as np
 import pytest
 
-from nnef_io.blobs import CHUNK, MemoryBlob
 from nnef_io.container.dat import encode_tensor, open_tensor, read_tensor, write_tensor
 from nnef_io.errors import NnefError
-from nnef_io.tensors import InMemory, Recipe, Stored
+from nnef_io.weights.blobs import CHUNK, MemoryBlob
+from nnef_io.weights.tensors import InMemory, Recipe, Stored
 
 DTYPES = ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", ">f4"]
 TRACT = 0x5452

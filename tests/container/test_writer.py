@@ -9,12 +9,12 @@ import zlib
 import numpy as np
 import pytest
 
-from nnef_io.blobs import FileBlob, MemoryBlob
 from nnef_io.container import atomic, deflate, tar
 from nnef_io.container.atomic import atomic_file
 from nnef_io.container.limits import Budget
 from nnef_io.container.writer import check_destination, write_container
 from nnef_io.errors import FileError, UsageError
+from nnef_io.weights.blobs import FileBlob, MemoryBlob
 from tests.container.support import KINDS, blobs, names, posix_only, python, stored
 
 WEIGHTS = np.random.default_rng(0).integers(0, 50, 3_000_001, "u1").tobytes()

@@ -8,7 +8,7 @@ import pytest
 
 import nnef_io
 from nnef_io import ops
-from nnef_io.onnx import registry
+from nnef_io.frontends.onnx import registry
 from tests.conversion.support import FIXTURES, assert_converts, model, noise
 
 WHOLE = (FIXTURES / "transformer.onnx").read_bytes()

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import nnef_io
-from nnef_io.onnx.registry import NEWEST
+from nnef_io.frontends.onnx.registry import NEWEST
 from tests.consumers import ConsumerError, assert_agree, has, in_tract
 from tests.conversion.operators import operator_tests
 

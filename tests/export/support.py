@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 from nnef_io import interpreter
-from nnef_io.dims import symbol
+from nnef_io.backends.onnx import to_onnx
 from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import symbol
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.types import TensorType
-from nnef_io.onnx.export import to_onnx
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

@@ -8,14 +8,14 @@ import onnx
 import pytest
 
 from nnef_io import ops
-from nnef_io.blobs import FileBlob
-from nnef_io.dims import symbol
+from nnef_io.backends.onnx import files, save_onnx, to_onnx
 from nnef_io.errors import ConversionError, FileError
+from nnef_io.ir.dims import symbol
 from nnef_io.ir.graph import Origin
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F32
-from nnef_io.onnx.export import files, save_onnx, to_onnx
-from nnef_io.tensors import Stored
+from nnef_io.weights.blobs import FileBlob
+from nnef_io.weights.tensors import Stored
 from tests.export.support import agree, exported, feed, graph_of, numbers, session_of
 
 N = symbol("batch")

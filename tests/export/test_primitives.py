@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnef_io import interpreter, ops
-from nnef_io.dims import symbol
+from nnef_io.ir.dims import symbol
 from nnef_io.ir.types import DTYPES
 from nnef_io.ops.elementwise import BINARY, UNARY
 from tests.export.support import agree, check, exported, feed, graph_of, numbers, session_of

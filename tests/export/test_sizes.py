@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from nnef_io import dims, ops
-from nnef_io.dims import symbol
+from nnef_io import ops
 from nnef_io.errors import ConversionError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import symbol
 from nnef_io.ir.types import BOOL, F32, I32, I64
 from tests.export.support import agree, check, exported, feed, graph_of, numbers, session_of
 

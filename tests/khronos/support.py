@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nnef_io.backends.nnef.writer import write_graph
 from nnef_io.container.writer import write_container
 from nnef_io.errors import PrecisionWarning
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Origin, Value, live_nodes
 from nnef_io.ir.types import TensorType
-from nnef_io.nnef.writer import write_graph
 
 # Each model runs in a fork of its own, because both consumers can abort.
 _CHILD = """

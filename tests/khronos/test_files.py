@@ -7,13 +7,14 @@ import sys
 import numpy as np
 import pytest
 
-from nnef_io import dims, ops
+from nnef_io import ops
+from nnef_io.container.originals import Originals
 from nnef_io.errors import ConversionError, UsageError
+from nnef_io.ir import dims
 from nnef_io.ir.types import F16, F32, I8, I32, I64, U8, TensorType
-from nnef_io.nnef.originals import Originals
 from nnef_io.syntax.parser import parse_quant
 from nnef_io.syntax.printer import format_expr
-from nnef_io.tensors import Weight
+from nnef_io.weights.tensors import Weight
 from tests.khronos.support import assert_same, graph_of, run_all, strict
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from nnef_io.nnef.targets.khronos.in_tract import tract_obstacle
 from nnef_io.syntax.parser import parse_nnef, parse_quant
+from nnef_io.syntax.tract_compatibility import tract_obstacle
 from tests.khronos.support import run_all
 
 POOL = "size = [1, 1, 2, 2], padding = [(0, 0), (0, 0), (1, 1), (1, 1)]"

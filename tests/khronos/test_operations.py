@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nnef_io import interpreter
-from nnef_io.nnef.names import STANDARD_OPERATIONS
+from nnef_io.backends.nnef.names import STANDARD_OPERATIONS
 from tests.khronos.cases import CASES
 from tests.khronos.support import assert_same, graph_of, run_all, strict
 

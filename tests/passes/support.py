@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nnef_io import dims, interpreter, ops
+from nnef_io import interpreter, ops
+from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.types import F32, TensorType

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nnef_io import interpreter
-from nnef_io.nnef.writer import write_graph
+from nnef_io.backends.nnef.writer import write_graph
 from nnef_io.passes import PASSES, optimize
 from tests.passes.examples import DECLINES, FIRES
 from tests.passes.support import assert_close, build, kinds, optimized, sample, stored_bytes

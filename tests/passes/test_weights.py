@@ -5,11 +5,12 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from nnef_io import ops, tensors
-from nnef_io.blobs import CHUNK, Blob, MemoryBlob
+from nnef_io import ops
 from nnef_io.ir.types import F32, I32
 from nnef_io.passes import optimize
-from nnef_io.tensors import Elementwise, InMemory, Recipe, Stored
+from nnef_io.weights import tensors
+from nnef_io.weights.blobs import CHUNK, Blob, MemoryBlob
+from nnef_io.weights.tensors import Elementwise, InMemory, Recipe, Stored
 from tests.passes.support import N, build, kinds, optimized, stored_bytes
 
 

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import nnef_io
-from nnef_io.onnx import registry
+from nnef_io.frontends.onnx import registry
 from nnef_io.passes import PASSES
 from tests.cli.conftest import COMMANDS
 from tests.conversion.support import FIXTURES

@@ -18,8 +18,9 @@ import numpy as np
 
 with atheris.instrument_imports(include=["nnef_io"]):
     import nnef_io
-    from nnef_io import api, loading  # noqa: F401 - imported here to be instrumented
-    from nnef_io.onnx.registry import load_built_ins
+    from nnef_io import api  # noqa: F401 - imported here to be instrumented
+    from nnef_io.api import load  # noqa: F401 - imported here to be instrumented
+    from nnef_io.frontends.onnx.registry import load_built_ins
     from tests.container import archives
     from tests.conversion.support import FIXTURES, model
 

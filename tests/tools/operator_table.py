@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 import nnef_io
-from nnef_io.onnx import registry
+from nnef_io.frontends.onnx import registry
 from tests.conversion.examples import EXACT, RANDOM
 from tests.conversion.operators import operator_tests
 from tests.conversion.support import model

@@ -1,0 +1,1 @@
+"""The Python interface: converting, loading, and what can be done with a model."""

@@ -1,0 +1,111 @@
+"""`convert`: the whole path from an ONNX model to an NNEF one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnef_io import passes
+from nnef_io.api.model import Model
+from nnef_io.backends.nnef.writer import check_target, write_graph
+from nnef_io.container.writer import check_destination, check_level, write_container
+from nnef_io.errors import UsageError
+from nnef_io.frontends.onnx.importer import import_model
+from nnef_io.frontends.onnx.source import open_source
+from nnef_io.frontends.onnx.specs import Specs
+from nnef_io.garbage import uncollected
+
+if TYPE_CHECKING:
+    from nnef_io.check import Samples
+    from nnef_io.frontends.onnx.source import OnnxSource
+    from nnef_io.weights.blobs import Progress
+
+
+def convert(
+    source: OnnxSource,
+    destination: str | os.PathLike[str] | None = None,
+    *,
+    target: str = "tract",
+    inputs: Specs | None = None,
+    symbols: Mapping[str, int] | None = None,
+    input_nodes: Sequence[str] = (),
+    output_nodes: Sequence[str] = (),
+    optimize: bool = True,
+    skip: Sequence[str] = (),
+    check: bool = False,
+    samples: Samples | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    extended_identifiers: bool = False,
+    flat: bool = False,
+    force: bool = False,
+    compression_level: int | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Convert an ONNX model, given as a path or a `ModelProto`, and write it to `destination`.
+
+    The destination's suffix chooses the container: `.nnef.tgz`, `.tar`, or else a folder. Without
+    one nothing is written, and the returned model reads its weights from the source.
+
+    Each keyword is a flag of `onnx2nnef`; docs/python.md describes them. `inputs` maps names to
+    specs such as `"1,T,i64"`, and `symbols` fixes symbolic sizes. With `check`, nothing is
+    published unless the file computes what onnxruntime does. `progress` is told the bytes written
+    and their total.
+
+    Raises `ConversionError` with every node that is in the way, or another `NnefError`.
+    """
+    skip, input_nodes, output_nodes = map(_names, (skip, input_nodes, output_nodes))
+    check_target(target)
+    check_level(compression_level)
+    passes.enabled_passes(skip)
+    if not check and (samples is not None or rtol is not None or atol is not None):
+        raise UsageError("--inputs, --rtol and --atol belong to the check; add --check")
+    if destination is not None:
+        check_destination(Path(destination), force)
+    with uncollected():
+        opened = open_source(source)
+        lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
+
+    def build(skipped: Sequence[str]) -> Model:
+        with uncollected():
+            written = write_graph(
+                passes.optimize(lowered, skipped) if optimize else lowered,
+                target,
+                extended_identifiers=extended_identifiers,
+                flat=flat,
+                metadata=metadata,
+                source=opened.name,
+            )
+        name = opened.name if destination is None else os.fspath(destination)
+        return Model.from_members(name, written.members, written.document, notes + written.notes)
+
+    def prove(draft: Path) -> None:
+        from nnef_io.check import CheckError, Recipe, verify
+
+        recipe = Recipe(lambda path, other: build(other).save(path), target, optimize, (*skip,))
+        model.report = verify(source, draft, samples=samples, rtol=rtol, atol=atol, recipe=recipe)
+        if not model.report.passed:
+            raise CheckError(model.report)
+
+    model = build(skip)
+    if destination is not None:
+        write_container(
+            Path(destination),
+            model.members(),
+            force=force,
+            level=compression_level,
+            progress=progress,
+            before_publish=prove if check else None,
+        )
+    elif check:
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            write_container(Path(folder, "model.nnef.tar"), model.members(), before_publish=prove)
+    return model
+
+
+def _names(given: Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else list(given or ())

@@ -1,0 +1,114 @@
+"""The files to write for a model that was loaded, in a form that both consumers read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nnef_io.container import originals
+from nnef_io.container.dat import open_tensor, with_current_header
+from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
+from nnef_io.errors import FileError, UnsupportedError, UsageError
+from nnef_io.frontends.nnef.dialects import TRACT
+from nnef_io.frontends.nnef.reading import read
+from nnef_io.frontends.nnef.source import Source
+from nnef_io.ir.dims import symbols_of
+from nnef_io.ir.graph import Graph
+from nnef_io.syntax.printer import format_nnef
+from nnef_io.weights.blobs import Blob, MemoryBlob
+
+Members = list[tuple[str, Blob]]
+
+_PROPERTIES = "tract_core_properties"
+
+
+def cleaned(source: Source) -> Members:
+    """Every file, with text as UTF-8 and each tensor under exactly the name of its label."""
+    members = source.container.members
+    files: dict[str, Blob] = {
+        name: MemoryBlob(source.text(name).encode()) for name in (GRAPH, QUANT) if name in members
+    }
+    for label, member in source.files.items():
+        files[normalise(label + TENSOR_SUFFIX) or member] = with_current_header(members[member])
+    for name, blob in _others(source).items():
+        files.setdefault(name, blob)
+    return list(files.items())
+
+
+def repair(source: Source) -> str | None:
+    """Something that `cleaned` mends and that the consumers would not read, if there is any."""
+    container = source.container
+    for name in container.members.keys() & {GRAPH, QUANT}:
+        if source.text(name).encode() != container.members[name].read():
+            return f"{name} is not plain UTF-8"
+    for label, member in source.files.items():
+        if label.lstrip("/") + TENSOR_SUFFIX != member:
+            return f"the label {label!r} does not match its file, {member!r}"
+        if with_current_header(blob := container.members[member]) is not blob:
+            return f"{member!r} has an outdated header"
+    if not keeps_every_file(source):
+        return f"it holds a {TENSOR_SUFFIX} file that is no tensor"
+    return container.oddity
+
+
+def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """The source's graph, read again with some of its inputs' symbols fixed."""
+    known = sorted(found.name for found in symbols_of(n for x in graph.inputs for n in x.shape))
+    for name, size in sizes.items():
+        if name not in known:
+            raise UsageError(f"the model has no symbol {name!r}; it has {known or 'none'}")
+        if type(size) is not int or size < 0:
+            raise UsageError(f"the symbol {name!r} must be given a whole number, not {size!r}")
+    return read(source, TRACT, sizes=sizes).graph
+
+
+def rewritten(source: Source, graph: Graph, target: str, flat: bool) -> tuple[Members, list[str]]:
+    """The graph as written for a target with the side files kept, and the writer's notes."""
+    from nnef_io.backends.nnef.writer import write_graph
+
+    metadata = source.originals.metadata
+    written = write_graph(graph, target, flat=flat, metadata=metadata, source=source.name)
+    files = dict(written.members)
+    properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
+    if properties and target == "tract":
+        document = replace(written.document, fragments=properties + written.document.fragments)
+        files[GRAPH] = MemoryBlob(format_nnef(document).encode())
+    taken = {name.lower() for name in files}
+    if source.originals != originals.Originals():
+        taken.add(originals.MEMBER)
+    inlined = {label + suffix for label in source.submodels for suffix in SUBMODEL_SUFFIXES}
+    folders = tuple(f"{label}/" for label in source.submodels)
+    for name, blob in _others(source).items():
+        if name.lower() not in taken and name not in inlined and not name.startswith(folders):
+            files[name] = blob
+    return list(files.items()), written.notes
+
+
+def keeps_every_file(source: Source) -> bool:
+    """Whether saving leaves none of the model's files out."""
+    kept = {GRAPH, QUANT, *source.files.values(), *_others(source)}
+    return kept >= source.container.members.keys()
+
+
+def _others(source: Source) -> dict[str, Blob]:
+    """The files that the graph does not name, less the false tensor files that tract fails on."""
+    used = {GRAPH, QUANT, *source.files.values()}
+    others = {}
+    for name, blob in source.container.members.items():
+        if name in used:
+            continue
+        if not name.endswith(TENSOR_SUFFIX):
+            others[name] = blob
+        elif _is_tensor(blob, name):
+            others[name] = with_current_header(blob)
+    return others
+
+
+def _is_tensor(blob: Blob, name: str) -> bool:
+    try:
+        open_tensor(blob, name)
+    except UnsupportedError:
+        return True
+    except FileError:
+        return False
+    return True

@@ -1,0 +1,88 @@
+"""What a model holds, and who can run it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nnef_io.api import compatibility
+from nnef_io.api.model import Model
+from nnef_io.ir import dims
+from nnef_io.ir.types import TensorType, type_name
+from nnef_io.syntax.walk import calls
+
+
+@dataclass(frozen=True)
+class Share:
+    """The stored tensors of one item type."""
+
+    tensors: int
+    items: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`operations` counts the calls in the graph's body, as they are written.
+
+    `refusals` has the keys "tract" and "khronos": why that consumer cannot take the model as it
+    is, or None.
+    """
+
+    name: str
+    dialect: str
+    inputs: dict[str, TensorType]
+    outputs: dict[str, TensorType | None]
+    symbols: list[str]
+    operations: dict[str, int]
+    parameters: dict[str, Share]
+    registries: list[str]
+    refusals: dict[str, str | None]
+
+    def as_json(self) -> dict[str, Any]:
+        """The fields as `json` can write them. A symbolic extent is a string."""
+        record = vars(self) | {
+            "inputs": {name: type_as_json(type) for name, type in self.inputs.items()},
+            "outputs": {name: type_as_json(type) for name, type in self.outputs.items()},
+            "parameters": {name: asdict(share) for name, share in self.parameters.items()},
+        }
+        del record["refusals"]
+        verdicts = self.refusals.items()
+        return record | {name: {"ok": why is None, "reason": why} for name, why in verdicts}
+
+
+def summarize(model: Model) -> Summary:
+    """Describe a model without reading its weights."""
+    source, inputs = model.source, model.inputs
+    written = calls(statement.value for statement in model.document.graph.body)
+    operations = Counter(call.name for call in written)
+    symbols = (dims.symbols_of([extent]) for type in inputs.values() for extent in type.shape)
+    parameters: dict[str, Share] = {}
+    for weight in source.weights.values():
+        name = type_name(weight.dtype)
+        old = parameters.get(name, Share(0, 0, 0))
+        parameters[name] = Share(
+            old.tensors + 1, old.items + weight.size, old.bytes + weight.nbytes
+        )
+    return Summary(
+        model.name,
+        model.dialect,
+        inputs,
+        model.outputs,
+        list(dict.fromkeys(name for found in symbols for name in sorted(s.name for s in found))),
+        dict(operations.most_common()),
+        parameters,
+        sorted(source.registries),
+        {
+            "tract": compatibility.tract_refusal(source, model.dialect),
+            "khronos": compatibility.strict_refusal(source, model.dialect),
+        },
+    )
+
+
+def type_as_json(type: TensorType | None) -> dict[str, Any] | None:
+    if type is None:
+        return None
+    shape = [extent if isinstance(extent, int) else str(extent) for extent in type.shape]
+    return {"dtype": type.dtype.name, "shape": shape}

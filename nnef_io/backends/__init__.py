@@ -1,0 +1,1 @@
+"""Each back end legalizes a graph for one consumer, and then prints it."""

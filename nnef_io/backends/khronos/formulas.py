@@ -1,0 +1,74 @@
+"""Functions of scalars that the standard lacks.
+
+Each becomes a fragment of its own name, with its first line as the comment.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nnef_io import ops
+from nnef_io.ir.graph import Value
+from nnef_io.weights.tensors import DType
+
+# A minimax fit of erf(x) / x in x * x, highest power first. At 4 it has just passed 1 / x.
+_ERF_ABOVE = (2.0500863e-06, 0.00028488343, 0.0037656394, 0.052748792, 0.19040696, 1.1283791)
+_ERF_BELOW = (3.809174e-05, 0.0011625413, 0.014969261, 0.11410932, 0.5020765, 1.0)
+
+
+def erf(x: Value) -> Value:
+    """The error function, to a relative error of 4e-7."""
+    x = ops.clamp(x, -4, 4)
+    square = x * x
+    ratio = x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)
+    return ops.clamp(ratio, -1, 1)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+def round_even(x: Value) -> Value:
+    """The nearest whole number, and the even one of two."""
+    down = ops.floor(x)
+    rest, is_odd = x - down, ops.floor(down * 0.5) * 2 < down
+    return ops.where((rest > 0.5) | (ops.equal(rest, 0.5) & is_odd), down + 1, down)
+
+
+def round_to_half(x: Value) -> Value:
+    """The nearest number that f16 holds."""
+    spread = x * (2**13 + 1)  # Veltkamp's splitting, which leaves the 11 leading bits
+    size = abs(x)
+    y = ops.where(size < 2**-14, round_even(x * 2**24) * 2**-24, spread - (spread - x))
+    return ops.where(size >= 65520, x * 2.0**127, y)  # the product overflows to an infinity
+
+
+def to_integer(x: Value, *, dtype: DType, is_whole: bool) -> Value:
+    """Truncates towards zero and saturates, with NaN as 0."""
+    x = ops.clamp(ops.where(ops.equal(x, x), x, 0), ops.lowest(dtype), ops.highest(dtype))
+    return x if is_whole else ops.where(x < 0, ops.ceil(x), ops.floor(x))
+
+
+def wrap(x: Value, *, dtype: DType) -> Value:
+    """A whole number, wrapped into the range of an integer type."""
+    period = math.ldexp(1, 8 * dtype.itemsize)
+    shifted = x - ops.lowest(dtype) if dtype.kind == "i" else x
+    return x - ops.floor(shifted * (1 / period)) * period
+
+
+def integer_div(x: Value, y: Value) -> Value:
+    """The quotient of whole numbers, towards zero. It bears a division that is off by a bit."""
+    size, step = abs(x), abs(y)
+    nearest = ops.floor(size / step + 0.5)
+    quotient = ops.where(nearest * step > size, nearest - 1, nearest)
+    return ops.where(x * y < 0, -quotient, quotient)
+
+
+def integer_pow(x: Value, y: Value) -> Value:
+    """The power of whole numbers, towards zero. It bears a power that is off by a bit."""
+    power = x**y
+    return ops.where(ops.equal(x, 0) & (y < 0), 0, ops.sign(power) * ops.floor(abs(power) + 0.25))

@@ -1,0 +1,204 @@
+"""Every way of indexing, built from the standard's `gather` or, where that will do, from slices."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.khronos.ranges import Range
+from nnef_io.backends.khronos.standard import Rewritten, Take, convert, is_integer, scalar, take
+from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import F32, I32
+from nnef_io.weights.tensors import Array
+
+INDEXED = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
+LARGEST_TABLE = 2**26
+"""Items in a tensor that compares everything with everything, to scatter or to rank."""
+_MOST_SLICES = 16
+_REDUCTIONS = {
+    "add": ("sum", 0), "mul": ("product", 1), "min": ("min", math.inf), "max": ("max", -math.inf),
+}  # fmt: skip
+
+
+def rewrite(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> Value:
+    """One of `INDEXED`, on carriers."""
+    shape = x.type.fixed_shape
+    if isinstance(op, ops.GatherND | ops.ScatterND):
+        first = getattr(op, "batch", 0)
+        last = first + indices.type.fixed_shape[-1]
+        _check_positions(math.prod(shape[:last]), bounds)
+        positions = _ravelled(_from_front(indices, bounds, shape[first:last]), shape[:last])
+        rows = ops.flatten(x, 0, last)
+        if isinstance(op, ops.GatherND):
+            return take(rows, positions)
+        rows, positions = (
+            ops.reshape(rows, [1, rows.shape[0], math.prod(shape[last:])]),
+            _row(positions),
+        )
+        news = ops.reshape(updates[0], [*positions.shape, rows.shape[2]])
+        return ops.reshape(_scatter(rows, positions, news, op.reduction), shape)
+    assert isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements)
+    if bounds.low < 0 or not is_integer(indices):
+        _check_positions(shape[op.axis], bounds)
+    indices = _from_front(indices, bounds, [shape[op.axis]])
+    if isinstance(op, ops.Gather):
+        return take(x, indices, op.axis)
+    if isinstance(op, ops.GatherElements):
+        return take_elements(x, scalar(indices), op.axis)
+    return _scatter_elements(op, x, scalar(indices), updates[0])
+
+
+def take_elements(x: Value, indices: Value, axis: int) -> Value:
+    """`GatherElements` by scalars that are never negative."""
+    shape = x.type.fixed_shape
+    _check_positions(math.prod(shape))
+    positions = _scaled(indices, math.prod(shape[axis + 1 :]))
+    for other, extent in enumerate(indices.shape):
+        if other != axis and extent != 1:
+            steps = ops.iota(x.builder, extent, other, x.rank, F32)
+            positions = positions + _scaled(steps, math.prod(shape[other + 1 :]))
+    return take(ops.reshape(x, [x.type.size]), positions)
+
+
+def check_table(items: int, purpose: str) -> None:
+    if items > LARGEST_TABLE:
+        raise UnsupportedError(
+            f"Khronos NNEF cannot {purpose}, and building that from comparisons would take a "
+            f"tensor of {items:,} items, where the limit is {LARGEST_TABLE:,}.",
+            "--target tract, or smaller inputs",
+        )
+
+
+def _check_positions(count: int, bounds: Range = Range(0, 0)) -> None:  # noqa: B008
+    if count >= bounds.faithful:
+        raise UnsupportedError(
+            f"Positions among {count:,} items would be computed in f32, which cannot tell them "
+            "apart.",
+            "--target tract",
+        )
+
+
+def _row(x: Value) -> Value:
+    return ops.reshape(x, [1, x.type.size])
+
+
+def _scaled(x: Value, factor: int) -> Value:
+    return x if factor == 1 else x * factor
+
+
+def _from_front(indices: Value, bounds: Range, extents: Sequence[int]) -> Value:
+    """There is one extent for all indices, or one for each position on their last axis."""
+    if bounds.low >= 0:
+        return indices
+    b, lengths = indices.builder, np.squeeze(extents)
+    if indices.data is not None:
+        items = indices.data.read()
+        return b.constant(np.where(items < 0, items + lengths, items), name=indices.name)
+    return ops.from_front(scalar(indices), b.constant(lengths, F32))
+
+
+def _ravelled(indices: Value, extents: Sequence[int]) -> Value:
+    """Index tuples as row-major positions. The extents begin with those of the batch axes."""
+    b, batch = indices.builder, len(extents) - indices.type.fixed_shape[-1]
+    strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    if indices.data is not None and not batch:
+        items = indices.data.read().astype(np.int64)
+        if (items < 0).any() or (items >= extents).any():
+            raise ShapeError(f"an index is outside the extents {list(extents)}")
+        return b.constant(items @ strides, F32)
+    weighed = scalar(indices) * b.constant(strides[batch:], F32)
+    positions = ops.squeeze(ops.reduce("sum", weighed, [-1]), -1)
+    for axis in range(batch):
+        positions = (
+            positions + ops.iota(b, extents[axis], axis, positions.rank, F32) * strides[axis]
+        )
+    return positions
+
+
+def _scatter_elements(op: ops.ScatterElements, x: Value, indices: Value, updates: Value) -> Value:
+    """Each line along the axis is scattered into on its own. An index of -1 writes nothing."""
+    amounts = [
+        (0, 0 if axis == op.axis else full - part)
+        for axis, (full, part) in enumerate(zip(x.shape, indices.shape, strict=True))
+    ]
+    moved = [
+        ops.move_axis(part, op.axis, -1)
+        for part in (x, ops.pad(indices, amounts, value=-1), ops.pad(updates, amounts))
+    ]
+    lines, places, news = (ops.flatten(part, 0, x.rank - 1) for part in moved)
+    result = _scatter(ops.unsqueeze(lines, 2), places, ops.unsqueeze(news, 2), op.reduction)
+    return ops.move_axis(ops.reshape(result, moved[0].shape), -1, op.axis)
+
+
+def _scatter(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
+    """`x` is `[batch, n, width]`, the indices `[batch, m]` and the updates `[batch, m, width]`."""
+    b, (batch, n, width), m = x.builder, x.type.fixed_shape, indices.type.fixed_shape[1]
+    _check_positions(batch * (n + m))
+    if reduction == "none" and indices.data is not None and batch == 1:
+        sources, places = np.arange(n + 1), indices.data.read()[0].astype(np.int64)
+        if places.max() >= n:
+            raise ShapeError(f"the index {places.max()} is outside an axis of {n} items")
+        sources[places] = n + np.arange(m)
+        return take(ops.concat([x, updates], 1), b.constant(sources[:n]), 1)
+    check_table(batch * n * m * (1 if reduction == "none" else width), "scatter")
+    slots = ops.iota(b, n, 1, 3, F32)
+    hits = ops.equal(ops.unsqueeze(indices, 1), slots)
+    if reduction != "none":
+        name, neutral = _REDUCTIONS[reduction]
+        offered = ops.where(ops.unsqueeze(hits, 3), ops.unsqueeze(updates, 1), neutral)
+        return ops.binary(reduction, x, ops.squeeze(ops.reduce(name, offered, [2]), 2))
+    rows = ops.reduce("max", ops.where(hits, ops.iota(b, m, 2, 3, F32) + n, slots), [2])
+    if batch > 1:
+        rows = rows + ops.iota(b, batch, 0, 3, F32) * (n + m)
+    return take(ops.flatten(ops.concat([x, updates], 1), 0, 2), ops.squeeze(rows, 2))
+
+
+def rewrite_take(op: Take, x: Value, indices: Value) -> Rewritten:
+    """Slices for constant indices with few runs, since tract has no `gather`."""
+    if indices.data is not None:
+        items, extent = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
+        if items.min() < 0 or items.max() >= extent:
+            raise ShapeError(f"an index is outside axis {op.axis} of {x.type}")
+        if runs := _runs(items):
+            joined = ops.concat([run.of(x, op.axis) for run in runs], op.axis)
+            return ops.reshape(joined, op.infer(x.type, indices.type).shape)
+    return None if is_integer(indices) else take(x, convert(indices, I32), op.axis)
+
+
+class _Run(NamedTuple):
+    """The positions from `first` to `last` by `step`, each so many `times` over."""
+
+    first: int
+    last: int
+    step: int
+    times: int
+
+    def of(self, x: Value, axis: int) -> Value:
+        part = ops.narrow(x, axis, self.first, self.last + 1, self.step)
+        if self.times == 1:
+            return part
+        spread = ops.unsqueeze(part, axis + 1)
+        repeated = ops.broadcast_to(spread, spread.type.with_extent(axis + 1, self.times).shape)
+        return ops.flatten(repeated, axis, axis + 2)
+
+
+def _runs(indices: Array) -> list[_Run]:
+    """The runs that make up the indices, or none if there are too many."""
+    runs: list[_Run] = []
+    for index, equals in itertools.groupby(map(int, indices)):
+        times, run = sum(1 for _ in equals), runs[-1] if runs else None
+        step = index - run.last if run and run.times == times else 0
+        if run and step > 0 and (run.first == run.last or step == run.step):
+            runs[-1] = run._replace(last=index, step=step)
+        elif len(runs) == _MOST_SLICES:
+            return []
+        else:
+            runs.append(_Run(index, index, 1, times))
+    return runs

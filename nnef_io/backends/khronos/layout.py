@@ -1,0 +1,114 @@
+"""Keeps the operations that move items within what Khronos's executor can run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.khronos.standard import Rewritten, convert, take
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import BOOL, F32
+
+HIGHEST_RANK = 5
+"""For transposing, slicing, tiling, padding and pooling."""
+
+
+def _along(x: Value, axis: int, change: Callable[[Value], Value]) -> Value:
+    """Change an axis as the middle one of three."""
+    shape = x.type.fixed_shape
+    before, after = shape[:axis], shape[axis + 1 :]
+    y = change(ops.reshape(x, [math.prod(before), shape[axis], math.prod(after)]))
+    return ops.reshape(y, [*before, y.shape[1], *after])
+
+
+def transpose(op: ops.Transpose, x: Value) -> Rewritten:
+    """Merge the axes that stay together. If too many are left, move them one at a time."""
+    if x.rank <= HIGHEST_RANK:
+        return None
+    shape = x.type.fixed_shape
+    kept = [axis for axis in range(x.rank) if shape[axis] != 1]
+    groups: list[list[int]] = []
+    for position in (kept.index(axis) for axis in op.axes if axis in kept):
+        if not groups or groups[-1][-1] + 1 != position:
+            groups.append([])
+        groups[-1].append(position)
+    order = sorted(groups)
+    y = ops.reshape(x, [math.prod(shape[kept[position]] for position in group) for group in order])
+    if y.rank <= HIGHEST_RANK:
+        y = ops.transpose(y, map(order.index, groups))
+    else:
+        for place, group in enumerate(groups):
+            y = ops.move_axis(y, order.index(group), place)
+            order.insert(place, order.pop(order.index(group)))
+    return ops.reshape(y, op.infer(x.type).shape)
+
+
+def narrow(op: ops.Slice, x: Value) -> Rewritten:
+    if op.stride > 1:
+        return _strided(op, x)
+    if x.rank <= HIGHEST_RANK:
+        return None
+    return _along(x, op.axis, lambda part: ops.narrow(part, 1, op.begin, op.end))
+
+
+def _strided(op: ops.Slice, x: Value) -> Value:
+    """One column of rows as long as the stride. tract cannot load a stride after a reshape."""
+    axis, stride, begin = op.axis, op.stride, op.begin
+    count = op.infer(x.type).fixed_shape[axis]
+    assert isinstance(begin, int)
+    if count == 1:
+        return ops.narrow(x, axis, begin, begin + 1)
+    start = min(begin, x.type.fixed_shape[axis] - count * stride)
+    if start < 0:
+        last = begin + (count - 1) * stride
+        parts = [ops.narrow(x, axis, begin, last, stride), ops.narrow(x, axis, last, last + 1)]
+        return ops.concat(parts, axis)
+    rows = ops.narrow(x, axis, start, start + count * stride)
+    rows = ops.reshape(rows, [*x.shape[:axis], count, stride, *x.shape[axis + 1 :]])
+    return ops.pick(rows, axis + 1, begin - start)
+
+
+def reverse(op: ops.Reverse, x: Value) -> Value:
+    """tract would misread a negative stride."""
+    return take(x, x.builder.constant(np.arange(x.type.fixed_shape[op.axis])[::-1], F32), op.axis)
+
+
+def broadcast(op: ops.Broadcast, x: Value) -> Value:
+    repeats = [1 if old == new else new for old, new in zip(x.shape, op.shape, strict=True)]
+    return x if set(repeats) <= {1} else x.builder.apply(ops.Tile(tuple(repeats)), x)
+
+
+def tile(op: ops.Tile, x: Value) -> Rewritten:
+    if x.rank <= HIGHEST_RANK:
+        return None if x.rank else x
+    for axis, times in enumerate(op.repeats):
+        if times != 1:
+            x = _along(x, axis, lambda part: ops.tile(part, [1, times, 1]))  # noqa: B023
+    return x
+
+
+def concat(op: ops.Concat, *parts: Value) -> Rewritten:
+    return ops.concat(parts, op.axis) if any(0 in part.shape for part in parts) else None
+
+
+def pad(op: ops.Pad, x: Value) -> Rewritten:
+    """The standard pads only scalars, and only with a literal."""
+    b = x.builder
+    if x.dtype == BOOL:
+        return convert(b.apply(op, convert(x, F32)), BOOL)
+    is_literal = abs(op.value) <= np.finfo(F32).max.item()
+    if 0 in x.shape:
+        return ops.full(op.value, op.infer(x.type).shape, x)
+    if is_literal and x.rank <= HIGHEST_RANK:
+        return None if x.rank else x
+    for axis, amounts in enumerate(op.amounts):
+        if any(amounts) and is_literal:
+            middle = ops.Pad(((0, 0), amounts, (0, 0)), op.mode, op.value)
+            x = _along(x, axis, lambda part: b.apply(middle, part))  # noqa: B023
+        elif any(amounts):
+            ends = [ops.full(op.value, x.type.with_extent(axis, n).shape, x) for n in amounts]
+            x = ops.concat([ends[0], x, ends[1]], axis)
+    return x

@@ -1,0 +1,56 @@
+"""The entries of graph.quant.
+
+The graph computes quantization in full, so a consumer that ignores the entries loses nothing.
+They tell the others which tensors of scalars can be held as integers, and on which grid.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.khronos.standard import is_integer
+from nnef_io.backends.nnef.calls import call
+from nnef_io.ir.graph import Node, Value
+from nnef_io.syntax import tree
+from nnef_io.weights.tensors import Array
+
+if TYPE_CHECKING:
+    from nnef_io.backends.khronos.body import KhronosBody
+
+
+def entry(body: KhronosBody, node: Node) -> tuple[Value, tree.Call] | None:
+    """The real tensor that a node quantizes or gives back, and its grid, if that is constant."""
+    op = node.op
+    assert isinstance(op, ops.Quantize | ops.Dequantize)
+    ends = node.inputs[0], node.outputs[0]
+    real, levels = ends if isinstance(op, ops.Quantize) else ends[::-1]
+    parameters = [body.resolved(x).data for x in node.inputs[1:]]
+    if op.block or is_integer(real) or not is_integer(levels) or None in parameters:
+        return None
+    if isinstance(op, ops.Quantize) and body.readers[real] != 1:
+        return None  # something else needs all its digits
+    scale, zero, *_ = *(data.read() for data in parameters if data is not None), np.array(0)
+    if not (np.isfinite(scale) & (scale > 0)).all():
+        return None
+
+    if scale.size != zero.size:
+        scale, zero = np.broadcast_arrays(scale, zero)
+
+    def along_axis(items: Array) -> Array:
+        """NNEF broadcasts from the left."""
+        return items.reshape([] if items.size == 1 else [1] * real.axis(op.axis) + [-1])
+
+    bits = 8 * levels.dtype.itemsize
+    if isinstance(op, ops.Quantize):
+        bits = (op.high - op.low).bit_length()
+    return real, call(
+        "zero_point_linear_quantize",
+        zero_point=along_axis(zero).astype(np.int64).tolist(),
+        scale=along_axis(scale).astype(np.float32).astype(str).astype(float).tolist(),
+        bits=bits,
+        signed=levels.dtype.kind == "i",
+        symmetric=False,
+    )

@@ -1,0 +1,136 @@
+"""What can be proved about an integer tensor that is computed in f32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.khronos.standard import is_packed
+from nnef_io.ir.graph import Node, Value
+from nnef_io.weights.tensors import DType
+
+EXACT = 2**24
+"""f32 holds every integer of a smaller magnitude."""
+
+
+class Range(NamedTuple):
+    """Bounds for the items, and how far their scalars can be trusted.
+
+    An item of a magnitude below `faithful` is exact. Any other has the right sign and at least
+    that magnitude, which is enough to compare it with a small number, or to clamp it.
+    """
+
+    low: int
+    high: int
+    faithful: int = EXACT
+
+    @property
+    def magnitude(self) -> int:
+        return max(-self.low, self.high)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.magnitude < self.faithful
+
+    def fits(self, dtype: DType) -> bool:
+        limits = of_type(dtype)
+        return limits.low <= self.low and self.high <= limits.high
+
+
+def of_type(dtype: DType) -> Range:
+    return Range(int(ops.lowest(dtype)), int(ops.highest(dtype)))
+
+
+def of_value(x: Value) -> Range:
+    """The range of a constant's items, or else of the item type."""
+    if x.data is None or is_packed(x):
+        return of_type(x.dtype)
+    items = x.data.read()
+    return Range(int(np.min(items)), int(np.max(items))) if items.size else Range(0, 0)
+
+
+def union(ranges: Sequence[Range]) -> Range:
+    return _around([end for part in ranges for end in part[:2]], ranges)
+
+
+def can_compare(x: Range, y: Range) -> bool:
+    return min(x.magnitude, y.magnitude) < min(x.faithful, y.faithful)
+
+
+def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
+    """The range of an arithmetic result before it wraps, or None if digits may be lost."""
+    op, x = node.op, operands[0]
+    if isinstance(op, ops.Unary):
+        return _unary(op.name, x)
+    if isinstance(op, ops.Binary):
+        return _binary(op.name, *operands)
+    if isinstance(op, ops.Pad):
+        return union([x, Range(int(op.value), int(op.value))])
+    if isinstance(op, ops.Pool):
+        return x
+    shape = node.inputs[0].type.fixed_shape
+    if isinstance(op, ops.Reduce):
+        return _reduced(op.name, x, math.prod(shape[axis] for axis in op.axes))
+    if isinstance(op, ops.CumSum):
+        return _reduced("sum", x, shape[op.axis])
+    if isinstance(op, ops.MatMul):
+        return _reduced("sum", _binary("mul", *operands), shape[-1 - op.transpose_a])
+    assert isinstance(op, ops.ScatterElements | ops.ScatterND)
+    name = {"add": "sum", "mul": "product"}.get(op.reduction, op.reduction)
+    return _reduced(name, union([x, operands[2]]), math.prod(node.inputs[1].type.fixed_shape) + 1)
+
+
+def _around(ends: Iterable[int], sources: Sequence[Range], shift: int = 0) -> Range:
+    """The range of a result that is never more than `shift` away from one of its sources."""
+    low, *_, high = sorted([*ends] * 2)
+    faithful = min([EXACT, *(x.faithful - shift for x in sources if not x.is_exact)])
+    return Range(low, high) if max(-low, high) < faithful else Range(low, high, faithful)
+
+
+def _exact(ends: Iterable[int], *sources: Range) -> Range | None:
+    result = _around(ends, [])
+    return result if all(x.is_exact for x in (result, *sources)) else None
+
+
+def _unary(name: str, x: Range) -> Range:
+    ends = {
+        "neg": [-x.low, -x.high],
+        "abs": [max(x.low, -x.high, 0), x.magnitude],
+        "relu": [max(x.low, 0), max(x.high, 0)],
+        "sign": [max(min(end, 1), -1) for end in x[:2]],
+    }
+    return _around(ends[name], [x])
+
+
+def _binary(name: str, x: Range, y: Range) -> Range | None:
+    if name in ("min", "max"):
+        return _around(map(min if name == "min" else max, x[:2], y[:2]), [x, y])
+    if name in ("add", "sub"):
+        y = _unary("neg", y) if name == "sub" else y
+        shift = min(x.magnitude, y.magnitude)
+        result = _around([x.low + y.low, x.high + y.high], [x, y], shift)
+        return result if can_compare(x, y) and result.faithful > EXACT // 2 else None
+    if name == "mul":
+        return _exact((a * b for a in x[:2] for b in y[:2]), x, y)
+    if name == "div":
+        if x.low >= 0 and y.low >= 0:
+            return _exact([x.low // max(y.high, 1), x.high // max(y.low, 1)], x)
+        return _exact([-x.magnitude, x.magnitude], x)
+    return _power(x, max(y.high, 0)) if y.is_exact else None
+
+
+def _power(x: Range, exponent: int) -> Range | None:
+    """For every exponent up to this one."""
+    largest = max(x.magnitude, 1) ** min(exponent, EXACT.bit_length())
+    return _exact([-largest if x.low < 0 else 0, largest], x)
+
+
+def _reduced(name: str, x: Range | None, count: int) -> Range | None:
+    """For up to `count` items, which covers the partial results."""
+    if x is None or name in ("min", "max"):
+        return x
+    return _exact([0, x.low * count, x.high * count], x) if name == "sum" else _power(x, count)

@@ -1,0 +1,100 @@
+"""Products, running sums and ranking, which the standard lacks, and long sums."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.backends.khronos.indexing import LARGEST_TABLE, check_table, take_elements
+from nnef_io.backends.khronos.standard import Rewritten
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F32
+
+_LONG_SUM = 2**14  # Khronos's executor adds one item at a time, and loses digits beyond this
+_BLOCK = 256
+_FEW_ROUNDS, _MOST_ROUNDS = 4, 1024
+
+
+def reduce(op: ops.Reduce, x: Value) -> Rewritten:
+    if op.name == "product":
+        for axis in op.axes:
+            x = _product(x, axis)
+        return x
+    count = math.prod(x.type.fixed_shape[axis] for axis in op.axes)
+    if op.name not in ("sum", "mean") or count <= _LONG_SUM:
+        return None
+    for axis in reversed(op.axes):
+        if (extent := x.type.fixed_shape[axis]) > _LONG_SUM:
+            blocks = [*x.shape[:axis], -(-extent // _BLOCK), _BLOCK, *x.shape[axis + 1 :]]
+            padded = ops.reshape(ops.pad_axis(x, axis, 0, -extent % _BLOCK), blocks)
+            x = ops.squeeze(ops.reduce("sum", padded, [axis + 1]), axis + 1)
+        x = ops.reduce("sum", x, [axis])
+    return x / count if op.name == "mean" else x
+
+
+def _product(x: Value, axis: int) -> Value:
+    """Multiply the two halves until one item is left."""
+    while (extent := x.type.fixed_shape[axis]) > 1:
+        first, second = ops.split(x, axis, [extent - extent // 2, extent // 2])
+        x = first * ops.pad_axis(second, axis, 0, extent % 2, 1)
+    return x
+
+
+def cumsum(op: ops.CumSum, x: Value) -> Value:
+    """Add the tensor to itself, shifted by 1, 2, 4, ..."""
+    extent = x.type.fixed_shape[op.axis]
+
+    def shifted(x: Value, by: int) -> Value:
+        return ops.pad_axis(x, op.axis, *((-by, by) if op.reverse else (by, -by)))
+
+    x = shifted(x, 1) if op.exclusive else x
+    for power in range((extent - 1).bit_length()):
+        x = x + shifted(x, 2**power)
+    return x
+
+
+def arg_reduce(op: ops.ArgReduce, x: Value) -> Rewritten:
+    if not op.last:
+        return None
+    return x.type.fixed_shape[op.axis] - 1 - _first(op.name, ops.reverse(x, op.axis), op.axis)
+
+
+def _first(name: str, x: Value, axis: int) -> Value:
+    return ops.cast(ops.arg_reduce(name, x, axis), F32)
+
+
+def top_k(op: ops.TopK, x: Value) -> Rewritten:
+    """NaN comes last. It ties with the infinity at that end."""
+    shape, k = x.type.fixed_shape, op.k
+    assert isinstance(k, int)
+    key = ops.where(ops.equal(x, x), x if op.largest else -x, -math.inf)
+    table = math.prod(shape) * shape[op.axis]
+    if k <= _FEW_ROUNDS or (table > LARGEST_TABLE // 16 and k <= _MOST_ROUNDS):
+        order = _by_rounds(key, op.axis, k)
+    else:
+        check_table(table, "sort")
+        order = _by_ranks(key, op.axis, k)
+    return take_elements(x, order, op.axis), order
+
+
+def _by_rounds(key: Value, axis: int, k: int) -> Value:
+    """Find the first largest key, strike it out, and repeat. A struck position counts as `n`."""
+    n = key.shape[axis]
+    positions, winners = ops.iota(key.builder, n, axis, key.rank, F32), []
+    for _ in range(k):
+        is_best = ops.equal(key, ops.reduce("max", key, [axis]))
+        winners.append(ops.reduce("min", ops.where(is_best, positions, n), [axis]))
+        struck = ops.equal(positions, winners[-1])
+        key, positions = ops.where(struck, -math.inf, key), ops.where(struck, n, positions)
+    return ops.concat(winners, axis)
+
+
+def _by_ranks(key: Value, axis: int, k: int) -> Value:
+    """An item's rank is the number of those that come before it."""
+    b, rank = key.builder, key.rank + 1
+    own, other = ops.unsqueeze(key, axis + 1), ops.unsqueeze(key, axis)
+    here, there = (ops.iota(b, key.shape[axis], a, rank, F32) for a in (axis, axis + 1))
+    before = ops.where(there < here, other >= own, other > own)
+    ranks = ops.reduce("sum", ops.cast(before, F32), [axis + 1])
+    placed = ops.where(ops.equal(ranks, ops.iota(b, k, axis + 1, rank, F32)), here, 0)
+    return ops.squeeze(ops.reduce("sum", placed, [axis]), axis)

@@ -1,0 +1,1 @@
+"""The printer that the two NNEF back ends share."""

@@ -1,0 +1,95 @@
+"""An ONNX graph under construction. Its tensors get their names once it is finished."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnef_io.ir.symbolic_values import SMALL
+from nnef_io.ir.types import I64, TensorType
+from nnef_io.weights.tensors import DType, InMemory, Weight
+
+
+@dataclass(eq=False, slots=True)
+class Wire:
+    """An ONNX tensor. It is an initializer if it has `data`, and is declared if it has a `type`."""
+
+    hint: str = ""
+    type: TensorType | None = None
+    data: Weight | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """An ONNX node. An input that is left out is None."""
+
+    operator: str
+    inputs: Sequence[Wire | None]
+    outputs: Sequence[Wire]
+    attributes: dict[str, Any]
+    hint: str
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """The main graph, or the body of a loop, which may read the tensors around it."""
+
+    inputs: list[Wire] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    outputs: list[Wire] = field(default_factory=list)
+    place: str = ""  # what new nodes are named after
+
+    def emit(self, operator: str, *inputs: Wire | None, **attributes: Any) -> Wire:
+        """Add a node with one result."""
+        return self.emit_all(1, operator, *inputs, **attributes)[0]
+
+    def emit_all(
+        self, results: int, operator: str, *inputs: Wire | None, **attributes: Any
+    ) -> list[Wire]:
+        outputs = [Wire() for _ in range(results)]
+        self.calls.append(Call(operator, inputs, outputs, attributes, self.place or operator))
+        return outputs
+
+    def prune(self, wanted: set[Wire]) -> None:
+        """Drop the nodes that no output needs, and add what the others read to `wanted`."""
+        wanted.update(self.outputs)
+        kept = []
+        for call in reversed(self.calls):
+            if not wanted.isdisjoint(call.outputs):
+                kept.append(call)
+                wanted.update(filter(None, call.inputs))
+                if body := call.attributes.get("body"):
+                    body.prune(wanted)
+        self.calls = kept[::-1]
+
+
+class Constants:
+    """The initializers of a model, each stored once."""
+
+    def __init__(self, main: Block) -> None:
+        self._main = main
+        self._wires: dict[Hashable, Wire] = {}
+
+    def literal(self, items: Any, dtype: DType = I64) -> Wire:
+        """A few numbers."""
+        array = np.asarray(items, dtype)
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._wires:
+            self._wires[key] = Wire(data=InMemory(array))
+        return self._wires[key]
+
+    def weight(self, data: Weight, name: str) -> Wire:
+        """A constant of the model. A large one that has two shapes is reshaped."""
+        if not name and data.size <= SMALL:
+            return self.literal(data.read(), data.dtype)
+        key = (data.storage, data.shape)
+        if key not in self._wires:
+            stored = self._wires.get(data.storage) if data.size > SMALL else None
+            if stored is None:
+                self._wires[key] = self._wires[data.storage] = Wire(name or "weight", data=data)
+            else:
+                self._wires[key] = self._main.emit("Reshape", stored, self.literal(data.shape))
+        return self._wires[key]

@@ -1,0 +1,51 @@
+"""ONNX's operator for each operation, and the item types for which onnxruntime has it."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import DTYPES
+from nnef_io.weights.tensors import DType
+
+_FUNCTIONS = {
+    "recip": "Reciprocal", "round_even": "Round", "is_nan": "IsNaN", "bitnot": "BitwiseNot",
+    "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual",
+    "eq": "Equal", "ne": "Equal", "shl": "BitShift", "shr": "BitShift",
+    "bitand": "BitwiseAnd", "bitor": "BitwiseOr", "bitxor": "BitwiseXor",
+}  # fmt: skip
+
+# onnxruntime computes f16 in f32 wherever it has that. Operators not listed take every type.
+_INTEGERS = {
+    "Neg": "i8 i16 i32 i64",
+    "Relu": "i8 i32",
+    "Min Max": "i8 i32 i64 u8 u32 u64",
+    "BitShift": "u8 u16 u32 u64",
+    "Where": "i32 i64 u8",
+    "Pad": "i8 i32 i64 u8 u32 u64 bool",
+    "ReduceMin ReduceMax ArgMin ArgMax": "i8 i32 i64 u8",
+    "CumSum TopK MatMul": "i32 i64",
+    "MaxPool": "i8 u8",
+}
+_TYPES = {
+    name: {DTYPES[type] for type in f"f16 f32 f64 {types}".split()}
+    for names, types in _INTEGERS.items()
+    for name in names.split()
+}
+
+
+def operator_of(op: Op) -> str:
+    """The name of the operator that does the work, if there is such a one."""
+    if isinstance(op, ops.Unary | ops.Binary):
+        return _FUNCTIONS.get(op.name, op.name.title())
+    if isinstance(op, ops.Reduce):
+        return "ReduceProd" if op.name == "product" else "Reduce" + op.name.title()
+    if isinstance(op, ops.ArgReduce):
+        return "Arg" + op.name.title()
+    if isinstance(op, ops.Pool):
+        return "MaxPool" if op.name == "max" else "AveragePool"
+    return "Where" if isinstance(op, ops.Select) else type(op).__name__
+
+
+def has_kernel(op: Op, dtype: DType) -> bool:
+    types = _TYPES.get(operator_of(op))
+    return types is None or dtype in types

@@ -1,0 +1,106 @@
+"""Builds the ModelProto of a graph, all but its initializers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+import nnef_io
+from nnef_io.backends.onnx.draft import Block, Wire
+from nnef_io.backends.onnx.scope import Scope
+from nnef_io.errors import ConversionError
+from nnef_io.ir.graph import Graph
+from nnef_io.ir.namespace import Names
+from nnef_io.weights.tensors import Weight
+
+
+def outline(
+    graph: Graph, metadata: Mapping[str, str] | None
+) -> tuple[onnx.ModelProto, dict[str, Weight]]:
+    """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
+    scope = Scope(graph)
+    main = scope.block
+    main.inputs = [Wire(type=x.type) for x in graph.inputs]
+    scope.wires.update(zip(graph.inputs, main.inputs, strict=True))
+    scope.sizes.learn(main.inputs)
+    scope.write(graph.nodes)
+    if blockers := list(scope.blockers.values()):
+        count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
+        raise ConversionError(f"{count} cannot be written as ONNX", blockers)
+
+    encoder = _Encoder()
+    for wire, name in zip(main.inputs, graph.input_names, strict=True):
+        encoder.christen(wire, name)
+    for value, name in zip(graph.outputs, graph.output_names, strict=True):
+        wire = scope.wire(value)
+        if encoder.names.get(wire) != name:
+            if wire in encoder.names or wire.data is not None:
+                wire = scope.emit("Identity", wire)
+            wire.type = value.type
+            encoder.christen(wire, name)
+        main.outputs.append(wire)
+    main.prune(set())
+
+    opsets = [helper.make_opsetid("", scope.opset)]
+    model = onnx.ModelProto(
+        ir_version=helper.find_min_ir_version_for(opsets),
+        opset_import=opsets,
+        producer_name="nnef_io",
+        producer_version=nnef_io.__version__,
+    )
+    helper.set_model_props(model, dict(metadata or {}))
+    encoder.encode(main, model.graph, graph.name or "network")
+    return model, encoder.weights
+
+
+class _Encoder:
+    """Gives every tensor and node a name of its own, and collects the initializers."""
+
+    def __init__(self) -> None:
+        self.names: dict[Wire, str] = {}
+        self.weights: dict[str, Weight] = {}
+        self._tensors, self._nodes = Names(), Names()
+
+    def christen(self, wire: Wire, wanted: str) -> None:
+        self.names[wire] = self._tensors.claim(wanted)
+
+    def encode(self, block: Block, graph: onnx.GraphProto, name: str) -> None:
+        graph.name = name
+        graph.input.extend(self._declared(wire) for wire in block.inputs)
+        ends = set(block.outputs)
+        for call in block.calls:
+            node = graph.node.add(op_type=call.operator, name=self._nodes.claim(call.hint))
+            node.input.extend(self._name(x, "constant") if x else "" for x in call.inputs)
+            node.output.extend(self._name(x, call.operator.lower()) for x in call.outputs)
+            for key, value in call.attributes.items():
+                if isinstance(value, Block):
+                    body = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
+                    self.encode(value, body, f"{node.name}_{key}")
+                else:
+                    node.attribute.append(_attribute(key, value))
+            typed = (x for x in call.outputs if x.type is not None and x not in ends)
+            graph.value_info.extend(map(self._declared, typed))
+        graph.output.extend(self._declared(wire) for wire in block.outputs)
+
+    def _name(self, wire: Wire, otherwise: str) -> str:
+        if wire not in self.names:
+            self.christen(wire, wire.hint or otherwise)
+            if wire.data is not None:
+                self.weights[self.names[wire]] = wire.data
+        return self.names[wire]
+
+    def _declared(self, wire: Wire) -> onnx.ValueInfoProto:
+        assert wire.type is not None
+        shape = [extent if isinstance(extent, int) else str(extent) for extent in wire.type.shape]
+        code = helper.np_dtype_to_tensor_dtype(wire.type.dtype)
+        return helper.make_tensor_value_info(self._name(wire, "state"), code, shape)
+
+
+def _attribute(key: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, np.dtype):
+        value = helper.np_dtype_to_tensor_dtype(value)
+    return helper.make_attribute(key, value)

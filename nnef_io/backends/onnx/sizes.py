@@ -1,0 +1,99 @@
+"""Computes symbolic extents from the shapes of the inputs, and from measured lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import groupby
+
+from nnef_io.backends.onnx.draft import Block, Constants, Wire
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Atom, Dim, Expr, Monomial, Quotient, Symbol
+
+
+class Sizes:
+    """Each extent is computed once, in the main graph, as an i64 vector of one item."""
+
+    def __init__(self, main: Block, constants: Constants) -> None:
+        self._emit = main.emit
+        self._literal = constants.literal
+        self._known: dict[Dim, Wire] = {}
+        self._vectors: dict[tuple[Dim, ...], Wire] = {}
+
+    def learn(self, inputs: Sequence[Wire]) -> None:
+        """Take the extents of the inputs, and solve those that are linear in one more symbol."""
+        for wire in inputs:
+            for axis, extent in enumerate(wire.type.shape if wire.type else ()):
+                if isinstance(extent, Expr) and extent not in self._known:
+                    self._known[extent] = self._emit("Shape", wire, start=axis, end=axis + 1)
+        equations = [e for e in self._known if isinstance(e, Expr) and e.atom is None]
+        while any(self._solve(extent) for extent in equations):
+            pass
+
+    def measure(self, size: Symbol, length: Wire) -> None:
+        """Give a symbol the value of an i64 of rank 0, or 0 where that is negative."""
+        self._known[dims.of_atom(size)] = self._emit("Max", length, self._literal([0]))
+
+    def scalar(self, extent: Dim) -> Wire:
+        if isinstance(extent, int):
+            return self._literal(extent)
+        return self._emit("Squeeze", self._of(extent))
+
+    def vector(self, extents: Sequence[Dim]) -> Wire:
+        key = tuple(extents)
+        if key not in self._vectors:
+            parts: list[Wire] = []
+            for fixed, run in groupby(key, lambda extent: isinstance(extent, int)):
+                items = list(run)
+                parts += [self._literal(items)] if fixed else map(self._of, items)
+            if len(parts) > 1:
+                parts = [self._emit("Concat", *parts, axis=0)]
+            self._vectors[key] = parts[0] if parts else self._literal([])
+        return self._vectors[key]
+
+    def _solve(self, extent: Expr) -> bool:
+        unknown = [found for found in extent.symbols if dims.of_atom(found) not in self._known]
+        if len(unknown) != 1:
+            return False
+        size = dims.of_atom(unknown[0])
+        factor = extent.terms.get((unknown[0],), 0)
+        rest = extent - size * factor
+        if unknown[0] in dims.symbols_of([rest]):
+            return False
+        share = self._emit("Sub", self._known[extent], self._of(rest))
+        self._known[size] = self._emit("Div", share, self._of(factor))
+        return True
+
+    def _of(self, extent: Dim) -> Wire:
+        if isinstance(extent, int):
+            return self._literal([extent])
+        if extent not in self._known:
+            if extent.atom is not None:
+                self._known[extent] = self._atom(extent.atom)
+            else:
+                terms = [self._term(*term) for term in extent.terms.items()]
+                self._known[extent] = reduce(partial(self._emit, "Add"), terms)
+        return self._known[extent]
+
+    def _term(self, monomial: Monomial, coefficient: int) -> Wire:
+        factors = [self._of(dims.of_atom(atom)) for atom in monomial]
+        if coefficient != 1 or not factors:
+            factors.append(self._of(coefficient))
+        return reduce(partial(self._emit, "Mul"), factors)
+
+    def _atom(self, atom: Atom) -> Wire:
+        if isinstance(atom, Symbol):
+            raise UnsupportedError(f"No input's shape gives the size {atom.name!r}.")
+        if isinstance(atom, Quotient):
+            numerator, divisor = self._of(atom.numerator), self._of(atom.divisor)
+            if not dims.at_least(atom.numerator, 0):  # Div rounds towards zero
+                numerator = self._emit("Sub", numerator, self._emit("Mod", numerator, divisor))
+            return self._emit("Div", numerator, divisor)
+        options = [self._of(option) for option in atom.options]
+        if atom.kind == "broadcast":
+            return reduce(self._joint, options)
+        return self._emit(atom.kind.title(), *options)
+
+    def _joint(self, first: Wire, second: Wire) -> Wire:
+        return self._emit("Where", self._emit("Equal", first, self._of(1)), second, first)

@@ -1,0 +1,1 @@
+"""The inputs of a check: the user's own, or generated ones."""

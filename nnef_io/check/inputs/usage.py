@@ -1,0 +1,81 @@
+"""What a graph does with an input, which tells the values that suit it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.types import BOOL
+from nnef_io.ops.layout import Rearrangement
+from nnef_io.ops.recurrent import Recurrence
+
+_GATHERS = ops.Gather, ops.GatherElements, ops.GatherND
+_CARRIERS = Rearrangement, ops.Cast, ops.Coerce, ops.Require, ops.Pad, ops.TopK, *_GATHERS
+_MOST_CHOICES = 1 << 16
+
+
+@dataclass
+class Use:
+    indexes: list[Dim] = field(default_factory=list)  # the extents of the axes that it indexes
+    counts: list[Dim] = field(default_factory=list)  # the extents of those it gives a length on
+    choices: set[float] = field(default_factory=set)  # the constants that it is compared with
+    is_size: bool = False
+    is_flag: bool = False
+
+
+def uses_of(graph: Graph) -> list[Use]:
+    """Each input is followed through the nodes that pass its values on."""
+    uses = [Use() for _ in graph.inputs]
+    carried: dict[Value, set[int]] = defaultdict(set, {x: {i} for i, x in enumerate(graph.inputs)})
+    ramps: dict[Value, Dim] = {}  # the tensors that hold 0, 1, 2, ... and their lengths
+    for node in graph.nodes:
+        result = node.outputs[0]
+        if isinstance(node.op, ops.Iota | ops.Measure):
+            ramps[result] = result.shape[0]
+        for position, x in enumerate(node.inputs):
+            for source in carried.get(x, ()):
+                _note(uses[source], node, position, ramps)
+            if (x in carried or x in ramps) and _passes_on(node, position):
+                carried[result] |= carried.get(x, set())
+                if x in ramps:
+                    ramps[result] = ramps[x]
+    return uses
+
+
+def _passes_on(node: Node, position: int) -> bool:
+    op = node.op
+    if isinstance(op, ops.Concat | ops.Select):
+        return node.inputs[position].dtype == node.outputs[0].dtype
+    if isinstance(op, ops.Binary):
+        return op.name in ("min", "max")
+    if isinstance(op, ops.Reduce):
+        return op.name in ("min", "max")
+    return position == 0 and isinstance(op, _CARRIERS) and op != ops.Cast(BOOL)
+
+
+def _note(use: Use, node: Node, position: int, ramps: dict[Value, Dim]) -> None:
+    op, x = node.op, node.inputs[0]
+    if position == 1 and isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements):
+        use.indexes.append(x.shape[op.axis])
+    elif position == 1 and isinstance(op, ops.GatherND | ops.ScatterND):
+        depth, first = node.inputs[1].shape[-1], op.batch if isinstance(op, ops.GatherND) else 0
+        use.indexes += x.shape[first:][: depth if isinstance(depth, int) else 0]
+    elif isinstance(op, Recurrence) and op.operand_names()[position] == "lengths":
+        use.counts.append(x.shape[0])
+    elif isinstance(op, ops.Measure):
+        use.is_size = True
+    elif op == ops.Cast(BOOL):
+        use.is_flag = True
+    elif isinstance(op, ops.Binary):
+        other = node.inputs[1 - position]
+        if op.name in ("lt", "le", "gt", "ge") and other in ramps:
+            use.counts.append(ramps[other])
+        elif op.name in ("eq", "ne") and other in ramps:
+            use.indexes.append(ramps[other])
+        elif op.name in ("eq", "ne") and other.data and other.data.size <= _MOST_CHOICES:
+            use.choices.update(np.unique(other.data.read()).tolist())

@@ -1,0 +1,1 @@
+"""Each front end turns a file format into a graph."""

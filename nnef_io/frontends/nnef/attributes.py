@@ -1,0 +1,165 @@
+"""The types that an operation's parameters can have, and how terms convert to them.
+
+tract turns whatever is assigned into a tensor, so a tensor whose items are known while the model
+is loaded serves as an attribute too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+from nnef_io import ops
+from nnef_io.errors import GraphError
+from nnef_io.frontends.nnef import limits
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.terms import Term
+from nnef_io.ir.dims import Dim, Expr
+from nnef_io.ir.graph import Value
+from nnef_io.ir.symbolic_values import is_small
+
+T = TypeVar("T")
+Converter = Callable[[Context, Term], Any]
+
+Axis = int
+Axes = Sequence[int]
+Integers = Sequence[int]
+Scalars = Sequence[float]
+Sizes = Sequence[Dim]
+Padding = Sequence[tuple[Dim, Dim]]
+Tensors = Sequence[Value]
+Terms = Sequence[Term]
+
+
+class Mismatch(Exception):
+    """A term is not of the type that its parameter has."""
+
+
+def one_of(name: str, given: str, choices: Collection[str]) -> str:
+    if given not in choices:
+        raise GraphError(f"{name} must be one of {', '.join(map(repr, choices))}, not {given!r}")
+    return given
+
+
+def _number(term: Term) -> Term:
+    """The one item of a tensor, where it is known."""
+    if not isinstance(term, Value) or term.type.size != 1:
+        return term
+    known = term.scalar if term.dtype.kind == "f" else ops.known_dims(term)[0]
+    return term if known is None else known
+
+
+def size(r: Context, term: Term) -> Dim:
+    """An integer, a symbolic dimension, or a tensor of one integer, which is then measured."""
+    if type(term) is int or type(term) is Expr:
+        return term
+    if isinstance(term, Value) and term.type.size == 1:
+        return ops.measure(term)[0]
+    if isinstance(term, float) and r.is_tract and term.is_integer():
+        return int(term)
+    raise Mismatch
+
+
+def integer(r: Context, term: Term) -> int:
+    if type(term) is int:
+        return term
+    number = _number(term)
+    if type(number) is int or (r.is_tract and isinstance(number, bool)):
+        return int(number)
+    raise Mismatch
+
+
+def _axis(r: Context, term: Term) -> int:
+    if (axis := integer(r, term)) < 0:
+        raise Mismatch
+    return axis
+
+
+def scalar(r: Context, term: Term) -> float:
+    number = _number(term)
+    if type(number) is float or type(number) is int:
+        return float(number)
+    raise Mismatch
+
+
+def _logical(r: Context, term: Term) -> bool:
+    number = _number(term)
+    if isinstance(number, bool) or (r.is_tract and isinstance(number, int)):
+        return bool(number)
+    raise Mismatch
+
+
+def string(r: Context, term: Term) -> str:
+    if isinstance(term, str):
+        return term
+    raise Mismatch
+
+
+def _tensor(r: Context, term: Term) -> Value:
+    if type(term) is Value:
+        return term
+    if isinstance(term, tuple) or (isinstance(term, str) and not r.is_tract):
+        raise Mismatch
+    return r.tensor(term)
+
+
+def _array(item: Callable[[Context, Term], T]) -> Callable[[Context, Term], list[T]]:
+    def convert(r: Context, term: Term) -> list[T]:
+        if isinstance(term, list | tuple):
+            r.spend(len(term))
+            return [item(r, part) for part in term]
+        if not r.is_tract:
+            raise Mismatch
+        if isinstance(term, Value) and term.rank and is_small(term.type):
+            return [item(r, ops.pick(term, 0, i)) for i in range(term.type.fixed_shape[0])]
+        return [item(r, term)]
+
+    return convert
+
+
+def _terms(r: Context, term: Term) -> Terms:
+    if isinstance(term, list | tuple):
+        r.spend(limits.STEP * len(term))
+        return term
+    if not r.is_tract:
+        raise Mismatch
+    return [term]
+
+
+def _pair(r: Context, term: Term) -> tuple[Dim, Dim]:
+    pair = _array(size)(r, term)
+    if len(pair) != 2:
+        raise Mismatch
+    return pair[0], pair[1]
+
+
+def _per_axis(item: Converter) -> Converter:
+    """An array that has at most one item for each axis of some tensor."""
+    array = _array(item)
+
+    def convert(r: Context, term: Term) -> Any:
+        if isinstance(term, list) and len(term) > limits.RANK:
+            raise Mismatch
+        return array(r, term)
+
+    return convert
+
+
+TYPES: dict[str, tuple[Converter, str]] = {
+    "Term": (lambda r, term: term, "anything"),
+    "Terms": (_terms, "an array"),
+    "Value": (_tensor, "a tensor"),
+    "Tensors": (lambda r, term: [_tensor(r, x) for x in _terms(r, term)], "an array of tensors"),
+    "int": (integer, "an integer"),
+    "Axis": (_axis, "an integer that is not negative"),
+    "Dim": (size, "an integer"),
+    "float": (scalar, "a scalar"),
+    "bool": (_logical, "true or false"),
+    "str": (string, "a string"),
+    "Integers": (_array(integer), "an array of integers"),
+    "Scalars": (_array(scalar), "an array of scalars"),
+    "Axes": (_per_axis(_axis), f"an array of at most {limits.RANK} integers, none negative"),
+    "Sizes": (_per_axis(size), f"an array of at most {limits.RANK} integers"),
+    "Padding": (_per_axis(_pair), "an array with a pair of integers for each axis"),
+}
+"""For each annotation, its converter and its description."""

@@ -1,0 +1,184 @@
+"""What the operations of one document share while it is read."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, ShapeError, UnsupportedError
+from nnef_io.frontends.nnef import limits
+from nnef_io.frontends.nnef.dialects import TRACT, WrittenForTract
+from nnef_io.frontends.nnef.source import Source
+from nnef_io.frontends.nnef.terms import Levels, Quantized, Scope, Term, describe
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim, Expr, Symbol
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import BOOL, F32, I64, TensorType
+from nnef_io.syntax import tree
+
+_LITERAL_TYPES = {bool: BOOL, int: I64, float: F32}
+
+
+@dataclass
+class Shared:
+    """What a model has in common with its submodels."""
+
+    work: limits.Work
+    needs_weights: bool
+    sizes: Mapping[str, int]  # the symbols that the caller fixes
+    b: Builder = field(default_factory=Builder)
+    stand_ins: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
+    warnings: dict[str, str] = field(default_factory=dict)  # the first place of each
+    scans: int = 0  # how many enclose the current statement
+    plain: bool = True  # no term so far is quantised or unshaped
+
+
+class Context(ABC):
+    """The state of reading one document. A `guessed` dialect may still prove wrong."""
+
+    def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool) -> None:
+        self.source = source
+        self.shared = shared
+        self.b = shared.b
+        self.spend = shared.work.spend
+        self.is_tract = dialect == TRACT
+        self.guessed = guessed
+        self.inputs: dict[str, Value] = {}
+        self.arguments: list[Term] | None = None  # a submodel's inputs that are still to come
+        self.symbols: dict[str, Dim] = {}
+        self.maxima: dict[Dim, tuple[Dim, Dim]] = {}  # the operands of each `max` of sizes
+        self.target = ""  # the first name that the current statement assigns
+        self.generic: str | None = None  # the item type that the current call names
+        self._open: dict[Symbol, str] = {}  # symbols that nothing has given a value yet
+        for extension in source.document.extensions:
+            if extension.name == "tract_symbol":
+                self.declare(extension.text.strip())
+
+    @abstractmethod
+    def place(self) -> str:
+        """The file and line of the current statement."""
+
+    @abstractmethod
+    def fragment(self, name: str) -> tree.Fragment:
+        """A fragment with a body."""
+
+    @abstractmethod
+    def expand(self, fragment: tree.Fragment, scope: Scope) -> list[Term]:
+        """A fragment's results, given its parameters."""
+
+    @abstractmethod
+    def submodel(self, label: str, arguments: Sequence[Term]) -> list[Term]:
+        """The outputs of a nested model."""
+
+    @abstractmethod
+    def listed(self) -> tuple[str, Scope] | None:
+        """The operation and arguments that graph.quant gives for `target`."""
+
+    @abstractmethod
+    def levels(self) -> Levels | None:
+        """The quantised type that tract gives `target`."""
+
+    def only_tract(self) -> None:
+        """Note something that Khronos refuses and tract reads."""
+        if self.guessed and not self.is_tract:
+            raise WrittenForTract
+
+    def warn(self, message: str) -> None:
+        self.shared.warnings.setdefault(message, self.place())
+
+    def stand_in(self, type: TensorType, reason: str) -> Value:
+        """A tensor whose type is known, but which cannot be computed."""
+        value = self.b.input(type)
+        self.shared.stand_ins[value] = f"{self.place()}: {reason}"
+        return value
+
+    def quantized(self, raw: Value, levels: Levels) -> Quantized:
+        self.shared.plain = False
+        return Quantized(raw, levels)
+
+    def declare(self, spelling: str) -> Dim:
+        """The symbol with this spelling, under its original name."""
+        if spelling not in self.symbols:
+            found = Symbol(self.source.originals.symbols.get(spelling, spelling))
+            if self.arguments is not None:  # it must not be mistaken for one of the outer model
+                found = Symbol(f"{self.source.name}/{found.name}")
+            self.symbols[spelling] = self.shared.sizes.get(found.name, dims.of_atom(found))
+            self.b.symbol_names.add(found.name)
+            self._open[found] = spelling
+        return self.symbols[spelling]
+
+    def given(self, shape: Sequence[Dim]) -> None:
+        """Hear of an input's shape, which gives its symbols their values."""
+        for found in dims.symbols_of(shape):
+            self._open.pop(found, None)
+
+    def is_open(self, size: Dim) -> bool:
+        return isinstance(size, Expr) and not size.symbols.isdisjoint(self._open)
+
+    def solved(self, declared: Dim, actual: Dim) -> Dim:
+        """`declared`, once a symbol in it that has no value yet has the one that gives `actual`."""
+        unknown = [found for found in dims.symbols_of([declared]) if found in self._open]
+        if len(unknown) != 1:
+            return declared
+        offset = dims.substitute(declared, {unknown[0]: 0})
+        step = dims.substitute(declared, {unknown[0]: 1}) - offset
+        if step == 0 or declared != offset + step * dims.of_atom(unknown[0]):
+            raise ShapeError(f"{declared} = {actual} cannot be solved for {unknown[0]}")
+        value = dims.exact_quotient(actual - offset, step)
+        if value is None and isinstance(step, int):
+            value = (actual - offset) // step
+        elif value is None:
+            divisor = ops.maximum(self.b.extents(step), 1)
+            (value,) = ops.measure(self.b.extents(actual - offset) / divisor)
+        self.symbols[self._open.pop(unknown[0])] = value
+        return offset + step * value
+
+    def tensor(self, term: Term) -> Value:
+        """A tensor, or a literal as one. In tract's dialect an array is one too."""
+        if type(term) is Value:
+            return term
+        if isinstance(term, Quantized):
+            return term.raw
+        if isinstance(term, Expr):
+            return self.b.extents(term)
+        if isinstance(term, bool | int | float):
+            return self.b.constant(_wrapped(term), _LITERAL_TYPES[type(term)])
+        if isinstance(term, str) and self.is_tract:
+            raise UnsupportedError("tensors of strings are not supported")
+        if not isinstance(term, list):
+            raise GraphError(f"expected a tensor, not {describe(term)}")
+        self.only_tract()
+        return self._stacked(term)
+
+    def _stacked(self, array: list[Term]) -> Value:
+        shape, items = [len(array)], array
+        while items and all(isinstance(item, list) for item in items):
+            rows = [item for item in items if isinstance(item, list)]
+            if any(len(row) != len(rows[0]) for row in rows) or len(shape) == limits.RANK:
+                raise ShapeError("the rows of an array that is used as a tensor differ in length")
+            shape.append(len(rows[0]))
+            self.spend(len(rows) * (shape[-1] + 1))
+            items = [item for row in rows for item in row]
+        self.spend(len(items))
+        kinds = {type(item) for item in items}
+        if kinds <= _LITERAL_TYPES.keys():
+            dtype = F32 if float in kinds or not kinds else I64 if int in kinds else BOOL
+            numbers = [_wrapped(item) for item in items if isinstance(item, int | float)]
+            return self.b.constant(np.array(numbers, object).reshape(shape), dtype)
+        self.spend(limits.NODE * len(items))
+        if kinds <= {int, Expr}:
+            return ops.reshape(self.b.extents([n for n in items if isinstance(n, Dim)]), shape)
+        parts = [self.tensor(item) for item in items]
+        dtype = next((x for x in parts if not x.is_constant), parts[0]).dtype
+        joined = ops.stack([ops.cast(part, dtype) for part in parts], 0)
+        return ops.reshape(joined, [*shape, *joined.shape[1:]])
+
+
+def _wrapped(number: float) -> float:
+    """An integer as 64 bits hold it."""
+    return (number + 2**63) % 2**64 - 2**63 if type(number) is int else number

@@ -1,0 +1,53 @@
+"""Checks the arguments of a fragment against its declaration, which tract never does."""
+
+from __future__ import annotations
+
+from nnef_io.errors import GraphError
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.terms import Scope, Term, Unshaped, describe
+from nnef_io.ir.dims import Expr
+from nnef_io.ir.graph import Value
+from nnef_io.syntax import tree
+
+GENERIC = "?"
+"""The key under which a scope holds its fragment's item type."""
+
+_LITERALS = {bool: "logical", int: "integer", Expr: "integer", float: "scalar", str: "string"}
+_KINDS = {"f": "scalar", "b": "logical", "i": "integer", "u": "integer"}
+
+
+def check_terms(r: Context, declared: tuple[tree.Parameter, ...], scope: Scope) -> None:
+    """Check parameters or results, and deduce the generic item type from them."""
+    for parameter in declared:
+        if not _fits(r, scope[parameter.name], parameter.type, scope):
+            expected = _spelled(parameter.type).replace(GENERIC, str(scope.get(GENERIC, GENERIC)))
+            given = describe(scope[parameter.name])
+            raise GraphError(f"{parameter.name!r} must be of type {expected}, not {given}")
+
+
+def _fits(r: Context, term: Term, spec: tree.TypeSpec, scope: Scope) -> bool:
+    r.spend(1)
+    if isinstance(term, Unshaped):
+        return True
+    if isinstance(spec, tree.ArrayOf):
+        return isinstance(term, list) and all(_fits(r, item, spec.item, scope) for item in term)
+    if isinstance(spec, tree.TupleOf):
+        if not isinstance(term, tuple) or len(term) != len(spec.items):
+            return False
+        return all(_fits(r, *pair, scope) for pair in zip(term, spec.items, strict=True))
+    wanted = spec.item if isinstance(spec, tree.TensorOf) else spec.name
+    if isinstance(term, Value):
+        actual = _KINDS[term.dtype.kind] if isinstance(spec, tree.TensorOf) else None
+    else:
+        actual = _LITERALS.get(type(term))
+    if actual is None or wanted is None:
+        return actual is not None
+    return actual == (scope.setdefault(GENERIC, actual) if wanted == GENERIC else wanted)
+
+
+def _spelled(spec: tree.TypeSpec) -> str:
+    if isinstance(spec, tree.ArrayOf):
+        return f"{_spelled(spec.item)}[]"
+    if isinstance(spec, tree.TupleOf):
+        return f"({', '.join(map(_spelled, spec.items))})"
+    return f"tensor<{spec.item or ''}>" if isinstance(spec, tree.TensorOf) else spec.name

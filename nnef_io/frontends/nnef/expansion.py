@@ -1,0 +1,385 @@
+"""Evaluates statements and expressions, expanding each fragment where it is called.
+
+The evaluating methods are generators. Calling a fragment yields its steps to `_finish`, so that
+deep recursion in a model costs no Python stack.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any
+
+from nnef_io import errors
+from nnef_io.container.paths import GRAPH, QUANT
+from nnef_io.errors import GraphError, LimitError, NnefError
+from nnef_io.frontends.nnef import dialects, limits, operators, quantization
+from nnef_io.frontends.nnef.composites import Composites
+from nnef_io.frontends.nnef.context import Context, Shared
+from nnef_io.frontends.nnef.declarations import GENERIC, check_terms
+from nnef_io.frontends.nnef.invocation import first_unshaped, invoke, unshaped
+from nnef_io.frontends.nnef.operations import OPERATIONS, REGISTRIES
+from nnef_io.frontends.nnef.signatures import Arguments, match
+from nnef_io.frontends.nnef.source import Source
+from nnef_io.frontends.nnef.terms import Levels, Scope, Term, Unshaped, describe
+from nnef_io.ir.graph import Origin, Value
+from nnef_io.syntax import tree
+from nnef_io.syntax.dialect import as_khronos_reads
+
+Steps = Generator[Any, Any, Term]
+
+_DECLARE_SYMBOLS = ("external", "tract_core_external")
+_TRACT_ONLY = ("tract_", "recip", "square")
+_BAD_NUMBERS = (ArithmeticError, LookupError, ValueError)  # numpy's and Python's own complaints
+
+
+class Expansion(Context):
+    """Reads one document into the shared builder."""
+
+    def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool = False) -> None:
+        super().__init__(source, shared, dialect, guessed)
+        self.scope: Scope = {}
+        self._fragments: dict[str, tree.Fragment] = {}
+        self._composites = Composites(self, self._fragments, dialect)
+        self._trail: list[tree.Assignment] = []  # the current statement, after those that led to it
+        self._declares = False  # an unknown name is a new symbol
+        self._allows_operators = dialects.allows_operators(source.document)
+        for fragment in source.document.fragments:
+            if self._fragments.setdefault(fragment.name, fragment) is not fragment:
+                place = f"{source.name}: {GRAPH}:{fragment.line}"
+                raise GraphError(f"{place}: the fragment {fragment.name!r} is defined twice")
+
+    def outputs(self) -> list[Term]:
+        """Read the graph's body, and give the terms that its header names."""
+        graph = self.source.document.graph
+        try:
+            _finish(self._block(graph.body, self.scope, self.arguments is None))
+        except NnefError as error:
+            raise self._located(error) from None
+        except RecursionError:
+            raise self._located(LimitError("arrays or expressions nest too deeply")) from None
+        except _BAD_NUMBERS as error:
+            raise self._located(GraphError(f"the arguments are invalid: {error}")) from error
+        for role, names in (
+            ("input", () if self.is_tract else graph.inputs),
+            ("output", graph.outputs),
+        ):
+            for name in names:
+                if name.name not in (self.inputs if role == "input" else self.scope):
+                    how = " by 'external'" * (role == "input")
+                    raise GraphError(
+                        f"{self.place()}: the {role} {name.name!r} is never assigned{how}"
+                    )
+        return [self.scope[name.name] for name in graph.outputs]
+
+    def place(self) -> str:
+        current = self._trail[-1] if self._trail else self.source.document.graph
+        return f"{self.source.name}: {GRAPH}:{current.line}"
+
+    def fragment(self, name: str) -> tree.Fragment:
+        fragment = self._fragments.get(name)
+        if fragment is None or fragment.body is None:
+            raise GraphError(f"there is no fragment {name!r}{_nearest(name, self._fragments)}")
+        return fragment
+
+    def expand(self, fragment: tree.Fragment, scope: Scope) -> list[Term]:
+        _finish(self._body(fragment, scope))
+        return [scope[result.name] for result in fragment.results]
+
+    def submodel(self, label: str, arguments: Sequence[Term]) -> list[Term]:
+        inner = Expansion(self.source.submodel(label), self.shared, dialects.TRACT)
+        inner.arguments = list(arguments)
+        outputs = inner.outputs()
+        if inner.arguments:
+            raise GraphError(f"the submodel {label!r} has fewer than {len(arguments)} inputs")
+        return outputs
+
+    def listed(self) -> tuple[str, Scope] | None:
+        entry = self.source.quant.get(self.target)
+        if entry is None:
+            return None
+        named = {str(a.name): _finish(self._evaluate(a.value, {})) for a in entry.call.arguments}
+        return entry.call.name, named
+
+    def levels(self) -> Levels | None:
+        if not self.is_tract or (listed := self.listed()) is None:
+            return None
+        try:
+            if listed[0] not in quantization.ENTRIES:
+                raise GraphError(f"tract does not read {listed[0]}")
+            name = quantization.ENTRIES[listed[0]](self, Arguments([], listed[1]))
+            levels = quantization.item_type(str(name))
+        except GraphError as error:
+            raise GraphError(f"{QUANT}:{self.source.quant[self.target].line}: {error}") from None
+        assert isinstance(levels, Levels)
+        return levels
+
+    def _located(self, error: NnefError) -> NnefError:
+        """The same kind of error, with the place and the statement in front."""
+        if not self._trail or isinstance(error, errors.ParseError):
+            return error
+        current, outermost = self._trail[-1], self._trail[0]
+        what = f" = {current.value.name}(...)" if isinstance(current.value, tree.Call) else ""
+        called = f" (reached from line {outermost.line})" if len(self._trail) > 1 else ""
+        return type(error)(f"{self.place()}: {_first_name(current.target)}{what}: {error}{called}")
+
+    # Statements
+
+    def _block(self, body: Iterable[tree.Assignment], scope: Scope, is_main: bool) -> Steps:
+        trail, outer_target = self._trail, self.target
+        quantizes = self.is_tract and bool(self.source.quant)
+        for statement in body:
+            trail.append(statement)
+            target, value = statement.target, statement.value
+            self.target = _first_name(target)
+            if not self.is_tract:
+                if isinstance(value, tree.Binary) and is_main and not self._allows_operators:
+                    self.only_tract()
+                value = as_khronos_reads(value)
+            if is_main:
+                self.b.origin = _origin(self.target, statement, scope)
+            if type(value) is tree.Call:
+                term = yield from self._call(value, scope)
+            else:
+                term = yield from self._evaluate(value, scope)
+            for name, part in self._pairs(target, term):
+                if name in scope and not self.is_tract:
+                    raise GraphError(f"{name!r} is already assigned")
+                if quantizes:
+                    part = self._as_listed(name, part)
+                if is_main and type(part) is Value and not part.name:
+                    part.name = name
+                scope[name] = part
+            trail.pop()
+        self.target = outer_target
+        return ()
+
+    def _pairs(self, target: tree.Expr, term: Term) -> list[tuple[str, Term]]:
+        """Each name in a target, with its part of the term."""
+        if type(target) is tree.Identifier:
+            return [(target.name, term)]
+        assert isinstance(target, tree.ArrayExpr | tree.TupleExpr)
+        count = len(target.items)
+        parts: Sequence[Term] = term if isinstance(term, list | tuple) else [term]
+        if isinstance(term, Unshaped):
+            parts = [term] * count
+        if len(parts) != count:
+            raise GraphError(f"{count} names are assigned {len(parts)} values")
+        return [
+            pair for both in zip(target.items, parts, strict=True) for pair in self._pairs(*both)
+        ]
+
+    def _as_listed(self, name: str, term: Term) -> Term:
+        self.target = name
+        levels = self.levels()
+        if levels is None or isinstance(term, Unshaped):
+            return term
+        return quantization.convert(self, term, levels)
+
+    # Expressions
+
+    def _evaluate(self, expr: tree.Expr, scope: Scope) -> Steps:
+        self.spend(limits.STEP)
+        if isinstance(expr, tree.Literal):
+            return expr.value
+        if isinstance(expr, tree.Identifier):
+            return self._lookup(expr.name, scope)
+        if isinstance(expr, tree.Call):
+            return (yield from self._call(expr, scope))
+        if isinstance(expr, tree.ArrayExpr | tree.TupleExpr):
+            self.spend(len(expr.items))
+            items: list[Term] = []
+            for x in expr.items:
+                item = x.value if type(x) is tree.Literal else (yield from self._evaluate(x, scope))
+                items.append(item)
+            return items if isinstance(expr, tree.ArrayExpr) else tuple(items)
+        if isinstance(expr, tree.Conditional):
+            holds = _truth((yield from self._evaluate(expr.condition, scope)))
+            return (yield from self._evaluate(expr.then if holds else expr.otherwise, scope))
+        if isinstance(expr, tree.Comprehension):
+            return (yield from self._comprehension(expr, scope))
+        operands: list[Any] = []
+        for part in _operands(expr):
+            operands.append(part and (yield from self._evaluate(part, scope)))
+        return first_unshaped(self, *(x for x in operands if isinstance(x, Unshaped))) or (
+            self._operate(expr, *operands)
+        )
+
+    def _operate(self, expr: tree.Expr, *operands: Any) -> Term:
+        if isinstance(expr, tree.Binary):
+            result = operators.binary(self, expr.operator, *operands)
+            name = operators.BINARY.get(expr.operator, "")
+        elif isinstance(expr, tree.Unary):
+            result = operators.unary(expr.operator, *operands)
+            name = operators.UNARY[expr.operator]
+        elif isinstance(expr, tree.Subscript):
+            return operators.subscript(self, *operands)
+        else:
+            return operators.span(self, *operands)
+        if result is not None:
+            return result
+        return invoke(self, OPERATIONS[name], Arguments(list(operands), {}))
+
+    def _lookup(self, name: str, scope: Scope) -> Term:
+        if name in scope:
+            return scope[name]
+        if name in self.symbols:
+            return self.symbols[name]
+        if self._declares:
+            self.only_tract()
+            return self.declare(name)
+        raise GraphError(f"{name!r} is not defined{_nearest(name, scope)}")
+
+    def _comprehension(self, expr: tree.Comprehension, scope: Scope) -> Steps:
+        arrays = []
+        for _, source in expr.loops:
+            array = yield from self._evaluate(source, scope)
+            if isinstance(array, Unshaped):
+                return array
+            if not isinstance(array, list):
+                raise GraphError(f"a loop must run over an array, not {describe(array)}")
+            arrays.append(array)
+        if any(len(array) != len(arrays[0]) for array in arrays):
+            raise GraphError("the loops of a comprehension must run over arrays of one length")
+        self.spend(len(scope) + limits.STEP * len(arrays) * len(arrays[0]))
+        inner, items = dict(scope), []
+        for row in zip(*arrays, strict=True):
+            for (target, _), item in zip(expr.loops, row, strict=True):
+                inner.update(self._pairs(target, item))
+            if not expr.condition or _truth((yield from self._evaluate(expr.condition, inner))):
+                items.append((yield from self._evaluate(expr.item, inner)))
+        return items
+
+    # Calls
+
+    def _call(self, call: tree.Call, scope: Scope) -> Steps:
+        name, declared_before = call.name, self._declares
+        self._declares = declared_before or name in _DECLARE_SYMBOLS
+        self.spend(limits.STEP * len(call.arguments))
+        arguments = Arguments([], {})
+        for argument in call.arguments:
+            value = argument.value
+            if type(value) is tree.Identifier:
+                term = self._lookup(value.name, scope)
+            else:
+                term = yield from self._evaluate(value, scope)
+            if argument.name is None and not arguments.named:
+                arguments.positional.append(term)
+            elif argument.name is None:
+                raise GraphError("an argument without a name follows one with a name")
+            elif argument.name in arguments.named:
+                raise GraphError(f"the argument {argument.name!r} is given twice")
+            else:
+                arguments.named[argument.name] = term
+        self._declares = declared_before
+        generic = scope.get(GENERIC) if call.generic == GENERIC else call.generic
+        self.generic = generic if isinstance(generic, str) else None
+        fragment = self._fragments.get(name)
+        if fragment is not None and (fragment.body is not None or name not in OPERATIONS):
+            return (yield self._invoke(fragment, arguments))
+        if not self.is_tract and name.startswith(_TRACT_ONLY):
+            self.only_tract()
+        if name in OPERATIONS:
+            return invoke(self, OPERATIONS[name], arguments)
+        return self._other_call(name, arguments)
+
+    def _other_call(self, name: str, arguments: Arguments) -> Term:
+        if name in operators.BUILT_INS:
+            if len(arguments.positional) != 1 or arguments.named:
+                raise GraphError(f"{name} takes one argument")
+            (term,) = arguments.positional
+            return term if isinstance(term, Unshaped) else operators.BUILT_INS[name](self, term)
+        if foreign := sorted(self.source.registries - REGISTRIES):
+            return unshaped(self, f"{name} cannot be run: the registry {foreign[0]} is unknown")
+        known = [*OPERATIONS, *self._fragments]
+        raise GraphError(f"there is no operation or fragment {name!r}{_nearest(name, known)}")
+
+    def _invoke(self, fragment: tree.Fragment, arguments: Arguments) -> Steps:
+        generic = self.generic
+        names = dict.fromkeys(parameter.name for parameter in fragment.parameters)
+        required = [p.name for p in fragment.parameters if p.default is None]
+        self.spend(limits.NODE // 2 + limits.STEP * (len(names) + len(fragment.results)))
+        scope = match(self, fragment.name, names, required, arguments)
+        for parameter in fragment.parameters:
+            if parameter.default is not None and parameter.name not in scope:
+                default = parameter.default
+                default = default if self.is_tract else as_khronos_reads(default)
+                scope[parameter.name] = yield from self._evaluate(default, {})
+        if generic := generic or fragment.generic_default:
+            scope[GENERIC] = generic
+        if not self.is_tract:
+            check_terms(self, fragment.parameters, scope)
+        if fragment.body is None:
+            return unshaped(self, f"{fragment.name} cannot be run: it is declared without a body")
+        results: Sequence[Term] | None = self._composites.results(fragment, scope)
+        if results is None:
+            yield from self._body(fragment, scope)
+            results = [scope[result.name] for result in fragment.results]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _body(self, fragment: tree.Fragment, scope: Scope) -> Steps:
+        if len(self._trail) > limits.CALL_DEPTH:
+            raise LimitError(
+                f"the recursion of {fragment.name!r} is too deep:"
+                f" the limit is {limits.CALL_DEPTH:,} nested calls"
+            )
+        yield from self._block(fragment.body or (), scope, is_main=False)
+        for result in fragment.results:
+            if result.name not in scope:
+                raise GraphError(f"{fragment.name} never assigns its result {result.name!r}")
+        if not self.is_tract:
+            check_terms(self, fragment.results, scope)
+        return ()
+
+
+def _finish(steps: Steps) -> Term:
+    """Run steps to their end, and likewise the steps that they yield."""
+    stack: list[Steps] = [steps]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as stop:
+            stack.pop()
+            result = stop.value
+    return result
+
+
+def _operands(
+    expr: tree.Unary | tree.Binary | tree.Subscript | tree.Span,
+) -> list[tree.Expr | None]:
+    if isinstance(expr, tree.Unary):
+        return [expr.operand]
+    if isinstance(expr, tree.Binary):
+        return [expr.left, expr.right]
+    if isinstance(expr, tree.Subscript):
+        return [expr.base, expr.index]
+    return [expr.base, expr.begin, expr.end]
+
+
+def _truth(term: Term) -> bool:
+    if not isinstance(term, bool):
+        raise GraphError(f"a condition must be true or false, not {describe(term)}")
+    return term
+
+
+def _first_name(target: tree.Expr) -> str:
+    while isinstance(target, tree.ArrayExpr | tree.TupleExpr) and target.items:
+        target = target.items[0]
+    return target.name if isinstance(target, tree.Identifier) else ""
+
+
+def _origin(name: str, statement: tree.Assignment, scope: Scope) -> Origin:
+    value = statement.value
+    if type(value) is not tree.Call:
+        return Origin(name, f"line {statement.line}")
+    terms = [scope.get(a.value.name) for a in value.arguments if type(a.value) is tree.Identifier]
+    inputs = tuple([term for term in terms if type(term) is Value])
+    return Origin(name, f"{value.name}, line {statement.line}", inputs)
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    recent = [other for other in list(known)[-1000:] if len(other) < 200]
+    close = difflib.get_close_matches(name[:200], recent, 1, 0.75)
+    return f"; did you mean {close[0]!r}?" if close else ""

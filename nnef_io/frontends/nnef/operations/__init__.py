@@ -1,0 +1,34 @@
+"""The meaning of each operation, one file for each family."""
+
+from nnef_io.frontends.nnef.operations import (
+    attention,
+    control,
+    elementwise,
+    indexing,
+    layout,
+    linear,
+    normalization,
+    onnx,
+    pooling,
+    recurrent,
+    reduction,
+    roi,
+    sampling,
+    slicing,
+    sources,
+    streaming,
+    trees,
+    window,
+)
+from nnef_io.frontends.nnef.signatures import OPERATIONS
+
+REGISTRIES = frozenset(
+    f"tract_{name}"
+    for name in ("nnef", "core", "onnx", "pulse", "extra", "transformers", "resource")
+)
+
+__all__ = [
+    "OPERATIONS", "REGISTRIES", "attention", "control", "elementwise", "indexing", "layout",
+    "linear", "normalization", "onnx", "pooling", "recurrent", "reduction", "roi", "sampling",
+    "slicing", "sources", "streaming", "trees", "window",
+]  # fmt: skip

@@ -1,0 +1,125 @@
+"""The operations of tract_transformers that keep no state between calls."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.errors import ShapeError
+from nnef_io.frontends.nnef import quantization
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.signatures import reads
+from nnef_io.frontends.nnef.terms import Term
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import BOOL, F32
+
+
+def _masked(scores: Value, mask: Value) -> Value:
+    if mask.dtype == BOOL:
+        return ops.where(mask, scores, -math.inf)
+    return scores + ops.cast(mask, scores.dtype)
+
+
+def _for_each_head(x: Value, heads: dims.Dim) -> Value:
+    """Keys or values, repeated for the heads of queries that share them."""
+    if x.rank != 4 or x.shape[1] in (1, heads):
+        return x
+    share = dims.exact_quotient(heads, x.shape[1])
+    if share is None:
+        raise ShapeError(f"the heads of {x.type} do not divide the {heads} heads of the queries")
+    grouped = ops.broadcast_to(ops.unsqueeze(x, 2), [*x.shape[:2], share, *x.shape[2:]])
+    return ops.flatten(grouped, 1, 3)
+
+
+@reads("tract_transformers_sdpa")
+def attention(
+    r: Context,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    scale: float | None = None,
+    datum_type: str = "f32",
+    acc_datum_type: str = "f32",
+    is_causal: bool = False,
+) -> Value:
+    if not 3 <= q.rank == k.rank == v.rank <= 4:
+        raise ShapeError(f"{q.type}, {k.type} and {v.type} must all have rank 3 or 4")
+    dtype = quantization.storage(quantization.item_type(acc_datum_type))
+    queries, keys, values = (
+        _for_each_head(ops.widened(ops.cast(x, dtype)), q.shape[1]) for x in (q, k, v)
+    )
+    scores = ops.matmul(queries, keys, transpose_b=True)
+    scores = scores * (
+        ops.recip(ops.sqrt(ops.like(q.shape[-1], scores))) if scale is None else scale
+    )
+    if is_causal:
+        rows, columns = scores.shape[-2:]
+        past = ops.iota(r.b, columns, 1, 2) <= ops.iota(r.b, rows, 0, 2) + (columns - rows)
+        scores = _masked(scores, past)
+    if mask is not None:
+        scores = _masked(scores, mask)
+    return ops.cast(ops.matmul(ops.softmax(scores, [-1]), values), q.dtype)
+
+
+@reads("tract_transformers_scaled_masked_softmax")
+def scaled_masked_softmax(
+    input: Value, mask: Value, scale: float, post_softmax_mask: bool = False
+) -> Value:
+    weights = ops.softmax(_masked(input * scale, mask), [-1])
+    return ops.where(mask, weights, 0) if post_softmax_mask else weights
+
+
+@reads("tract_transformers_apply_rope")
+def apply_rope(input: Value, cos: Value, sin: Value) -> Value:
+    first, second = ops.split(input, -1, [input.shape[input.axis(-1)] // 2] * 2)
+    rotated = ops.concat([-second, first], -1)
+    return input * ops.cast(cos, input.dtype) + rotated * ops.cast(sin, input.dtype)
+
+
+@reads("tract_transformers_causal_conv1d_update", "tract_qwen35_causal_conv1d_update")
+def causal_conv1d_update(r: Context, input: Value, weight: Value, initial_state: Value) -> Term:
+    """The state holds each channel's last inputs, as many as the filter has taps."""
+    taps = weight.shape[weight.axis(-1)]
+    filters = ops.reshape_inferring(ops.cast(weight, F32), [-1, taps])
+    state = ops.reshape_inferring(initial_state, [-1, *filters.shape])
+    new = ops.reshape_inferring(ops.cast(input, state.dtype), [*state.shape[:2], -1])
+    steps = new.shape[2]
+    history = ops.narrow(ops.concat([state, new], 2), 2, 1, taps + steps)
+    sums = ops.reduce(
+        "sum", ops.frames(ops.cast(history, F32), 2, taps, 1) * ops.unsqueeze(filters, 1), [3]
+    )
+    output = ops.cast(r.b.apply(ops.Silu(), ops.reshape(sums, input.shape)), input.dtype)
+    final = ops.narrow(history, 2, steps - 1, steps - 1 + taps)
+    return output, ops.reshape(final, initial_state.shape)
+
+
+@reads("tract_transformers_gdn_recurrent", "tract_qwen35_gdn_recurrent")
+def gated_delta_rule(
+    query: Value, key: Value, value: Value, log_decay: Value, beta: Value, initial_state: Value
+) -> Term:
+    """Queries, keys and values are `[batch, step, head, width]`, and each head has a matrix."""
+    if not query.rank == key.rank == value.rank == 4:
+        raise ShapeError(f"{query.type}, {key.type} and {value.type} must all have rank 4")
+    batch, _, heads, width = value.shape
+    decay, rate = (ops.reshape(x, [*value.shape[:3], 1]) for x in (log_decay, beta))
+    q, k, v, decay, rate = (
+        _for_each_head(ops.move_axis(ops.cast(x, F32), 1, 2), heads)
+        for x in (query, key, value, decay, rate)
+    )
+    q, k = (x * ops.recip(ops.sqrt(ops.reduce("sum", x * x, [3]) + 1e-6)) for x in (q, k))
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        q, k, v, decay, rate = (ops.move_axis(x, 0, 2) for x in items)
+        state = states[0] * ops.exp(decay)
+        state = state + ops.move_axis(k, 2, 3) * ((v - ops.matmul(k, state)) * rate)
+        return [state], [ops.move_axis(ops.matmul(q, state), 2, 0)]
+
+    first = ops.reshape(ops.cast(initial_state, F32), [batch, heads, key.shape[3], width])
+    (last,), (y,) = ops.scan(
+        step, [first], [ops.move_axis(x, 2, 0) for x in (q, k, v, decay, rate)]
+    )
+    output = ops.move_axis(y, 0, 1) / ops.sqrt(ops.like(key.shape[3], y))
+    final = ops.reshape(last, initial_state.shape)
+    return ops.cast(output, query.dtype), ops.cast(final, initial_state.dtype)

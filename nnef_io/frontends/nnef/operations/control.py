@@ -1,0 +1,185 @@
+"""Loops and nested models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, LimitError, UnsupportedError
+from nnef_io.frontends.nnef import attributes, limits
+from nnef_io.frontends.nnef.attributes import Axis, Terms
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.signatures import reads
+from nnef_io.frontends.nnef.terms import Quantized, Scope, Term, Unshaped, describe
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Value
+
+
+class _Along(NamedTuple):
+    """A tensor is taken or built in chunks along an axis, backwards if the chunk is negative."""
+
+    axis: int
+    chunk: int
+
+    def steps(self, x: Value) -> Value:
+        """`x` with one position on axis 0 for each chunk."""
+        x, size = ops.move_axis(x, self.axis, 0), abs(self.chunk)
+        if size == 1:
+            return x
+        count = dims.ceil_divide(x.shape[0], size)
+        spare = count * size - x.shape[0]
+        x = ops.pad_axis(x, 0, *((0, spare) if self.chunk > 0 else (spare, 0)))
+        return ops.reshape(x, [count, size, *x.shape[1:]])
+
+    def item(self, step: Value) -> Value:
+        return ops.move_axis(step if abs(self.chunk) == 1 else ops.squeeze(step, 0), 0, self.axis)
+
+    def piece(self, result: Value) -> Value:
+        moved = ops.move_axis(result, self.axis, 0)
+        return moved if moved.shape[0] == 1 else ops.unsqueeze(moved, 0)
+
+    def joined(self, pieces: Value, rank: int) -> Value:
+        return ops.move_axis(ops.flatten(pieces, 0, 1 + pieces.rank - rank), 0, self.axis)
+
+
+def _entries(r: Context, name: str, given: Terms, *types: str) -> list[Any]:
+    """The tuples of one of a scan's lists."""
+    entries = []
+    for entry in given:
+        try:
+            if not isinstance(entry, tuple | list) or len(entry) != len(types):
+                raise attributes.Mismatch
+            entries.append(
+                [attributes.TYPES[t][0](r, x) for t, x in zip(types, entry, strict=True)]
+            )
+        except attributes.Mismatch:
+            expected = ", ".join(attributes.TYPES[type][1] for type in types)
+            raise GraphError(f"{name!r} must hold ({expected}), not {describe(entry)}") from None
+    return entries
+
+
+def _declared(name: str, names: Sequence[str]) -> str:
+    """tract's writer may have replaced the odd characters in the fragment's copy of a name."""
+    plain = "".join(c if c.isalnum() else "_" for c in name)
+    for spelling in name, plain, f"_{plain}":
+        if spelling in names:
+            return spelling
+    raise GraphError(f"the body has no parameter or result {name!r}")
+
+
+def _like(model: Term, x: Value) -> Term:
+    return Quantized(x, model.levels) if isinstance(model, Quantized) else x
+
+
+@reads("tract_core_scan", raw=True)
+def scan(
+    r: Context,
+    body: str,
+    scan: Terms,
+    full: Terms,
+    state: Terms,
+    output: Terms,
+    skip: Axis = 0,
+    reset_every_turn: bool = False,
+    external_state: bool = False,
+) -> Term:
+    fragment = r.fragment(body)
+    parameters, results = ([p.name for p in ps] for ps in (fragment.parameters, fragment.results))
+    r.spend(len(parameters + results) ** 2)
+    scanned = {
+        _declared(name, parameters): (x, _Along(axis, chunk))
+        for name, x, axis, chunk in _entries(r, "scan", scan, "str", "Term", "Axis", "int")
+    }
+    fixed = {_declared(n, parameters): x for n, x in _entries(r, "full", full, "str", "Term")}
+    states = _entries(r, "state", state, "str", "Term", "str")
+    initial = {_declared(name, parameters): x for name, x, _ in states}
+    fed_back = {_declared(name, results) for *_, name in states}
+    output = [(*x, 1) if isinstance(x, tuple) and len(x) == 3 else x for x in output]
+    wanted = [
+        (
+            _declared(name, results),
+            attributes.one_of("an output", kind, ("full", "last")),
+            _Along(*along),
+        )
+        for name, kind, *along in _entries(r, "output", output, "str", "str", "Axis", "int")
+    ]
+    if unbound := [name for name in parameters if name not in (*scanned, *fixed, *initial)]:
+        raise GraphError(f"nothing is given for the body's parameter {unbound[0]!r}")
+    if len(fed_back) != len(initial) or any(not along.chunk for _, along in scanned.values()):
+        raise GraphError("each state needs a result of its own, and a chunk cannot be 0")
+    if r.shared.scans == limits.SCAN_DEPTH:
+        raise LimitError(f"scans nest too deeply: the limit is {limits.SCAN_DEPTH}")
+    if initial and r.shared.scans and not reset_every_turn:
+        raise UnsupportedError("its state lasts from one step of the enclosing scan to the next")
+
+    # tract pairs the states with their results by position, whatever the names say.
+    initial = {name: initial[name] for name in parameters if name in initial}
+    carried = [name for name in results if name in fed_back]
+    loop = _Loop(r, body, scanned, fixed, initial, carried)
+    outputs = loop.outputs(wanted)
+    if skip:
+        reason = "tract_core_scan cannot be run: it skips the start of a stream"
+        return tuple(_like(x, r.stand_in(r.tensor(x).type, reason)) for x in outputs)
+    return tuple(outputs)
+
+
+class _Loop(NamedTuple):
+    r: Context
+    body: str
+    scanned: dict[str, tuple[Term, _Along]]
+    fixed: Scope
+    initial: Scope
+    carried: list[str]
+
+    def outputs(self, wanted: list[tuple[str, str, _Along]]) -> list[Term]:
+        r, fragment = self.r, self.r.fragment(self.body)
+        reverse = all(along.chunk < 0 for _, along in self.scanned.values())
+        collected = [
+            entry for entry in wanted if entry[1] == "full" or entry[0] not in self.carried
+        ]
+        scope = dict(self.fixed)
+
+        def in_order(x: Value, along: _Along) -> Value:
+            return x if (along.chunk < 0) == reverse else ops.reverse(x, 0)
+
+        def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+            for (name, model), x in zip(self.initial.items(), states, strict=True):
+                scope[name] = _like(model, x)
+            for (name, (model, along)), x in zip(self.scanned.items(), items, strict=True):
+                scope[name] = _like(model, along.item(x))
+            for result in r.expand(fragment, scope):
+                if isinstance(result, Unshaped):
+                    raise UnsupportedError(result.reason)
+            return [r.tensor(scope[name]) for name in self.carried], [
+                along.piece(x) if kind == "full" else ops.unsqueeze(x, 0)
+                for name, kind, along in collected
+                for x in [r.tensor(scope[name])]
+            ]
+
+        steps = [in_order(along.steps(r.tensor(x)), along) for x, along in self.scanned.values()]
+        r.shared.scans += 1
+        try:
+            last, pieces = ops.scan(
+                step, [r.tensor(x) for x in self.initial.values()], steps, reverse
+            )
+        finally:
+            r.shared.scans -= 1
+        outputs = []
+        for entry in wanted:
+            name, kind, along = entry
+            if entry not in collected:
+                y = last[self.carried.index(name)]
+            elif kind == "full":
+                y = in_order(pieces[collected.index(entry)], along)
+                y = along.joined(y, r.tensor(scope[name]).rank)
+            else:
+                y = pieces[collected.index(entry)]
+                y = ops.pick(y, 0, 0 if reverse else y.shape[0] - 1)
+            outputs.append(_like(scope[name], y))
+        return outputs
+
+
+@reads("tract_core_submodel", raw=True)
+def submodel(r: Context, input: Terms, label: str) -> Term:
+    return tuple(r.submodel(label, input))

@@ -1,0 +1,189 @@
+"""Matrix products and Einstein sums, on real and on quantised tensors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import permutations
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, ShapeError
+from nnef_io.frontends.nnef import limits, quantization
+from nnef_io.frontends.nnef.attributes import Axes, Tensors
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.operations.elementwise import aligned, retyped
+from nnef_io.frontends.nnef.signatures import reads
+from nnef_io.frontends.nnef.terms import Levels, Quantized, Term
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F32, F64, I32
+from nnef_io.weights.tensors import DType
+
+_PLAIN_PRODUCT = re.compile(r"(\w*)(\w)(\w),\3(\w),,,,\4?,,,->\1\2\4")
+
+
+@reads("matmul", raw=True)
+def matmul(
+    r: Context, A: Term, B: Term, transposeA: bool = False, transposeB: bool = False
+) -> Term:
+    a, b = r.tensor(A), r.tensor(B)
+    if (a.rank != b.rank and not r.is_tract) or min(a.rank, b.rank) < 2:
+        raise ShapeError(f"the shapes of {a.type} and {b.type} must have one rank of 2 or more")
+    if not isinstance(A, Quantized) and not isinstance(B, Quantized):
+        if r.is_tract:
+            dtype = b.dtype if a.is_constant and not b.is_constant else a.dtype
+            a, b = retyped(a, dtype), retyped(b, dtype)
+        return ops.matmul(a, b, transposeA, transposeB)
+    p, q = levels_of(r, A), levels_of(r, B)
+    total = ops.matmul(ops.cast(a, I32) - p.zero, ops.cast(b, I32) - q.zero, transposeA, transposeB)
+    return as_listed(r, total, Levels(I32, 0, p.scale * q.scale))
+
+
+def levels_of(r: Context, x: Term) -> Levels:
+    return x.levels if isinstance(x, Quantized) else Levels(r.tensor(x).dtype, 0, 1.0)
+
+
+def as_listed(r: Context, total: Value, levels: Levels) -> Term:
+    """An exact sum of products, in the type that graph.quant asks for."""
+    to = r.levels()
+    if to is None:
+        return r.quantized(total, levels)
+    scale, zero = r.b.constant(levels.scale / to.scale, F32), r.b.constant(to.zero, I32)
+    return rescaled(r, total, scale, zero, to)
+
+
+def rescaled(r: Context, total: Value, scale: Value, zero: Value, to: DType | Levels) -> Term:
+    """`round(total * scale) + zero`, saturated."""
+    dtype = quantization.storage(to)
+    if (scale.scalar, zero.scalar, dtype) != (1, 0, I32):
+        wide = ops.cast(total, F64) * ops.cast(scale, F64)
+        total = ops.round_even(wide) + ops.cast(zero, F64)
+    return quantization.typed(r, ops.cast(total, dtype), to)
+
+
+@reads("linear")
+def linear(input: Value, filter: Value, bias: Value | None = None) -> Value:
+    if input.rank != filter.rank or input.rank < 2:
+        raise ShapeError(f"the shapes of {input.type} and {filter.type} must have one rank")
+    y = ops.matmul(input, retyped(filter, input.dtype), transpose_b=True)
+    if bias is None or bias.scalar == 0:
+        return y
+    y, bias = aligned(y, retyped(bias, y.dtype))
+    return y + bias
+
+
+def _axes(expr: str, operands: int) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, which tract deduces where there are none."""
+    left, _, right = expr.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != operands or not all(c.isalpha() for c in "".join(terms) + right):
+        raise GraphError(f"the expression {expr!r} does not fit {operands} operands")
+    if max(map(len, (*terms, right))) > limits.RANK:
+        raise GraphError(f"the expression has more than {limits.RANK} axes for one tensor")
+    once = (c for c in sorted(set(left) - {","}) if sum(c in term for term in terms) == 1)
+    return terms, right or "".join(once)
+
+
+def _contracted(terms: Sequence[str], result: str, operands: Sequence[Value]) -> Value:
+    """A plain product stays one node, with its operands as they are stored."""
+    if len(operands) == 2 and len(result) >= 2 and len(set(result)) == len(result):
+        batch, m, n = result[:-2], result[-2], result[-1]
+        for (p, a), (q, b) in permutations(zip(terms, operands, strict=True)):
+            k = p[-2:].replace(m, "", 1)
+            plain = len(k) == 1 and k not in result and sorted(q[-2:]) == sorted(k + n)
+            ranks = (len(p), len(q)) == (a.rank, b.rank) and m in p[-2:]
+            stacked = p[:-2] == batch and batch.endswith(q[:-2])
+            if plain and ranks and stacked and a.shape[p.index(k)] == b.shape[q.index(k)]:
+                return ops.matmul(a, b, p[-1] == m, q[-1] == k)
+    return ops.contract(terms, result, operands)
+
+
+@reads("tract_core_einsum")
+def einsum(r: Context, inputs: Tensors, expr: str, acc: str, output: str = "") -> Value:
+    r.spend(len(expr) * len(inputs))
+    dtype = quantization.storage(quantization.item_type(acc))
+    return _contracted(*_axes(expr, len(inputs)), [retyped(x, dtype) for x in inputs])
+
+
+@reads("tract_core_einsum_q", raw=True)
+def quantized_einsum(
+    r: Context,
+    inputs: Tensors,
+    expr: str,
+    acc: str,
+    output: str,
+    bias: Value,
+    a0: Value,
+    a_scale: Value,
+    b0: Value,
+    b_scale: Value,
+    c0: Value,
+    c_scale: Value,
+) -> Term:
+    if len(inputs) != 2:
+        raise GraphError(f"'inputs' must be two tensors, not {len(inputs)}")
+    terms, result = _axes(expr, 9)
+    a, b = inputs
+
+    def placed(index: int, x: Value, letters: str, dtype: DType) -> Value:
+        return ops.contract([terms[index]], letters, [ops.cast(x, dtype)])
+
+    if _PLAIN_PRODUCT.fullmatch(expr) and a.dtype.itemsize == b.dtype.itemsize == 1:
+        total = r.b.apply(ops.IntegerMatMul(), a, b, _narrowed(a0, a), _narrowed(b0, b))
+    else:
+        a = ops.cast(a, I32) - placed(3, a0, terms[0], I32)
+        b = ops.cast(b, I32) - placed(5, b0, terms[1], I32)
+        total = _contracted(terms[:2], result, [a, b])
+    if bias.scalar != 0:
+        total = total + placed(2, bias, result, I32)
+    scale = placed(4, a_scale, result, F32) * placed(6, b_scale, result, F32)
+    scale = scale / placed(8, c_scale, result, F32)
+    return rescaled(r, total, scale, placed(7, c0, result, I32), quantization.item_type(output))
+
+
+def _narrowed(zero: Value, x: Value) -> Value:
+    """A zero point in its tensor's type, where it is known to fit."""
+    node = zero.producer
+    if node and isinstance(node.op, ops.Cast) and node.inputs[0].dtype == x.dtype:
+        return node.inputs[0]
+    if zero.data is not None and (zero.data.read().astype(x.dtype) == zero.data.read()).all():
+        return x.builder.constant(zero.data.read().astype(x.dtype))
+    return zero
+
+
+def _legacy_expression(axes: Axes, rank: int) -> str:
+    """From the positions of m and k in A, k and n in B, and m and n in the result."""
+    if len(axes) != 6 or max(axes) >= rank or rank > 12:
+        raise GraphError(f"'axes' must be six axes below {rank}")
+    terms = []
+    for letters, first, second in zip(("mk", "kn", "mn"), axes[::2], axes[1::2], strict=True):
+        batch = iter("abcdefghijlo")
+        placed = {first: letters[0], second: letters[1]}
+        terms.append("".join(placed.get(axis) or next(batch) for axis in range(rank)))
+    return "{},{}->{}".format(*terms)
+
+
+@reads("tract_core_matmul")
+def legacy_matmul(A: Value, B: Value, axes: Axes) -> Value:
+    return _contracted(*_axes(_legacy_expression(axes, A.rank), 2), [A, retyped(B, A.dtype)])
+
+
+@reads("tract_core_qmatmul", raw=True)
+def legacy_quantized_matmul(
+    r: Context,
+    A: Value,
+    B: Value,
+    bias: Value,
+    axes: Axes,
+    a0: Value,
+    a_scale: Value,
+    b0: Value,
+    b_scale: Value,
+    c0: Value,
+    c_scale: Value,
+    output_type: str,
+) -> Term:
+    operands, result = _legacy_expression(axes, A.rank).split("->")
+    of_bias = result if bias.rank == A.rank else "m" * bias.rank
+    expr = f"{operands},{of_bias},,,,,,->{result}"
+    parameters = bias, a0, a_scale, b0, b_scale, c0, c_scale
+    return quantized_einsum(r, [A, B], expr, "i32", output_type, *parameters)

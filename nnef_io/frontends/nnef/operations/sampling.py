@@ -1,0 +1,168 @@
+"""Resizing and sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, ShapeError
+from nnef_io.frontends.nnef.attributes import Integers, Sizes, one_of
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.operations.layout import padding_mode
+from nnef_io.frontends.nnef.operations.pooling import box
+from nnef_io.frontends.nnef.signatures import reads
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Operand, Value
+from nnef_io.ir.types import F32
+from nnef_io.ops import resize, sampling
+
+_METHODS = {"symmetric": "half_pixel", "asymmetric": "asymmetric", "aligned": "align_corners"}
+_MODES = {"bilinear": "linear", "bicubic": "cubic", **{mode: mode for mode in sampling.MODES}}
+
+
+def _factors(x: Value, factor: Integers) -> list[int]:
+    """One factor for each axis."""
+    if len(factor) != x.rank - 2 or min(factor, default=1) < 1:
+        raise ShapeError(f"'factor' must have a positive entry for each spatial axis of {x.type}")
+    return [1, 1, *factor]
+
+
+@reads("nearest_downsample")
+def nearest_downsample(input: Value, factor: Integers) -> Value:
+    for axis, step in enumerate(_factors(input, factor)):
+        input = ops.narrow(input, axis, 0, input.shape[axis], step)
+    return input
+
+
+@reads("area_downsample")
+def area_downsample(r: Context, input: Value, factor: Integers) -> Value:
+    size = _factors(input, factor)
+    return box(r, input, size, padding=[(0, 0)] * input.rank, stride=size, normalize=True)
+
+
+def _upsampled(x: Value, factors: Sequence[int], mode: str, coordinates: str) -> Value:
+    sizes = tuple(extent * factor for extent, factor in zip(x.shape, factors, strict=True))
+    op = ops.Resize(sizes, tuple(map(float, factors)), mode, coordinates, "floor")
+    return x.builder.apply(op, x)
+
+
+@reads("nearest_upsample")
+def nearest_upsample(input: Value, factor: Integers) -> Value:
+    return _upsampled(input, _factors(input, factor), "nearest", "asymmetric")
+
+
+@reads("multilinear_upsample")
+def multilinear_upsample(
+    r: Context, input: Value, factor: Integers, method: str = "symmetric", border: str = "replicate"
+) -> Value:
+    factors, mode = _factors(input, factor), padding_mode(r, border)
+    coordinates = _METHODS[one_of("'method'", method, _METHODS)]
+    if mode == "edge" or border == "ignore" or method == "aligned":
+        return _upsampled(input, factors, "linear", coordinates)
+    margins = [(int(step > 1),) * 2 for step in factors]
+    y = _upsampled(
+        ops.pad(input, [(a, b) for a, b in margins], mode), factors, "linear", coordinates
+    )
+    return ops.pad(y, [(-step, -step) if step > 1 else (0, 0) for step in factors])
+
+
+@reads("tract_core_resize")
+def core_resize(
+    r: Context,
+    input: Value,
+    scales: Value | None = None,
+    sizes: Sizes | None = None,
+    coord_transformer: str = "half_pixel",
+    interpolator: str = "nearest",
+    nearest_mode: str = "floor",
+) -> Value:
+    if (scales is None) == (sizes is None):
+        raise GraphError("exactly one of 'scales' and 'sizes' must be given")
+    op = _resize(coord_transformer, interpolator, nearest_mode)
+    if scales is not None:
+        return _by_scales(op, input, scales, None)
+    return r.b.apply(replace(op, sizes=tuple(sizes or ()), scales=(0.0,) * input.rank), input)
+
+
+@reads("tract_onnx_resize")
+def onnx_resize(
+    input: Value,
+    scales: Value,
+    roi: Value | None = None,
+    coord_transformer: str = "half_pixel",
+    interpolator: str = "nearest",
+    nearest_mode: str = "floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    antialias: bool = False,
+    extrapolation_value: float = 0.0,
+) -> Value:
+    op = replace(
+        _resize(coord_transformer, interpolator, nearest_mode),
+        cubic_a=cubic_coeff_a,
+        exclude_outside=exclude_outside,
+        antialias=antialias,
+        outside=extrapolation_value,
+    )
+    return _by_scales(op, input, scales, roi if op.coordinates == "tf_crop_and_resize" else None)
+
+
+def _resize(coordinates: str, mode: str, rounding: str) -> ops.Resize:
+    return ops.Resize(
+        (),
+        (),
+        one_of("'interpolator'", mode, resize.MODES),
+        one_of("'coord_transformer'", coordinates, resize.COORDINATES),
+        one_of("'nearest_mode'", rounding, resize.ROUNDINGS),
+    )
+
+
+def _numbers(x: Value, count: int) -> list[float | Value]:
+    x = ops.coerce_shape(ops.cast(x, F32), [count])
+    items = (ops.pick(x, 0, index) for index in range(count))
+    return [item if item.scalar is None else item.scalar for item in items]
+
+
+def _by_scales(op: ops.Resize, x: Value, scales: Value, roi: Value | None) -> Value:
+    factors = _numbers(scales, x.rank)
+    ends = [] if roi is None else _numbers(roi, 2 * x.rank)
+    op = replace(op, sizes=tuple(ops.scaled_extent(x, *pair) for pair in enumerate(factors)))
+    region: list[tuple[Operand, Operand]] = list(zip(ends, ends[x.rank :], strict=False))
+    if op.coordinates == "align_corners":
+        reaches = list(map(partial(_reach, x), x.shape, op.sizes, factors))
+        if any(reach != 1 for reach in reaches):
+            op, region = replace(op, coordinates="tf_crop_and_resize"), [(0.0, n) for n in reaches]
+    return op.applied(x, list(factors), region)
+
+
+def _reach(x: Value, old: Dim, new: Dim, scale: float | Value) -> float | Value:
+    """How much of an axis the result spans: tract aligns the corner of the unrounded extent."""
+    if isinstance(scale, float) and scale.is_integer():
+        return 1.0
+    wanted = ops.cast(x.builder.extents(old), F32) * scale
+    steps = ops.cast(x.builder.extents(new - 1), F32)
+    reach = ops.minimum(steps / ops.maximum(wanted - 1, 1), 1 - 2**-23)
+    reach = ops.where(ops.equal(steps + 1, wanted), 1, reach)
+    return reach if reach.scalar is None else reach.scalar
+
+
+@reads("tract_core_grid_sample", "tract_onnx_grid_sample")
+def grid_sample(
+    r: Context,
+    input: Value,
+    grid: Value,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Value:
+    one_of("'padding_mode'", padding_mode, sampling.PADDINGS)
+    r.spend(20 * 4 ** min(input.rank, 16))
+    op = ops.GridSample(_MODES[one_of("'mode'", mode, _MODES)], padding_mode, align_corners)
+    if (op.mode, op.padding, grid.rank) == ("cubic", "border", input.rank):
+        # tract first moves a point that is outside the image to the centre of the nearest item.
+        extents = ops.cast(r.b.extents(input.shape[:1:-1]), grid.dtype)
+        edge = ops.like(1, grid) if align_corners else 1 - 1 / extents
+        grid = ops.where(ops.reduce("any", abs(grid) > 1, [-1]), ops.clamp(grid, -edge, edge), grid)
+    return r.b.apply(op, input, grid)

@@ -1,0 +1,222 @@
+"""Where tensors come from, and how they change their item type."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.container.blockquant import BlockQuantised
+from nnef_io.errors import FileError, GraphError, ShapeError, UnsupportedError
+from nnef_io.frontends.nnef import quantization
+from nnef_io.frontends.nnef.attributes import Sizes, Terms
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.operations.elementwise import aligned
+from nnef_io.frontends.nnef.signatures import reads
+from nnef_io.frontends.nnef.terms import Levels, Scope, Term
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import BOOL, F32, I64, Shape, TensorType, show_shape
+from nnef_io.weights.tensors import DType, Recipe, Weight
+
+_ITEM_TYPES = {"scalar": F32, "integer": I64, "logical": BOOL}
+
+
+def _generic(r: Context) -> DType:
+    if r.generic == "string":
+        raise UnsupportedError("tensors of strings are not supported")
+    return _ITEM_TYPES[r.generic or "scalar"]
+
+
+def _checked(shape: Sizes) -> Shape:
+    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+        raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
+    return tuple(shape)
+
+
+@reads("external")
+def external(r: Context, shape: Sizes) -> Term:
+    return _input(r, _generic(r), _checked(shape))
+
+
+@reads("tract_core_external")
+def typed_external(r: Context, datum_type: str, shape: Sizes) -> Term:
+    return _input(r, quantization.item_type(datum_type), _checked(shape))
+
+
+def _input(r: Context, type: DType | Levels, shape: Shape) -> Term:
+    type = r.levels() or type
+    dtype = quantization.storage(type)
+    if r.arguments is not None:
+        return quantization.typed(r, _argument(r, TensorType(dtype, shape)), type)
+    if not r.is_tract and r.target not in (name.name for name in r.source.document.graph.inputs):
+        raise GraphError(f"{r.target!r} is not among the graph's inputs")
+    name, original = r.source.originals.inputs.get(r.target, (r.target, dtype))
+    if r.target in r.inputs:
+        raise GraphError(f"the input {name!r} is already assigned")
+    r.given(shape)
+    r.inputs[r.target] = r.b.input(TensorType(original, shape), name)
+    return quantization.typed(r, ops.cast(r.inputs[r.target], dtype), type)
+
+
+def _argument(r: Context, declared: TensorType) -> Value:
+    """The next of the tensors that a submodel was called with."""
+    if not r.arguments:
+        raise GraphError("the submodel has more inputs than it was given")
+    x = r.tensor(r.arguments.pop(0))
+    if (x.dtype, x.rank) != (declared.dtype, declared.rank):
+        raise ShapeError(f"the submodel takes {declared}, not {x.type}")
+    solved: dict[dims.Dim, dims.Dim] = {}
+    for axis, extent in enumerate(declared.shape):
+        if extent not in solved:
+            solved[extent] = r.solved(extent, x.shape[axis])
+        x = ops.coerce(x, axis, solved[extent])
+    return x
+
+
+@reads("variable")
+def variable(r: Context, shape: Sizes, label: str) -> Term:
+    weight = r.source.weight(label)
+    if weight is None:
+        fault = f"the tensor file {label.lstrip('/') + '.dat'!r} is missing"
+        if r.shared.needs_weights:
+            raise FileError(fault)
+        return r.stand_in(TensorType(_generic(r), _checked(shape)), fault)
+    if weight.shape != tuple(shape):
+        if not isinstance(weight, BlockQuantised) or weight.size != dims.product(shape):
+            raise ShapeError(
+                f"the shape is {show_shape(shape)}, but the tensor file {label!r}"
+                f" has the shape {show_shape(weight.shape)}"
+            )
+        fixed = TensorType(weight.dtype, _checked(shape)).fixed_shape
+        weight = r.source.weights[label] = weight.reshaped(fixed)
+    if r.is_tract:
+        return r.b.constant(weight, name=label)
+    return _as_declared(r, weight, label)
+
+
+def _as_declared(r: Context, weight: Weight, label: str) -> Value:
+    """Standard NNEF has one type of each kind, whatever the file stores."""
+    dtype = _generic(r)
+    if dtype == F32 and weight.dtype.kind in "iu" and (listed := r.listed()):
+        return _decoded(r, r.b.constant(weight, name=label), *listed)
+    if weight.dtype.kind.replace("u", "i") != dtype.kind:
+        r.only_tract()  # whose writer declares every variable as a scalar
+    elif weight.dtype != dtype:
+        weight = Recipe(np.asarray, [weight], dtype, weight.shape)
+    return r.b.constant(weight, name=label)
+
+
+def _decoded(r: Context, stored: Value, method: str, entry: Scope) -> Value:
+    """The real values of a variable that is stored as the levels of a quantization."""
+
+    def parameter(name: str) -> Value:
+        if name not in entry:
+            raise GraphError(f"its entry in graph.quant lacks the argument {name!r}")
+        x = r.b.constant(entry[name], F32)
+        if x.rank == 1 and stored.rank > 1 and x.shape[0] != stored.shape[0]:
+            x = ops.unsqueeze(x, 0)  # a bias has its channels on axis 1
+        return aligned(x, stored)[0]
+
+    levels = ops.cast(stored, F32)
+    if method == "zero_point_linear_quantize":
+        return (levels - parameter("zero_point")) * parameter("scale")
+    count = 2.0 ** parameter("bits")
+    if method == "logarithmic_quantize":
+        top = ops.ceil(ops.log(parameter("max")) / math.log(2))
+        return 2.0 ** (levels + top - (count - 1))
+    if method not in ("linear_quantize", "min_max_linear_quantize"):
+        raise UnsupportedError(f"the quantization {method} is not known")
+    signed = bool(entry.get("signed"))
+    symmetric = signed and bool(entry.get("symmetric"))
+    lowest = count / 2 - symmetric if signed else 0
+    low, high = parameter("min"), parameter("max")
+    return (levels + lowest) / (count - 1 - symmetric) * (high - low) + low
+
+
+@reads("constant")
+def constant(r: Context, shape: Sizes, value: Terms) -> Value:
+    numbers = [item for item in value if isinstance(item, int | float)]
+    if len(numbers) != len(value):
+        raise GraphError("'value' must be an array of literals")
+    deduced = BOOL if numbers and isinstance(numbers[0], bool) else F32
+    items = r.b.constant(numbers, _generic(r) if r.generic else deduced)
+    if len(numbers) == 1:
+        return ops.broadcast_to(ops.reshape(items, []), shape)
+    if len(numbers) != dims.product(shape):
+        raise ShapeError(f"{len(numbers)} values do not fill the shape {show_shape(shape)}")
+    return ops.reshape(items, shape)
+
+
+@reads("update")
+def update(r: Context, variable: Value, value: Value) -> Value:
+    r.warn("the update is not kept: every run starts from the stored value of the variable")
+    return ops.coerce_shape(value, variable.shape)
+
+
+@reads("copy", raw=True)
+def copy(r: Context, x: Term) -> Term:
+    if isinstance(x, str | tuple):
+        r.tensor(x)
+    return x
+
+
+@reads("cast")
+def cast(r: Context, input: Value) -> Value:
+    if r.generic is None:
+        raise GraphError("cast needs an item type, as in cast<integer>(x)")
+    return ops.cast(input, _generic(r))
+
+
+@reads("tract_core_cast", raw=True)
+def cast_to(r: Context, input: Term, to: str | None = None) -> Term:
+    named, listed = None if to is None else quantization.item_type(to), r.levels()
+    if listed and (named is None or quantization.storage(named) == listed.dtype):
+        named = listed
+    if named is None:
+        raise GraphError("the cast needs the argument 'to', or an entry in graph.quant")
+    dtype = quantization.storage(named)
+    if isinstance(input, str):
+        input = r.b.constant(float(input) if dtype.kind == "f" else int(input), dtype)
+    elif isinstance(input, int) and dtype is named and dtype.kind in "iu":
+        input = r.b.extents(int(input), dtype)
+    return quantization.convert(r, input, named)
+
+
+@reads("tract_core_shape_of", raw=True)
+def shape_of(input: Value) -> Term:
+    return list(input.shape)
+
+
+@reads("tract_core_force_eval", raw=True)
+def force_eval(inputs: Terms, slots: Term = ()) -> Term:
+    return tuple(inputs)
+
+
+@reads("tract_resource_get")
+def resource(r: Context, label: str, key: str) -> Term:
+    """A value from a JSON file, by a path such as `$.sizes[0]`."""
+    member = r.source.container.find(f"{label}.json")
+    if member is None:
+        raise FileError(f"the file {label + '.json'!r} is missing")
+    blob = r.source.container.members[member]
+    r.spend(blob.size)
+    found: Any = json.loads(bytes(blob.read()))
+    try:
+        for name, index in re.findall(r"([^.\[\]$]+)|\[(\d+)\]", key):
+            found = found[name or int(index)]
+    except (LookupError, TypeError):
+        raise GraphError(f"{label}.json has nothing at {key!r}") from None
+    return _from_json(found)
+
+
+def _from_json(found: Any) -> Term:
+    if isinstance(found, list):
+        return [_from_json(item) for item in found]
+    if not isinstance(found, int | float | str):
+        raise GraphError("a resource must be a number, a logical, a string or an array of them")
+    return found

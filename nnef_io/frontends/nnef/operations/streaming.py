@@ -1,0 +1,99 @@
+"""Operations on streams. Those whose result depends on earlier calls have only a shape."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.nnef.attributes import Axis
+from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.signatures import OPERATIONS, Arguments, Operation, reads
+from nnef_io.frontends.nnef.terms import Term
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+
+_STATEFUL = "it keeps state between calls"
+
+
+@reads("tract_pulse_delay")
+def delay(r: Context, input: Value, axis: Axis, delay: Dim, overlap: Dim) -> Value:
+    if delay == overlap == 0:
+        return input
+    longer = input.type.with_extent(axis, input.shape[input.axis(axis)] + overlap)
+    return r.stand_in(longer, f"tract_pulse_delay cannot be run: {_STATEFUL}")
+
+
+class _Unrunnable(Operation):
+    """It takes any arguments. Where it `keeps_shape`, its result is typed like the first."""
+
+    def __init__(self, name: str, reason: str, keeps_shape: bool) -> None:
+        self.name, self.raw = name, False
+        self._reason, self._keeps_shape = reason, keeps_shape
+
+    def __call__(self, r: Context, arguments: Arguments) -> Term:
+        if not (self._keeps_shape and arguments.positional):
+            raise UnsupportedError(self._reason)
+        type = r.tensor(arguments.positional[0]).type
+        return r.stand_in(type, f"{self.name} cannot be run: {self._reason}")
+
+
+_COMPLEX = "tensors of complex numbers are not supported"
+for _name, _reason, _keeps_shape in (
+    ("tract_pulse_mask", _STATEFUL, True),
+    ("tract_pulse_pulse_pad", _STATEFUL, True),
+    ("tract_pulse_cumsum", _STATEFUL, True),
+    ("tract_transformers_window_kv_sdpa", _STATEFUL, True),
+    ("tract_transformers_quantized_kv_sdpa", _STATEFUL, True),
+    ("tract_transformers_dyn_kv_cache", _STATEFUL, False),
+    ("tract_transformers_quantized_dyn_kv_cache", _STATEFUL, False),
+    ("tract_core_load", _STATEFUL, True),
+    ("tract_core_store", _STATEFUL, True),
+    ("tract_core_complex_to_inner_dim", _COMPLEX, False),
+    ("tract_core_inner_dim_to_complex", _COMPLEX, False),
+):
+    OPERATIONS[_name] = _Unrunnable(_name, _reason, _keeps_shape)
+
+
+def _running_mean(r: Context, x: Value, state: Value, axis: int, alpha: float, skip: int) -> Value:
+    """The exponential moving average at each position. The first `skip` leave it as it is."""
+    x = ops.move_axis(x, axis, 0)
+    counted = ops.iota(r.b, x.shape[0], 0, x.rank) >= skip
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        mean = ops.where(items[1], items[0] * (1 - alpha) + states[0] * alpha, states[0])
+        return [mean], [mean]
+
+    first = ops.broadcast_to(state, [1, *x.shape[1:]])
+    return ops.move_axis(ops.scan(step, [first], [x, counted])[1][0], 0, axis)
+
+
+@reads("tract_extra_exp_unit_norm")
+def exp_unit_norm(
+    r: Context,
+    input: Value,
+    state: Value,
+    axis: Axis,
+    alpha: float,
+    skip: Axis = 0,
+    stateless: bool = False,
+    complex: bool = False,
+    epsilon: float = 1e-14,
+) -> Value:
+    size = (
+        ops.squeeze(ops.sqrt(ops.reduce("sum", input * input, [-1])), -1) if complex else abs(input)
+    )
+    norm = ops.sqrt(_running_mean(r, ops.maximum(size, epsilon), state, axis, alpha, skip))
+    return input / (ops.unsqueeze(norm, -1) if complex else norm)
+
+
+@reads("tract_extra_exp_mean_norm")
+def exp_mean_norm(
+    r: Context,
+    input: Value,
+    state: Value,
+    axis: Axis,
+    alpha: float,
+    skip: Axis = 0,
+    stateless: bool = False,
+    scaling_factor: float = 1.0,
+) -> Value:
+    return (input - _running_mean(r, input, state, axis, alpha, skip)) / scaling_factor

@@ -1,0 +1,104 @@
+"""Reads a whole model, and gives it the names and types that it had before it was written."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, NnefError
+from nnef_io.frontends.nnef import limits
+from nnef_io.frontends.nnef.context import Shared
+from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT, WrittenForTract, is_marked_for_tract
+from nnef_io.frontends.nnef.expansion import Expansion
+from nnef_io.frontends.nnef.source import Source
+from nnef_io.frontends.nnef.terms import Term, Unshaped, unwrapped
+from nnef_io.garbage import uncollected
+from nnef_io.ir.graph import Graph, Value, live_nodes
+from nnef_io.ir.namespace import Names
+from nnef_io.weights.tensors import Weight
+
+Named = dict[str, Value | None]
+"""None stands for a tensor whose shape depends on an operation that is not known."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model means. With an `obstacle`, the graph is incomplete and must not be used."""
+
+    dialect: str
+    graph: Graph
+    outputs: Named
+    named: Named
+    weights: dict[str, Weight]
+    obstacle: str | None
+
+
+@uncollected()
+def read(
+    source: Source,
+    dialect: str | None = None,
+    needs_weights: bool = True,
+    sizes: Mapping[str, int] | None = None,
+) -> Reading:
+    """Check and expand a model, with `sizes` in place of those symbols.
+
+    Without `needs_weights`, a missing tensor file is only an obstacle.
+    """
+
+    def read_as(dialect: str, guessed: bool) -> Reading:
+        shared = Shared(limits.Work(len(source.document.graph.body)), needs_weights, sizes or {})
+        return _reading(Expansion(source, shared, dialect, guessed))
+
+    if dialect is None and not is_marked_for_tract(source.document):
+        try:
+            return read_as(KHRONOS, guessed=True)
+        except WrittenForTract:
+            pass
+    return read_as(dialect or TRACT, guessed=False)
+
+
+def _reading(r: Expansion) -> Reading:
+    header, stand_ins = r.source.document.graph, r.shared.stand_ins
+    terms = r.outputs()
+    r.b.origin = None
+    outputs = _outputs(r, terms)
+    known = {name: value for name, value in outputs.items() if value is not None}
+    order = r.inputs if r.is_tract else dict.fromkeys(name.name for name in header.inputs)
+    inputs, results = [r.inputs[name] for name in order], list(known.values())
+    nodes = live_nodes(r.b.nodes, results)
+    graph = Graph(inputs, nodes, results, [x.name for x in inputs], list(known), header.name)
+
+    reasons = [term.reason for term in terms if isinstance(term, Unshaped)]
+    if stand_ins:
+        reasons += [stand_ins[x] for x in graph.operands() if x in stand_ins]
+    for message, place in r.shared.warnings.items():
+        warnings.warn(f"{place}: {message}", stacklevel=6)
+    dialect, obstacle = TRACT if r.is_tract else KHRONOS, reasons[0] if reasons else None
+    return Reading(dialect, graph, outputs, _named(r), r.source.weights, obstacle)
+
+
+def _outputs(r: Expansion, terms: list[Term]) -> Named:
+    """tract's writer may list one tensor several times. Each repeat gets a number."""
+    spellings = [name.name for name in r.source.document.graph.outputs]
+    ends = [r.source.originals.outputs.get(spelling, (spelling, None)) for spelling in spellings]
+    names = Names(name for name, _ in ends)
+    outputs: Named = {}
+    for (name, dtype), term in zip(ends, terms, strict=True):
+        try:
+            value = None if isinstance(term, Unshaped) else r.tensor(term)
+        except NnefError as error:
+            raise GraphError(f"{r.place()}: the output {name!r}: {error}") from None
+        value = value if value is None or dtype is None else ops.cast(value, dtype)
+        outputs[names.claim(name) if name in outputs else name] = value
+    return outputs
+
+
+def _named(r: Expansion) -> Named:
+    terms = ((name, unwrapped(term)) for name, term in r.scope.items())
+    return {
+        name: term if isinstance(term, Value) else None
+        for name, term in terms
+        if isinstance(term, Value | Unshaped)
+    }

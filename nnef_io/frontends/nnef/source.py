@@ -1,0 +1,73 @@
+"""The parsed files of one model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from nnef_io.container.dat import open_tensor
+from nnef_io.container.originals import Originals
+from nnef_io.container.paths import GRAPH, QUANT, TENSOR_SUFFIX
+from nnef_io.container.reader import Container
+from nnef_io.errors import FileError
+from nnef_io.syntax import tree
+from nnef_io.syntax.parser import parse_nnef, parse_quant
+from nnef_io.syntax.text import decode_text
+from nnef_io.weights.tensors import Weight
+
+
+class Source:
+    """A container, whose files are parsed on first use."""
+
+    def __init__(self, container: Container, document: tree.Document | None = None) -> None:
+        self.container = container
+        self.name = container.name
+        self.files: dict[str, str] = {}  # the member for each label that a variable has named
+        self.weights: dict[str, Weight] = {}
+        self.missing: list[str] = []  # the labels that have no file
+        self.submodels: dict[str, Source] = {}
+        if document is not None:
+            self.document = document
+
+    def text(self, member: str) -> str:
+        return decode_text(bytes(self.container.members[member].read()), f"{self.name}: {member}")
+
+    @cached_property
+    def document(self) -> tree.Document:
+        return parse_nnef(self.text(GRAPH), f"{self.name}: {GRAPH}")
+
+    @cached_property
+    def quant(self) -> dict[str, tree.QuantEntry]:
+        if QUANT not in self.container.members:
+            return {}
+        entries = parse_quant(self.text(QUANT), f"{self.name}: {QUANT}")
+        return {entry.tensor: entry for entry in entries}
+
+    @cached_property
+    def originals(self) -> Originals:
+        return Originals.read(self.container.members)
+
+    @cached_property
+    def registries(self) -> set[str]:
+        return {e.text.strip() for e in self.document.extensions if e.name == "tract_registry"}
+
+    def weight(self, label: str) -> Weight | None:
+        """The weight in a label's file, if there is one. Only its header is read."""
+        if label not in self.weights:
+            member = self.container.find(label + TENSOR_SUFFIX)
+            if member is None:
+                self.missing.append(label)
+                return None
+            self.files[label] = member
+            self.weights[label] = open_tensor(self.container.members[member], label)
+        return self.weights[label]
+
+    def submodel(self, label: str) -> Source:
+        if label not in self.submodels:
+            container = self.container.submodel(label)
+            if container is None:
+                raise FileError(
+                    f"the submodel {label!r} is missing: there is no {label}.nnef.tar,"
+                    f" {label}.nnef.tgz or {label}/{GRAPH}"
+                )
+            self.submodels[label] = Source(container)
+        return self.submodels[label]

@@ -1,0 +1,66 @@
+"""What an NNEF expression can evaluate to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnef_io.ir.dims import Expr
+from nnef_io.ir.graph import Value
+from nnef_io.weights.tensors import DType
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """One of tract's quantised item types: an item `q` stands for `(q - zero) * scale`."""
+
+    dtype: DType
+    zero: int
+    scale: float
+
+
+@dataclass(frozen=True, slots=True)
+class Quantized:
+    """A tensor of a quantised type. `raw` holds the integers."""
+
+    raw: Value
+    levels: Levels
+
+
+@dataclass(frozen=True, slots=True)
+class Unshaped:
+    """The result of an operation that is not known well enough to give it a shape."""
+
+    reason: str
+
+
+Term = (
+    bool | int | float | str | Expr | Value | Quantized | Unshaped
+    | list["Term"] | tuple["Term", ...]
+)  # fmt: skip
+Scope = dict[str, Term]
+
+
+def unwrapped(term: Term) -> Term:
+    """The integers of a quantised tensor, and anything else as it is."""
+    return term.raw if isinstance(term, Quantized) else term
+
+
+def is_size(term: Term) -> bool:
+    """Whether it is an integer or a symbolic dimension."""
+    return type(term) is int or type(term) is Expr
+
+
+def describe(term: Term) -> str:
+    """A few words about a term, for an error."""
+    term = unwrapped(term)
+    if isinstance(term, Value):
+        return f"a tensor {term.type}"
+    if isinstance(term, list | tuple):
+        kind = "an array" if isinstance(term, list) else "a tuple"
+        if not term:
+            return "an empty array"
+        first = (
+            "" if isinstance(term[0], list | tuple) else f" that starts with {describe(term[0])}"
+        )
+        return f"{kind} of {len(term)}{first}"
+    return str(term).lower() if isinstance(term, bool) else repr(term)[:80]

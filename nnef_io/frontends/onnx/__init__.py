@@ -1,0 +1,1 @@
+"""Scans an ONNX file, and lowers its nodes to a graph."""

@@ -1,0 +1,72 @@
+"""What the built-in lowerings are given beside tensors: their builder, and subgraphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nnef_io.errors import Blocker, NnefError, UnsupportedError
+from nnef_io.frontends.onnx import elements
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+from nnef_io.ops.elementwise import Cast
+
+Held = Value | tuple[Value, ...] | None
+"""What an ONNX name stands for: a tensor, a sequence, or an empty optional."""
+
+Branch = Callable[[], Sequence[Held]]
+
+
+def tensors(values: Sequence[Held]) -> list[Value]:
+    """The values, none of which may be a sequence or an empty optional."""
+    found = [x for x in values if isinstance(x, Value)]
+    if len(found) < len(values):
+        raise UnsupportedError("It has a sequence or an empty optional where a tensor is needed.")
+    return found
+
+
+class OnnxBuilder(Builder):
+    """Remembers the tensors whose ONNX type NNEF lacks, and that are held in a wider one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.narrow: dict[Value, int] = {}
+        self.loop_depth = 0
+
+    def element(self, x: Value) -> int:
+        """The ONNX element type of a tensor."""
+        return self.narrow.get(x) or elements.CODES[x.dtype]
+
+    def as_element(self, x: Value, element: int) -> Value:
+        """The same items as a tensor of this element type, whose holder `x` has already."""
+        if self.element(x) == element:
+            return x
+        x = self.apply(Cast(x.dtype), x) if x.data is None else self.constant(x.data, name=x.name)
+        if element in elements.NARROW:
+            self.narrow[x] = element
+        return x
+
+
+class Subgraph(NamedTuple):
+    """A graph attribute. `run(*inputs)` lowers it afresh, and raises `BlockedError`."""
+
+    run: Callable[..., list[Held]]
+    inputs: int
+    outputs: int
+
+
+class BlockedError(NnefError):
+    """Nodes of a subgraph cannot be lowered. If `invalid`, running them could only fail."""
+
+    def __init__(self, blockers: Sequence[Blocker], invalid: bool) -> None:
+        super().__init__("; ".join(blocker.reason for blocker in blockers))
+        self.blockers, self.invalid = blockers, invalid
+        self.is_continuation = False  # whether they follow the node, and are not inside it
+
+
+class ForkError(NnefError):
+    """Two branches give results that cannot be merged, so what follows is needed for each."""
+
+    def __init__(self, reason: str, condition: Value, then: Branch, otherwise: Branch) -> None:
+        super().__init__(reason)
+        self.condition, self.then, self.otherwise = condition, then, otherwise

@@ -1,0 +1,170 @@
+"""Turns an ONNX model, or a part of it, into a graph."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
+from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.inputs import input_types
+from nnef_io.frontends.onnx.protobuf import messages
+from nnef_io.frontends.onnx.protobuf.wire import MalformedError
+from nnef_io.frontends.onnx.schedule import reads, schedule
+from nnef_io.frontends.onnx.scope import POISON, Scope
+from nnef_io.frontends.onnx.source import Source
+from nnef_io.frontends.onnx.specs import Specs, assign
+from nnef_io.frontends.onnx.translate import Translator
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Graph, Value, live_nodes
+from nnef_io.ir.types import type_name
+
+PINNED = "nnef_io.pinned."
+"""With an input's name, the metadata key under which its pinned value is recorded."""
+
+
+class Imported(NamedTuple):
+    graph: Graph
+    metadata: dict[str, str]
+    notes: list[str]
+
+
+def import_model(
+    source: Source,
+    inputs: Specs | None = None,
+    symbols: Mapping[str, int] | None = None,
+    input_nodes: Sequence[str] = (),
+    output_nodes: Sequence[str] = (),
+) -> Imported:
+    """Raises `ConversionError` with every node that cannot be lowered."""
+    graph = source.model.graph
+    translator = Translator(source)
+    try:
+        outputs = _tensors(graph, output_nodes, "--output-node") or [x.name for x in graph.outputs]
+        if not outputs:
+            raise ConversionError(f"{source.name}: the model has no output; try --output-node")
+        cuts = _tensors(graph, input_nodes, "--input-node")
+        declared = _cut_inputs(source, inputs, cuts, outputs) if cuts or output_nodes else None
+        scope, pinned = bind_inputs(translator, inputs, symbols or {}, declared)
+        given = {name: x for name, x in scope.values.items() if name not in pinned}
+        results = translator.lower(scope, outputs, set(scope.values))
+    except (GraphError, UnsupportedError, MalformedError) as error:
+        raise ConversionError(f"{source.name}: {error}") from None
+    if blockers := list(dict.fromkeys(blocker for blocker, _ in translator.blockers)):
+        count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
+        raise ConversionError(f"{source.name}: {count} cannot be converted", blockers)
+    for name, result in zip(outputs, results, strict=True):
+        if not isinstance(result, Value):
+            raise ConversionError(
+                f"{source.name}: the output {name!r} is a sequence or an empty optional, and NNEF "
+                "has only tensors\n  try: --output-node with each tensor that goes into it"
+            )
+    b = translator.b
+    notes = [
+        f"NNEF lacks {elements.NARROW[b.narrow[x]].name}, so {name!r} is {type_name(x.dtype)}."
+        for name, x in [*given.items(), *zip(outputs, results, strict=True)]
+        if x in b.narrow
+    ]
+    nodes = live_nodes(b.nodes, results)
+    lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
+    recorded = {PINNED + name: items for name, items in pinned.items()}
+    return Imported(lowered, source.model.metadata | recorded, notes)
+
+
+def bind_inputs(
+    translator: Translator,
+    specs: Specs | None,
+    symbols: Mapping[str, int],
+    declared: Sequence[messages.ValueInfo] | None = None,
+    tolerant: bool = False,
+) -> tuple[Scope, dict[str, str]]:
+    """The main scope with its inputs, and the values of the pinned ones as JSON.
+
+    An input that has an initializer is a constant, unless a spec names it. If `tolerant`, one
+    that NNEF cannot hold is poisoned, and not an error.
+    """
+    b, graph, scope = translator.b, translator.source.model.graph, translator.main_scope()
+    declared = graph.inputs if declared is None else declared
+    names = [x.name for x in declared]
+    given = assign(specs, [name for name in names if name not in graph.initializers], names)
+    live = [x for x in declared if x.name in given or x.name not in graph.initializers]
+    if tolerant:
+        held = elements.PLAIN.keys() | elements.NARROW.keys()
+        unknown = [
+            x for x in live if x.name not in given and (x.shape is None or x.element not in held)
+        ]
+        scope.values.update(dict.fromkeys((x.name for x in unknown), POISON))
+        live = [x for x in live if x not in unknown]
+    pinned = {}
+    for x, type in zip(
+        live, input_types(translator.source.name, live, given, symbols), strict=True
+    ):
+        if x.name in given and given[x.name].items is not None:
+            items = given[x.name].pinned(type.dtype, type.shape)
+            value, pinned[x.name] = b.constant(items, name=x.name), json.dumps(items.tolist())
+        else:
+            value = b.input(type, x.name)
+        if x.element in elements.NARROW:
+            b.narrow[value] = x.element
+        scope.values[x.name] = value
+    return scope, pinned
+
+
+def _tensors(graph: messages.Graph, names: Sequence[str], flag: str) -> list[str]:
+    """The tensors that names stand for: each is a tensor's, or a node's for all its outputs."""
+    if not names:
+        return []
+    known = {node.name: list(filter(None, node.outputs)) for node in graph.nodes if node.name}
+    tensors = [x.name for x in graph.inputs] + [x for node in graph.nodes for x in node.outputs]
+    known |= {name: [name] for name in (*tensors, *graph.initializers) if name}
+    for name in names:
+        if name not in known:
+            import difflib
+
+            near = " or ".join(map(repr, difflib.get_close_matches(name, known, 3)))
+            hint = f"; did you mean {near}?" if near else ""
+            raise UsageError(f"{flag}: the model has no tensor or node {name!r}{hint}")
+    return list(dict.fromkeys(tensor for name in names for tensor in known[name]))
+
+
+def _cut_inputs(
+    source: Source, specs: Specs | None, cuts: Sequence[str], outputs: Sequence[str]
+) -> list[messages.ValueInfo]:
+    """The inputs of a part of the model: those still needed, then the tensors at the cut."""
+    graph = source.model.graph
+    needed = {*outputs, *(x for node in schedule(graph, outputs, cuts) for x in reads(node))}
+    kept = [x for x in graph.inputs if x.name in needed or x.name in cuts]
+    if unused := [name for name in cuts if name not in needed]:
+        raise UsageError(f"--input-node: no output depends on {unused[0]!r}")
+    inner = [name for name in cuts if all(name != x.name for x in kept)]
+    known = {x.name: x for x in (*map(messages.read_value_info, graph.declared), *graph.outputs)}
+    known |= _inferred(source, inner)
+    found = [known.get(name, messages.ValueInfo(name, "tensor", 0, None)) for name in inner]
+    given = assign(
+        specs, [x.name for x in (*kept, *found) if x.name not in graph.initializers], [*needed]
+    )
+    for x in found:
+        if x.name not in given and (x.shape is None or not x.element):
+            flag = shlex.quote(f"{x.name}:1,N,f32")
+            raise UsageError(f"--input-node: the type of {x.name!r} is unknown; add it: -i {flag}")
+    return [*kept, *found]
+
+
+def _inferred(source: Source, names: Sequence[str]) -> dict[str, messages.ValueInfo]:
+    """The types of inner tensors, where what leads to them can be lowered."""
+    translator = Translator(source)
+    scope, _ = bind_inputs(translator, None, {}, tolerant=True)
+    results = translator.lower(scope, names)
+
+    def extent(dim: dims.Dim) -> int | str:
+        if isinstance(dim, int):
+            return dim
+        return str(dim) if isinstance(dim.atom, dims.Symbol) else ""
+
+    return {
+        name: messages.ValueInfo(name, "tensor", translator.b.element(x), [*map(extent, x.shape)])
+        for name, x in zip(names, results, strict=True)
+        if isinstance(x, Value)
+    }

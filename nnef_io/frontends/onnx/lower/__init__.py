@@ -1,0 +1,27 @@
+"""The built-in lowerings, one file for each family. Importing a file registers them."""
+
+from nnef_io.frontends.onnx.lower import (  # noqa: F401
+    activation,
+    arithmetic,
+    casts,
+    control,
+    creation,
+    indexing,
+    layout,
+    linear,
+    loop,
+    ml,
+    normalization,
+    packed,
+    quantized,
+    recurrent,
+    reduction,
+    refused,
+    resize,
+    roi,
+    sequences,
+    signal,
+    slicing,
+    trees,
+    window,
+)

@@ -1,0 +1,83 @@
+"""If and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx.branches import either
+from nnef_io.frontends.onnx.context import Held, Subgraph, tensors
+from nnef_io.frontends.onnx.lower.operands import Ints
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+
+
+@lowers("If")
+def if_(
+    b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
+) -> list[Held]:
+    return list(either(condition, then_branch.run, else_branch.run))
+
+
+@lowers("Scan", since=9)
+def scan(
+    b: Builder,
+    *inputs: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> list[Value]:
+    count = len(inputs) - num_scan_inputs
+    if not 0 <= count <= body.outputs:
+        raise GraphError(f"{num_scan_inputs} of its {len(inputs)} inputs cannot be scanned")
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = tensors(body.run(*states, *(ops.squeeze(item, 0) for item in items)))
+        return results[:count], [ops.unsqueeze(piece, 0) for piece in results[count:]]
+
+    scanned = [
+        ops.move_axis(ops.reverse(x, axis) if backwards else x, axis, 0)
+        for x, axis, backwards in _with(inputs[count:], scan_input_axes, scan_input_directions)
+    ]
+    last, joined = ops.scan(step, inputs[:count], scanned)
+    return last + [
+        ops.move_axis(ops.reverse(y, 0) if backwards else y, 0, axis)
+        for y, axis, backwards in _with(joined, scan_output_axes, scan_output_directions)
+    ]
+
+
+def _with(
+    values: Sequence[Value], axes: Ints, directions: Ints
+) -> Iterator[tuple[Value, int, int]]:
+    zeros = [0] * len(values)
+    return zip(values, axes or zeros, directions or zeros, strict=True)
+
+
+@lowers("Scan", since=8)
+def scan_in_batches(
+    b: Builder,
+    lengths: Value | None = None,
+    *inputs: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Ints = (),
+) -> list[Value]:
+    """In opset 8 every tensor has a batch axis first, whose rows are scanned one by one."""
+    if lengths is not None:
+        raise UnsupportedError(
+            "Its sequence lengths are not handled.", "export at opset 9 or later"
+        )
+
+    def row(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        own = (ops.squeeze(item, 0) for item in items)
+        results = scan(
+            b, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+        )
+        return [], [ops.unsqueeze(result, 0) for result in results]
+
+    return ops.scan(row, [], inputs)[1]

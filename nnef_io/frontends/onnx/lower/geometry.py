@@ -1,0 +1,58 @@
+"""The window that the attributes of a convolution or a pool describe."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnef_io import ops
+from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.frontends.onnx.lower.operands import Ints, one_of
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def window_of(
+    extents: Sequence[Dim],
+    size: Ints,
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    auto_pad: str = "NOTSET",
+) -> ops.Window:
+    count = len(size)
+    ones, pads = (1,) * count, pads if pads and auto_pad in ("NOTSET", "") else (0,) * 2 * count
+    if not count == len(extents) == len(strides or ones) == len(dilations or ones) == len(pads) / 2:
+        raise ShapeError(f"its window {list(size)} does not fit the spatial axes {list(extents)}")
+    if min(*size, *strides, *dilations, 1) < 1:
+        raise ShapeError("a window's size, stride and dilation must be positive")
+    padding = tuple(zip(pads[:count], pads[count:], strict=True))
+    window = ops.Window(tuple(size), tuple(strides or ones), tuple(dilations or ones), padding)
+    if one_of(auto_pad or "NOTSET", AUTO_PADS, "auto_pad").startswith("SAME"):
+        return window.keeping_size(extents, odd_first=auto_pad == "SAME_LOWER")
+    return window
+
+
+def filter_size(weights: Value, kernel_shape: Ints) -> Ints:
+    size = [extent for extent in weights.shape[2:] if isinstance(extent, int)]
+    if len(size) < weights.rank - 2:
+        raise UnsupportedError("The size of its filter is not fixed.", "fix it with --set or -i")
+    if kernel_shape and list(kernel_shape) != size:
+        raise ShapeError(f"its kernel_shape {list(kernel_shape)} does not fit {weights.type}")
+    return size
+
+
+def rounding_up(window: ops.Window, extents: Sequence[Dim]) -> ops.Window:
+    """With the padding that admits one more window, if that starts before the padding does."""
+    padding = []
+    for n, (a, b), span, s in zip(
+        extents, window.padding, window.spans, window.stride, strict=True
+    ):
+        most = dims.minimum(b + s - 1, dims.maximum(span - 1, b))
+        needed = (n + a + most - span) // s * s + span - n - a
+        padding.append(
+            (a, max(needed, b) if isinstance(needed, int) and isinstance(b, int) else most)
+        )
+    return window._replace(padding=tuple(padding))

@@ -1,0 +1,141 @@
+"""Operators that move items without looking at them."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.frontends.onnx.context import Held
+from nnef_io.frontends.onnx.lower.operands import (
+    Ints,
+    at_rank,
+    integers,
+    one_of,
+    share,
+    sizes,
+    steering,
+)
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.symbolic_values import Unknown, items_of
+from nnef_io.ir.types import I64
+
+
+@lowers("Identity", any_values=True)
+def identity(b: Builder, x: Held) -> Held:
+    return x
+
+
+@lowers("Reshape", since=5)
+def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    shape = ops.cast(steering(shape, "shape"), I64)
+    extents = [
+        b.measured.get(item.place) if isinstance(item, Unknown) else item
+        for item in items_of(shape).flat
+    ]
+    if not allowzero:
+        if 0 in extents[x.rank :]:
+            raise ShapeError(f"a 0 in {extents} copies an axis that {x.type} lacks")
+        extents = [x.shape[axis] if n == 0 else n for axis, n in enumerate(extents)]
+    known: list[Dim] = [extent for extent in extents if extent is not None]
+    if len(known) == len(extents):
+        return ops.reshape_inferring(x, known)
+    if len(known) == len(extents) - 1 and -1 not in known:  # the rest decides the one that is data
+        return ops.reshape_inferring(x, [-1 if n is None else n for n in extents])
+    measured = ops.measure(_resolved(x, shape, bool(allowzero)))
+    return ops.reshape(
+        x, [m if n in (None, -1) else n for n, m in zip(extents, measured, strict=True)]
+    )
+
+
+def _resolved(x: Value, shape: Value, allows_zero: bool) -> Value:
+    """A shape that is data, with each 0 and -1 replaced by the extent that it stands for."""
+    b, (rank,) = x.builder, shape.type.fixed_shape
+    if not allows_zero:
+        shape = ops.where(ops.equal(shape, 0), b.extents([*x.shape, *[0] * rank][:rank]), shape)
+    rest = b.extents(x.type.size) / ops.maximum(ops.reduce("product", abs(shape)), 1)
+    return ops.where(shape < 0, rest, shape)
+
+
+@lowers("Reshape")
+def reshape_by_attribute(b: Builder, x: Value, *, shape: Ints) -> Value:
+    return reshape(b, x, b.constant(shape, I64))
+
+
+@lowers("Flatten")
+def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else x.axis(axis)
+    return ops.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
+
+
+@lowers("Squeeze", since=13)
+def squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
+    return squeeze_by_attribute(b, x, axes=None if axes is None else integers(axes, "axes"))
+
+
+@lowers("Squeeze")
+def squeeze_by_attribute(b: Builder, x: Value, *, axes: Ints | None = None) -> Value:
+    if axes:
+        return ops.squeeze(x, *axes)
+    if unsure := [n for n in x.shape if n != 1 and not dims.never_equal(n, 1)]:
+        symbols = sorted(found.name for found in dims.symbols_of(unsure) if not found.measured)
+        raise UnsupportedError(
+            f"It names no axes, so the rank of its result depends on whether {unsure[0]} is 1.",
+            " ".join(f"--set {name}=SIZE" for name in symbols),
+        )
+    return ops.reshape(x, [extent for extent in x.shape if extent != 1])
+
+
+@lowers("Unsqueeze", since=13)
+def unsqueeze(b: Builder, x: Value, axes: Value) -> Value:
+    return ops.unsqueeze(x, *integers(axes, "axes"))
+
+
+@lowers("Unsqueeze")
+def unsqueeze_by_attribute(b: Builder, x: Value, *, axes: Ints) -> Value:
+    return ops.unsqueeze(x, *axes)
+
+
+@lowers("Transpose")
+def transpose(b: Builder, x: Value, *, perm: Ints | None = None) -> Value:
+    return ops.transpose(x, reversed(range(x.rank)) if perm is None else perm)
+
+
+@lowers("Concat")
+def concat(b: Builder, *parts: Value, axis: int = 1) -> Value:
+    return ops.concat(parts, axis)
+
+
+@lowers("Expand")
+def expand(b: Builder, x: Value, shape: Value) -> Value:
+    return ops.broadcast_to(x, ops.joint_shape(x.shape, tuple(sizes(shape, "shape"))))
+
+
+@lowers("Tile", since=6)
+def tile(b: Builder, x: Value, repeats: Value) -> Value:
+    return ops.tile(x, sizes(repeats, "repeats"))
+
+
+@lowers("DepthToSpace")
+def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    at_rank(x, 4)
+    (n, depth, h, w), k = x.shape, blocksize
+    c = share(depth, k * k)
+    if one_of(mode, ("DCR", "CRD"), "mode") == "DCR":
+        blocks = ops.transpose(ops.reshape(x, [n, k, k, c, h, w]), [0, 3, 4, 1, 5, 2])
+    else:
+        blocks = ops.transpose(ops.reshape(x, [n, c, k, k, h, w]), [0, 1, 4, 2, 5, 3])
+    return ops.reshape(blocks, [n, c, h * k, w * k])
+
+
+@lowers("SpaceToDepth")
+def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    at_rank(x, 4)
+    (n, c, height, width), k = x.shape, blocksize
+    h, w = share(height, k), share(width, k)
+    blocks = ops.reshape(ops.coerce_shape(x, [n, c, h * k, w * k]), [n, c, h, k, w, k])
+    depth_first = one_of(mode, ("DCR", "CRD"), "mode") == "DCR"
+    order = [0, 3, 5, 1, 2, 4] if depth_first else [0, 1, 3, 5, 2, 4]
+    return ops.reshape(ops.transpose(blocks, order), [n, c * k * k, h, w])

@@ -1,0 +1,72 @@
+"""Matrix products and determinants."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.frontends.onnx.lower.operands import at_rank, stretched
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F64
+
+
+@lowers("MatMul")
+def matmul(b: Builder, x: Value, y: Value) -> Value:
+    return ops.matmul(x, y)
+
+
+@lowers("Gemm")
+def gemm(
+    b: Builder,
+    x: Value,
+    y: Value,
+    bias: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+) -> Value:
+    """Opsets before 7 announce with `broadcast` what later ones always allow."""
+    at_rank(y, 2)
+    dtype, is_plain = x.dtype, alpha == 1 and (bias is None or beta in (0, 1))
+    if not is_plain and dtype.kind == "f":
+        x, y = ops.widened(x), ops.widened(y)
+    product = ops.matmul(x, y, bool(transA), bool(transB))
+    if dtype.kind != "f" and not (float(alpha).is_integer() and float(beta).is_integer()):
+        product = ops.cast(product, F64)
+    product = product if alpha == 1 else product * alpha
+    if bias is not None and beta != 0:
+        bias = ops.cast(stretched(bias, product), product.dtype)
+        product = product + (bias if beta == 1 else bias * beta)
+    return ops.cast(product, dtype)
+
+
+@lowers("Einsum")
+def einsum(b: Builder, *operands: Value, equation: str) -> Value:
+    return ops.einsum(equation, operands)
+
+
+@lowers("Det")
+def det(b: Builder, x: Value) -> Value:
+    """Gaussian elimination with row pivoting, one column in each step of a scan."""
+    wide = ops.widened(ops.coerce(x, x.axis(-1), x.shape[x.axis(-2)]))
+    n, last = wide.shape[-1], wide.rank - 1
+    rows = ops.iota(b, n, 0, 2)
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        (matrix, product), (k,) = states, items
+        column = ops.gather(matrix, k, last)
+        best = ops.arg_reduce("max", ops.where(rows >= k, abs(column), -1), -2)
+        is_best, is_own = ops.equal(rows, best), ops.equal(rows, k)
+        pivot_row = ops.reduce("sum", ops.where(is_best, matrix, 0), [-2])
+        swapped = ops.where(is_best, ops.gather(matrix, k, last - 1), matrix)
+        pivot = ops.gather(pivot_row, k, last)
+        factors = ops.gather(swapped, k, last) / ops.where(ops.equal(pivot, 0), 1, pivot)
+        matrix = ops.where(is_own, pivot_row, swapped - factors * pivot_row)
+        return [matrix, product * ops.where(ops.equal(best, k), pivot, -pivot)], []
+
+    ones = ops.full(1, (*wide.shape[:-2], 1, 1), wide)
+    (_, product), _ = ops.scan(step, [wide, ones], [ops.iota(b, n)])
+    return ops.cast(ops.squeeze(product, -2, -1), x.dtype)

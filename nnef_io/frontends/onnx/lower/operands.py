@@ -1,0 +1,121 @@
+"""Reads the inputs and attributes that steer an operator: axes, sizes, modes."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Collection, Sequence
+
+from nnef_io import interpreter, ops
+from nnef_io.errors import GraphError, ShapeError, UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.symbolic_values import is_small
+from nnef_io.ir.types import I64, type_name
+from nnef_io.weights.tensors import Array
+
+Ints = Sequence[int]
+Floats = Sequence[float]
+
+
+def constant(x: Value, role: str) -> Array:
+    """The items of an input that must not depend on the model's inputs."""
+    if x.data is not None:
+        return x.data.read()
+    nodes, sources = _ancestry(x)
+    if not sources and all(_is_fixed(node) for node in nodes):
+        return interpreter.run(Graph([], nodes, [x], [], ["x"]), {})["x"]
+    advice = "fix the sizes that it comes from, with --set"
+    if sources:
+        spec = ",".join([*map(str, sources[0].shape), type_name(sources[0].dtype)])
+        advice = f"pin the value: -i {shlex.quote(f'{sources[0].name}:{spec}=VALUES')}"
+        advice = advice if all(is_small(source.type) for source in sources) else ""
+    raise UnsupportedError(f"Its {role} must be known before the model runs.", advice)
+
+
+def _is_fixed(node: Node) -> bool:
+    return not isinstance(node.op, ops.Random) and not node.symbols()
+
+
+def _ancestry(x: Value) -> tuple[list[Node], list[Value]]:
+    """The nodes that lead to a value, in order, and the inputs that they start from."""
+    nodes: dict[Node, None] = {}
+    sources: dict[Value, None] = {}
+    pending = [(x, False)]
+    while pending:
+        value, is_ready = pending.pop()
+        if value.producer is None:
+            sources.update({} if value.is_constant else {value: None})
+        elif is_ready:
+            nodes[value.producer] = None
+        elif value.producer not in nodes:
+            pending += [(value, True), *((operand, False) for operand in value.producer.inputs)]
+    return list(nodes), list(sources)
+
+
+def integers(x: Value, role: str) -> list[int]:
+    return [int(item) for item in constant(x, role).reshape(-1).tolist()]
+
+
+def integer(x: Value, role: str) -> int:
+    items = integers(x, role)
+    if len(items) != 1:
+        raise ShapeError(f"its {role} must be one number, not {x.type}")
+    return items[0]
+
+
+def steering(x: Value, role: str) -> Value:
+    """An input with a number for each of some axes, whose count must be fixed."""
+    if not x.type.is_fixed:
+        raise UnsupportedError(
+            f"The length of its {role} is not fixed, so neither is the rank of the result.",
+            "fix that length with --set or -i",
+        )
+    return ops.flatten(x)
+
+
+def sizes(x: Value, role: str) -> list[Dim]:
+    """Sizes, which are never negative. Those that are data become measured symbols."""
+    return ops.measure(steering(x, role))
+
+
+def size(x: Value, role: str) -> Dim:
+    return ops.measure(ops.reshape(steering(x, role), []))[0]
+
+
+def signed_sizes(x: Value, role: str) -> list[Dim]:
+    x = ops.cast(steering(x, role), I64)
+    known = ops.known_dims(x)
+    if None not in known:
+        return ops.measure(x)
+    above, below = ops.measure(x), ops.measure(-x)
+    return [a - b if n is None else n for n, a, b in zip(known, above, below, strict=True)]
+
+
+def scalar(x: Value) -> Value:
+    return ops.reshape(x, [])
+
+
+def one_of(value: str, options: Collection[str], role: str) -> str:
+    if value not in options:
+        raise UnsupportedError(f"Its {role} {value!r} is not one of {', '.join(options)}.")
+    return value
+
+
+def at_rank(x: Value, *ranks: int) -> None:
+    if x.rank not in ranks:
+        raise ShapeError(f"{x.type} must have {' or '.join(map(str, ranks))} axes")
+
+
+def share(extent: Dim, parts: int) -> Dim:
+    """An extent divided evenly. A remainder fails the reshape that uses it."""
+    if parts < 1:
+        raise GraphError(f"an axis cannot be divided into {parts} parts")
+    return dims.known_at_least(extent // parts, 0)
+
+
+def stretched(x: Value, like: Value) -> Value:
+    """An operand that may broadcast to another's shape, but not the other way."""
+    x = ops.with_rank(x, like.rank)
+    shape = [1 if own == 1 else n for own, n in zip(x.shape, like.shape, strict=True)]
+    return ops.broadcast_to(x, shape)

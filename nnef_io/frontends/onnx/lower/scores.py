@@ -1,0 +1,49 @@
+"""What the classical models share: their rows of features, and how scores become results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nnef_io import ops
+from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, one_of
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F32, F64, I64
+
+DOMAIN = "ai.onnx.ml"
+TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+Classified = list[Value | UnsupportedError]
+
+
+def rows_of(x: Value, keep_double: bool = False) -> Value:
+    at_rank(x, 1, 2)
+    return ops.cast(ops.with_rank(x, 2), F64 if keep_double and x.dtype == F64 else F32)
+
+
+def transformed(scores: Value, transform: str) -> Value:
+    if one_of(transform, TRANSFORMS, "post_transform") == "NONE":
+        return scores
+    if transform == "LOGISTIC":
+        return ops.sigmoid(scores)
+    if transform == "SOFTMAX":
+        return ops.softmax(scores, [1])
+    if transform == "SOFTMAX_ZERO":
+        weights = ops.exp(scores - ops.reduce("max", scores, [1]))
+        weights = ops.where(abs(scores) > 1e-7, weights, 0)
+        return weights / ops.reduce("sum", weights, [1])
+    # Winitzki's approximation of the inverse error function, which onnxruntime uses too.
+    centred = scores * 2 - 1
+    logarithm = ops.log((1 - centred) * (1 + centred))
+    middle = logarithm * 0.5 + 2 / (math.pi * 0.147)
+    root = ops.sqrt(ops.relu(ops.sqrt(middle * middle - logarithm / 0.147) - middle))
+    return ops.sign(centred) * root * math.sqrt(2)
+
+
+def labelled(winners: Value, numbers: Ints, names: Sequence[str]) -> Value | UnsupportedError:
+    """The label of each row's class, from its position as `[rows, 1]`."""
+    if names:
+        return UnsupportedError("Its labels are strings, and NNEF has no tensors of strings.")
+    return ops.gather(
+        winners.builder.constant(numbers, I64), ops.cast(ops.squeeze(winners, 1), I64)
+    )

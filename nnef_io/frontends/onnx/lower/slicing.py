@@ -1,0 +1,150 @@
+"""Operators that cut an axis, or extend it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnef_io import ops
+from nnef_io.errors import ShapeError
+from nnef_io.frontends.onnx.context import OnnxBuilder
+from nnef_io.frontends.onnx.lower.counters import offset_from
+from nnef_io.frontends.onnx.lower.operands import (
+    Ints,
+    integers,
+    one_of,
+    share,
+    signed_sizes,
+    sizes,
+    steering,
+)
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.symbolic_values import Unknown, items_of
+from nnef_io.ir.types import I64
+
+
+@lowers("Slice", since=10)
+def slice_(
+    b: OnnxBuilder,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    starts, ends = (ops.cast(steering(bounds, "bounds"), I64) for bounds in (starts, ends))
+    (count,) = starts.type.fixed_shape
+    steps = (
+        b.constant([1] * count, I64) if steps is None else ops.cast(steering(steps, "steps"), I64)
+    )
+    chosen = range(count) if axes is None else integers(axes, "axes")
+    if not (len(chosen),) == starts.shape == ends.shape == steps.shape:
+        raise ShapeError("its starts, ends, axes and steps differ in length")
+    rows = zip(chosen, *map(ops.known_dims, (starts, ends, steps)), strict=True)
+    for i, (axis, begin, end, step) in enumerate(rows):
+        if begin is not None and end is not None and isinstance(step, int):
+            x = ops.slice_clamped(x, axis, begin, end, step)
+        else:
+            x = _slice_by_data(
+                b, x, x.axis(axis), *(ops.pick(v, 0, i) for v in (starts, ends, steps))
+            )
+    return x
+
+
+def _slice_by_data(
+    b: OnnxBuilder, x: Value, axis: int, begin: Value, end: Value, step: Value
+) -> Value:
+    extent = b.extents(x.shape[axis])
+    if b.loop_depth and step.scalar == 1 and (width := _width(begin, end)):
+        # A loop's sizes cannot change from step to step, so its windows must lie inside.
+        inside = (begin >= 0) & (end <= extent)
+        begin = ops.require(begin, inside, "a slice in a loop must lie inside its axis")
+        return ops.gather(x, ops.iota(b, width) + begin, axis)
+    backwards = ops.cast(step < 0, I64)
+    begin = ops.clamp(ops.from_front(begin, extent), 0, extent - backwards)
+    end = ops.clamp(ops.from_front(end, extent), -backwards, extent - backwards)
+    step = ops.clamp(step, -(2**31), 2**31)
+    (length,) = ops.measure((end - begin + step - ops.sign(step)) / step)
+    return ops.gather(x, ops.iota(b, length) * step + begin, axis)
+
+
+def _width(begin: Value, end: Value) -> int | None:
+    """`end - begin`, where both are one number plus constants, and it is positive."""
+    first, last = (items_of(bound).item() for bound in (begin, end))
+    if not (isinstance(first, Unknown) and isinstance(last, Unknown)):
+        return None
+    (root, low), (other, high) = offset_from(first.place), offset_from(last.place)
+    return high - low if root == other and high > low else None
+
+
+@lowers("Slice")
+def slice_by_attributes(
+    b: Builder, x: Value, *, starts: Ints, ends: Ints, axes: Ints | None = None
+) -> Value:
+    for axis, begin, end in zip(axes or range(len(starts)), starts, ends, strict=True):
+        x = ops.slice_clamped(x, axis, begin, end)
+    return x
+
+
+@lowers("Split", since=13)
+def split(
+    b: Builder,
+    x: Value,
+    lengths: Value | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    outputs: int,
+) -> list[Value]:
+    if lengths is not None and lengths.shape != (0,):
+        return _split(x, axis, sizes(lengths, "lengths"), outputs)
+    extent = x.shape[x.axis(axis)]
+    if num_outputs is None:
+        return _split(x, axis, [share(extent, outputs)] * outputs, outputs)
+    most = dims.ceil_divide(extent, num_outputs)
+    return _split(
+        x, axis, [*[most] * (num_outputs - 1), extent - most * (num_outputs - 1)], outputs
+    )
+
+
+@lowers("Split")
+def split_by_attribute(
+    b: Builder, x: Value, *, axis: int = 0, split: Ints = (), outputs: int
+) -> list[Value]:
+    return _split(x, axis, split or [share(x.shape[x.axis(axis)], outputs)] * outputs, outputs)
+
+
+def _split(x: Value, axis: int, lengths: Sequence[Dim], outputs: int) -> list[Value]:
+    if len(lengths) != outputs:
+        raise ShapeError(f"the lengths {list(lengths)} do not fit its {outputs} outputs")
+    return ops.split(x, axis, lengths)
+
+
+@lowers("Pad", since=11)
+def pad(
+    b: Builder,
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    chosen = range(x.rank) if axes is None else [x.axis(axis) for axis in integers(axes, "axes")]
+    amounts = signed_sizes(pads, "pads")
+    if len(amounts) != 2 * len(chosen):
+        raise ShapeError(f"{len(chosen)} axes need twice as many pads, not {len(amounts)}")
+    pairs = {axis: (amounts[i], amounts[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    one_of(mode, ("constant", "reflect", "edge", "wrap"), "mode")
+    fill = 0 if value is None or value.type.size == 0 else value
+    return ops.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
+
+
+@lowers("Pad", since=2)
+def pad_by_attributes(
+    b: Builder, x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0
+) -> Value:
+    return pad(b, x, b.constant(pads, I64), ops.like(value, x), mode=mode)

@@ -1,0 +1,227 @@
+"""The tree ensembles of `ai.onnx.ml`. Their hit rates are only hints for speed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx.lower.forest import TESTS, Forest, leaves_reached, tally
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, constant, one_of
+from nnef_io.frontends.onnx.lower.scores import (
+    DOMAIN,
+    TRANSFORMS,
+    Classified,
+    labelled,
+    rows_of,
+    transformed,
+)
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F32
+
+_MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "LEAF")
+
+
+def _numbers(listed: Floats, tensor: Value | None) -> list[float]:
+    return list(listed) if tensor is None else constant(tensor, "table").reshape(-1).tolist()
+
+
+def _forest(
+    ids: Sequence[tuple[int, int]],
+    modes: Sequence[str],
+    features: Ints,
+    thresholds: Floats,
+    children: tuple[Ints, Ints],
+    nan_is_true: Ints,
+    votes: Iterable[tuple[int, int, int, float]],
+) -> Forest:
+    """From the older encoding, in which a tree's id and a node's id name each node."""
+    row = {key: i for i, key in enumerate(ids)}
+    tests = np.array([_MODES.index(one_of(mode, _MODES, "mode")) for mode in modes])
+    is_leaf = tests == _MODES.index("LEAF")
+    if_true, if_false = (
+        np.array([i if is_leaf[i] else row[ids[i][0], child] for i, child in enumerate(side)])
+        for side in children
+    )
+    roots = {tree: i for i, (tree, _) in reversed(list(enumerate(ids)))}
+    return Forest(
+        np.array(sorted(roots.values())),
+        np.where(is_leaf, 0, features),
+        tests,
+        np.array(thresholds),
+        if_true,
+        if_false,
+        np.array(nan_is_true or [0] * len(ids), bool),
+        np.zeros((len(ids), 0)),
+        [(row[tree, node], target, weight) for tree, node, target, weight in votes],
+    )
+
+
+@lowers("TreeEnsembleRegressor", domain=DOMAIN)
+def tree_ensemble_regressor(
+    b: Builder,
+    x: Value,
+    *,
+    nodes_falsenodeids: Ints,
+    nodes_featureids: Ints,
+    nodes_modes: Sequence[str],
+    nodes_nodeids: Ints,
+    nodes_treeids: Ints,
+    nodes_truenodeids: Ints,
+    nodes_missing_value_tracks_true: Ints = (),
+    nodes_values: Floats = (),
+    nodes_values_as_tensor: Value | None = None,
+    nodes_hitrates: Floats = (),
+    nodes_hitrates_as_tensor: Value | None = None,
+    base_values: Floats = (),
+    base_values_as_tensor: Value | None = None,
+    post_transform: str = "NONE",
+    target_ids: Ints,
+    target_nodeids: Ints,
+    target_treeids: Ints,
+    target_weights: Floats = (),
+    target_weights_as_tensor: Value | None = None,
+    aggregate_function: str = "SUM",
+    n_targets: int = 1,
+) -> Value:
+    weights = _numbers(target_weights, target_weights_as_tensor)
+    forest = _forest(
+        list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
+        _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
+        nodes_missing_value_tracks_true,
+        zip(target_treeids, target_nodeids, target_ids, weights, strict=True),
+    )  # fmt: skip
+    x = rows_of(x, keep_double=True)
+    scores, _ = tally(forest, leaves_reached(forest, x), n_targets, aggregate_function, x)
+    if base := _numbers(base_values, base_values_as_tensor):
+        scores = scores + b.constant(base, x.dtype)
+    return transformed(ops.cast(scores, F32), post_transform)
+
+
+@lowers("TreeEnsembleClassifier", domain=DOMAIN)
+def tree_ensemble_classifier(
+    b: Builder,
+    x: Value,
+    *,
+    nodes_falsenodeids: Ints,
+    nodes_featureids: Ints,
+    nodes_modes: Sequence[str],
+    nodes_nodeids: Ints,
+    nodes_treeids: Ints,
+    nodes_truenodeids: Ints,
+    nodes_missing_value_tracks_true: Ints = (),
+    nodes_values: Floats = (),
+    nodes_values_as_tensor: Value | None = None,
+    nodes_hitrates: Floats = (),
+    nodes_hitrates_as_tensor: Value | None = None,
+    base_values: Floats = (),
+    base_values_as_tensor: Value | None = None,
+    post_transform: str = "NONE",
+    class_ids: Ints,
+    class_nodeids: Ints,
+    class_treeids: Ints,
+    class_weights: Floats = (),
+    class_weights_as_tensor: Value | None = None,
+    classlabels_int64s: Ints = (),
+    classlabels_strings: Sequence[str] = (),
+) -> Classified:
+    weights = _numbers(class_weights, class_weights_as_tensor)
+    forest = _forest(
+        list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
+        _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
+        nodes_missing_value_tracks_true,
+        zip(class_treeids, class_nodeids, class_ids, weights, strict=True),
+    )  # fmt: skip
+    x, classes = rows_of(x, keep_double=True), len(classlabels_int64s or classlabels_strings)
+    scores, voted = tally(forest, leaves_reached(forest, x), classes, "SUM", x)
+    base = _numbers(base_values, base_values_as_tensor)
+    if classes == 2 and len(set(class_ids)) == 1:
+        is_probability = min(weights) >= 0
+        winners, scores = _binary(
+            ops.reduce("sum", scores, [1]), base, is_probability, post_transform
+        )
+    else:
+        scores = scores + b.constant(base, x.dtype) if base else scores
+        winners = ops.arg_reduce("max", scores if base else ops.where(voted, scores, -math.inf), 1)
+        scores = transformed(scores, post_transform)
+    return [labelled(winners, classlabels_int64s, classlabels_strings), ops.cast(scores, F32)]
+
+
+def _binary(
+    score: Value, base: Floats, is_probability: bool, transform: str
+) -> tuple[Value, Value]:
+    """The winners and both scores, where the trees give only the second class a score."""
+    if transform not in ("NONE", "LOGISTIC") or len(set(base)) > 1:
+        raise UnsupportedError("Runtimes disagree on this form of one score for two classes.")
+    score = score + base[0] if base else score
+    winners = score > (0.5 if is_probability else 0)
+    if is_probability and transform == "NONE" and len(base) < 2:
+        return winners, ops.concat([1 - score, score], 1)
+    return winners, transformed(ops.concat([-score, score], 1), transform)
+
+
+@lowers("TreeEnsemble", domain=DOMAIN)
+def tree_ensemble(
+    b: Builder,
+    x: Value,
+    *,
+    leaf_targetids: Ints,
+    leaf_weights: Value,
+    nodes_falseleafs: Ints,
+    nodes_falsenodeids: Ints,
+    nodes_featureids: Ints,
+    nodes_modes: Value,
+    nodes_splits: Value,
+    nodes_trueleafs: Ints,
+    nodes_truenodeids: Ints,
+    tree_roots: Ints,
+    aggregate_function: int = 1,
+    membership_values: Value | None = None,
+    n_targets: int = 1,
+    nodes_hitrates: Value | None = None,
+    nodes_missing_value_tracks_true: Ints = (),
+    post_transform: int = 0,
+) -> Value:
+    """The leaves are listed apart here, and follow the branches in the tables."""
+    branches, weights = len(nodes_featureids), _numbers((), leaf_weights)
+    leaves = np.arange(len(weights)) + branches
+    columns = nodes_featureids, _numbers((), nodes_modes), _numbers((), nodes_splits)
+    features, tests, thresholds, nan_is_true = (
+        np.pad(column, (0, len(weights)))
+        for column in (*columns, nodes_missing_value_tracks_true or [0] * branches)
+    )
+    if_true, if_false = (
+        np.concatenate([np.add(ids, np.array(is_leaf, bool) * branches), leaves])
+        for ids, is_leaf in (
+            (nodes_truenodeids, nodes_trueleafs),
+            (nodes_falsenodeids, nodes_falseleafs),
+        )
+    )
+    listed = np.array(_numbers((), membership_values))
+    sets = np.split(listed, np.flatnonzero(np.isnan(listed)) + 1)
+    members = np.full((len(tests), max(map(len, sets))), np.nan)
+    for node, items in zip(np.flatnonzero(tests == TESTS.index("member")), sets, strict=False):
+        members[node, : len(items)] = items
+    votes = list(zip(leaves.tolist(), leaf_targetids, weights, strict=True))
+    forest = Forest(
+        np.array(tree_roots),
+        features,
+        tests,
+        thresholds,
+        if_true,
+        if_false,
+        nan_is_true,
+        members,
+        votes,
+    )
+    rows, aggregate = (
+        rows_of(x, keep_double=True),
+        ("AVERAGE", "SUM", "MIN", "MAX")[aggregate_function],
+    )
+    scores, _ = tally(forest, leaves_reached(forest, rows), n_targets, aggregate, rows)
+    return ops.cast(transformed(scores, TRANSFORMS[post_transform]), x.dtype)

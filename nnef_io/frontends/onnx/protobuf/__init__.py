@@ -1,0 +1,1 @@
+"""Reads ONNX's protobuf messages without reading their weights."""

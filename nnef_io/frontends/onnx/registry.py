@@ -1,0 +1,94 @@
+"""The table of lowerings, and the decorator that adds to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
+from typing import Any, TypeVar
+
+from nnef_io.errors import GraphError, UnsupportedError
+
+NEWEST = {"": 29, "ai.onnx.ml": 5}
+"""The last opset of each domain whose operators the built-in lowerings know."""
+
+_RESERVED = ("outputs", "opset")
+_VARIADIC = 0x04  # the flag of a code object that takes *args
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Lowering:
+    """A function, and what its signature says that it handles."""
+
+    def __init__(self, function: Callable[..., Any], since: int, any_values: bool) -> None:
+        self.function, self.since, self.any_values = function, since, any_values
+        self.is_built_in = function.__module__.startswith("nnef_io.")
+        code = getattr(function, "__wrapped__", function).__code__
+        count = code.co_argcount
+        self.inputs = code.co_varnames[1:count]
+        self.required = len(self.inputs) - len(function.__defaults__ or ())
+        self.variadic = bool(code.co_flags & _VARIADIC)
+        keywords = code.co_varnames[count : count + code.co_kwonlyargcount]
+        self.reserved = [name for name in keywords if name in _RESERVED]
+        self.attributes = {k.removesuffix("_"): k for k in keywords if k not in _RESERVED}
+        defaults = function.__kwdefaults__ or {}
+        self.mandatory = [name for name, k in self.attributes.items() if k not in defaults]
+
+    def check(self, inputs: Sequence[str], attributes: Collection[str]) -> None:
+        """Refuse a node that has anything the function would not look at."""
+        for name in attributes:
+            if name not in self.attributes:
+                raise UnsupportedError(f"Its attribute {name!r} is not handled.")
+        if not self.variadic and any(inputs[len(self.inputs) :]):
+            extra = next(filter(None, inputs[len(self.inputs) :]))
+            raise UnsupportedError(f"Its input {extra!r} is not handled.")
+        for name in self.mandatory:
+            if name not in attributes:
+                raise GraphError(f"It lacks the attribute {name!r}.")
+        for position in range(self.required):
+            if position >= len(inputs) or not inputs[position]:
+                raise GraphError(f"It lacks input {position + 1}, {self.inputs[position]!r}.")
+
+
+LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
+REFUSALS: dict[tuple[str, str], str] = {}
+"""Why some standard operators have no lowering."""
+
+
+def lowers(
+    *operators: str, since: int = 1, domain: str = "", any_values: bool = False
+) -> Callable[[_Function], _Function]:
+    """Register a function that builds an ONNX operator from `nnef_io.ops`.
+
+    The function takes a `Builder`, the node's inputs by position (None for one left out) and its
+    attributes as keyword-only parameters, and returns one `Value` or several. A node with an
+    input or attribute that the function does not name is refused. The keywords `outputs` and
+    `opset` receive the node's number of outputs and its opset. With `any_values`, an input may
+    also be a sequence (a tuple) or an empty optional (None).
+
+    It applies from opset `since` until a function with a later one, and comes before any lowering
+    that is built in.
+    """
+
+    def register(function: _Function) -> _Function:
+        lowering = Lowering(function, since, any_values)
+        if not lowering.is_built_in:
+            load_built_ins()
+        for operator in operators:
+            versions = LOWERINGS.setdefault(("" if domain == "ai.onnx" else domain, operator), [])
+            versions.insert(0, lowering)
+            versions.sort(key=lambda version: (version.is_built_in, -version.since))
+        return function
+
+    return register
+
+
+def load_built_ins() -> None:
+    import_module("nnef_io.frontends.onnx.lower")
+
+
+def find(domain: str, operator: str, opset: int) -> Lowering | None:
+    """The lowering in force at an opset. A user's own comes before any that is built in."""
+    for lowering in LOWERINGS.get((domain, operator), ()):
+        if lowering.since <= opset:
+            return lowering
+    return None

@@ -1,0 +1,56 @@
+"""Which nodes of a graph are needed, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from nnef_io.errors import GraphError
+from nnef_io.frontends.onnx.protobuf.messages import Graph, Node
+
+
+def label(node: Node) -> str:
+    """What messages call a node. One without a name goes by its first output."""
+    return node.name or next(filter(None, node.outputs), node.operator)
+
+
+def reads(node: Node) -> list[str]:
+    """The names that a node reads, with those that its subgraphs take from outside."""
+    names = [name for name in node.inputs if name]
+    for attribute in node.attributes.values():
+        if isinstance(graph := attribute.value, Graph):
+            own = {*graph.initializers, *(x.name for x in graph.inputs)}
+            made = {name for inner in graph.nodes for name in inner.outputs}
+            for inner in graph.nodes:
+                names += [name for name in reads(inner) if name not in own and name not in made]
+            names += [x.name for x in graph.outputs if x.name not in own and x.name not in made]
+    return names
+
+
+def schedule(graph: Graph, wanted: Iterable[str], given: Collection[str] = ()) -> list[Node]:
+    """The nodes that lead from `given` to `wanted`, in the file's order where that is valid."""
+    maker: dict[str, int] = {}
+    for index, node in enumerate(graph.nodes):
+        for name in filter(None, node.outputs):
+            if maker.setdefault(name, index) != index:
+                raise GraphError(f"node {label(node)!r} gives {name!r}, as another node does")
+    for name in given:
+        maker.pop(name, None)
+    needs: dict[int, list[int]] = {}
+    pending = [maker[name] for name in wanted if name in maker]
+    while pending:
+        if (index := pending.pop()) not in needs:
+            needs[index] = [maker[name] for name in reads(graph.nodes[index]) if name in maker]
+            pending += needs[index]
+    done: dict[int, None] = {}
+    for first in sorted(needs):
+        path = {first: iter(needs[first])}
+        while path:
+            index = next(reversed(path))
+            earlier = next((i for i in path[index] if i not in done), None)
+            if earlier is None:
+                done[path.popitem()[0]] = None
+            elif earlier in path:
+                raise GraphError(f"node {label(graph.nodes[earlier])!r} depends on its own result")
+            else:
+                path[earlier] = iter(needs[earlier])
+    return [graph.nodes[index] for index in done]

@@ -1,0 +1,67 @@
+"""The names that a node can read."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from nnef_io.errors import GraphError
+from nnef_io.frontends.onnx.protobuf import messages
+from nnef_io.ir.graph import Value
+
+POISON = object()
+"""Stands for the result of a node that could not be lowered."""
+
+
+class Scope:
+    """The values of one graph. It sees those of the graphs around it, and may shadow them.
+
+    `arguments` holds the attributes of the call when this is, or is inside, a function's body.
+    """
+
+    def __init__(
+        self,
+        graph: messages.Graph,
+        constant: Callable[[messages.Tensor | messages.SparseTensor], Value],
+        opsets: Mapping[str, int],
+        arguments: Mapping[str, messages.Attribute] | None = None,
+        outer: Scope | None = None,
+    ) -> None:
+        self.graph, self.opsets, self.outer = graph, opsets, outer
+        self.values: dict[str, Any] = {}
+        self.needed: set[str] = set()
+        self.keeps_names = arguments is None
+        self.is_main = self.keeps_names and outer is None
+        self._constant, self._arguments = constant, arguments
+
+    def nested(self, graph: messages.Graph) -> Scope:
+        return Scope(graph, self._constant, self.opsets, self._arguments, self)
+
+    def copy(self) -> Scope:
+        twin = copy.copy(self)
+        twin.values = dict(self.values)
+        return twin
+
+    def find(self, name: str) -> Any:
+        scope: Scope | None = self
+        while scope is not None:
+            if name in scope.values:
+                return scope.values[name]
+            if name in scope.graph.initializers:
+                scope.values[name] = self._constant(scope.graph.initializers[name])
+                return scope.values[name]
+            scope = scope.outer
+        raise GraphError(f"nothing gives the tensor {name!r}")
+
+    def resolve(
+        self, attributes: Mapping[str, messages.Attribute]
+    ) -> Mapping[str, messages.Attribute]:
+        """A node's attributes, with references to those of the call followed."""
+        if (given := self._arguments) is None:
+            return attributes
+        return {
+            name: given[x.reference] if x.reference else x
+            for name, x in attributes.items()
+            if not x.reference or x.reference in given
+        }

@@ -1,0 +1,318 @@
+"""Lowers the nodes of ONNX graphs. A node that fails poisons its outputs, and the rest go on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from nnef_io.errors import (
+    Blocker,
+    FileError,
+    GraphError,
+    LimitError,
+    NnefError,
+    RunError,
+    ShapeError,
+    UnsupportedError,
+)
+from nnef_io.frontends.onnx import elements, registry
+from nnef_io.frontends.onnx.blockers import blockers_for, origin_of
+from nnef_io.frontends.onnx.branches import either
+from nnef_io.frontends.onnx.context import (
+    BlockedError,
+    Branch,
+    ForkError,
+    Held,
+    OnnxBuilder,
+    Subgraph,
+)
+from nnef_io.frontends.onnx.protobuf import messages
+from nnef_io.frontends.onnx.schedule import reads, schedule
+from nnef_io.frontends.onnx.scope import POISON, Scope
+from nnef_io.frontends.onnx.source import Source
+from nnef_io.ir.graph import Origin, Value
+
+_DEEPEST = 64
+_MOST_FORKS = 256
+_MOST_NODES = 5_000_000
+_HINTS = ("consumed_inputs",)  # opsets before 6 list the inputs that may be overwritten
+_CONVERTERS = ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "If")
+# What a lowering raises when an attribute or a rank is not of the kind that the standard asks.
+_MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
+
+
+class Translator:
+    """`blockers` collects the nodes that fail, each with whether it is invalid in ONNX too."""
+
+    def __init__(self, source: Source) -> None:
+        registry.load_built_ins()
+        self.source = source
+        self.b = OnnxBuilder()
+        self.blockers: list[tuple[Blocker, bool]] = []
+        self._depth = self._forks = self._nodes = 0
+
+    def main_scope(self) -> Scope:
+        model = self.source.model
+        return Scope(model.graph, self.constant, model.opsets)
+
+    def constant(self, tensor: messages.Tensor | messages.SparseTensor) -> Value:
+        dense = tensor if isinstance(tensor, messages.Tensor) else tensor.values
+        value = self.b.constant(self.source.weights.open(tensor), name=dense.name)
+        if dense.element in elements.NARROW:
+            self.b.narrow[value] = dense.element
+        return value
+
+    def lower(self, scope: Scope, wanted: Sequence[str], given: Collection[str] = ()) -> list[Any]:
+        """What the wanted names of the scope's graph stand for, or `POISON`."""
+        return self._lower_nodes(schedule(scope.graph, wanted, given), scope, wanted)
+
+    def define(self, scope: Scope, name: str, held: Held) -> None:
+        """Bind one of a node's outputs."""
+        scope.values[name] = held
+        if isinstance(held, Value) and not held.name and scope.keeps_names:
+            held.name = name
+
+    def give_up(self, node: messages.Node, scope: Scope, inputs: Sequence[Any]) -> None:
+        """Bind the outputs of a node that has failed, or that follows one that has."""
+        for name in node.outputs:
+            scope.values.setdefault(name, POISON)
+
+    def _lower_nodes(
+        self, nodes: Sequence[messages.Node], scope: Scope, wanted: Sequence[str]
+    ) -> list[Any]:
+        self._nodes += len(nodes)
+        if self._nodes > _MOST_NODES:
+            raise LimitError(f"the model expands to more than {_MOST_NODES:,} nodes")
+        scope.needed = {*wanted, *(name for node in nodes for name in reads(node))}
+        outer = self.b.origin
+        try:
+            for position, node in enumerate(nodes):
+                if fork := self._lower_node(node, scope, outer):
+                    rest = partial(self._after, node, nodes[position + 1 :], scope, wanted)
+                    if (results := self._fork(fork, rest, node, scope)) is not None:
+                        return results
+        finally:
+            self.b.origin = outer
+        return [scope.find(name) for name in wanted]
+
+    def _lower_node(
+        self, node: messages.Node, scope: Scope, outer: Origin | None
+    ) -> ForkError | None:
+        inputs: list[Any] = []
+        try:
+            inputs.extend(scope.find(name) if name else None for name in node.inputs)
+            self.b.origin = origin_of(node, scope, inputs) if scope.keeps_names else outer
+            self._bind(node, scope, self._results(node, scope, inputs))
+        except ForkError as fork:
+            return fork
+        except (FileError, LimitError):
+            raise
+        except (NnefError, *_MALFORMED) as error:
+            self._block(node, scope, inputs, error)
+        if POISON in inputs or not all(map(scope.values.__contains__, filter(None, node.outputs))):
+            self.give_up(node, scope, inputs)
+        return None
+
+    def _results(
+        self, node: messages.Node, scope: Scope, inputs: list[Any]
+    ) -> Sequence[Any] | None:
+        """None where an input is poisoned, and nothing else is known to be wrong."""
+        attributes = {k: x for k, x in scope.resolve(node.attributes).items() if k not in _HINTS}
+        opset = scope.opsets.get(node.domain, 1)
+        lowering = registry.find(node.domain, node.operator, opset)
+        function = self.source.model.functions.get((node.domain, node.operator, node.overload))
+        if lowering and lowering.is_built_in and opset > registry.NEWEST.get(node.domain, opset):
+            lowering = lowering if _is_unchanged(node, opset) else None
+        if lowering is None:
+            function = function or self._standard_function(node, attributes, opset, inputs)
+            return function and self._call(node, function, attributes, scope, inputs)
+        lowering.check(node.inputs, attributes)
+        if POISON in inputs:
+            return None
+        if not lowering.any_values:
+            for name, x in zip(node.inputs, inputs, strict=True):
+                if name and not isinstance(x, Value):
+                    raise GraphError(f"Its input {name!r} is not a tensor.")
+        keywords = {lowering.attributes[k]: self._argument(x, scope) for k, x in attributes.items()}
+        for key in lowering.reserved:
+            keywords[key] = opset if key == "opset" else len(node.outputs)
+        given = inputs if lowering.variadic else inputs[: len(lowering.inputs)]
+        results = lowering.function(self.b, *given, **keywords)
+        single = isinstance(results, Value) or (
+            lowering.any_values and not isinstance(results, list)
+        )
+        results = [results] if single else results
+        if self.b.narrow and node.operator not in _CONVERTERS:
+            self._pass_on_narrowness(inputs, results)
+        return results
+
+    def _pass_on_narrowness(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        source = next((x for x in inputs if isinstance(x, Value) and x in self.b.narrow), None)
+        for y in results if source else ():
+            if isinstance(y, Value) and source and y.dtype == source.dtype and y not in inputs:
+                self.b.narrow.setdefault(y, self.b.narrow[source])
+
+    def _bind(self, node: messages.Node, scope: Scope, results: Sequence[Any] | None) -> None:
+        """In place of an output, a lowering may give the reason why there is none."""
+        if results is None:
+            return
+        for name, result in zip(node.outputs, results, strict=False):
+            if name and not isinstance(result, UnsupportedError):
+                self.define(scope, name, result)
+        for position, name in enumerate(node.outputs):
+            if name not in scope.values and name in scope.needed:
+                unhandled = UnsupportedError(f"Its output {name!r} is not handled.")
+                raise results[position] if position < len(results) else unhandled
+
+    def _argument(self, attribute: messages.Attribute, scope: Scope) -> Any:
+        value = attribute.value
+        if isinstance(value, messages.Tensor | messages.SparseTensor):
+            return self.constant(value)
+        if isinstance(value, messages.Graph):
+            run = partial(self._run_subgraph, value, scope)
+            return Subgraph(run, len(value.inputs), len(value.outputs))
+        return value
+
+    def _run_subgraph(self, graph: messages.Graph, outer: Scope, *arguments: Held) -> list[Held]:
+        scope = outer.nested(graph)
+        formal = [x.name for x in graph.inputs]
+        if len(arguments) > len(formal) or not set(formal[len(arguments) :]) <= {
+            *graph.initializers
+        }:
+            raise GraphError(f"Its subgraph takes {len(formal)} inputs, not {len(arguments)}.")
+        for name, argument in zip(formal, arguments, strict=False):
+            self.define(scope, name, argument)
+        return self._apart(partial(self.lower, scope, [x.name for x in graph.outputs]))
+
+    def _standard_function(
+        self, node: messages.Node, attributes: Mapping[str, Any], opset: int, inputs: Sequence[Any]
+    ) -> messages.Function | None:
+        from nnef_io.frontends.onnx import schemas
+
+        if reason := registry.REFUSALS.get((node.domain, node.operator)):
+            raise UnsupportedError(reason)
+        if POISON in inputs and schemas.has_function(node, opset):
+            return None
+        if function := schemas.function_body(node, attributes, opset, self.described(inputs)):
+            return function
+        if opset > registry.NEWEST.get(node.domain, opset):
+            newest = registry.NEWEST[node.domain]
+            raise UnsupportedError(
+                f"The operator changed after opset {newest}, which is the newest that is known.",
+                f"upgrade nnef_io, or export the model at opset {newest}",
+            )
+        raise UnsupportedError(
+            "There is no lowering for this operator at this opset.",
+            "register one with @nnef_io.lowers",
+        )
+
+    def described(self, inputs: Sequence[Any]) -> list[tuple[int, list[int | str | None]] | None]:
+        """The types of a node's inputs in ONNX's terms."""
+        return [
+            (self.b.element(x), [n if isinstance(n, int) else str(n) for n in x.shape])
+            if isinstance(x, Value)
+            else None
+            for x in inputs
+        ]
+
+    def _call(
+        self,
+        node: messages.Node,
+        function: messages.Function,
+        attributes: Mapping[str, messages.Attribute],
+        caller: Scope,
+        inputs: Sequence[Any],
+    ) -> list[Held] | None:
+        body = function.body
+        if unknown := [name for name in attributes if name not in function.defaults]:
+            raise UnsupportedError(f"Its attribute {unknown[0]!r} is not handled.")
+        if any(x is not None for x in inputs[len(body.inputs) :]):
+            raise GraphError(f"It has {len(inputs)} inputs, and its function {len(body.inputs)}.")
+        if POISON in inputs:
+            return None
+        given = {k: x for k, x in {**function.defaults, **attributes}.items() if x is not None}
+        scope = Scope(body, self.constant, {**caller.opsets, **function.opsets}, given)
+        for position, formal in enumerate(body.inputs):
+            scope.values[formal.name] = inputs[position] if position < len(inputs) else None
+        absent = {name for name, held in scope.values.items() if held is None}
+        nodes = [
+            n._replace(inputs=["" if x in absent else x for x in n.inputs]) for n in body.nodes
+        ]
+        scope.graph = body._replace(nodes=nodes)
+        pairs = list(zip(node.outputs, body.outputs, strict=False))
+        results = iter(
+            self._apart(partial(self.lower, scope, [x.name for name, x in pairs if name]))
+        )
+        return [next(results) if name else None for name, _ in pairs]
+
+    def _apart(self, lower: Callable[[], list[Any]]) -> list[Held]:
+        """Lower something nested, and raise its blockers instead of recording them."""
+        if self._depth >= _DEEPEST:
+            raise LimitError(f"the model's functions and subgraphs nest more than {_DEEPEST} deep")
+        outer, self.blockers = self.blockers, []
+        self._depth += 1
+        try:
+            results, found = lower(), self.blockers
+        finally:
+            self.blockers = outer
+            self._depth -= 1
+        if found or POISON in results:
+            raise BlockedError([x for x, _ in found], any(invalid for _, invalid in found))
+        return results
+
+    def _after(
+        self,
+        node: messages.Node,
+        rest: Sequence[messages.Node],
+        scope: Scope,
+        wanted: Sequence[str],
+        branch: Branch,
+    ) -> list[Held]:
+        """The graph's results where a forking node takes this branch."""
+        own = scope.copy()
+        self._bind(node, own, branch())
+        return self._apart(partial(self._lower_nodes, rest, own, wanted))
+
+    def _fork(
+        self,
+        fork: ForkError,
+        rest: Callable[[Branch], list[Held]],
+        node: messages.Node,
+        scope: Scope,
+    ) -> list[Held] | None:
+        """Lower the rest of a graph once for each branch, in the hope that only one is valid."""
+        self._forks += 1
+        try:
+            if self._forks > _MOST_FORKS:
+                raise UnsupportedError(str(fork))
+            ways = partial(rest, fork.then), partial(rest, fork.otherwise)
+            return list(either(fork.condition, *ways))
+        except ForkError:
+            if self._depth:
+                raise
+            error: UnsupportedError | BlockedError = UnsupportedError(str(fork))
+        except (UnsupportedError, BlockedError) as failure:
+            error = failure
+        if isinstance(error, UnsupportedError):
+            error.advice = "fix the sizes or the input that decide it, with --set or -i"
+        else:
+            error.is_continuation = True
+        inputs = [scope.find(name) if name else None for name in node.inputs]
+        self._block(node, scope, inputs, error)
+        self.give_up(node, scope, inputs)
+        return None
+
+    def _block(
+        self, node: messages.Node, scope: Scope, inputs: Sequence[Any], error: Exception
+    ) -> None:
+        invalid = getattr(error, "invalid", isinstance(error, ShapeError | RunError))
+        found = blockers_for(node, scope, inputs, error, invalid)
+        self.blockers += [(blocker, invalid) for blocker in found]
+
+
+def _is_unchanged(node: messages.Node, opset: int) -> bool:
+    from nnef_io.frontends.onnx import schemas
+
+    version = schemas.version_in_force(node.domain, node.operator, opset)
+    return version <= registry.NEWEST[node.domain]

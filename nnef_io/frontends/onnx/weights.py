@@ -1,0 +1,137 @@
+"""ONNX's tensors as lazy weights, wherever and however their items are stored."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from nnef_io.container.sniff import HEAD, describe_impostor
+from nnef_io.errors import FileError
+from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.protobuf.messages import SparseTensor, Tensor
+from nnef_io.frontends.onnx.protobuf.wire import MalformedError, Payload, varints, whole
+from nnef_io.ir.types import BOOL, F16, U8, U16
+from nnef_io.weights.blobs import Blob, FileBlob, MemoryBlob
+from nnef_io.weights.tensors import Array, DType, Elementwise, Recipe, Stored, Weight
+
+_RAW, _FLOATS, _DOUBLES = 9, 4, 10
+_MOST_ITEMS = 2**40
+
+
+class Weights:
+    """Opens the tensors of one model. External data must lie in or under `folder`."""
+
+    def __init__(self, source: str, path: Path | None) -> None:
+        self._source = source
+        self._path = path
+        self._files: dict[str, Blob] = {}
+
+    def open(self, tensor: Tensor | SparseTensor) -> Weight:
+        named = tensor if isinstance(tensor, Tensor) else tensor.values
+        try:
+            extents = math.prod(filter(None, tensor.shape))
+            if min(tensor.shape, default=0) < 0 or extents > _MOST_ITEMS or len(tensor.shape) > 32:
+                raise MalformedError(f"its shape {tensor.shape[:33]} is impossible")
+            return self._dense(tensor) if isinstance(tensor, Tensor) else self._sparse(tensor)
+        except MalformedError as error:
+            raise FileError(f"{self._source}: tensor {named.name!r} is damaged: {error}") from None
+
+    def _dense(self, tensor: Tensor) -> Weight:
+        dtype, narrow = elements.holder(tensor.element), elements.NARROW.get(tensor.element)
+        count = math.prod(tensor.shape)
+        bits = narrow.bits if narrow else 8 * dtype.itemsize
+        size = -(-count * bits // 8)
+        if tensor.external is not None:
+            blob = self._external(tensor.name, tensor.external, size)
+        elif field := next((n for n in (_RAW, _FLOATS, _DOUBLES) if n in tensor.stored), 0):
+            blob = _joined(tensor.stored[field])
+        else:
+            unit = (U16 if bits == 16 else U8) if narrow or dtype in (F16, BOOL) else dtype
+            blob = MemoryBlob(_integers(tensor).astype(unit.newbyteorder("<")).tobytes())
+            bits, size = (8, count) if bits == 6 else (bits, size)  # these are listed unpacked
+        if blob.size != size:
+            raise MalformedError(f"its shape {tensor.shape} takes {size} bytes, not {blob.size}")
+        if narrow and bits >= 8:
+            codes, own = Stored(blob, U16 if bits == 16 else U8, tensor.shape), narrow.dtype
+            return Elementwise(lambda x: x.view(own), [codes], dtype, tensor.shape)
+        if narrow:
+            packed = Stored(blob, U8, [size])
+            own = narrow.dtype
+            return Recipe(lambda x: _unpack(x, bits, own)[:count], [packed], dtype, tensor.shape)
+        if dtype == BOOL:
+            return Elementwise(
+                lambda x: x != 0, [Stored(blob, U8, tensor.shape)], BOOL, tensor.shape
+            )
+        return Stored(blob, dtype, tensor.shape)
+
+    def _sparse(self, tensor: SparseTensor) -> Weight:
+        values, places = self.open(tensor.values), self.open(tensor.indices).read()
+        size = math.prod(tensor.shape)
+        if places.ndim == 2 and places.shape[1] == len(tensor.shape):
+            places = places @ [math.prod(tensor.shape[i + 1 :]) for i in range(places.shape[1])]
+        fits = places.dtype.kind == "i" and places.shape == values.shape == (values.size,)
+        if not fits or ((places < 0) | (places >= size)).any():
+            raise MalformedError("its indices do not fit its shape and values")
+
+        def dense(items: Array) -> Array:
+            array = np.zeros(size, values.dtype)
+            array[places] = items
+            return array
+
+        if values.dtype.itemsize * size >= 2**32:
+            raise MalformedError("it takes 4 GiB or more when it is written out")
+        return Recipe(dense, [values], values.dtype, tensor.shape)
+
+    def _external(self, name: str, place: dict[str, str], size: int) -> Blob:
+        location = place.get("location", "")
+        fault = f"{self._source}: the external data of tensor {name!r}, {location!r},"
+        if location not in self._files:
+            self._files[location] = self._file(location, fault)
+        file = self._files[location]
+        try:
+            offset, length = int(place.get("offset") or 0), int(place.get("length") or size)
+        except ValueError:
+            raise MalformedError("its offset or length is not a number") from None
+        if min(offset, length) < 0 or offset + length > file.size:
+            shortage = f"it has {file.size:,} bytes, and the tensor ends at {offset + length:,}"
+            raise FileError(f"{fault} is truncated: {shortage}")
+        return file.part(offset, length)
+
+    def _file(self, location: str, fault: str) -> Blob:
+        if self._path is None:
+            raise FileError(f"{fault} is not loaded; pass the model's path instead of a ModelProto")
+        if "\0" in location:
+            raise MalformedError("the name of its external data holds a null character")
+        spelled = PureWindowsPath(location)  # it takes both kinds of separator
+        inside = self._path.parent.joinpath(*() if spelled.anchor else spelled.parts)
+        path = Path(os.path.realpath(inside))
+        # A download cache links a model and its data into one other folder.
+        homes = Path(os.path.realpath(self._path.parent)), Path(os.path.realpath(self._path)).parent
+        if spelled.anchor or not any(map(path.is_relative_to, homes)):
+            raise FileError(f"{fault} lies outside the model's folder; copy it beside the model")
+        if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for overlong names
+            raise FileError(f"{fault} is missing; it belongs beside the model")
+        file = FileBlob(path, 0, path.stat().st_size)
+        if file.size and (impostor := describe_impostor(file.head(HEAD))):
+            raise FileError(f"{fault} is not there: {impostor}")
+        return file
+
+
+def _joined(pieces: list[Payload | int]) -> Blob:
+    if len(pieces) == 1 and isinstance(pieces[0], Blob):
+        return pieces[0]
+    return MemoryBlob(b"".join([whole(x) for x in pieces if not isinstance(x, int)]))
+
+
+def _integers(tensor: Tensor) -> Array:
+    pieces = [piece for field in tensor.stored.values() for piece in field]
+    arrays = [np.array([x], np.int64) if isinstance(x, int) else varints(x) for x in pieces]
+    return np.concatenate([np.zeros(0, np.int64), *arrays])
+
+
+def _unpack(data: Array, bits: int, dtype: DType) -> Array:
+    digits = np.unpackbits(data, bitorder="little", count=data.size * 8 // bits * bits)
+    return np.packbits(digits.reshape(-1, bits), axis=1, bitorder="little").reshape(-1).view(dtype)

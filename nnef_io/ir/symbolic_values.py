@@ -1,0 +1,92 @@
+"""What is known of the items of a small tensor before the model runs.
+
+Models compute shapes with ordinary operators. Following those items turns
+`Reshape(x, Concat(Shape(x)[0], -1))` into a reshape to `[N, ...]`. Items live in numpy object
+arrays, and each is a `Dim` (logicals are 0 and 1), a `Ratio`, a `float` constant or `Unknown`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import TensorType
+from nnef_io.weights.tensors import Array, DType
+
+SMALL = 64
+"""Tensors of at most this many items are computed, or followed, while the graph is built."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    """A floating-point item that equals `numerator / denominator`, up to one rounding."""
+
+    numerator: Dim
+    denominator: int = 1
+
+
+class Place(NamedTuple):
+    value: Value
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """An item that only running the model gives: the one at `place`."""
+
+    place: Place
+
+
+Item = Dim | Ratio | float | Unknown
+
+
+@dataclass(frozen=True)
+class Extents(Op):
+    """Dimensions as data."""
+
+    dims: tuple[Dim, ...]
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def infer(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    def evaluate(self) -> Array:
+        return np.array(self.dims, np.int64).astype(self.dtype).reshape(self.shape)
+
+
+def is_small(type: TensorType) -> bool:
+    size = 1
+    for extent in type.shape:
+        if not isinstance(extent, int):
+            return False
+        size *= extent
+    return size <= SMALL
+
+
+def items_of(value: Value) -> Array:
+    """The items of a value of fixed shape."""
+    shape = value.type.fixed_shape
+    if value.items is not None:
+        return item_array(value.items, shape)
+    if value.data is None:
+        return item_array((Unknown(Place(value, i)) for i in range(int(np.prod(shape)))), shape)
+    numbers = value.data.read().reshape(-1).tolist()
+    return item_array(map(int, numbers) if value.dtype.kind == "b" else numbers, shape)
+
+
+def item_array(items: Iterable[Any], shape: tuple[int, ...]) -> Array:
+    return np.fromiter(items, object).reshape(shape)
+
+
+def map_items(rule: Callable[..., Item | None], *operands: Array) -> Array:
+    """Apply a rule item by item. It gives None for an item that it cannot tell."""
+    arrays = np.broadcast_arrays(*operands)
+    rows = zip(*(array.flat for array in arrays), strict=True)
+    return item_array((rule(*row) for row in rows), arrays[0].shape)

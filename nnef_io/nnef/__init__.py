@@ -1,1 +1,0 @@
-"""NNEF documents to and from the IR."""

@@ -1,1 +1,0 @@
-"""ONNX in both directions: files are scanned and lowered to the IR, and graphs exported."""

@@ -1,5 +1,0 @@
-"""Turns a graph into an ONNX model that onnxruntime runs."""
-
-from nnef_io.onnx.export.files import save_onnx, to_onnx
-
-__all__ = ["save_onnx", "to_onnx"]

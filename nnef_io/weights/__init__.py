@@ -1,0 +1,1 @@
+"""Bytes and tensors that stay in their files until somebody reads them."""

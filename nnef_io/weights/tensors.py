@@ -1,0 +1,207 @@
+"""Lazy weights: an array, a range of bytes, or a recipe over other weights."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes
+
+Array = np.ndarray[Any, np.dtype[Any]]
+DType = np.dtype[Any]
+
+_BLOCK = CHUNK // 4  # items
+
+
+class Weight(ABC):
+    """A constant tensor whose type and shape are known before its items are read."""
+
+    streams = False
+    """Whether `items` costs only as much as the range that it is asked for."""
+
+    steps = 0
+    """How many computations it takes to read."""
+
+    def __init__(self, dtype: DType, shape: Sequence[int]) -> None:
+        self.dtype = dtype
+        self.shape = tuple(shape)
+        self.size = math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def storage(self) -> Weight:
+        """The weight that holds the items; views of one weight share it."""
+        return self
+
+    @abstractmethod
+    def read(self) -> Array:
+        """The items, as a read-only array."""
+
+    def items(self, start: int, stop: int) -> Array:
+        """A range of the items in row-major order, which must lie inside the weight."""
+        return self.read().reshape(-1)[start:stop]
+
+    def chunks(self) -> Iterator[Bytes]:
+        """The items as little-endian bytes in row-major order, a bounded amount at a time."""
+        yield from _byte_chunks(self.read())
+
+    def reshaped(self, shape: Sequence[int]) -> Weight:
+        """The same items under another shape."""
+        storage = self.storage
+        return storage if tuple(shape) == storage.shape else _View(storage, shape)
+
+
+class InMemory(Weight):
+    """A weight that is an array already."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array.dtype, array.shape)
+        self._array = _frozen(array)
+        self.streams = array.flags.c_contiguous
+
+    def read(self) -> Array:
+        return self._array
+
+
+class Stored(Weight):
+    """A weight whose little-endian items are the bytes of a blob."""
+
+    streams = True
+
+    def __init__(self, blob: Blob, dtype: DType, shape: Sequence[int]) -> None:
+        super().__init__(dtype, shape)
+        self.blob = blob
+
+    def read(self) -> Array:
+        return _frozen(self._decoded(self.blob).reshape(self.shape))
+
+    def items(self, start: int, stop: int) -> Array:
+        width = self.dtype.itemsize
+        return self._decoded(self.blob.part(start * width, (stop - start) * width))
+
+    def chunks(self) -> Iterator[Bytes]:
+        return self.blob.chunks()
+
+    def _decoded(self, blob: Blob) -> Array:
+        items = np.frombuffer(blob.read(), self.dtype.newbyteorder("<"))
+        return items.astype(self.dtype, copy=False)
+
+
+class Recipe(Weight):
+    """A weight computed from others each time it is read, so that it is never kept."""
+
+    def __init__(
+        self,
+        compute: Callable[..., Array],
+        operands: Sequence[Weight],
+        dtype: DType,
+        shape: Sequence[int],
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._compute = compute
+        self._operands = tuple(operands)
+        self.steps = 1 + sum(operand.steps for operand in operands)
+
+    def read(self) -> Array:
+        with np.errstate(all="ignore"):
+            result = self._compute(*(operand.read() for operand in self._operands))
+            return _frozen(np.asarray(result, self.dtype).reshape(self.shape))
+
+
+class Elementwise(Recipe):
+    """A recipe that works item by item, and so a block at a time.
+
+    The operands have the rank of the result, and their extents of 1 broadcast.
+    """
+
+    def __init__(
+        self,
+        compute: Callable[..., Array],
+        operands: Sequence[Weight],
+        dtype: DType,
+        shape: Sequence[int],
+    ) -> None:
+        super().__init__(compute, operands, dtype, shape)
+        self.streams = self.size > 1 and all(x.streams or x.nbytes <= CHUNK for x in operands)
+
+    def items(self, start: int, stop: int) -> Array:
+        if not self.streams or start == stop:
+            return super().items(start, stop)
+        row = math.prod(self.shape[self._block_axis() + 1 :])
+        first = start // row
+        blocks = [block.reshape(-1) for block in self._blocks(first, -(-stop // row))]
+        return np.concatenate(blocks)[start - first * row : stop - first * row]
+
+    def chunks(self) -> Iterator[Bytes]:
+        if not self.streams:
+            return super().chunks()
+        blocks = self._blocks(0, math.prod(self.shape[: self._block_axis() + 1]))
+        return chain.from_iterable(map(_byte_chunks, blocks))
+
+    def _block_axis(self) -> int:
+        """The first axis whose rows, which span all later axes, fit in a block."""
+        axes = range(len(self.shape))
+        return next(axis for axis in axes if math.prod(self.shape[axis + 1 :]) <= _BLOCK)
+
+    def _blocks(self, row: int, stop: int) -> Iterator[Array]:
+        axis = self._block_axis()
+        outer, inner = self.shape[: axis + 1], self.shape[axis + 1 :]
+        while row < stop:
+            index = [int(i) for i in np.unravel_index(row, outer)]
+            count = min(stop - row, outer[-1] - index[-1], _BLOCK // math.prod(inner))
+            with np.errstate(all="ignore"):
+                block = self._compute(*(_rows(x, index, count) for x in self._operands))
+                block = np.asarray(block, self.dtype)
+            yield block
+            row += count
+
+
+def _rows(weight: Weight, index: Sequence[int], count: int) -> Array:
+    """What broadcasts to `count` rows from `index`, a position on the leading axes."""
+    outer, inner = weight.shape[: len(index)], weight.shape[len(index) :]
+    first = 0
+    for position, extent in zip(index, outer, strict=True):
+        first = first * extent + position % extent
+    count, row = min(count, outer[-1]), math.prod(inner)
+    return weight.items(first * row, (first + count) * row).reshape(count, *inner)
+
+
+class _View(Weight):
+    def __init__(self, storage: Weight, shape: Sequence[int]) -> None:
+        super().__init__(storage.dtype, shape)
+        self._storage = storage
+        self.streams, self.steps = storage.streams, storage.steps
+
+    @property
+    def storage(self) -> Weight:
+        return self._storage
+
+    def read(self) -> Array:
+        return _frozen(self._storage.read().reshape(self.shape))
+
+    def items(self, start: int, stop: int) -> Array:
+        return self._storage.items(start, stop)
+
+    def chunks(self) -> Iterator[Bytes]:
+        return self._storage.chunks()
+
+
+def _byte_chunks(array: Array) -> Iterator[Bytes]:
+    items = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
+    data = items.view(np.uint8).data
+    for offset in range(0, len(data), CHUNK):
+        yield data[offset : offset + CHUNK]
+
+
+def _frozen(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
