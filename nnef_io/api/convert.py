@@ -15,7 +15,6 @@ from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.source import open_source
 from nnef_io.frontends.onnx.specs import Specs
-from nnef_io.garbage import uncollected
 
 if TYPE_CHECKING:
     from nnef_io.check import Samples
@@ -64,20 +63,18 @@ def convert(
         raise UsageError("--inputs, --rtol and --atol belong to the check; add --check")
     if destination is not None:
         check_destination(Path(destination), force)
-    with uncollected():
-        opened = open_source(source)
-        lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
+    opened = open_source(source)
+    lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
 
     def build(skipped: Sequence[str]) -> Model:
-        with uncollected():
-            written = write_graph(
-                passes.optimize(lowered, skipped) if optimize else lowered,
-                target,
-                extended_identifiers=extended_identifiers,
-                flat=flat,
-                metadata=metadata,
-                source=opened.name,
-            )
+        written = write_graph(
+            passes.optimize(lowered, skipped) if optimize else lowered,
+            target,
+            extended_identifiers=extended_identifiers,
+            flat=flat,
+            metadata=metadata,
+            source=opened.name,
+        )
         name = opened.name if destination is None else os.fspath(destination)
         return Model.from_members(name, written.members, written.document, notes + written.notes)
 

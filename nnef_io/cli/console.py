@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import atexit
 import gc
 import os
 import re
@@ -110,8 +109,8 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
     """Parse the arguments and call their `command`. Bad input never shows a traceback."""
     try:
         arguments = parser.parse_args(argv)
-        if argv is None:  # the process is ours, and need not take its graphs apart as it ends
-            atexit.register(gc.freeze)
+        if argv is None:  # the process is ours, and a graph is many objects that all stay alive
+            gc.disable()
         status = _guarded(arguments)
         sys.stdout.flush()
         return status

@@ -74,12 +74,9 @@ def _convert(arguments: argparse.Namespace) -> int:
 
     from pathlib import Path
 
+    from nnef_io.api.convert import convert
     from nnef_io.errors import UsageError
-    from nnef_io.garbage import uncollected
-
-    with uncollected():
-        from nnef_io.api.convert import convert
-        from nnef_io.passes import PASSES
+    from nnef_io.passes import PASSES
 
     if arguments.list_passes:
         console.say("\n".join(f"{name:16}{job}" for name, job in PASSES.items()))

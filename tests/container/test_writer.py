@@ -191,7 +191,7 @@ def test_before_publish_sees_the_finished_draft(tmp_path, kind):
 
 CHILD = """
 import os, pathlib, signal, sys
-from nnef_io.blobs import MemoryBlob
+from nnef_io.weights.blobs import MemoryBlob
 from nnef_io.container.writer import write_container
 def write(**options):
     members = [("graph.nnef", MemoryBlob(b"new")), ("w", MemoryBlob(os.urandom(3_000_000)))]

@@ -14,7 +14,6 @@ from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT, WrittenForTract, is_
 from nnef_io.frontends.nnef.expansion import Expansion
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.frontends.nnef.terms import Term, Unshaped, unwrapped
-from nnef_io.garbage import uncollected
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.namespace import Names
 from nnef_io.weights.tensors import Weight
@@ -35,7 +34,6 @@ class Reading:
     obstacle: str | None
 
 
-@uncollected()
 def read(
     source: Source,
     dialect: str | None = None,
@@ -74,7 +72,7 @@ def _reading(r: Expansion) -> Reading:
     if stand_ins:
         reasons += [stand_ins[x] for x in graph.operands() if x in stand_ins]
     for message, place in r.shared.warnings.items():
-        warnings.warn(f"{place}: {message}", stacklevel=6)
+        warnings.warn(f"{place}: {message}", stacklevel=5)
     dialect, obstacle = TRACT if r.is_tract else KHRONOS, reasons[0] if reasons else None
     return Reading(dialect, graph, outputs, _named(r), r.source.weights, obstacle)
 
