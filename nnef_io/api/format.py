@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from nnef_io.container.atomic import atomic_file
 from nnef_io.container.paths import GRAPH, QUANT
 from nnef_io.errors import FileError
 from nnef_io.syntax.limits import check_size
-from nnef_io.syntax.parser import parse_nnef, parse_quant
+from nnef_io.syntax.parser import decode_text, parse_nnef, parse_quant
 from nnef_io.syntax.printer import format_nnef, format_quant
-from nnef_io.syntax.text import decode_text
 from nnef_io.weights.blobs import reading
 
 
@@ -38,7 +36,10 @@ def format_file(path: str | os.PathLike[str], check: bool = False) -> bool:
         check_size(file.seek(0, os.SEEK_END), name)
         file.seek(0)
         before = file.read()
-    text = _decoded(before, name)
+    try:
+        text = decode_text(before, "surrogateescape")  # bytes that are not UTF-8 pass through
+    except UnicodeDecodeError as error:
+        raise FileError(f"{name}: the text is damaged: {error}") from None
     on_windows = 0 < text.count("\n") == text.count("\r\n")
     text = _formatted(text.replace("\r\n", "\n") if on_windows else text, name)
     after = (text.replace("\n", "\r\n") if on_windows else text).encode(errors="surrogateescape")
@@ -46,13 +47,6 @@ def format_file(path: str | os.PathLike[str], check: bool = False) -> bool:
         with atomic_file(name) as file:
             file.write(after)
     return after != before
-
-
-def _decoded(data: bytes, name: str) -> str:
-    """Bytes of an unknown 8-bit encoding pass through unchanged."""
-    if b"\0" in data[:8]:
-        return decode_text(data, name)
-    return data.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
 
 
 def _formatted(text: str, name: str) -> str:

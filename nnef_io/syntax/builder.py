@@ -14,8 +14,7 @@ Children = list[Any]
 class Builder:
     """lark calls a method with the children of its rule; tokens arrive as a subclass of `str`."""
 
-    def __init__(self, *, escapes: bool) -> None:
-        self._escapes = escapes
+    escapes = True
 
     def version(self, children: Children) -> str:
         return str(children[0])
@@ -50,7 +49,7 @@ class Builder:
 
     def quant_entry(self, children: Children) -> tree.QuantEntry:
         key, call = children
-        tensor = tokens.read_string(key.removeprefix("i"), escapes=self._escapes).value
+        tensor = tokens.read_string(key.removeprefix("i"), escapes=self.escapes).value
         spelling = None if tokens.is_word(key[1:-1]) else str(key)
         return tree.QuantEntry(str(tensor), call, spelling=spelling)
 
@@ -79,7 +78,7 @@ class Builder:
         return tokens.read_number(str(children[0]))
 
     def string(self, children: Children) -> Expr:
-        return tokens.read_string(str(children[0]), escapes=self._escapes)
+        return tokens.read_string(str(children[0]), escapes=self.escapes)
 
     def logical(self, children: Children) -> Expr:
         return tree.Literal(children[0] == "true")
@@ -131,6 +130,12 @@ class Builder:
     def argument(self, children: Children) -> tree.Argument:
         name, value = children
         return tree.Argument(name and _name(name), value)
+
+
+class RawStringBuilder(Builder):
+    """For strings as Khronos reads them, where a backslash is an ordinary character."""
+
+    escapes = False
 
 
 def _name(token: str) -> str:

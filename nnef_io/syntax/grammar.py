@@ -1,4 +1,4 @@
-"""Parses a piece of text by nnef.lark. The only module that imports lark, so import it late."""
+"""Parses a piece of text with lark, by nnef.lark."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, UnexpectedCharacters, UnexpectedToken
 from lark.lexer import PatternRE, TerminalDef
-from lark.parsers.lalr_analysis import Shift
 
-from nnef_io.syntax.builder import Builder
+from nnef_io import __version__
+from nnef_io.syntax.builder import Builder, RawStringBuilder
 from nnef_io.syntax.faults import Fault
 from nnef_io.syntax.limits import check_piece
+from nnef_io.syntax.table_cache import cached_parser
 from nnef_io.syntax.tokens import ESCAPED_STRING, RAW_STRING, WORD
 
 _START_RULES = ["version", "after_version", "definition", "block_item", "quant_entry", "call"]
@@ -30,7 +32,7 @@ _PHRASES = (
     ("a number", {"NUMBER"}),
     ("a name in quotes", {"STRING", "EXTENDED_NAME"}),
 )
-_UNSPOKEN = {"GENERIC", "EXTENSION_TEXT", "_FOR"}
+_NOT_SUGGESTED = {"$END", "GENERIC", "EXTENSION_TEXT", "_FOR"}
 
 # lark compiles its lexers as it goes, so one thread uses it at a time.
 _LOCK = threading.Lock()
@@ -46,8 +48,8 @@ def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
         except (UnexpectedCharacters, UnexpectedToken) as error:
             at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
             offset = len(code) if at_end else error.pos_in_stream or 0
-            expected = _in_words(_acceptable(error.state), parser)
-    raise Fault(f"expected {expected}, found {_found(code, offset)}", offset)
+            accepted = error.interactive_parser.accepts()  # type: ignore[no-untyped-call]
+    raise Fault(f"expected {_in_words(accepted, parser)}, found {_found(code, offset)}", offset)
 
 
 def _definition() -> str:
@@ -60,41 +62,24 @@ def _definition() -> str:
 
 @cache
 def _parser(escapes: bool) -> Lark:
-    return Lark(
-        _definition(),
-        parser="lalr",
-        start=_START_RULES,
-        transformer=Builder(escapes=escapes),
-        edit_terminals=None if escapes else _as_khronos_spells,
-    )
+    grammar = _definition()
+    options: dict[str, Any] = {"parser": "lalr", "start": _START_RULES}
+    if not escapes:
+        options |= {"transformer": RawStringBuilder(), "edit_terminals": _without_escapes}
+        return Lark(grammar, **options)
+    key = repr((grammar, options, lark.__version__, __version__))
+    return cached_parser(key, lambda: Lark(grammar, transformer=Builder(), **options))
 
 
-def _as_khronos_spells(terminal: TerminalDef) -> None:
+def _without_escapes(terminal: TerminalDef) -> None:
     """Strings have no escapes and there are no extended names."""
     pattern = {"STRING": RAW_STRING, "NAME": WORD}.get(terminal.name)
     if pattern:
         terminal.pattern = PatternRE(pattern)
 
 
-def _acceptable(state: Any) -> set[str]:
-    """The tokens that can come next. An LALR table lists more, so follow each to its shift."""
-    table = state.parse_conf.states
-
-    def shifts(token: str) -> bool:
-        stack = list(state.state_stack)
-        while token in table[stack[-1]]:
-            action, rule = table[stack[-1]][token]
-            if action is Shift:
-                return True
-            del stack[len(stack) - len(rule.expansion) :]
-            stack.append(table[stack[-1]][rule.origin.name][1])
-        return False
-
-    return {name for name in table[state.position] if name.isupper() and shifts(name)}
-
-
 def _in_words(terminals: set[str], parser: Lark) -> str:
-    terminals = terminals - _UNSPOKEN
+    terminals = terminals - _NOT_SUGGESTED
     if "ADD" in terminals:
         terminals.discard("LPAR")  # any name could be called, but that is seldom what is missing
     phrases = []

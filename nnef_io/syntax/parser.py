@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from nnef_io.syntax.faults import Fault, LimitFault
+from nnef_io.syntax.flat_statements import FlatStatements
+from nnef_io.syntax.grammar import parse_piece
 from nnef_io.syntax.limits import check_text
 from nnef_io.syntax.scanner import Piece, Scanner
-from nnef_io.syntax.shortcut import Declined, Shortcut
 from nnef_io.syntax.tree import (
     Assignment,
     Document,
@@ -24,27 +26,32 @@ Block = TypeVar("Block", Fragment, GraphDefinition)
 Placed = TypeVar("Placed", Assignment, Fragment, GraphDefinition, QuantEntry)
 
 
+def decode_text(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, UTF-16 or UTF-32. NNEF starts with ASCII, as JSON does, so the same rule tells."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def parse_nnef(text: str, filename: str = "graph.nnef") -> Document:
     """Parse the text of a graph.nnef, in the Khronos dialect or tract's.
 
     Raises `ParseError` or `LimitError`, which give `filename` and the line.
     """
-    return _parse(text, filename, _Reader.document)
+    return _parse(text, filename, _Parser.document)
 
 
 def parse_quant(text: str, filename: str = "graph.quant") -> tuple[QuantEntry, ...]:
     """Parse the text of a graph.quant. Raises as `parse_nnef` does."""
-    return _parse(text, filename, _Reader.quant)
+    return _parse(text, filename, _Parser.quant)
 
 
-def _parse(text: str, filename: str, read: Callable[[_Reader], T]) -> T:
+def _parse(text: str, filename: str, read: Callable[[_Parser], T]) -> T:
     """Read strings as tract does and, if that fails, as Khronos does: without escapes."""
     check_text(text, filename)
     text = text.removeprefix("\ufeff")
     faults = []
     for escapes in (True, False):
         try:
-            return read(_Reader(text, escapes=escapes))
+            return read(_Parser(text, escapes=escapes))
         except Fault as fault:
             faults.append(fault)
         if isinstance(faults[-1], LimitFault) or ("\\'" not in text and '\\"' not in text):
@@ -52,13 +59,13 @@ def _parse(text: str, filename: str, read: Callable[[_Reader], T]) -> T:
     raise max(faults, key=lambda fault: fault.offset).located(text, filename)
 
 
-class _Reader:
+class _Parser:
     """Follows the grammar's rules `document` and `quant`, one piece at a time."""
 
     def __init__(self, text: str, *, escapes: bool) -> None:
         self._escapes = escapes
         self._scanner = Scanner(text, escapes=escapes)
-        self._shortcut = Shortcut(lambda code: self._by_grammar(code, "call"), escapes=escapes)
+        self._cache = FlatStatements(escapes=escapes)
 
     def document(self) -> Document:
         first = self._scanner.next()
@@ -96,7 +103,7 @@ class _Reader:
             return node
         body: list[Assignment] = []
         while True:
-            self._shortcut.flat_statements(self._scanner, body)
+            self._cache.take(self._scanner, body)
             piece = self._scanner.next()
             statement = self._node(piece, "block_item")
             if statement is None:
@@ -112,19 +119,11 @@ class _Reader:
 
     def _node(self, piece: Piece, rule: str) -> Any:
         try:
-            return self._shortcut.read(piece.code, rule)
-        except Declined:
-            pass
-        try:
-            return self._by_grammar(piece.code, rule)
+            cached = self._cache.get(piece.code, rule)
+            return cached or parse_piece(piece.code, rule, escapes=self._escapes)
         except Fault as fault:
             fault.offset += piece.offset
             raise
-
-    def _by_grammar(self, code: str, rule: str) -> Any:
-        from nnef_io.syntax.grammar import parse_piece  # most files never need lark
-
-        return parse_piece(code, rule, escapes=self._escapes)
 
 
 def _placed(node: Placed, piece: Piece) -> Placed:

@@ -10,8 +10,7 @@ from nnef_io.container.paths import GRAPH, QUANT, TENSOR_SUFFIX
 from nnef_io.container.reader import Container
 from nnef_io.errors import FileError
 from nnef_io.syntax import tree
-from nnef_io.syntax.parser import parse_nnef, parse_quant
-from nnef_io.syntax.text import decode_text
+from nnef_io.syntax.parser import decode_text, parse_nnef, parse_quant
 from nnef_io.weights.tensors import Weight
 
 
@@ -29,7 +28,7 @@ class Source:
             self.document = document
 
     def text(self, member: str) -> str:
-        return decode_text(bytes(self.container.members[member].read()), f"{self.name}: {member}")
+        return decode_text(bytes(self.container.members[member].read()))
 
     @cached_property
     def document(self) -> tree.Document:
