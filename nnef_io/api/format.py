@@ -31,7 +31,7 @@ def format_file(path: str | os.PathLike[str], check: bool = False) -> bool:
     """
     name = os.fspath(path)
     with reading(name) as file:
-        if sniff.packing(file.read(sniff.HEAD)):
+        if sniff.archive_format(file.read(sniff.HEAD)):
             raise FileError(f"{name}: this is an archive; unpack it first with nnef-io pack")
         check_size(file.seek(0, os.SEEK_END), name)
         file.seek(0)

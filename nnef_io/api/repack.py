@@ -48,7 +48,7 @@ def repair(source: Source) -> str | None:
             return f"{member!r} has an outdated header"
     if not keeps_every_file(source):
         return f"it holds a {TENSOR_SUFFIX} file that is no tensor"
-    return container.oddity
+    return container.incompatibility
 
 
 def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:

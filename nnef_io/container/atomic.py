@@ -21,7 +21,7 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that replaces `path` once the block has ended without an exception."""
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise FileError(f"{path}: cannot be written: it is a folder")
-    with staged(Path(path)) as draft, draft.open("xb") as file:
+    with staged(Path(path)) as temporary, temporary.open("xb") as file:
         yield file
 
 
@@ -37,13 +37,13 @@ def staged(destination: Path) -> Iterator[Path]:
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise FileError(f"{destination}: cannot be written: it is not a regular file")
         missing = [parent for parent in target.parents if not parent.exists()]
-        draft = _spare_name(target)
+        temporary = _temporary_name(target)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
-            _publish(draft, target)
+            yield temporary
+            _publish(temporary, target)
         except BaseException:
-            _remove(draft)
+            _remove(temporary)
             for parent in missing:
                 with suppress(OSError):
                     parent.rmdir()
@@ -59,21 +59,21 @@ def writing(destination: Path) -> Iterator[None]:
         raise FileError(f"{destination}: cannot be written: {error.strerror or error}") from None
 
 
-def _spare_name(target: Path) -> Path:
+def _temporary_name(target: Path) -> Path:
     return target.with_name(f".tmp-{os.urandom(4).hex()}-{target.name[-32:]}")
 
 
-def _publish(draft: Path, target: Path) -> None:
+def _publish(temporary: Path, target: Path) -> None:
     if not target.exists():
-        draft.replace(target)
-    elif draft.is_file() and target.is_file():
+        temporary.replace(target)
+    elif temporary.is_file() and target.is_file():
         with suppress(OSError):  # some file systems have no permissions
-            draft.chmod(stat.S_IMODE(target.stat().st_mode) & 0o777)
-        draft.replace(target)
-    elif _exchange(draft, target):
-        _remove(draft)
+            temporary.chmod(stat.S_IMODE(target.stat().st_mode) & 0o777)
+        temporary.replace(target)
+    elif _exchange(temporary, target):
+        _remove(temporary)
     else:
-        _replace_in_two_steps(draft, target)
+        _replace_in_two_steps(temporary, target)
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -87,11 +87,11 @@ def _exchange(first: Path, second: Path) -> bool:
     return rename is not None and rename(*arguments) == 0
 
 
-def _replace_in_two_steps(draft: Path, target: Path) -> None:
-    old = _spare_name(target)
+def _replace_in_two_steps(temporary: Path, target: Path) -> None:
+    old = _temporary_name(target)
     try:
         target.rename(old)
-        draft.rename(target)
+        temporary.rename(target)
     finally:
         if target.exists():
             _remove(old)

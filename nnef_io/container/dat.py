@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io.container import blockquant
 from nnef_io.container.atomic import atomic_file
-from nnef_io.container.sniff import HEAD, describe_impostor
+from nnef_io.container.sniff import HEAD, describe_bad_download
 from nnef_io.errors import FileError, UnsupportedError
+from nnef_io.weights import packed
 from nnef_io.weights.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
 from nnef_io.weights.tensors import Array, DType, InMemory, Stored, Weight
 
@@ -26,7 +26,7 @@ _MAGIC = b"\x4e\xef"
 _HEADER = struct.Struct("<2sBBII8IIHHI72x")
 _OLD_PADDING = 4  # an early Khronos writer put this many bytes after the header
 _KHRONOS, _TRACT = 0, 0x5452
-_FLOAT, _UNSIGNED, _QUANTISED_UNSIGNED, _QUANTISED_SIGNED, _SIGNED, _LOGICAL = range(6)
+_FLOAT, _UNSIGNED, _QUANTIZED_UNSIGNED, _QUANTIZED_SIGNED, _SIGNED, _LOGICAL = range(6)
 _TRACT_STRING = 0x1000
 
 _BOOL = np.dtype(bool)
@@ -35,8 +35,8 @@ _DTYPES: dict[tuple[int, int], DType] = {
     for code, kind, sizes in [
         (_FLOAT, "f", (2, 4, 8)),
         (_UNSIGNED, "u", (1, 2, 4, 8)),
-        (_QUANTISED_UNSIGNED, "u", (1, 2, 4, 8)),
-        (_QUANTISED_SIGNED, "i", (1, 2, 4, 8)),
+        (_QUANTIZED_UNSIGNED, "u", (1, 2, 4, 8)),
+        (_QUANTIZED_SIGNED, "i", (1, 2, 4, 8)),
         (_SIGNED, "i", (1, 2, 4, 8)),
     ]
     for size in sizes
@@ -96,7 +96,7 @@ def open_tensor(blob: Blob, name: str) -> Weight:
     head = blob.head(HEADER_BYTES)
     if not head.startswith(_MAGIC):
         wrong_magic = "not an NNEF tensor file: the magic number is wrong"
-        raise _fault(name, describe_impostor(blob.head(HEAD)) or wrong_magic)
+        raise _fault(name, describe_bad_download(blob.head(HEAD)) or wrong_magic)
     if len(head) < HEADER_BYTES:
         raise _fault(name, f"the file is truncated: {blob.size} bytes do not hold a header")
     _, major, minor, size, rank, *extents, bits, code, vendor, signed = _HEADER.unpack(head)
@@ -107,12 +107,12 @@ def open_tensor(blob: Blob, name: str) -> Weight:
     shape = extents[:rank]
     if 0 in shape and math.prod(filter(None, shape)) >= 2**59:  # numpy's limit, even if empty
         raise _fault(name, f"the shape {shape} is too large")
-    if vendor == _TRACT and code in blockquant.FORMATS:
-        layout = blockquant.FORMATS[code]
-        if rank < 2 or math.prod(shape[1:]) % blockquant.BLOCK_ITEMS:
+    if vendor == _TRACT and code in packed.FORMATS:
+        layout = packed.FORMATS[code]
+        if rank < 2 or math.prod(shape[1:]) % packed.BLOCK_ITEMS:
             raise _fault(name, f"the shape {shape} does not divide into {layout.name} blocks")
-        needed = math.prod(shape) // blockquant.BLOCK_ITEMS * layout.block_bytes
-        return blockquant.BlockQuantised(_payload(blob, name, shape, size, needed), layout, shape)
+        needed = math.prod(shape) // packed.BLOCK_ITEMS * layout.block_bytes
+        return packed.BlockQuantized(_payload(blob, name, shape, size, needed), layout, shape)
     dtype = _item_type(name, vendor, _SIGNED if code == _UNSIGNED and signed else code, bits)
     needed = _byte_count(math.prod(shape), bits)
     if dtype is _BOOL and not needed:

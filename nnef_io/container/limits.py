@@ -5,13 +5,14 @@ from __future__ import annotations
 from nnef_io.errors import LimitError
 
 MEMBERS = 500_000
-PATH_BYTES = 4096
-ALL_PATH_BYTES = 64 << 20
+PATH_LENGTH = 4096
+ALL_PATH_LENGTHS = 70_000_000
 HEADER_RECORDS = 4 * MEMBERS
 HEADER_BYTES = 128 << 20
 ZIP_DIRECTORY_BYTES = 48 << 20
-TEXT_BYTES = 256 << 20
+TEXT_BYTES = 64 << 20  # the parser's limit, which here spares inflating a longer text
 NESTING = 16
+COMPRESSION_LAYERS = 3  # a web server may compress a .tgz once more
 XZ_MEMORY = 256 << 20
 
 # Parallel compressors join many streams, but each of them holds real data.
@@ -23,20 +24,13 @@ INFLATED_BYTES = 4 << 30
 INFLATION = 100
 SLOW_CODEC_COST = 8  # a byte from xz or bzip2 counts this much against INFLATED_BYTES
 
-# These two refuse nothing: what is not kept in memory is inflated again when it is read.
-KEPT_BYTES = 112 << 20
-KEPT_SMALL_BYTES = 32 << 20
-_SMALL_MEMBER = 64 << 10
-
 
 class Budget:
     """What one model, with all the archives nested in it, may still use."""
 
     def __init__(self) -> None:
-        self._memory = KEPT_BYTES
-        self._small_memory = KEPT_SMALL_BYTES
         self._members = MEMBERS
-        self._path_bytes = ALL_PATH_BYTES
+        self._path_lengths = ALL_PATH_LENGTHS
         self._records = HEADER_RECORDS
         self._header_bytes = HEADER_BYTES
         self._proportional = 0
@@ -46,15 +40,15 @@ class Budget:
         """Grant the inflation that a source of this size is entitled to."""
         self._proportional += INFLATION * packed_size
 
-    def add_member(self, source: str, path_bytes: int) -> None:
+    def add_member(self, source: str, path_length: int) -> None:
         self._members -= 1
-        self._path_bytes -= path_bytes
+        self._path_lengths -= path_length
         if self._members < 0:
             raise LimitError(f"{source}: too many files: the limit is {MEMBERS:,}")
-        if self._path_bytes < 0 or path_bytes > PATH_BYTES:
+        if self._path_lengths < 0 or path_length > PATH_LENGTH:
             raise LimitError(
-                f"{source}: file names are too long: the limit is {PATH_BYTES} bytes each"
-                f" and {ALL_PATH_BYTES >> 20} MiB in all"
+                f"{source}: file names are too long: the limit is {PATH_LENGTH:,} characters each"
+                f" and {ALL_PATH_LENGTHS:,} in all"
             )
 
     def add_record(self, source: str, size: int) -> None:
@@ -64,22 +58,17 @@ class Budget:
         if self._records < 0 or self._header_bytes < 0:
             raise LimitError(f"{source}: the archive's extended headers are too large")
 
-    def keep(self, size: int, packed_size: int) -> bool:
-        """Claim memory for an inflated member. A large archive gets it only for small ones."""
-        if size <= min(_SMALL_MEMBER, self._small_memory):
-            self._small_memory -= size
-            return True
-        if size <= self._memory and packed_size <= KEPT_BYTES:
-            self._memory -= size
-            return True
-        return False
-
     def inflate(self, source: str, size: int, *, slow: bool) -> None:
+        self.check_room(source, size, slow=slow)
         covered = min(size, self._proportional)
         self._proportional -= covered
         self._flat -= (size - covered) * (SLOW_CODEC_COST if slow else 1)
-        if self._flat < 0:
-            flat = INFLATED_BYTES // (SLOW_CODEC_COST if slow else 1)
+
+    def check_room(self, source: str, size: int, *, slow: bool) -> None:
+        """Refuse now what inflating `size` more bytes would refuse."""
+        cost = SLOW_CODEC_COST if slow else 1
+        if (size - self._proportional) * cost > self._flat:
+            flat = INFLATED_BYTES // cost
             raise LimitError(
                 f"{source}: the content is too large: the limit is {flat >> 20:,} MiB plus"
                 f" {INFLATION} times the archive's size; if you trust it, unpack it first"
@@ -89,10 +78,8 @@ class Budget:
 def check_text_size(source: str, path: str, size: int) -> None:
     """Refuse a graph.nnef or graph.quant that no parser should be given."""
     if size > TEXT_BYTES and path.lower().endswith(("graph.nnef", "graph.quant")):
-        raise LimitError(
-            f"{source}: {path!r} is too large: {size:,} bytes, where the limit for text is"
-            f" {TEXT_BYTES >> 20} MiB"
-        )
+        limit = f"the limit is {TEXT_BYTES >> 20} MiB of text"
+        raise LimitError(f"{source}: {path!r} is too large: {limit}")
 
 
 def check_stream_count(source: str, count: int, inflated: int) -> None:

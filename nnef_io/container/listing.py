@@ -1,10 +1,13 @@
-"""From the files and links of a container to the members of the model in it."""
+"""From the files and links of a folder or an archive to the members of the model in it."""
 
 from __future__ import annotations
 
+import os
 import re
+import stat
 import warnings
 from bisect import bisect_left
+from pathlib import Path
 from typing import NoReturn
 
 from nnef_io.container import limits
@@ -13,15 +16,17 @@ from nnef_io.container.paths import (
     QUANT,
     SUBMODEL_SUFFIXES,
     TENSOR_SUFFIX,
-    is_litter,
+    is_os_metadata,
     normalise,
 )
 from nnef_io.errors import FileError
 from nnef_io.weights.blobs import Blob
+from nnef_io.weights.stores import DiskFile
 
 _MODEL_FILES = (GRAPH, QUANT, TENSOR_SUFFIX, *SUBMODEL_SUFFIXES)
 _MAX_LINK_HOPS = 8
-# Nearly every entry: a path that is normal already, to a file that is neither litter nor text.
+_JUNCTION = 0xA0000003  # the reparse tag of the folder links that Windows does not call symbolic
+# Nearly every entry: a path that is normal already, to a tensor file.
 _PLAIN_TENSOR = re.compile(r"(?:[^._/\\][^/\\]*/)*[^._/\\][^/\\]*\.dat")
 
 
@@ -31,7 +36,7 @@ class Listing:
     def __init__(self, source: str, budget: limits.Budget) -> None:
         self.source = source
         self.budget = budget
-        self.oddity: str | None = None  # something that the consumers would not read
+        self.incompatibility: str | None = None  # why the consumers would not read it
         self._files: dict[str, Blob] = {}
         self._links: dict[str, str | None] = {}
 
@@ -42,10 +47,10 @@ class Listing:
         path = normalise(name)
         if path is None:
             raise FileError(f"{self.source}: the entry {name!r} points outside the archive")
-        if not path or name.endswith(("/", "\\")) or any(map(is_litter, path.split("/"))):
+        if not path or name.endswith(("/", "\\")) or any(map(is_os_metadata, path.split("/"))):
             return None
         if "\\" in name:
-            self.oddity = "its paths have backslashes"
+            self.incompatibility = "its paths have backslashes"
         limits.check_text_size(self.source, path, size)
         return path
 
@@ -59,7 +64,7 @@ class Listing:
         self._links[path] = target
 
     def add_hard_link(self, path: str, target: str) -> None:
-        self.oddity = "the archive holds links"
+        self.incompatibility = "the archive holds links"
         blob = self._files.get(normalise(target) or "")
         if blob is None:
             self.add_link(path, normalise(target))
@@ -67,7 +72,7 @@ class Listing:
             self.add_file(path, blob)
 
     def add_symbolic_link(self, path: str, target: str) -> None:
-        self.oddity = "the archive holds links"
+        self.incompatibility = "the archive holds links"
         absolute = re.match(r"[/\\]|[A-Za-z]:", target)
         self.add_link(path, None if absolute else normalise(f"{path}/../{target}"))
 
@@ -76,7 +81,7 @@ class Listing:
         self._follow_links()
         graph = self._top_graph()
         if graph != GRAPH:
-            self.oddity = f"the graph is at {graph!r}"
+            self.incompatibility = f"the graph is at {graph!r}"
         folder = graph[: -len(GRAPH)]
         members = below(self._files, folder) if folder else self._files
         members[GRAPH] = members.pop(graph[len(folder) :])
@@ -134,7 +139,7 @@ class Listing:
         depth = min((path.count("/") for path in graphs), default=0)
         top = [path for path in graphs if path.count("/") == depth]
         if len(top) != 1:
-            refuse_graphs(self.source, top, list(self._files))
+            _refuse_graphs(self.source, top, list(self._files))
         return top[0]
 
 
@@ -143,7 +148,62 @@ def below(files: dict[str, Blob], folder: str) -> dict[str, Blob]:
     return {path[len(folder) :]: blob for path, blob in files.items() if path.startswith(folder)}
 
 
-def refuse_graphs(source: str, graphs: list[str], others: list[str]) -> NoReturn:
+def find_model_folder(folder: Path, source: str) -> Path:
+    """`folder` if it holds graph.nnef, else the one folder wrapped in it that does."""
+    top = folder
+    while not _holds_graph(folder):
+        entries = [entry for entry in folder.iterdir() if not is_os_metadata(entry.name)]
+        inner = [entry for entry in entries if entry.is_dir() and not _is_link(entry.lstat())]
+        models = [entry for entry in inner if _holds_graph(entry)]
+        if len(models or inner) != 1:
+            graphs = [(model / GRAPH).relative_to(top).as_posix() for model in models]
+            _refuse_graphs(source, graphs, [entry.relative_to(top).as_posix() for entry in entries])
+        (folder,) = models or inner
+    return folder
+
+
+def list_folder(root: Path, listing: Listing) -> list[DiskFile]:
+    """Add what lies under the real path `root`, opening no file and entering no link."""
+    files = []
+    folders = [(str(root), "")]
+    while folders:
+        folder, prefix = folders.pop()
+        with os.scandir(folder) as scan:
+            entries = sorted((entry.name, entry.path) for entry in scan)
+        for name, location in entries:
+            if is_os_metadata(name):
+                continue
+            listing.budget.add_member(listing.source, len(prefix + name))
+            status = os.lstat(location)  # on Windows a DirEntry's own status has no file number
+            path = listing.admit(prefix + name, status.st_size)
+            if path is None:
+                continue
+            if _is_link(status):
+                listing.add_link(path, _target_within(root, location))
+            elif stat.S_ISDIR(status.st_mode):
+                folders.append((location, path + "/"))
+            elif stat.S_ISREG(status.st_mode):
+                files.append(DiskFile(location, status))
+                listing.add_file(path, files[-1].blob())
+    return files
+
+
+def _holds_graph(folder: Path) -> bool:
+    return os.path.lexists(folder / GRAPH) or (
+        os.access(folder, os.R_OK) and any(e.name.lower() == GRAPH for e in folder.iterdir())
+    )
+
+
+def _is_link(status: os.stat_result) -> bool:
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION
+
+
+def _target_within(root: Path, link: str) -> str | None:
+    target = Path(os.path.realpath(link))
+    return target.relative_to(root).as_posix() if target.is_relative_to(root) else None
+
+
+def _refuse_graphs(source: str, graphs: list[str], others: list[str]) -> NoReturn:
     """Explain that there is not exactly one graph."""
     if graphs:
         raise FileError(f"{source}: holds more than one model: {_sample(graphs)}")

@@ -14,7 +14,7 @@ VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 
 _MAX_LABEL = 100 - len(TENSOR_SUFFIX)  # a plain tar header holds 100 bytes of path
 _KEPT_START = 28  # of a label that is too long; the end says more, so it gets the rest
-_LITTER = VERSION_CONTROL | {".ds_store", "__macosx", "thumbs.db", "desktop.ini"}
+_OS_METADATA = VERSION_CONTROL | {".ds_store", "__macosx", "thumbs.db", "desktop.ini"}
 _RESOURCE_SUFFIXES = (TENSOR_SUFFIX, ".safetensors", ".json", *SUBMODEL_SUFFIXES)
 _DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_./-]+")
@@ -88,9 +88,9 @@ def normalise(path: str) -> str | None:
     return "/".join(parts)
 
 
-def is_litter(part: str) -> bool:
-    """Whether a file or folder of this name belongs to a desktop or to version control."""
-    return part.startswith("._") or part.lower() in _LITTER
+def is_os_metadata(part: str) -> bool:
+    """Whether a file or folder of this name is the system's, or version control's."""
+    return part.startswith("._") or part.lower() in _OS_METADATA
 
 
 def is_legal_on_windows(path: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import itertools
 import os
 import stat
 import unicodedata
@@ -15,12 +14,11 @@ from typing import BinaryIO
 
 from nnef_io.container import limits, sniff
 from nnef_io.container.archive import list_archive
-from nnef_io.container.folder import find_model_folder, list_folder
-from nnef_io.container.listing import Listing, below
+from nnef_io.container.listing import Listing, below, find_model_folder, list_folder
 from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
-from nnef_io.container.stores import DiskFile, Spool
 from nnef_io.errors import FileError, LimitError, UsageError
 from nnef_io.weights.blobs import CHUNK, Blob, MemoryBlob, reading
+from nnef_io.weights.stores import DiskFile, Spool
 
 _READ_WHOLE = 8 << 20  # a file up to this size is cheaper to read once than member by member
 
@@ -28,23 +26,26 @@ _READ_WHOLE = 8 << 20  # a file up to this size is cheaper to read once than mem
 class _Origin:
     """The files that a model and its submodels read from."""
 
-    def __init__(self, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
+    def __init__(self, name: str, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
         self.path = self.home = path  # `path` only while it is read from
         self.files = files
-        self.spool: Spool | None = None
+        self.spool = Spool(name)
+        self._copies: Spool | None = None
 
-    def detach(self, name: str) -> None:
+    def detach(self) -> None:
         if self.path is not None and self.files:
-            self.spool = self.spool or Spool(name, near=self.path.parent)
+            # The temporary folder may be in memory. Windows would show the file beside the model.
+            beside = os.name != "nt" and os.access(self.path.parent, os.W_OK)
+            self._copies = Spool(self.spool.name, str(self.path.parent) if beside else None)
+            self._copies.expect(sum(file.size for file in self.files))
             for file in self.files:
-                file.move_to(self.spool)
+                file.move_to(self._copies)
         self.path = None
 
     def close(self) -> None:
-        for file in self.files:
-            file.close()
-        if self.spool is not None:
-            self.spool.close()
+        for store in (*self.files, self.spool, self._copies):
+            if store is not None:
+                store.close()
         self.path = None
 
 
@@ -59,12 +60,12 @@ class Container:
         budget: limits.Budget,
         depth: int = 0,
     ) -> None:
-        if impostor := sniff.describe_impostor(members[GRAPH].head(256)):
-            raise FileError(f"{name}: {GRAPH}: {impostor}")
+        if reason := sniff.describe_bad_download(members[GRAPH].head(256)):
+            raise FileError(f"{name}: {GRAPH}: {reason}")
         self.name = name
         self.members = members
         self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
-        self.oddity: str | None = None  # something that the consumers would not read
+        self.incompatibility: str | None = None  # why the consumers would not read it
         self._origin = origin
         self._budget = budget
         self._depth = depth
@@ -108,7 +109,7 @@ class Container:
 
     def detach(self) -> None:
         """Make every blob independent of the source, which may then be replaced or deleted."""
-        self._origin.detach(self.name)
+        self._origin.detach()
 
     def close(self) -> None:
         """Let go of the source. Bytes that have been read stay valid."""
@@ -133,7 +134,7 @@ class Container:
             for path, blob in below(self.members, place + "/").items():
                 listing.add_file(path, blob)
         else:
-            list_archive(self.members[key], listing, nested=True)
+            list_archive(self.members[key], listing, self._origin.spool)
         members = listing.members()
         return Container(listing.source, members, self._origin, self._budget, self._depth + 1)
 
@@ -159,7 +160,7 @@ def open_container(source: str | os.PathLike[str] | BinaryIO) -> Container:
 
 def container_of(name: str, members: Iterable[tuple[str, Blob]]) -> Container:
     """A container for files that have not been written yet."""
-    return Container(name, dict(members), _Origin(), limits.Budget())
+    return Container(name, dict(members), _Origin(name), limits.Budget())
 
 
 def _open_path(path: Path, name: str) -> Container:
@@ -172,13 +173,16 @@ def _open_path(path: Path, name: str) -> Container:
     real = path.resolve()
     file = DiskFile(str(real), status)
     blob = MemoryBlob(file.read(0, file.size)) if file.size <= _READ_WHOLE else file.blob()
-    is_text = not sniff.packing(blob.head(sniff.HEAD))
+    is_text = not sniff.archive_format(blob.head(sniff.HEAD))
     if is_text and path.name.lower() == GRAPH:
         container = _open_folder(path.parent, name)
     else:
-        container = _open_blob(blob, name, _Origin(real, [file] * (file.size > _READ_WHOLE)))
+        origin = _Origin(name, real)
+        container = _open_blob(blob, name, origin)
+        if file.size > _READ_WHOLE and not origin.spool.size:  # else the file is not read again
+            origin.files = [file]
     if is_text:
-        container.oddity = "it is a graph's text, and not its folder"
+        container.incompatibility = "it is a graph's text, and not its folder"
     container.is_bare_text = is_text and not any(
         member.endswith(TENSOR_SUFFIX) for member in container.members
     )
@@ -191,27 +195,20 @@ def _open_folder(folder: Path, name: str) -> Container:
     files = list_folder(root, listing)
     listing.budget.allow_for(sum(file.size for file in files))
     if root != folder.resolve():
-        listing.oddity = f"the model is in the folder {root.name!r} inside it"
-    return _listed(listing, _Origin(root, files))
+        listing.incompatibility = f"the model is in the folder {root.name!r} inside it"
+    return _listed(listing, _Origin(name, root, files))
 
 
 def _open_stream(stream: BinaryIO, name: str) -> Container:
     """Copy the rest of the stream, since the caller may close it before a weight is read."""
-    chunks = _chunks(stream, name)
-    start = io.BytesIO()
-    for chunk in chunks:
-        start.write(chunk)
-        if start.tell() > limits.KEPT_BYTES // 2:
-            break
-    else:
-        return _open_blob(MemoryBlob(start.getvalue()), name, _Origin())
-    head = start.getvalue()[: sniff.HEAD]
-    if not (sniff.packing(head) or sniff.is_graph_text(head)):  # it may never end
-        raise FileError(f"{name}: {sniff.describe_stranger(head)}")
-    origin = _Origin()
-    origin.spool = Spool(name)
-    blob = origin.spool.append(itertools.chain([start.getvalue()], chunks))
-    start.close()
+    origin = _Origin(name)
+    blob: Blob = MemoryBlob(b"")
+    for blob in origin.spool.filling(_chunks(stream, name)):
+        head = blob.head(sniff.HEAD)
+        if len(head) == sniff.HEAD and not (
+            sniff.archive_format(head) or sniff.is_graph_text(head)
+        ):
+            break  # it is no model, and may never end
     return _open_blob(blob, name, origin)
 
 
@@ -226,13 +223,17 @@ def _chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
 def _open_blob(blob: Blob, name: str, origin: _Origin) -> Container:
     listing = Listing(name, limits.Budget())
     listing.budget.allow_for(blob.size)
-    list_archive(blob, listing)
-    return _listed(listing, origin)
+    try:
+        list_archive(blob, listing, origin.spool)
+        return _listed(listing, origin)
+    except BaseException:
+        origin.close()
+        raise
 
 
 def _listed(listing: Listing, origin: _Origin) -> Container:
     container = Container(listing.source, listing.members(), origin, listing.budget)
-    container.oddity = listing.oddity
+    container.incompatibility = listing.incompatibility
     return container
 
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
+import tarfile
+from contextlib import suppress
 
 HEAD = 4096
 """How many leading bytes the functions here want to see."""
 
-_SIGNATURES = {
-    b"\x1f\x8b": "gzip",
-    b"\xfd7zXZ\x00": "xz",
-    b"PK\x03\x04": "zip",
-    b"PK\x05\x06": "zip",
-}
+GZIP, XZ, BZIP2 = b"\x1f\x8b", b"\xfd7zXZ\x00", b"BZh"
+_SIGNATURES = {GZIP: "gzip", XZ: "xz", b"PK\x03\x04": "zip", b"PK\x05\x06": "zip"}
 _REPACK = "which is not supported; unpack it and load the folder"
-_STRANGERS = {
+_OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": f"a Zstandard archive, {_REPACK}",
     b"7z\xbc\xaf\x27\x1c": f"a 7-Zip archive, {_REPACK}",
     b"Rar!\x1a\x07": f"a RAR archive, {_REPACK}",
@@ -27,7 +26,7 @@ _STRANGERS = {
 _FLATBUFFERS = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "an ONNX Runtime (.ort) model"}
 
 
-def describe_impostor(head: bytes) -> str | None:
+def describe_bad_download(head: bytes) -> str | None:
     """Explain a file that a failed download left in place of the real one.
 
     The answer is a clause that can follow the file's name and a colon.
@@ -42,11 +41,11 @@ def describe_impostor(head: bytes) -> str | None:
     return None
 
 
-def describe_stranger(head: bytes) -> str:
-    """Explain a file that is no NNEF container, as a clause like `describe_impostor`'s."""
-    if impostor := describe_impostor(head):
-        return impostor
-    for signature, description in _STRANGERS.items():
+def describe_other_format(head: bytes) -> str:
+    """Explain a file that is no NNEF container, in a clause of the same kind."""
+    if reason := describe_bad_download(head):
+        return reason
+    for signature, description in _OTHER_FORMATS.items():
         if head.startswith(signature):
             return f"the file is {description}"
     if head[4:8] in _FLATBUFFERS:
@@ -58,18 +57,20 @@ def describe_stranger(head: bytes) -> str:
     return "not an NNEF model: expected a folder, a tar or zip archive, or the text of graph.nnef"
 
 
-def packing(head: bytes) -> str | None:
+def archive_format(head: bytes) -> str | None:
     """One of "tar", "gzip", "xz", "bzip2" and "zip", if the file bears that format's mark."""
-    if head[257:262] == b"ustar" and head[:4].decode("latin-1").isprintable():
+    if head.startswith((b"ustar\0", b"ustar  \0"), 257):
         return "tar"
-    if head[:3] == b"BZh" and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+    with suppress(tarfile.HeaderError):  # the oldest tars have no mark but their checksum
+        tarfile.TarInfo.frombuf(head[: tarfile.BLOCKSIZE], "utf-8", "replace")
+        return "tar"
+    if head.startswith(BZIP2) and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
         return "bzip2"
     return next((kind for mark, kind in _SIGNATURES.items() if head.startswith(mark)), None)
 
 
 def is_graph_text(head: bytes) -> bool:
     """Whether the file starts as an NNEF document does."""
-    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = head.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = head.decode(json.detect_encoding(head), "replace")
     code = "\n".join(line.partition("#")[0] for line in text.splitlines()).lstrip()
     return re.match(r"version\s+\d", code) is not None or (not code and "#" in text)

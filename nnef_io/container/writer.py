@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import os
+import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Literal
 
-from nnef_io.container import tar
-from nnef_io.container.atomic import staged
-from nnef_io.container.deflate import GzipWriter
-from nnef_io.container.destination import check_destination, kind_of
-from nnef_io.container.paths import is_legal_on_windows, normalise
+from nnef_io.container import sniff
+from nnef_io.container.atomic import staged, writing
+from nnef_io.container.paths import (
+    GRAPH,
+    VERSION_CONTROL,
+    is_legal_on_windows,
+    is_os_metadata,
+    normalise,
+)
 from nnef_io.errors import FileError, UsageError
-from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally
-
-__all__ = ["check_destination", "check_level", "write_container"]
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally, reading
 
 Members = Sequence[tuple[str, Blob]]
+Write = Callable[[Bytes], object]
 
 _COPY_AT_LEAST = 1 << 16
 _COPY_STEP = 32 << 20  # between two reports of progress
+_MTIME = 315532800  # 1980, the earliest time that every file system and zip can hold
+_MAX_THREADS = 8
+_ISAL_LEVELS = (1, 2)  # ISA-L has no stored level, and nothing like zlib's thorough ones
+_DEFAULT_LEVEL = 2  # as fast as level 1, and up to 4% smaller on weights
+_OTHER_ARCHIVES = (
+    *(".zip", ".7z", ".rar", ".gz", ".xz", ".bz2", ".zst", ".lz", ".lz4", ".lzma"),
+    *(".txz", ".tbz", ".tbz2", ".tzst", ".tar.z"),
+)
 
 
 def write_container(
@@ -40,18 +55,18 @@ def write_container(
     """
     check_level(level)
     check_destination(destination, force)
-    kind = kind_of(destination)
+    kind = _kind_of(destination)
     _check_paths(destination, members, on_windows=kind == "folder" and os.name == "nt")
     tally = Tally(sum(blob.size for _, blob in members), progress)
-    with staged(destination) as draft:
+    with staged(destination) as temporary:
         if kind == "folder":
-            size = _write_folder(draft, members, tally)
+            size = _write_folder(temporary, members, tally)
         elif kind == "tar":
-            size = _write_tar(draft, members, tally)
+            size = _write_tar(temporary, members, tally)
         else:
-            size = _write_tgz(draft, members, tally, level)
+            size = _write_tgz(temporary, members, tally, level)
         if before_publish is not None:
-            before_publish(draft)
+            before_publish(temporary)
         check_destination(destination, force)  # something may have appeared there meanwhile
     return size
 
@@ -59,6 +74,63 @@ def write_container(
 def check_level(level: int | None) -> None:
     if level is not None and (type(level) is not int or not 0 <= level <= 9):
         raise UsageError(f"the compression level must be a whole number from 0 to 9, not {level!r}")
+
+
+def _kind_of(destination: Path) -> Literal["tgz", "tar", "folder"]:
+    name = destination.name.lower()
+    if name.endswith((".tgz", ".tar.gz")):
+        return "tgz"
+    if name.endswith(".tar"):
+        return "tar"
+    if name.endswith(_OTHER_ARCHIVES):
+        raise UsageError(
+            f"{destination}: NNEF consumers cannot read a {destination.suffix} archive;"
+            " name a .nnef.tgz, a .nnef.tar or a folder"
+        )
+    return "folder"
+
+
+def check_destination(destination: Path, force: bool = False) -> None:
+    """Raise now what writing a model to `destination` would raise in the end."""
+    kind = _kind_of(destination)
+    with writing(destination):
+        target = Path(os.path.realpath(destination))
+        parent = next((parent for parent in target.parents if parent.exists()), target)
+        if not parent.is_dir():
+            raise FileError(f"{destination}: cannot be written: {parent} is not a folder")
+        if not os.access(parent, os.W_OK):
+            raise FileError(f"{destination}: cannot be written: {parent} is read-only")
+        if target.is_dir():
+            conflict = _folder_conflict(target, force)
+        elif target.is_file():
+            conflict = _file_conflict(target, force) if kind == "folder" else None
+        else:
+            conflict = "it is not a regular file" if target.exists() else None
+    if conflict:
+        raise FileError(f"{destination}: {conflict}")
+
+
+def _folder_conflict(folder: Path, force: bool) -> str | None:
+    names = {entry.name for entry in folder.iterdir()}
+    if names & VERSION_CONTROL:
+        return "the folder is not empty and holds a repository, so it is never replaced"
+    if not all(map(is_os_metadata, names)):
+        if not any(name.lower() == GRAPH and (folder / name).is_file() for name in names):
+            return "the folder is not empty and is not an NNEF model, so it is never replaced"
+        if not force:
+            return "the folder is not empty; use --force (force=True) to replace the model in it"
+    if Path.cwd().resolve().is_relative_to(folder):
+        return "the folder is or holds the working directory; run from outside it to replace it"
+    return None
+
+
+def _file_conflict(path: Path, force: bool) -> str | None:
+    with reading(path) as file:
+        if sniff.archive_format(file.read(sniff.HEAD)) is None:
+            return "this names a folder, but a file is in the way"
+    if not force:
+        return "an archive is in the way; use --force (force=True) to replace it with a folder"
+    return None
 
 
 def _check_paths(destination: Path, members: Members, *, on_windows: bool) -> None:
@@ -91,25 +163,69 @@ def _write_folder(folder: Path, members: Members, tally: Tally) -> int:
 
 def _write_tar(archive: Path, members: Members, tally: Tally) -> int:
     with archive.open("xb", buffering=CHUNK) as file:
-        for path, blob in members:
-            file.write(tar.header(path, blob.size))
-            tally.count(path, blob.size, _copy(blob, file))
-            file.write(tar.padding(blob.size))
-        file.write(tar.END)
+        _emit_tar(members, tally, file.write, lambda blob: _copy(blob, file))
     return archive.stat().st_size
 
 
 def _write_tgz(archive: Path, members: Members, tally: Tally, level: int | None) -> int:
-    with archive.open("xb") as file, GzipWriter(file, level) as packer:
-        for path, blob in members:
-            packer.write(tar.header(path, blob.size))
-            tally.count(path, blob.size, _feed(blob.chunks(), packer.write))
-            packer.write(tar.padding(blob.size))
-        packer.write(tar.END)
+    with archive.open("xb") as file, _compressing(file, level) as write:
+        _emit_tar(members, tally, write, lambda blob: _feed(blob.chunks(), write))
     return archive.stat().st_size
 
 
-def _feed(chunks: Iterable[Bytes], write: Callable[[Bytes], object]) -> Iterator[int]:
+def _emit_tar(
+    members: Members, tally: Tally, write: Write, copy: Callable[[Blob], Iterator[int]]
+) -> None:
+    """`TarFile.addfile` would pass every byte through Python, where the kernel can copy them."""
+    for path, blob in members:
+        header = tarfile.TarInfo(path)  # it records nothing of the machine or the moment
+        header.size, header.mtime = blob.size, _MTIME
+        write(header.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+        tally.count(path, blob.size, copy(blob))
+        write(bytes(-blob.size % tarfile.BLOCKSIZE))
+    write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+@contextmanager
+def _compressing(file: BinaryIO, level: int | None) -> Iterator[Write]:
+    """Write one gzip member. Blocks of a fixed size make its bytes depend on the content alone."""
+    block = io.BytesIO()
+
+    def write(data: Bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[block.write(rest[: CHUNK - block.tell()]) :]
+            if block.tell() == CHUNK:
+                thread.submit(packer.write, block.getvalue()).result()
+                block.seek(0)
+
+    # Ctrl-C inside a call of isal's writer would deadlock it. It only reaches the main thread.
+    with ThreadPoolExecutor(1) as thread:
+        packer = _open_gzip(file, _DEFAULT_LEVEL if level is None else level)
+        try:
+            yield write
+            thread.submit(packer.write, block.getvalue()[: block.tell()]).result()
+        finally:
+            thread.submit(packer.close).result()
+
+
+def _open_gzip(file: BinaryIO, level: int) -> Any:
+    if level in _ISAL_LEVELS:
+        with suppress(ImportError):  # it has no wheel for this processor
+            from isal import igzip_threaded
+
+            return igzip_threaded.open(  # type: ignore[no-untyped-call]
+                file, "wb", level, threads=_thread_count(), block_size=CHUNK
+            ).detach()  # its buffer would only copy our blocks
+    return gzip.GzipFile("", "wb", level, file, mtime=0)
+
+
+def _thread_count() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, _MAX_THREADS)
+
+
+def _feed(chunks: Iterable[Bytes], write: Write) -> Iterator[int]:
     for chunk in chunks:
         write(chunk)
         yield len(chunk)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
 import threading
 from functools import cache
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +53,9 @@ def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
 
 
 def _definition() -> str:
-    try:
-        path = resources.files("nnef_io.grammar") / "nnef.lark"
-    except ModuleNotFoundError:  # Python was started in a clone, where it lies beside the package
-        path = Path(__file__).parents[2] / "grammar" / "nnef.lark"
-    return path.read_text(encoding="utf-8")
+    """The grammar is installed inside the package. In a bare clone it lies beside it."""
+    installed = pkgutil.get_data("nnef_io.grammar", "nnef.lark")
+    return (installed or (Path(__file__).parents[2] / "grammar/nnef.lark").read_bytes()).decode()
 
 
 @cache

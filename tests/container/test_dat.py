@@ -99,14 +99,14 @@ def test_unstorable_tensors_are_refused_by_name(dtype, shape, cause):
         (dat([0], 1, 5, b""), []),
         (dat([1], 8, 1, b"\x09")[:128] + bytes(4) + b"\x09", [9]),
     ],
-    ids=["quantised", "quantised-signed", "signed-flag", "byte-bools", "no-bits", "old-header"],
+    ids=["quantized", "quantized-signed", "signed-flag", "byte-bools", "no-bits", "old-header"],
 )
 def test_other_writers(data, items):
     assert decode(data).tolist() == items
 
 
 @pytest.mark.parametrize("code", [0x3040, 0x2040, 0x3080, 0x3081])
-def test_block_quantised(code):
+def test_block_quantized(code):
     values = np.random.default_rng(0).integers(0, 16, (32, 32)).astype("u1")
     scales = np.linspace(-2, 2, 32).astype("<f2")
     if code == 0x3040:

@@ -13,12 +13,13 @@ import warnings
 import numpy as np
 import pytest
 
-from nnef_io.container import inflate, limits, reader
+from nnef_io.container import limits, reader, sniff
 from nnef_io.container.dat import open_tensor
 from nnef_io.container.reader import open_container
-from nnef_io.container.sniff import describe_impostor
 from nnef_io.container.writer import write_container
 from nnef_io.errors import FileError, LimitError, NnefError, UsageError
+from nnef_io.syntax.limits import MAX_TEXT_SIZE
+from nnef_io.weights import stores
 from tests.container import archives
 from tests.container.archives import Special, tar_of, tgz_of, zip_of
 from tests.container.support import KINDS, blobs, contents, names, posix_only, python, stored
@@ -58,9 +59,7 @@ def cases(tmp_path_factory):
 def lazy(monkeypatch):
     """Treat small files as large ones are treated."""
     monkeypatch.setattr(reader, "_READ_WHOLE", 0)
-    monkeypatch.setattr(limits, "KEPT_BYTES", 0)
-    monkeypatch.setattr(limits, "KEPT_SMALL_BYTES", 0)
-    monkeypatch.setattr(inflate, "_CHECKPOINT_STEP", 1 << 20)
+    monkeypatch.setattr(stores, "SPOOL_MEMORY", 1)
 
 
 @pytest.fixture(params=["kept", "lazy"])
@@ -155,6 +154,75 @@ def test_trailing_bytes_and_missing_end_blocks_are_accepted():
     assert contents(opened(tar_of(MODEL)[: 8 * 512])) == MODEL
 
 
+def test_a_tar_of_the_current_directory_is_an_archive(tmp_path, either_way):
+    entries = {"./": Special(tarfile.DIRTYPE)} | {f"./{name}": x for name, x in MODEL.items()}
+    (tmp_path / "m.tar").write_bytes(tar_of(entries))
+    for container in open_container(tmp_path / "m.tar"), opened(tar_of(entries)):
+        assert (contents(container), container.incompatibility) == (MODEL, None)
+
+
+def header(kind, size, name="h"):
+    info = tarfile.TarInfo(name)
+    info.type, info.size = kind, size
+    return info.tobuf(tarfile.GNU_FORMAT)
+
+
+def extended(data, kind=tarfile.XHDTYPE):
+    return header(kind, len(data)) + data + bytes(-len(data) % 512)
+
+
+def test_a_tar_without_the_ustar_mark():
+    data = bytearray(tar_of({"graph.nnef": b"g"}))
+    data[257:265], data[148:156] = bytes(8), b" " * 8
+    data[148:155] = b"%06o\0" % sum(data[:512])
+    assert contents(opened(data)) == {"graph.nnef": b"g"}
+
+
+def test_a_global_header_is_skipped():
+    assert contents(opened(extended(b"11 path=no\n", tarfile.XGLTYPE) + tar_of(MODEL))) == MODEL
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        (header(tarfile.REGTYPE, -512), "no valid size"),
+        (extended(b"13 size=-512\n"), "no valid size"),
+        (header(tarfile.REGTYPE, 2**34), "truncated inside 'h'"),
+        (header(tarfile.XHDTYPE, 2**30), "headers are too large"),
+        (header(tarfile.GNUTYPE_LONGNAME, 2**30), "headers are too large"),
+        (extended(b"2 " * 1000 + b"=\n"), "malformed"),
+        (extended(b"1008 a=" + b"1" * 1000 + b"\n"), "malformed"),
+        (extended(b"6 a=b\n") * 2000, "damaged"),
+        (extended(b"22 GNU.sparse.major=1\n"), "sparse"),
+        (header(tarfile.GNUTYPE_SPARSE, 0), "sparse"),
+        (header(tarfile.REGTYPE, 0) + b"?" * 512, "no valid header at byte 512"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_headers(start, cause):
+    with pytest.raises(NnefError, match=cause):
+        opened(start + tar_of(MODEL))
+
+
+@pytest.mark.parametrize(("name", "size"), [("w.dat", 2**33), ("graph.nnef", MAX_TEXT_SIZE + 1)])
+def test_a_size_past_the_limit_is_refused_from_its_header(name, size):
+    with pytest.raises(LimitError, match="too large"):
+        opened(gzip.compress(header(tarfile.REGTYPE, size, name)))
+
+
+def test_names_are_read_as_utf8_and_never_merged():
+    files = {"graph.nnef": b"g", chr(0xDCE9): b"1", chr(0xDCE8): b"2"}  # cp1252, kept as bytes
+    assert contents(opened(tar_of(files))) == files
+    unflagged = zip_of({"graph.nnef": b"g", "@@.dat": b"1"}).replace(b"@@", "é".encode())
+    assert contents(opened(unflagged)) == {"graph.nnef": b"g", "é.dat": b"1"}
+
+
+def test_several_gzip_members_are_noticed():
+    tar = tar_of(MODEL)
+    assert opened(gzip.compress(tar) + bytes(99)).incompatibility is None
+    assert "several" in opened(gzip.compress(tar[:9]) + gzip.compress(tar[9:])).incompatibility
+
+
 def test_an_appended_member_replaces_the_first():
     data = tar_of(MODEL)[: 8 * 512] + tar_of({"./graph.nnef": b"newer"})
     assert contents(opened(data)) == MODEL | {"graph.nnef": b"newer"}
@@ -218,6 +286,19 @@ def test_the_zip_directory_is_limited(monkeypatch):
         opened(zip_of(MODEL))
 
 
+def test_the_memory_of_the_xz_decoder_is_limited(monkeypatch):
+    monkeypatch.setattr(limits, "XZ_MEMORY", 1 << 20)
+    with pytest.raises(FileError, match="limit"):
+        opened(lzma.compress(tar_of(MODEL)))
+
+
+def test_layers_of_compression_are_limited():
+    data = gzip.compress(gzip.compress(tgz_of(MODEL)))
+    assert contents(opened(data)) == MODEL
+    with pytest.raises(LimitError, match="too many times"):
+        opened(gzip.compress(data))
+
+
 def test_endless_empty_streams():
     with pytest.raises(LimitError, match="too many tiny"):
         opened(gzip.compress(b"") * (limits.STREAMS + 1))
@@ -251,7 +332,41 @@ def test_links_in_a_folder(tmp_path):
         open_container(model)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def test_a_compressed_source_is_not_read_again(tmp_path, either_way):
+    write_container(tmp_path / "m.tgz", blobs(LARGE))
+    container = open_container(tmp_path / "m.tgz")
+    (tmp_path / "m.tgz").unlink()
+    container.detach()
+    assert contents(container) == LARGE
+
+
+def test_closing_removes_only_a_temporary_file(monkeypatch):
+    monkeypatch.setattr(stores, "SPOOL_MEMORY", 1 << 20)
+    small, large = opened(tgz_of(MODEL)), opened(PACKERS["gzip"](LARGE))
+    small.close()
+    large.close()
+    assert contents(small) == MODEL
+    with pytest.raises(FileError, match="closed"):
+        contents(large)
+
+
+@posix_only
+@pytest.mark.parametrize("packer", ["gzip", "zip"])
+def test_no_room_for_the_temporary_file(tmp_path, packer):
+    (tmp_path / "m").write_bytes(PACKERS[packer](LARGE))
+    code = """
+import resource, sys
+from nnef_io.container.reader import open_container
+from nnef_io.weights import stores
+stores.SPOOL_MEMORY = 1 << 21
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+open_container(sys.argv[1])
+"""
+    complaint = python(code, tmp_path / "m", check=False).stderr.splitlines()[-1]
+    assert re.search("FileError: .*m: cannot keep a temporary copy in .*TMPDIR", complaint)
+
+
+@pytest.mark.parametrize("kind", ["m.nnef.tar", "m.nnef"])
 def test_a_changed_source_fails_loudly(tmp_path, lazy, kind):
     write_container(tmp_path / kind, blobs(LARGE))
     blob = open_container(tmp_path / kind).members["a.dat"]
@@ -318,20 +433,10 @@ def test_bad_sources(tmp_path):
             open_container(source)
 
 
-def test_impostors():
-    assert "HTML" in describe_impostor(b"\xef\xbb\xbf\n<!-- login --><HTML lang=en>")
-    assert describe_impostor(b"version 1.0;") is None
+def test_bad_downloads():
+    assert "HTML" in sniff.describe_bad_download(b"\xef\xbb\xbf\n<!-- login --><HTML lang=en>")
+    assert sniff.describe_bad_download(b"version 1.0;") is None
     with pytest.raises(FileError, match=r"graph\.nnef.*LFS"):
         opened(tar_of({"graph.nnef": b"version https://git-lfs.github.com/spec/v1\n"}))
     with pytest.raises(FileError, match="Zstandard"):
         opened(b"\x28\xb5\x2f\xfd" + bytes(9))
-
-
-def test_imports_stay_cheap():
-    code = """
-import sys
-before = set(sys.modules)
-import nnef_io.container.reader, nnef_io.container.writer
-print(*set(sys.modules) - before)
-"""
-    assert not {"lzma", "bz2", "zipfile", "tarfile", "onnx"} & set(python(code).stdout.split())

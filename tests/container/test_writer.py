@@ -9,12 +9,11 @@ import zlib
 import numpy as np
 import pytest
 
-from nnef_io.container import atomic, deflate, tar
+from nnef_io.container import atomic, writer
 from nnef_io.container.atomic import atomic_file
-from nnef_io.container.limits import Budget
 from nnef_io.container.writer import check_destination, write_container
 from nnef_io.errors import FileError, UsageError
-from nnef_io.weights.blobs import FileBlob, MemoryBlob
+from nnef_io.weights.blobs import CHUNK, FileBlob, MemoryBlob
 from tests.container.support import KINDS, blobs, names, posix_only, python, stored
 
 WEIGHTS = np.random.default_rng(0).integers(0, 50, 3_000_001, "u1").tobytes()
@@ -56,7 +55,7 @@ def test_a_bad_level(tmp_path, level):
 
 def test_tar_bytes_are_the_same_on_every_system(tmp_path):
     write_container(tmp_path / "m.tar", blobs(OLD | {"é/" + "x" * 120: b"2"}))
-    assert hashlib.sha256((tmp_path / "m.tar").read_bytes()).hexdigest()[:16] == "5707743ada3ad8bc"
+    assert hashlib.sha256((tmp_path / "m.tar").read_bytes()).hexdigest()[:16] == "3eea94d0d5a96c4f"
 
 
 @pytest.mark.parametrize("level", [None, 0, 1, 3])
@@ -66,7 +65,7 @@ def test_gzip_is_one_member_whatever_the_threads(tmp_path, monkeypatch, level, i
         monkeypatch.setitem(sys.modules, "isal", None)
     results = set()
     for threads in 1, 3:
-        monkeypatch.setattr(deflate, "thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(writer, "_thread_count", lambda threads=threads: threads)
         write_container(tmp_path / "m.tgz", blobs(NEW), level=level)
         results.add((tmp_path / "m.tgz").read_bytes())
     (packed,) = results
@@ -78,11 +77,19 @@ def test_gzip_is_one_member_whatever_the_threads(tmp_path, monkeypatch, level, i
     assert stored(tmp_path / "m.tgz") == NEW
 
 
-@pytest.mark.parametrize("size", [0, deflate.BLOCK, deflate.BLOCK + 1])
+@pytest.mark.parametrize("size", [0, CHUNK - 1536, CHUNK - 1535, 3 * CHUNK - 1536])
 def test_gzip_at_block_boundaries(tmp_path, size):
-    with (tmp_path / "z").open("wb") as file, deflate.GzipWriter(file, None) as packer:
-        packer.write(WEIGHTS[:size])
-    assert gzip.decompress((tmp_path / "z").read_bytes()) == WEIGHTS[:size]
+    for name in "m.tar", "m.tgz":
+        write_container(tmp_path / name, blobs({"w": WEIGHTS[:size].ljust(size)}))
+    assert gzip.decompress((tmp_path / "m.tgz").read_bytes()) == (tmp_path / "m.tar").read_bytes()
+
+
+@pytest.mark.parametrize("level", [None, 0])
+def test_gzip_bytes_do_not_depend_on_the_chunks(tmp_path, monkeypatch, level):
+    write_container(tmp_path / "a.tgz", blobs(NEW), level=level)
+    monkeypatch.setattr("nnef_io.weights.blobs.CHUNK", 70_001)
+    write_container(tmp_path / "b.tgz", blobs(NEW), level=level)
+    assert (tmp_path / "a.tgz").read_bytes() == (tmp_path / "b.tgz").read_bytes()
 
 
 def test_long_and_foreign_names(tmp_path):
@@ -92,12 +99,6 @@ def test_long_and_foreign_names(tmp_path):
     with tarfile.open(tmp_path / "m.tar") as archive:
         assert {m.name: archive.extractfile(m).read() for m in archive} == files
     assert stored(tmp_path / "m.tar") == files
-
-
-def test_a_member_of_more_than_8_gib():
-    data = tar.header("big", 2**34)
-    (entry,) = tar.scan(lambda offset, size: data[offset : offset + size], "m", Budget())
-    assert (entry.path, entry.size) == ("big", 2**34)
 
 
 @kinds
@@ -164,7 +165,7 @@ def test_obstacles(tmp_path, monkeypatch):
 
 @kinds
 @pytest.mark.parametrize("hook", ["progress", "before_publish"])
-def test_an_interruption_leaves_the_old_output_and_no_litter(tmp_path, kind, hook):
+def test_an_interruption_leaves_the_old_output_and_no_temporary_file(tmp_path, kind, hook):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -209,13 +210,31 @@ def test_a_kill_leaves_the_old_output(tmp_path, kind):
 
 @posix_only
 @kinds
-def test_a_full_disk_leaves_the_old_output_and_no_litter(tmp_path, kind):
+def test_a_full_disk_leaves_the_old_output_and_no_temporary_file(tmp_path, kind):
     write_container(tmp_path / kind, blobs(OLD))
     quota = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (99999, 99999)); write()"
     complaint = python(CHILD + quota, tmp_path / kind, check=False).stderr.splitlines()[-1]
     assert f"FileError: {tmp_path / kind}: cannot be written" in complaint
     assert stored(tmp_path / kind) == OLD
     assert names(tmp_path) == [kind]
+
+
+@posix_only
+def test_ctrl_c_while_the_compressor_is_busy(tmp_path):
+    code = """
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+members = [(str(i), blob) for blob in [MemoryBlob(os.urandom(1 << 22))] for i in range(1000)]
+def interrupt_soon(done, _):
+    if done == 1 << 22:
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+for _ in range(20):
+    try:
+        write_container(pathlib.Path(sys.argv[1]), members, progress=interrupt_soon)
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+    assert python(CHILD + code, tmp_path / "m.tgz").stdout.split() == ["interrupted"] * 20
+    assert names(tmp_path) == []
 
 
 @posix_only

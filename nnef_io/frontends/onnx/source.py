@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     OnnxSource = str | os.PathLike[str] | ModelProto
 
-_STRANGERS = {
+_OTHER_FORMATS = {
     b"ORTM": "an ONNX Runtime (.ort) model, which is not ONNX; convert the .onnx it was made from",
     b"TFL3": "a TensorFlow Lite model; export it to ONNX first",
 }
@@ -64,15 +64,15 @@ def _file(path: Path) -> Blob:
 
 
 def _explain(head: bytes, error: MalformedError) -> str:
-    if impostor := sniff.describe_impostor(head):
-        return impostor
-    if head[4:8] in _STRANGERS:
-        return f"the file is {_STRANGERS[head[4:8]]}"
+    if reason := sniff.describe_bad_download(head):
+        return reason
+    if head[4:8] in _OTHER_FORMATS:
+        return f"the file is {_OTHER_FORMATS[head[4:8]]}"
     if sniff.is_graph_text(head):
         return "the file is NNEF already; nnef2onnx converts in that direction"
-    if packing := sniff.packing(head):
+    if kind := sniff.archive_format(head):
         return (
-            f"the file is a {packing} archive, not an ONNX model; unpack it, export it to ONNX if"
+            f"the file is a {kind} archive, not an ONNX model; unpack it, export it to ONNX if"
             " it is a checkpoint, or use nnef2onnx if it is NNEF"
         )
     if not head.startswith(b"\x08"):

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from nnef_io.container.sniff import HEAD, describe_impostor
+from nnef_io.container.sniff import HEAD, describe_bad_download
 from nnef_io.errors import FileError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf.messages import SparseTensor, Tensor
@@ -115,8 +115,8 @@ class Weights:
         if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for overlong names
             raise FileError(f"{fault} is missing; it belongs beside the model")
         file = FileBlob(path, 0, path.stat().st_size)
-        if file.size and (impostor := describe_impostor(file.head(HEAD))):
-            raise FileError(f"{fault} is not there: {impostor}")
+        if file.size and (reason := describe_bad_download(file.head(HEAD))):
+            raise FileError(f"{fault} is not there: {reason}")
         return file
 
 

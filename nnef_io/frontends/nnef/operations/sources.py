@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.container.blockquant import BlockQuantised
 from nnef_io.errors import FileError, GraphError, ShapeError, UnsupportedError
 from nnef_io.frontends.nnef import quantization
 from nnef_io.frontends.nnef.attributes import Sizes, Terms
@@ -21,6 +20,7 @@ from nnef_io.frontends.nnef.terms import Levels, Scope, Term
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F32, I64, Shape, TensorType, show_shape
+from nnef_io.weights.packed import BlockQuantized
 from nnef_io.weights.tensors import DType, Recipe, Weight
 
 _ITEM_TYPES = {"scalar": F32, "integer": I64, "logical": BOOL}
@@ -87,7 +87,7 @@ def variable(r: Context, shape: Sizes, label: str) -> Term:
             raise FileError(fault)
         return r.stand_in(TensorType(_generic(r), _checked(shape)), fault)
     if weight.shape != tuple(shape):
-        if not isinstance(weight, BlockQuantised) or weight.size != dims.product(shape):
+        if not isinstance(weight, BlockQuantized) or weight.size != dims.product(shape):
             raise ShapeError(
                 f"the shape is {show_shape(shape)}, but the tensor file {label!r}"
                 f" has the shape {show_shape(weight.shape)}"

@@ -1,4 +1,4 @@
-"""tract's block-quantised tensors: runs of 32 values that share one float16 scale."""
+"""tract's block-quantized tensors: runs of 32 values that share one float16 scale."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ FORMATS = {
 }
 
 
-class BlockQuantised(Weight):
-    """A float32 weight that is dequantised each time it is read."""
+class BlockQuantized(Weight):
+    """A float32 weight that is dequantized each time it is read."""
 
     def __init__(self, blob: Blob, layout: BlockFormat, shape: Sequence[int]) -> None:
         super().__init__(np.dtype(np.float32), shape)
@@ -49,7 +49,7 @@ class BlockQuantised(Weight):
         self.layout = layout
 
     def read(self) -> Array:
-        items = self._dequantise(self.blob).reshape(self.shape)
+        items = self._dequantize(self.blob).reshape(self.shape)
         items.flags.writeable = False
         return items
 
@@ -57,9 +57,9 @@ class BlockQuantised(Weight):
         step = CHUNK // (BLOCK_ITEMS * self.dtype.itemsize) * self.layout.block_bytes
         for offset in range(0, self.blob.size, step):
             part = self.blob.part(offset, min(step, self.blob.size - offset))
-            yield self._dequantise(part).astype("<f4", copy=False).tobytes()
+            yield self._dequantize(part).astype("<f4", copy=False).tobytes()
 
-    def _dequantise(self, blob: Blob) -> Array:
+    def _dequantize(self, blob: Blob) -> Array:
         blocks = np.frombuffer(blob.read(), np.uint8).reshape(-1, self.layout.block_bytes)
         with np.errstate(all="ignore"):
             scales = blocks[:, :2].copy().view("<f2").astype(np.float32)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import mmap
 import os
+import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO, BinaryIO
 
 from nnef_io.errors import FileError, LimitError
-from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, reading
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, MemoryBlob, reading
 
+SPOOL_MEMORY = 112 << 20  # common models, such as ResNet-50, then need no temporary file
+_MAX_READ = 1 << 30  # systems cut a larger read short
 _MAP_AT_LEAST = 1 << 16
 _MAX_MAPPINGS = 64  # each holds a file descriptor
 _mappings: weakref.WeakValueDictionary[DiskFile, mmap.mmap] = weakref.WeakValueDictionary()
@@ -42,17 +45,14 @@ class Store(ABC):
 
 
 class StoreBlob(Blob):
-    """A range of a store. `known` is how it starts, if that has been seen already."""
+    """A range of a store."""
 
-    def __init__(self, store: Store, offset: int, size: int, known: bytes = b"") -> None:
+    def __init__(self, store: Store, offset: int, size: int) -> None:
         self._store = store
         self._offset = offset
-        self._known = known
         self.size = size
 
     def read(self) -> Bytes:
-        if self.size <= len(self._known):
-            return self._known[: self.size]
         try:
             return self._store.view(self._offset, self.size)
         except MemoryError:
@@ -60,7 +60,7 @@ class StoreBlob(Blob):
             raise LimitError(message) from None
 
     def part(self, offset: int, size: int) -> Blob:
-        return StoreBlob(self._store, self._offset + offset, size, self._known[offset:])
+        return StoreBlob(self._store, self._offset + offset, size)
 
     def chunks(self) -> Iterator[Bytes]:
         return self._store.chunks(self._offset, self.size)
@@ -134,54 +134,70 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
 
 
 class Spool(Store):
-    """A nameless temporary file, which the system removes however the process ends."""
+    """Bytes in memory or, once they are many, in a nameless temporary file in `folder`."""
 
-    def __init__(self, name: str, near: Path | None = None) -> None:
+    def __init__(self, name: str, folder: str | None = None) -> None:
         self.name = name
+        self.size = 0
+        self._folder = folder
         self._lock = threading.Lock()
-        with self._reporting():
-            self._file = _temporary_file(near)
-        self.close = weakref.finalize(self, _discard, self._file)
+        self._file = tempfile.SpooledTemporaryFile(SPOOL_MEMORY, dir=folder)  # noqa: SIM115
+        self._discard = weakref.finalize(self, _discard, self._file)
+
+    def expect(self, size: int) -> None:
+        """Spare the memory if this many further bytes would not stay in it."""
+        if self.size + size > SPOOL_MEMORY:
+            with self._using():
+                self._file.rollover()
+                self._file.flush()
+
+    def filling(self, chunks: Iterable[Bytes]) -> Iterator[Blob]:
+        """Append one chunk at each step, and give all of them so far."""
+        start = self.size
+        for chunk in chunks:
+            with self._using():
+                self._file.seek(self.size)
+                self.size += self._file.write(chunk)
+                self._file.flush()
+            yield StoreBlob(self, start, self.size - start)
 
     def append(self, chunks: Iterable[Bytes]) -> Blob:
-        with self._lock, self._reporting():
-            start = self._file.seek(0, os.SEEK_END)
-            self._file.writelines(chunks)
-            self._file.flush()
-            return StoreBlob(self, start, self._file.tell() - start)
+        blobs = deque(self.filling(chunks), maxlen=1)
+        return blobs.pop() if blobs else MemoryBlob(b"")
 
     def read(self, offset: int, size: int) -> Bytes:
-        with self._lock, self._reporting():
-            if self._file.closed:
-                raise FileError(f"{self.name}: the model has been closed")
+        with self._using():
+            if self._is_on_disk() and hasattr(os, "pread"):  # a fork shares the file's position
+                fd, end = self._file.fileno(), offset + size
+                starts = range(offset, end, _MAX_READ)
+                return b"".join(os.pread(fd, min(_MAX_READ, end - at), at) for at in starts)
             self._file.seek(offset)
             return self._file.read(size)
 
+    def close(self) -> None:
+        """Remove the temporary file. What is in memory stays readable."""
+        if self._is_on_disk():
+            self._discard()
+
+    def _is_on_disk(self) -> bool:
+        return self._file.name is not None
+
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _using(self) -> Iterator[None]:
+        if self._file.closed:
+            raise FileError(f"{self.name}: the model has been closed")
         try:
-            yield
+            with self._lock:
+                yield
         except OSError as error:
-            reason = error.strerror or error
-            raise FileError(f"{self.name}: cannot keep a temporary copy: {reason}") from None
-
-
-def _temporary_file(near: Path | None) -> IO[bytes]:
-    import tempfile
-
-    # The usual folder may be in memory. Only Windows shows the file, so there it stays away.
-    if near is not None and os.name != "nt":
-        with suppress(OSError):
-            return tempfile.TemporaryFile(dir=near)
-    return tempfile.TemporaryFile()
+            folder = self._folder or tempfile.tempdir or "the temporary folder"
+            advice = "" if self._folder else ", set TMPDIR to another folder, or unpack the model"
+            raise FileError(
+                f"{self.name}: cannot keep a temporary copy in {folder}:"
+                f" {error.strerror or error}; free some space there{advice}"
+            ) from None
 
 
 def _discard(file: IO[bytes]) -> None:
     with suppress(OSError):  # closing flushes, which fails again on a full disk
         file.close()
-
-
-def read_at(blob: Blob, offset: int, size: int) -> bytes:
-    """Up to `size` bytes, copied rather than mapped so that they do not stay resident."""
-    size = min(size, blob.size - offset)
-    return b"".join(blob.part(offset, size).chunks()) if size > 0 else b""
