@@ -16,44 +16,70 @@ if TYPE_CHECKING:
     from nnef_io.check import verify as verify
     from nnef_io.container.dat import read_tensor as read_tensor
     from nnef_io.container.dat import write_tensor as write_tensor
+    from nnef_io.errors import Blocker as Blocker
     from nnef_io.errors import ConversionError as ConversionError
+    from nnef_io.errors import FileError as FileError
+    from nnef_io.errors import GraphError as GraphError
+    from nnef_io.errors import LimitError as LimitError
     from nnef_io.errors import NnefError as NnefError
+    from nnef_io.errors import ParseError as ParseError
     from nnef_io.errors import PrecisionWarning as PrecisionWarning
+    from nnef_io.errors import RunError as RunError
+    from nnef_io.errors import ShapeError as ShapeError
     from nnef_io.errors import UnsupportedError as UnsupportedError
+    from nnef_io.errors import UsageError as UsageError
     from nnef_io.frontends.onnx.registry import lowers as lowers
     from nnef_io.frontends.onnx.shape_inference import annotate_shapes as annotate_shapes
     from nnef_io.frontends.onnx.shape_inference import infer_shapes as infer_shapes
     from nnef_io.ir.builder import Builder as Builder
+    from nnef_io.ir.dims import Dim as Dim
+    from nnef_io.ir.dims import Expr as Expr
     from nnef_io.ir.graph import Value as Value
     from nnef_io.ir.types import TensorType as TensorType
     from nnef_io.syntax.parser import parse_nnef as parse_nnef
+    from nnef_io.syntax.parser import parse_quant as parse_quant
     from nnef_io.syntax.printer import format_nnef as format_nnef
+    from nnef_io.syntax.printer import format_quant as format_quant
+    from nnef_io.syntax.tree import Document as Document
     from nnef_io.view import Viewer as Viewer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that a program pays only for what it needs.
 _HOMES = {
+    "Blocker": "errors",
     "Builder": "ir.builder",
     "CheckError": "check",
     "ConversionError": "errors",
+    "Dim": "ir.dims",
+    "Document": "syntax.tree",
+    "Expr": "ir.dims",
+    "FileError": "errors",
+    "GraphError": "errors",
+    "LimitError": "errors",
     "Model": "api.model",
     "NnefError": "errors",
+    "ParseError": "errors",
     "PrecisionWarning": "errors",
     "Report": "check",
+    "RunError": "errors",
+    "ShapeError": "errors",
     "Summary": "api.summary",
     "TensorType": "ir.types",
     "UnsupportedError": "errors",
+    "UsageError": "errors",
     "Value": "ir.graph",
     "Viewer": "view",
     "annotate_shapes": "frontends.onnx.shape_inference",
     "convert": "api.convert",
     "format_file": "api.format",
     "format_nnef": "syntax.printer",
+    "format_quant": "syntax.printer",
     "infer_shapes": "frontends.onnx.shape_inference",
     "load_nnef": "api.load",
     "lowers": "frontends.onnx.registry",
     "parse_nnef": "syntax.parser",
+    "parse_quant": "syntax.parser",
     "read_tensor": "container.dat",
     "summarize": "api.summary",
     "verify": "check",

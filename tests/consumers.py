@@ -10,6 +10,7 @@ import pytest
 
 from nnef_io.check import consumers as programs
 
+REGISTRIES = ("onnx", "pulse", "tract_extra", "tract_transformers")
 TIMEOUT = 20
 MOST_MEMORY = 3 * 2**30
 
@@ -26,10 +27,12 @@ class ConsumerError(Exception):
     pass
 
 
-def _tract(path, samples, with_onnx):
+def _tract(path, samples, registries):
     import tract
 
-    context = tract.nnef().with_onnx() if with_onnx else tract.nnef()
+    context = tract.nnef()
+    for name in registries:
+        context = getattr(context, f"with_{name}")()
     runnable = context.load(path).into_runnable()
     return [[y.to_numpy() for y in runnable.run(list(x.values()))] for x in samples]
 
@@ -81,16 +84,30 @@ class _Worker:
         return answer
 
 
-_worker = _Worker()
+in_child = _Worker().call
+"""`in_child(function, *arguments)`, for a function at the top level of a module."""
 
 
-def in_tract(path, samples, with_onnx=False):
-    """The outputs for each sample, from a default `tract.nnef()`."""
-    return _worker.call(_tract, str(path), samples, with_onnx)
+def in_tract(path, samples, registries=()):
+    """The outputs for each sample, from `tract.nnef()` with these registries and its default."""
+    return in_child(_tract, str(path), samples, registries)
 
 
 def in_khronos(folder, samples):
-    return _worker.call(_khronos, str(folder), samples)
+    return in_child(_khronos, str(folder), samples)
+
+
+def outcome(consumer, path, inputs):
+    """The outputs in `nnef` or `tract` for a list of inputs, or else why there are none."""
+    if not has(consumer):
+        pytest.skip(f"needs {consumer}")
+    sample = dict(enumerate(inputs))
+    try:
+        if consumer == "nnef":
+            return in_khronos(path, [sample])[0]
+        return in_tract(path, [sample], REGISTRIES)[0]
+    except ConsumerError as error:
+        return str(error)
 
 
 def in_onnxruntime(model, samples):

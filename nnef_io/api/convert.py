@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from nnef_io import passes
 from nnef_io.api.model import Model
-from nnef_io.backends.nnef.writer import check_target, write_graph
+from nnef_io.api.targets import target_named
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
@@ -56,7 +56,7 @@ def convert(
     Raises `ConversionError` with every node that is in the way, or another `NnefError`.
     """
     skip, input_nodes, output_nodes = map(_names, (skip, input_nodes, output_nodes))
-    check_target(target)
+    consumer = target_named(target, flat=flat, extended_identifiers=extended_identifiers)
     check_level(compression_level)
     passes.enabled_passes(skip)
     if not check and (samples is not None or rtol is not None or atol is not None):
@@ -67,14 +67,8 @@ def convert(
     lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
 
     def build(skipped: Sequence[str]) -> Model:
-        written = write_graph(
-            passes.optimize(lowered, skipped) if optimize else lowered,
-            target,
-            extended_identifiers=extended_identifiers,
-            flat=flat,
-            metadata=metadata,
-            source=opened.name,
-        )
+        graph = passes.optimize(lowered, skipped) if optimize else lowered
+        written = consumer.write(graph, metadata, opened.name)
         name = opened.name if destination is None else os.fspath(destination)
         return Model.from_members(name, written.members, written.document, notes + written.notes)
 

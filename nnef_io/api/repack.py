@@ -64,10 +64,10 @@ def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
 
 def rewritten(source: Source, graph: Graph, target: str, flat: bool) -> tuple[Members, list[str]]:
     """The graph as written for a target with the side files kept, and the writer's notes."""
-    from nnef_io.backends.nnef.writer import write_graph
+    from nnef_io.api.targets import target_named
 
     metadata = source.originals.metadata
-    written = write_graph(graph, target, flat=flat, metadata=metadata, source=source.name)
+    written = target_named(target, flat=flat).write(graph, metadata, source.name)
     files = dict(written.members)
     properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
     if properties and target == "tract":

@@ -20,7 +20,7 @@ _COMPOUND = """
     leaky_relu linear_quantize local_contrast_normalization local_mean_normalization
     local_response_normalization local_variance_normalization logarithmic_quantize
     min_max_linear_quantize moments nearest_downsample nearest_upsample prelu rms_pool
-    separable_conv separable_deconv zero_point_linear_quantize
+    separable_conv separable_deconv softabs zero_point_linear_quantize
 """
 
 

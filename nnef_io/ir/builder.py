@@ -71,17 +71,17 @@ class Builder:
         if types and len(types[0].shape) > MOST_AXES:
             raise ShapeError(f"a tensor has too many axes: the limit is {MOST_AXES}")
         if not all(map(is_small, types)):
-            return self._add(op, inputs, types)
+            return self.add(op, inputs, types)
         if all(0 in t.shape for t in types):
             return tuple(self.constant(np.zeros(t.fixed_shape, t.dtype)) for t in types)
         if not (op.foldable and all(is_small(x.type) for x in inputs)):
-            return self._add(op, inputs, types)
+            return self.add(op, inputs, types)
         if all(x.is_constant for x in inputs) and not op.symbols():
             return self._fold(op, inputs, types)
         items = self._propagate(op, inputs, types[0])
         if items is not None and all(isinstance(item, Dim) for item in items.flat):
             return (self._known(items, types[0].dtype),)
-        results = self._add(op, inputs, types)
+        results = self.add(op, inputs, types)
         if isinstance(op, Extents):
             items = item_array(op.dims, op.shape)
         if items is not None:
@@ -142,9 +142,10 @@ class Builder:
         self.origin = origin
         return [copy_of(x) for x in graph.outputs]
 
-    def _add(
+    def add(
         self, op: Op, inputs: tuple[Value, ...], types: Sequence[TensorType]
     ) -> tuple[Value, ...]:
+        """A node with results of these types, and nothing inferred or folded."""
         node = Node(op, inputs, tuple([Value(self, type) for type in types]), self.origin)
         for result in node.outputs:
             result.producer = node
@@ -183,6 +184,6 @@ class Builder:
             array = np.array(wrapped, np.uint64).view(np.int64).reshape(items.shape)
             return self.constant(array.astype(dtype))
         op = Extents(tuple(items.flat), items.shape, dtype)
-        (value,) = self._add(op, (), [op.infer()])
+        (value,) = self.add(op, (), [op.infer()])
         value.items = tuple(items.flat)
         return value

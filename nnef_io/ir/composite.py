@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,12 +36,33 @@ class Composite(Op):
     def operand_names(self) -> tuple[str, ...]:
         return self.operands
 
+    def signature(self) -> str:
+        """The name and the attributes, as a Python call. Files hold it: never rename a field."""
+        attributes = (f"{key}={_bare(value)!r}" for key, value in vars(self).items())
+        return f"{self.name}({', '.join(attributes)})"
+
+    @staticmethod
+    def from_signature(text: str) -> Composite:
+        """Raises `ValueError`, `TypeError` or `KeyError` unless it is one of ours."""
+        try:
+            call = ast.parse(text, mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError):
+            raise ValueError(text) from None
+        if not isinstance(call, ast.Call):
+            raise ValueError(text)
+        attributes = {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
+        return COMPOSITES[text.partition("(")[0]](**attributes)
+
     def infer(self, *types: TensorType) -> tuple[TensorType, ...]:
         return tuple(result.type for result in self.body(*types).outputs)
 
     def body(self, *types: TensorType) -> Graph:
         """The decomposition for operands of these types. It is shared: do not change it."""
         return _body(self, types)
+
+
+def _bare(attribute: object) -> object:
+    return tuple(map(_bare, attribute)) if isinstance(attribute, tuple) else attribute
 
 
 @lru_cache(maxsize=1024)

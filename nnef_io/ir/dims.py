@@ -155,6 +155,18 @@ def symbols_of(dims: Iterable[Dim]) -> set[Symbol]:
     return {found for dim in dims if isinstance(dim, Expr) for found in dim.symbols}
 
 
+def parts(atom: Atom) -> tuple[Dim, ...]:
+    """The sizes that an atom is made of."""
+    if isinstance(atom, Symbol):
+        return ()
+    return (atom.numerator,) if isinstance(atom, Quotient) else atom.options
+
+
+def is_linear(dim: Dim) -> bool:
+    """Whether it is a sum of multiples of symbols."""
+    return all(len(m) < 2 and all(isinstance(atom, Symbol) for atom in m) for m in terms(dim))
+
+
 def is_measured(dim: Dim) -> bool:
     """Whether the dimension depends on data, and not only on the inputs' shapes."""
     return isinstance(dim, Expr) and any(found.measured for found in dim.symbols)
@@ -364,9 +376,7 @@ def _unhinted(dim: Dim) -> Dim:
 
 
 def _atom_symbols(atom: Atom) -> Iterable[Symbol]:
-    if isinstance(atom, Symbol):
-        return (atom,)
-    return atom.numerator.symbols if isinstance(atom, Quotient) else symbols_of(atom.options)
+    return (atom,) if isinstance(atom, Symbol) else symbols_of(parts(atom))
 
 
 def _order(monomial: Monomial) -> tuple[int, list[str]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -174,6 +175,46 @@ class Graph:
         for node in self.nodes:
             yield from node.inputs
         yield from self.outputs
+
+
+@dataclass(frozen=True)
+class Nested(Op):
+    """An operation that runs a graph. Rewrites reach into that."""
+
+    body: Graph
+    foldable = False
+
+    def symbols(self) -> set[Symbol]:
+        return {found for node in self.body.nodes for found in node.symbols()}
+
+
+def with_bodies(graph: Graph) -> list[Graph]:
+    """The graph and every body inside it, each once."""
+    found, pending = {graph: None}, [graph]
+    while pending:
+        for node in pending.pop().nodes:
+            if isinstance(node.op, Nested) and node.op.body not in found:
+                found[node.op.body] = None
+                pending.append(node.op.body)
+    return list(found)
+
+
+def readers(graph: Graph) -> dict[Value, list[Node]]:
+    """The nodes that read each value, once for every time that they do."""
+    found: dict[Value, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for x in node.inputs:
+            found[x].append(node)
+    return found
+
+
+def downstream(graph: Graph, sources: Iterable[Value]) -> set[Value]:
+    """The sources, and every value that is computed from one."""
+    reached = set(sources)
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
 
 
 def live_nodes(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import Any, ClassVar, TypeVar
 
 from nnef_io.ir.dims import Dim, Expr, Symbol, substitute, symbols_of
@@ -12,6 +13,22 @@ from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array
 
 _OpT = TypeVar("_OpT", bound="Op")
+
+
+class Trait(Flag):
+    """What rules may assume of an operation without knowing it."""
+
+    NONE = 0
+    ELEMENTWISE = auto()
+    """Each item of the result depends only on the operands' items at its position."""
+    ALONG_AXES = auto()
+    """It works along the axes that its attributes name, and treats all others alike."""
+    MOVES_ITEMS = auto()
+    """The result's items are those of the operands, whatever their values."""
+    INDEXES = auto()
+    """The second operand holds indices into the first, which can be out of range."""
+    RANDOM = auto()
+    """Two nodes that are alike give different results."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +46,17 @@ class Op:
     evaluate: ClassVar[Callable[..., Array | tuple[Array, ...]]]
     propagate: ClassVar[Callable[..., Array | None] | None] = None
 
+    traits: ClassVar[Trait] = Trait.NONE
     foldable: ClassVar[bool] = True
     """Whether the result may be computed ahead of time from constant operands."""
 
     def symbols(self) -> set[Symbol]:
         """The symbols that the attributes name."""
-        return symbols_of(_expressions(tuple(vars(self).values())))
+        return symbols_of(self.expressions())
+
+    def expressions(self) -> Iterator[Expr]:
+        """The symbolic sizes among the attributes."""
+        return _expressions(tuple(vars(self).values()))
 
     def bound(self: _OpT, values: Mapping[Symbol, Dim]) -> _OpT:
         """The same operation with these symbols replaced in its attributes."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Trait
 from nnef_io.ir.types import F16
 from nnef_io.ops.elementwise import (
     cast,
@@ -61,6 +62,7 @@ class Gelu(Composite):
 
     name = "gelu"
     approximate: bool = False
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         wide = widened(x)
@@ -74,6 +76,7 @@ class Gelu(Composite):
 @dataclass(frozen=True)
 class Silu(Composite):
     name = "silu"
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         return x * sigmoid(x)
@@ -83,6 +86,7 @@ class Silu(Composite):
 class LeakyRelu(Composite):
     name = "leaky_relu"
     alpha: float
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         return where(x < 0, x * self.alpha, x)
@@ -95,6 +99,7 @@ class Elu(Composite):
     name = "elu"
     alpha: float = 1.0
     gamma: float = 1.0
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         y = where(x < 0, (exp(x) - 1) * self.alpha, x)
@@ -106,6 +111,7 @@ class HardSigmoid(Composite):
     name = "hard_sigmoid"
     alpha: float
     beta: float
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         return clamp(x * self.alpha + self.beta, 0, 1)
@@ -114,6 +120,7 @@ class HardSigmoid(Composite):
 @dataclass(frozen=True)
 class HardSwish(Composite):
     name = "hard_swish"
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         return x * clamp(x * (1 / 6) + 0.5, 0, 1)
@@ -124,6 +131,7 @@ class Softplus(Composite):
     """In a form that does not overflow."""
 
     name = "softplus"
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         wide = widened(x)
@@ -133,6 +141,7 @@ class Softplus(Composite):
 @dataclass(frozen=True)
 class Mish(Composite):
     name = "mish"
+    traits = Trait.ELEMENTWISE
 
     def decompose(self, x: Value) -> Value:
         return x * tanh(Softplus().decompose(x))

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Symbol
-from nnef_io.ir.graph import Graph, Node, Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.graph import Graph, Nested, Node, Value
+from nnef_io.ir.op import Trait
 from nnef_io.ir.types import TensorType
-from nnef_io.ops import indexing
 from nnef_io.ops.elementwise import Binary, equal, where
 from nnef_io.ops.layout import Coerce, agree, coerce, coerce_shape, narrow, reshape
 from nnef_io.ops.padding import pad_axis
@@ -21,7 +19,7 @@ Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Valu
 
 
 @dataclass(frozen=True)
-class Scan(Op):
+class Scan(Nested):
     """Run `body` once for each position on axis 0 of the scanned operands.
 
     The operands are the initial states, the scanned tensors, then those that stay the same. The
@@ -30,19 +28,14 @@ class Scan(Op):
     of the positions, also when the scan runs in `reverse`.
     """
 
-    body: Graph
     states: int
     scanned: int
     reverse: bool = False
-    foldable = False
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         length = operands[self.states].shape[0]
         pieces = self.body.outputs[self.states :]
         return (*operands[: self.states], *(p.type.with_extent(0, length) for p in pieces))
-
-    def symbols(self) -> set[Symbol]:
-        return {found for node in self.body.nodes for found in node.symbols()}
 
 
 def scan(
@@ -82,14 +75,10 @@ def kept_shapes(before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
 def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Value]:
     """Repeat a graph so that no check, index or division fails unless it is `wanted`."""
     b, wanted = wanted.builder, reshape(wanted, [])
-    indexed = (
-        indexing.Gather, indexing.GatherElements, indexing.GatherND,
-        indexing.ScatterElements, indexing.ScatterND,
-    )  # fmt: skip
 
     def harmless(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         op = node.op
-        if isinstance(op, indexed) and not operands[1].is_constant:
+        if Trait.INDEXES in op.traits and not operands[1].is_constant:
             return b.apply_all(op, operands[0], where(wanted, operands[1], 0), *operands[2:])
         if op == Binary("div") and operands[1].dtype.kind != "f" and not operands[1].is_constant:
             return [operands[0] / where(wanted, operands[1], 1)]

@@ -12,7 +12,7 @@ import numpy as np
 from nnef_io.errors import RunError, ShapeError
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Operand, Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.symbolic_values import map_items
 from nnef_io.ir.types import BOOL, F16, F32, TensorType, type_name
 from nnef_io.ops import symbolic
@@ -112,6 +112,7 @@ def _joint(*types: TensorType) -> tuple[Dim, ...]:
 @dataclass(frozen=True)
 class Unary(Op):
     name: str
+    traits = Trait.ELEMENTWISE
 
     def infer(self, x: TensorType) -> TensorType:
         check_kind(self.name, x, UNARY[self.name][1])
@@ -129,6 +130,7 @@ class Binary(Op):
     """Integers wrap, and divide towards zero."""
 
     name: str
+    traits = Trait.ELEMENTWISE
 
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
         check_same_dtype(self.name, x, y)
@@ -144,6 +146,8 @@ class Binary(Op):
 
 @dataclass(frozen=True)
 class Select(Op):
+    traits = Trait.ELEMENTWISE
+
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
         check_kind("a condition", condition, "b")
         check_same_dtype("select", x, y)
@@ -161,6 +165,7 @@ class Cast(Op):
     """Floats truncate to integers and saturate, with NaN as 0. Integers wrap."""
 
     to: DType
+    traits = Trait.ELEMENTWISE
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_dtype(self.to)
@@ -174,6 +179,9 @@ class Cast(Op):
 
     def propagate(self, x: Array) -> Array:
         return map_items(lambda item: symbolic.cast(item, self.to), x)
+
+
+ADD, SUB, MUL, DIV, POW = map(Binary, ("add", "sub", "mul", "div", "pow"))
 
 
 def cast(x: Value, to: DType) -> Value:
@@ -215,6 +223,7 @@ def binary(name: str, x: Operand, y: Operand) -> Value:
     return model.builder.apply(Binary(name), with_rank(left, rank), with_rank(right, rank))
 
 
+# Python's operators on a value need these, and `ir` cannot import them.
 Value.unary = unary
 Value.binary = binary
 

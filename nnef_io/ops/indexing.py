@@ -9,7 +9,7 @@ import numpy as np
 from nnef_io.errors import ShapeError
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import I64, TensorType
 from nnef_io.ops.elementwise import cast, check_kind, check_same_dtype, where
 from nnef_io.ops.layout import agree, check_axes, coerce_shape, narrow
@@ -59,6 +59,7 @@ class Gather(Op):
     """Replace one axis by the axes of the indices."""
 
     axis: int
+    traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         check_axes(x, self.axis)
@@ -79,6 +80,7 @@ class GatherElements(Op):
     """Each index replaces its own position on one axis."""
 
     axis: int
+    traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         _check_elements(x, indices, self.axis)
@@ -93,6 +95,7 @@ class GatherND(Op):
     """The last axis of the indices holds positions on the axes after the first `batch`."""
 
     batch: int = 0
+    traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         return _addressed(x, indices, self.batch)
@@ -108,6 +111,7 @@ class ScatterElements(Op):
 
     axis: int
     reduction: str = "none"
+    traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         _check_elements(x, indices, self.axis)
@@ -124,6 +128,7 @@ class ScatterND(Op):
     """The inverse of `GatherND`. `reduction` is one of `REDUCTIONS`."""
 
     reduction: str = "none"
+    traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         if updates != _addressed(x, indices, 0):

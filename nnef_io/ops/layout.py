@@ -13,7 +13,7 @@ from nnef_io.errors import RunError, ShapeError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import Shape, TensorType, show_shape
 from nnef_io.weights.tensors import Array
 
@@ -36,6 +36,8 @@ def _check_extents(shape: Shape) -> None:
 @dataclass(frozen=True)
 class Rearrangement(Op):
     """An operation whose kernel serves symbolic items as well as numbers."""
+
+    traits = Trait.MOVES_ITEMS
 
     def propagate(self, *items: Array) -> Array | None:
         return np.asarray(self.evaluate(*items), object)
@@ -106,6 +108,7 @@ class Tile(Rearrangement):
 @dataclass(frozen=True)
 class Concat(Rearrangement):
     axis: int
+    traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
 
     def infer(self, *parts: TensorType) -> TensorType:
         check_axes(parts[0], self.axis)
@@ -126,6 +129,7 @@ class Slice(Rearrangement):
     begin: Dim
     end: Dim
     stride: int = 1
+    traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)
@@ -144,6 +148,7 @@ class Slice(Rearrangement):
 @dataclass(frozen=True)
 class Reverse(Rearrangement):
     axis: int
+    traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)
@@ -159,6 +164,7 @@ class Coerce(Op):
 
     axis: int
     extent: Dim
+    traits = Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)

@@ -11,7 +11,7 @@ from nnef_io.errors import ShapeError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Operand, Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import TensorType
 from nnef_io.ops.elementwise import clamp, full, like, maximum, minimum
 from nnef_io.ops.indexing import gather
@@ -30,6 +30,7 @@ class Pad(Op):
     amounts: tuple[tuple[int, int], ...]
     mode: str = "constant"
     value: float = 0
+    traits = Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_shape(n + a + b for n, (a, b) in zip(x.shape, self.amounts, strict=True))

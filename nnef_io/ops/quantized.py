@@ -93,9 +93,15 @@ class IntegerConv(Composite):
     window: Window
     groups: int = 1
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "window", Window(*self.window))  # a signature has plain tuples
+
     def decompose(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
         largest_sum = 255 * 255 * math.prod(w.type.fixed_shape[1:])
         exact = F32 if largest_sum < 2**24 else F64
-        image = cast(x, exact) - cast(reshape(x_zero, []), exact)
-        filters = cast(w, exact) - cast(spread(w_zero, w, 0, 0), exact)
-        return cast(round_even(conv(image, filters, None, self.window, self.groups)), I32)
+        return cast(self.products(*(cast(v, exact) for v in (x, w, x_zero, w_zero))), I32)
+
+    def products(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
+        """The same sums, of floats."""
+        image, filters = x - reshape(x_zero, []), w - spread(w_zero, w, 0, 0)
+        return round_even(conv(image, filters, None, self.window, self.groups))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnef_io.ir.graph import Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import F32, Shape, TensorType
 from nnef_io.ops.elementwise import cast, log
 from nnef_io.ops.layout import squeeze, unsqueeze
@@ -25,6 +25,7 @@ class Random(Op):
     dtype: DType
     seed: int | None = None
     foldable = False
+    traits = Trait.RANDOM
 
     def infer(self) -> TensorType:
         return TensorType(self.dtype, self.shape)

@@ -12,7 +12,7 @@ from nnef_io.errors import RunError, ShapeError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.symbolic_values import map_items
 from nnef_io.ir.types import F16, I64, TensorType
 from nnef_io.ops import symbolic
@@ -35,6 +35,7 @@ class Reduce(Op):
 
     name: str
     axes: tuple[int, ...]
+    traits = Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, *self.axes)
@@ -69,6 +70,7 @@ class ArgReduce(Op):
     name: str
     axis: int
     last: bool = False
+    traits = Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)
@@ -87,6 +89,7 @@ class CumSum(Op):
     axis: int
     exclusive: bool = False
     reverse: bool = False
+    traits = Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)

@@ -35,11 +35,12 @@ COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
+_TIE = 2.0**-20  # a position so near a half is one that rounding has moved, as in onnxruntime
 ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "floor": floor,
     "ceil": ceil,
-    "round_prefer_floor": lambda position: ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: floor(position + 0.5),
+    "round_prefer_floor": lambda x: floor(x) + cast(x - floor(x) > 0.5 + _TIE, x.dtype),
+    "round_prefer_ceil": lambda x: floor(x) + cast(x - floor(x) >= 0.5 - _TIE, x.dtype),
 }
 
 

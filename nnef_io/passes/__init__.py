@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 
 import numpy as np
 
 from nnef_io.errors import UsageError
 from nnef_io.ir.graph import Graph
+from nnef_io.ir.report import Report
+from nnef_io.ir.rewrite import Sweep
 from nnef_io.passes import activations, fold, layers, norms, redundancy, simplify, transposes
-from nnef_io.passes.report import Report
-from nnef_io.passes.sweep import Sweep
 
 PASSES = {
     "dead-code": "drop the nodes that no output needs",
@@ -50,6 +51,7 @@ RULES = [
 """The rules that need no state, in the order in which they are tried on a node."""
 
 _MAX_SWEEPS = 6
+_LOGGER = logging.getLogger(__name__)
 
 
 def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
@@ -65,12 +67,13 @@ def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
         sweep = Sweep(graph, [rule for rule in rules if rule and rule.name in names], report)
         with np.errstate(all="ignore"):
             graph = sweep.run(duplicates)
-        may_relent = sweep.changed and sweep.declined  # a second reader may have gone
+        retry = sweep.changed and sweep.declined  # a second reader may have gone
         duplicates = {}
         sink = transposes.sinking(graph, report) if "transpose" in names else None
-        if not sink and not may_relent:
+        if not sink and not retry:
             break
-    report.log(names, before, len(graph.nodes))
+    report.log(_LOGGER, names)
+    _LOGGER.info("optimized %d nodes to %d", before, len(graph.nodes))
     return graph
 
 

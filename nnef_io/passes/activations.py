@@ -9,18 +9,9 @@ from itertools import product
 from nnef_io import ops
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.passes.rules import (
-    ADD,
-    DIV,
-    MUL,
-    POW,
-    SHARED,
-    Declined,
-    Outcome,
-    Site,
-    operands_of,
-    rewrite,
-)
+from nnef_io.ir.rules import Declined, Outcome, Site, rewrite
+from nnef_io.ops.elementwise import ADD, DIV, MUL, POW
+from nnef_io.passes.patterns import SHARED, operands_of
 
 _ERF, _TANH, _SIGMOID = map(ops.Unary, ("erf", "tanh", "sigmoid"))
 _DEPTH = 4  # of the longest spelling of a polynomial below
@@ -33,7 +24,7 @@ _Polynomial = dict[tuple[Value, ...], float]
 
 
 @rewrite("silu", MUL)
-def silu(site: Site, a: Value, b: Value) -> Outcome:
+def silu(site: Site[Op], a: Value, b: Value) -> Outcome:
     """x * sigmoid(x)"""
     for x, gate in ((a, b), (b, a)):
         if operands_of(gate, _SIGMOID) == (x,):
@@ -42,11 +33,11 @@ def silu(site: Site, a: Value, b: Value) -> Outcome:
 
 
 @rewrite("gelu", MUL, DIV)
-def gelu(site: Site, a: Value, b: Value) -> Outcome:
+def gelu(site: Site[Op], a: Value, b: Value) -> Outcome:
     """x/2 * (1 + erf(x / sqrt(2))), or its approximation by tanh, in any order of factors"""
     if a.dtype.kind != "f" or any(x.data is not None and x.data.size != 1 for x in (a, b)):
         return None
-    terms = _combined(site, site.node.op, a, b, _DEPTH)
+    terms = _combined(site, site.op, a, b, _DEPTH)
     if not terms or sorted(map(len, terms)) != [1, 2]:
         return None
     (x,), pair = sorted(terms, key=len)
@@ -71,7 +62,7 @@ def _close(found: _Polynomial, wanted: _Polynomial, x: Value) -> bool:
     )
 
 
-def _expanded(site: Site, value: Value, depth: int) -> _Polynomial:
+def _expanded(site: Site[Op], value: Value, depth: int) -> _Polynomial:
     """The value as a polynomial, through the arithmetic whose results nothing else reads."""
     if (number := value.scalar) is not None:
         return {(): number}
@@ -83,7 +74,7 @@ def _expanded(site: Site, value: Value, depth: int) -> _Polynomial:
     return {(value,): 1}
 
 
-def _combined(site: Site, op: Op, a: Value, b: Value, depth: int) -> _Polynomial | None:
+def _combined(site: Site[Op], op: Op, a: Value, b: Value, depth: int) -> _Polynomial | None:
     if op == POW and b.scalar in (2, 3):
         return {(a,) * int(b.scalar): 1}
     if op == DIV and (divisor := b.scalar):

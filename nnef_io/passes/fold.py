@@ -10,21 +10,19 @@ from dataclasses import replace
 from nnef_io import interpreter, ops
 from nnef_io.errors import RunError
 from nnef_io.ir.composite import Composite
-from nnef_io.ir.graph import Node, Value
-from nnef_io.ir.op import Op
+from nnef_io.ir.graph import Node, Value, readers
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.rules import Declined, Outcome, Site, rewrite
 from nnef_io.ir.symbolic_values import is_small
-from nnef_io.passes.rules import Declined, Outcome, Site, rewrite
 from nnef_io.weights.tensors import Array, Elementwise, InMemory, Recipe, Weight
 
 _MAX_STEPS = 32  # reading a recipe recurses through its operands
 _MAX_BYTES = 40 << 20  # of the operands and result of a recipe that cannot stream
 _MAX_PIECES = 64  # each slice of a weight reads all of it
-_ELEMENTWISE = (ops.Unary, ops.Binary, ops.Select, ops.Cast)
-_INDEXED = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
 
 
 @rewrite("fold", Op)
-def fold(site: Site, *operands: Value) -> Outcome:
+def fold(site: Site[Op], *operands: Value) -> Outcome:
     for x in operands:
         if x.data is None:
             return None
@@ -70,42 +68,41 @@ def _bytes(values: Sequence[Value]) -> int:
     return sum(math.prod(x.type.fixed_shape) * x.dtype.itemsize for x in values)
 
 
-def _freed(site: Site) -> int:
+def _freed(site: Site[Op]) -> int:
     """The bytes of the weights that only this node reads."""
     storages = [x.data.storage for x in site.node.inputs if x.data is not None]
     reads, operands = Counter(storages), dict(zip(storages, site.node.inputs, strict=True))
     return sum(weight.nbytes for weight, x in operands.items() if site.uses(x) == reads[weight])
 
 
-def _is_split(site: Site) -> bool:
+def _is_split(site: Site[Op]) -> bool:
     """Whether the operand is read only by slices, which together are no larger than it."""
-    if not isinstance(site.node.op, ops.Slice):
+    if not isinstance(site.op, ops.Slice):
         return False
     (whole,) = site.node.inputs
-    readers = site.readers(site.original.inputs[0])
+    slices = site.analysis(readers)[site.original.inputs[0]]
     return (
-        site.uses(whole) <= len(readers) <= _MAX_PIECES
-        and all(isinstance(node.op, ops.Slice) and not node.symbols() for node in readers)
-        and _bytes([node.outputs[0] for node in readers]) <= _bytes([whole])
+        site.uses(whole) <= len(slices) <= _MAX_PIECES
+        and all(isinstance(node.op, ops.Slice) and not node.symbols() for node in slices)
+        and _bytes([node.outputs[0] for node in slices]) <= _bytes([whole])
     )
 
 
 def _may_fail(node: Node) -> bool:
     divides_integers = node.op == ops.Binary("div") and node.outputs[0].dtype.kind != "f"
-    return divides_integers or isinstance(node.op, (*_INDEXED, Composite))
+    return divides_integers or Trait.INDEXES in node.op.traits or isinstance(node.op, Composite)
 
 
 def _recipe(node: Node, sources: Sequence[Weight], index: int) -> Weight:
     op, result = node.op, node.outputs[index].type
-    if isinstance(op, _ELEMENTWISE):
-        return Elementwise(op.evaluate, sources, result.dtype, result.fixed_shape)
     kernel = _interpreted(op, node) if isinstance(op, Composite) else op.evaluate
 
     def compute(*arrays: Array) -> Array:
         results = kernel(*arrays)
         return results[index] if isinstance(results, tuple) else results
 
-    return Recipe(compute, sources, result.dtype, result.fixed_shape)
+    streams = Trait.ELEMENTWISE in op.traits and not isinstance(op, Composite)
+    return (Elementwise if streams else Recipe)(compute, sources, result.dtype, result.fixed_shape)
 
 
 def _interpreted(op: Composite, node: Node) -> Callable[..., tuple[Array, ...]]:

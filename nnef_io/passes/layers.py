@@ -10,21 +10,12 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Declined, Outcome, Rule, Site, rewrite
 from nnef_io.ir.types import F32, F64
+from nnef_io.ops.elementwise import ADD, DIV, MUL, SUB
 from nnef_io.passes.fold import too_costly
-from nnef_io.passes.rules import (
-    ADD,
-    DIV,
-    MUL,
-    SHARED,
-    SUB,
-    Declined,
-    Outcome,
-    Rule,
-    Site,
-    beside_constant,
-    rewrite,
-)
+from nnef_io.passes.patterns import SHARED, beside_constant
 from nnef_io.weights.tensors import Array, Elementwise, InMemory
 
 _MAX_SCALE = 2.0**40  # with its reciprocal, keeps ordinary weights within single precision
@@ -51,7 +42,7 @@ class Layer:
             return None
         return np.broadcast_to(_numbers(constant), channels)
 
-    def refusal(self, site: Site) -> Declined | None:
+    def refusal(self, site: Site[Op]) -> Declined | None:
         """Why nothing can be folded into this layer."""
         if site.uses(self.result) > 1 or site.uses(self.node.outputs[0]) > 1:
             return SHARED
@@ -63,7 +54,9 @@ class Layer:
             return Declined("the number of channels is not fixed, or the result is empty")
         return None
 
-    def affine(self, site: Site, scale: Array | None, shift: Array | None, name: str) -> Outcome:
+    def affine(
+        self, site: Site[Op], scale: Array | None, shift: Array | None, name: str
+    ) -> Outcome:
         """The layer that gives `result * scale + shift`. `name` is for a bias that is new."""
         x, weights = self.node.inputs[:2]
         bias = None if self.bias is None else _numbers(self.bias)
@@ -85,7 +78,7 @@ class Layer:
         product = self.node.outputs[0] if scale is None else b.apply(self.node.op, x, weights)
         return product + biases[0] if biases else product
 
-    def _scaled(self, site: Site, weights: Value, scale: Array) -> Value | Declined:
+    def _scaled(self, site: Site[Op], weights: Value, scale: Array) -> Value | Declined:
         if weights.data is None:
             return Declined("the weights are not constant")
         if site.uses(weights) > 1:
@@ -128,7 +121,7 @@ def _product(y: Value) -> Layer | None:
     return Layer(node, y, bias, y.rank - 1)
 
 
-def _multiplied(site: Site, layer: Layer, constant: Value) -> Outcome:
+def _multiplied(site: Site[Op], layer: Layer, constant: Value) -> Outcome:
     """layer(x, w, bias) * s  ->  layer(x, w * s, bias * s)"""
     scale = layer.per_channel(constant)
     if scale is None:
@@ -136,31 +129,31 @@ def _multiplied(site: Site, layer: Layer, constant: Value) -> Outcome:
     sizes = np.abs(scale[scale != 0])
     if not ((sizes <= _MAX_SCALE) & (sizes >= 1 / _MAX_SCALE)).all():
         return Declined("the scale is extreme, or not finite")
-    if site.node.op == DIV:
+    if site.op == DIV:
         if not (np.abs(np.frexp(scale)[0]) == 0.5).all():
             return Declined("the divisor has no exact reciprocal")
         scale = 1 / scale
     return layer.affine(site, scale, None, "")
 
 
-def _shifted(site: Site, layer: Layer, constant: Value) -> Outcome:
+def _shifted(site: Site[Op], layer: Layer, constant: Value) -> Outcome:
     """layer(x, w, bias) + c  ->  layer(x, w, bias + c)"""
     shift = layer.per_channel(constant)
     if shift is None:
         return Declined("the addend is not one number per output channel")
     if not (np.abs(shift) <= _MAX_SHIFT).all():
         return Declined("the addend is extreme, or not finite")
-    return layer.affine(site, None, -shift if site.node.op == SUB else shift, constant.name)
+    return layer.affine(site, None, -shift if site.op == SUB else shift, constant.name)
 
 
 def _arithmetic(
     name: str,
     find: Callable[[Value], Layer | None],
-    fuse: Callable[[Site, Layer, Value], Outcome],
+    fuse: Callable[[Site[Op], Layer, Value], Outcome],
     *roots: ops.Binary,
 ) -> Rule:
-    def apply(site: Site, y: Value, constant: Value) -> Outcome:
-        if y.data is not None and site.node.op in (ADD, MUL):
+    def apply(site: Site[Op], y: Value, constant: Value) -> Outcome:
+        if y.data is not None and site.op in (ADD, MUL):
             y, constant = constant, y
         if constant.data is None or (layer := find(y)) is None:
             return None
@@ -175,8 +168,8 @@ def _biased_product(y: Value) -> Layer | None:
 
 
 def _batch_norm(name: str, find: Callable[[Value], Layer | None]) -> Rule:
-    def apply(site: Site, y: Value, *parameters: Value) -> Outcome:
-        op, layer = site.node.op, find(y)
+    def apply(site: Site[Op], y: Value, *parameters: Value) -> Outcome:
+        op, layer = site.op, find(y)
         assert isinstance(op, ops.BatchNorm)
         if layer is None:
             return None
@@ -204,10 +197,9 @@ matmul_add = _arithmetic("matmul-add", _biased_product, _shifted, ADD, SUB)
 
 
 @rewrite("pad-conv", ops.Conv, ops.Deconv)
-def pad_conv(site: Site, padded: Value, *parameters: Value) -> Outcome:
+def pad_conv(site: Site[ops.Conv | ops.Deconv], padded: Value, *parameters: Value) -> Outcome:
     """conv(pad(x))  ->  conv(x) with more padding. A transposed convolution crops less."""
-    op, node = site.node.op, padded.producer
-    assert isinstance(op, ops.Conv | ops.Deconv)
+    op, node = site.op, padded.producer
     if node is None or not isinstance(node.op, ops.Pad):
         return None
     pad, window = node.op, op.window

@@ -7,20 +7,10 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.ir.graph import Value
-from nnef_io.passes.rules import (
-    ADD,
-    DIV,
-    MUL,
-    POW,
-    SHARED,
-    SUB,
-    Declined,
-    Outcome,
-    Site,
-    beside_constant,
-    operands_of,
-    rewrite,
-)
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Declined, Outcome, Site, rewrite
+from nnef_io.ops.elementwise import ADD, DIV, MUL, POW, SUB
+from nnef_io.passes.patterns import SHARED, beside_constant, operands_of
 
 _SQRT, _RECIP = ops.Unary("sqrt"), ops.Unary("recip")
 
@@ -34,7 +24,7 @@ class _Quotient(NamedTuple):
     steps: list[Value]  # every intermediate result
     reads: int  # of `x`
 
-    def refusal(self, site: Site) -> Declined | None:
+    def refusal(self, site: Site[Op]) -> Declined | None:
         shape, axes = self.x.shape, self.mean.axes
         if any(site.uses(step) > 1 for step in self.steps):
             return SHARED
@@ -46,7 +36,7 @@ class _Quotient(NamedTuple):
 
 
 @rewrite("rms-norm", MUL, DIV)
-def rms_norm(site: Site, a: Value, b: Value) -> Outcome:
+def rms_norm(site: Site[Op], a: Value, b: Value) -> Outcome:
     found = _quotient(site, a, b)
     if found is None:
         return None
@@ -55,7 +45,7 @@ def rms_norm(site: Site, a: Value, b: Value) -> Outcome:
 
 
 @rewrite("layer-norm", MUL, DIV)
-def layer_norm(site: Site, a: Value, b: Value) -> Outcome:
+def layer_norm(site: Site[Op], a: Value, b: Value) -> Outcome:
     """The same quotient of `x - mean(x)`. Its scale is 1 until the next rule finds one."""
     found = _quotient(site, a, b)
     if found is None or not (difference := operands_of(found.x, SUB)):
@@ -70,14 +60,14 @@ def layer_norm(site: Site, a: Value, b: Value) -> Outcome:
 
 
 @rewrite("layer-norm", MUL, ADD)
-def layer_norm_parameter(site: Site, a: Value, b: Value) -> Outcome:
+def layer_norm_parameter(site: Site[Op], a: Value, b: Value) -> Outcome:
     """layer_norm(x, 1) * scale + bias  ->  layer_norm(x, scale, bias)"""
     y, constant = beside_constant(a, b)
     node = y.producer
     if node is None or not isinstance(node.op, ops.LayerNorm) or not constant.is_constant:
         return None
     x, scale, *bias = node.inputs
-    scales = site.node.op == MUL
+    scales = site.op == MUL
     if bias or (scales and scale.scalar != 1):
         return None
     if site.uses(y) > 1:
@@ -89,8 +79,8 @@ def layer_norm_parameter(site: Site, a: Value, b: Value) -> Outcome:
     return x.builder.apply(node.op, x, *([] if scales else [scale]), parameter)
 
 
-def _quotient(site: Site, a: Value, b: Value) -> _Quotient | None:
-    if site.node.op == DIV:
+def _quotient(site: Site[Op], a: Value, b: Value) -> _Quotient | None:
+    if site.op == DIV:
         return _over(a, _root(b))
     return _over(a, _inverse_root(b)) or _over(b, _inverse_root(a))
 

@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from nnef_io import ops
-from nnef_io.ir.graph import Graph, Node, Value, live_nodes
-from nnef_io.ir.op import Op
-from nnef_io.passes.report import Report
-from nnef_io.passes.rules import Outcome, Rule, Site
-from nnef_io.passes.walk import with_bodies
+from nnef_io.ir.graph import Graph, Nested, Node, Value, live_nodes, with_bodies
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.report import Report, place_of
+from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.weights.blobs import CHUNK
 from nnef_io.weights.tensors import Weight
 
@@ -24,7 +22,7 @@ def without_dead_code(graph: Graph, report: Report) -> Graph:
     nodes = live_nodes(graph.nodes, graph.outputs)
     if len(nodes) < len(graph.nodes):
         live = set(nodes)
-        report.done["dead-code"] += [node for node in graph.nodes if node not in live]
+        report.done["dead-code"] += [place_of(node) for node in graph.nodes if node not in live]
     return replace(graph, nodes=nodes)
 
 
@@ -32,11 +30,11 @@ def common_subexpressions() -> Rule:
     """The rule for one sweep, which gives a node the results of an earlier one like it."""
     seen: dict[Hashable, Node] = {}
 
-    def reuse(site: Site, *operands: Value) -> Outcome:
+    def reuse(site: Site[Op], *operands: Value) -> Outcome:
         node = site.node
         key = (site.graph, node.op, *[x if x.data is None else _identity(x.data) for x in operands])
         twin = seen.setdefault(key, node)
-        if twin is node or isinstance(node.op, ops.Random | ops.Scan):  # a body may draw numbers
+        if twin is node or draws_numbers(node.op):
             return None
         if not any(map(site.uses, twin.outputs)):
             seen[key] = node
@@ -44,6 +42,12 @@ def common_subexpressions() -> Rule:
         return twin.outputs
 
     return Rule("cse", (Op,), reuse)
+
+
+def draws_numbers(op: Op) -> bool:
+    """Whether the operation is random, or has a body with one that is."""
+    nodes = op.body.nodes if isinstance(op, Nested) else ()
+    return Trait.RANDOM in op.traits or any(draws_numbers(node.op) for node in nodes)
 
 
 def _identity(weight: Weight) -> Hashable:

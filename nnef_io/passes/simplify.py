@@ -6,7 +6,9 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.ir.graph import Value
-from nnef_io.passes.rules import Declined, Outcome, Site, beside_constant, operands_of, rewrite
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Declined, Outcome, Site, rewrite
+from nnef_io.passes.patterns import beside_constant, operands_of
 from nnef_io.passes.transposes import is_reshape
 from nnef_io.weights.tensors import DType
 
@@ -18,18 +20,17 @@ _NEUTRAL = {
 
 
 @rewrite("no-op", ops.Reshape, ops.Cast, ops.Broadcast, ops.Tile, ops.Slice, ops.Pad, ops.Coerce)
-def same_type(site: Site, x: Value) -> Outcome:
+def same_type(site: Site[Op], x: Value) -> Outcome:
     """These change nothing unless they change the type, apart from a slice that starts late."""
-    op = site.node.op
+    op = site.op
     moves = isinstance(op, ops.Slice) and (op.begin, op.stride) != (0, 1)
-    return x if x.type == site.node.outputs[0].type and not moves else None
+    return x if x.type == site.result.type and not moves else None
 
 
 @rewrite("no-op", *map(ops.Binary, _NEUTRAL))
-def neutral_operand(site: Site, x: Value, y: Value) -> Outcome:
+def neutral_operand(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
     """x * 1  ->  x"""
-    op = site.node.op
-    assert isinstance(op, ops.Binary)
+    op = site.op
     neutral, commutes = _NEUTRAL[op.name]
     if commutes:
         x, y = beside_constant(x, y)
@@ -37,33 +38,33 @@ def neutral_operand(site: Site, x: Value, y: Value) -> Outcome:
 
 
 @rewrite("no-op", ops.Unary("neg"), ops.Unary("not"), ops.Unary("bitnot"), ops.Reverse)
-def own_inverse(site: Site, x: Value) -> Outcome:
+def own_inverse(site: Site[Op], x: Value) -> Outcome:
     """-(-x)  ->  x"""
-    return next(iter(operands_of(x, site.node.op)), None)
+    return next(iter(operands_of(x, site.op)), None)
 
 
 @rewrite("no-op", *map(ops.Unary, ("relu", "abs", "floor", "ceil", "round_even", "sign")))
-def idempotent(site: Site, x: Value) -> Outcome:
+def idempotent(site: Site[Op], x: Value) -> Outcome:
     """relu(relu(x))  ->  relu(x)"""
-    return x if operands_of(x, site.node.op) else None
+    return x if operands_of(x, site.op) else None
 
 
 @rewrite("no-op", ops.Select)
-def settled_choice(site: Site, condition: Value, x: Value, y: Value) -> Outcome:
+def settled_choice(site: Site[Op], condition: Value, x: Value, y: Value) -> Outcome:
     """select(true, x, y)  ->  x"""
     if condition.scalar is None:
         return None
     chosen = x if condition.scalar else y
-    return ops.broadcast_to(chosen, site.node.outputs[0].shape)
+    return ops.broadcast_to(chosen, site.result.shape)
 
 
 @rewrite("no-op", ops.Require)
-def settled_check(site: Site, x: Value, condition: Value) -> Outcome:
+def settled_check(site: Site[Op], x: Value, condition: Value) -> Outcome:
     return x if condition.scalar else None
 
 
 @rewrite("no-op", ops.Binary, ops.Select)
-def implied_broadcast(site: Site, *operands: Value) -> Outcome:
+def implied_broadcast(site: Site[Op], *operands: Value) -> Outcome:
     """x + broadcast(y)  ->  x + y, where x has the extents that y was stretched to"""
     for index, wide in enumerate(operands):
         if wide.producer is None or not isinstance(wide.producer.op, ops.Broadcast):
@@ -74,31 +75,31 @@ def implied_broadcast(site: Site, *operands: Value) -> Outcome:
             old == new or (old == 1 and any(x.shape[axis] == new for x in others))
             for axis, (old, new) in enumerate(zip(narrow.shape, wide.shape, strict=True))
         ):
-            return wide.builder.apply(site.node.op, *others[:index], narrow, *others[index:])
+            return wide.builder.apply(site.op, *others[:index], narrow, *others[index:])
     return None
 
 
 @rewrite("merge-reshapes", ops.Reshape)
-def merge_reshapes(site: Site, y: Value) -> Outcome:
+def merge_reshapes(site: Site[Op], y: Value) -> Outcome:
     """A transpose that moves only extents of 1 counts as the first of the two."""
     if y.producer is None or not isinstance(y.producer.op, ops.Reshape | ops.Transpose):
         return None
     first, (x,) = y.producer.op, y.producer.inputs
     if isinstance(first, ops.Transpose) and not is_reshape(x, first.axes):
         return None
-    return ops.reshape(x, site.node.outputs[0].shape)
+    return ops.reshape(x, site.result.shape)
 
 
 @rewrite("merge-slices", ops.Slice)
-def merge_slices(site: Site, y: Value) -> Outcome:
+def merge_slices(site: Site[Op], y: Value) -> Outcome:
     """x[a:b][c:d]  ->  x[a + c : a + d]"""
     if y.producer is None:
         return None
-    first, second, x = y.producer.op, site.node.op, y.producer.inputs[:1]
+    first, second, x = y.producer.op, site.op, y.producer.inputs[:1]
     assert isinstance(second, ops.Slice)
     if not isinstance(first, ops.Slice) or first.axis != second.axis:
         return None
-    count = site.node.outputs[0].shape[first.axis]
+    count = site.result.shape[first.axis]
     if first.symbols() or second.symbols() or not isinstance(x[0].shape[first.axis], int):
         return Declined("the bounds are checked when the model runs")
     if count == 0:
@@ -109,10 +110,10 @@ def merge_slices(site: Site, y: Value) -> Outcome:
 
 
 @rewrite("merge-casts", ops.Cast)
-def merge_casts(site: Site, y: Value) -> Outcome:
+def merge_casts(site: Site[Op], y: Value) -> Outcome:
     if y.producer is None or not isinstance(y.producer.op, ops.Cast):
         return None
-    (x,), to = y.producer.inputs, site.node.outputs[0].dtype
+    (x,), to = y.producer.inputs, site.result.dtype
     if not _holds(y.dtype, x.dtype):
         return Declined("the first cast changes some values")
     if x.dtype.kind != "f" and y.dtype.kind == "f" and to.kind in "iu" and not _holds(to, x.dtype):

@@ -10,6 +10,7 @@ import nnef_io
 from nnef_io import ops, passes
 from nnef_io.check import CheckError, judges, run, verify
 from nnef_io.check.child import Child, ConsumerError
+from nnef_io.ir.rules import Rule
 from tests.check.support import layers, model_of, written
 
 pytest.importorskip("tract")
@@ -54,7 +55,7 @@ def test_nodes_that_were_merged_are_named_too(tmp_path):
 
 
 def test_a_faulty_pass_is_named_and_nothing_is_published(tmp_path, monkeypatch):
-    faulty = passes.rules.Rule("silu", (ops.Unary("tanh"),), lambda site, x: ops.sigmoid(x))
+    faulty = Rule("silu", (ops.Unary("tanh"),), lambda site, x: ops.sigmoid(x))
     monkeypatch.setattr(passes, "RULES", [*passes.RULES, faulty])
     with pytest.raises(CheckError, match="try: --skip silu") as caught:
         nnef_io.convert(layers(), tmp_path / "m.nnef.tgz", check=True)

@@ -49,7 +49,8 @@ def assert_converts(source, folder, samples=None, expected=None, back=True, **op
     path = folder / "model.nnef.tar"
     notes = nnef_io.convert(source, path, **options).notes
     if has("tract"):
-        assert_agree(in_tract(path, samples, any("tract_onnx" in x for x in notes)), expected)
+        registries = ["onnx"] * any("tract_onnx" in note for note in notes)
+        assert_agree(in_tract(path, samples, registries), expected)
     loaded = nnef_io.load_nnef(path)
     assert_agree([loaded.run(x).values() for x in samples], expected)
     if back:

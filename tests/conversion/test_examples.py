@@ -35,7 +35,7 @@ def test_a_small_loss_keeps_its_digits_there_and_back(tmp_path):
 def test_random_numbers_differ_between_runs_and_name_their_registry(operator, tmp_path):
     source, samples = model(RANDOM[operator]), [{"x": noise(50, 3)}] * 2
     assert "tract_onnx" in " ".join(nnef_io.convert(source, tmp_path / "m").notes)
-    (first,), (second,) = in_tract(tmp_path / "m", samples, with_onnx=True)
+    (first,), (second,) = in_tract(tmp_path / "m", samples, ["onnx"])
     ((like,),) = in_onnxruntime(source, samples[:1])
     assert (first.shape, first.dtype) == (like.shape, like.dtype)
     assert not np.array_equal(first, second)

@@ -39,8 +39,8 @@ def try_case(name, path):
         return
     converted = nnef_io.convert(source, path)
     if has("tract"):
-        with_onnx = any("tract_onnx" in note for note in converted.notes)
-        assert_agree(in_tract(path, [inputs], with_onnx), [expected])
+        registries = ["onnx"] * any("tract_onnx" in note for note in converted.notes)
+        assert_agree(in_tract(path, [inputs], registries), [expected])
     with nnef_io.load_nnef(path) as loaded:
         assert_agree([loaded.run(inputs).values()], [expected])
 

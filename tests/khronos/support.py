@@ -1,64 +1,25 @@
 """Builds graphs, writes them as strict NNEF, and runs them in the real consumers."""
 
-import importlib.util
-import os
-import pickle
-import subprocess
-import sys
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import pytest
 
-from nnef_io.backends.nnef.writer import write_graph
+from nnef_io.api.targets import target_named
 from nnef_io.container.writer import write_container
 from nnef_io.errors import PrecisionWarning
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Origin, Value, live_nodes
 from nnef_io.ir.types import TensorType
-
-# Each model runs in a fork of its own, because both consumers can abort.
-_CHILD = """
-import os, pickle, sys, numpy
-consumer, jobs = pickle.load(sys.stdin.buffer)
-peer = __import__(consumer)
-
-def typed(inputs, integer):
-    return [x.astype({"f": "f4", "b": "?"}.get(x.dtype.kind, integer)) for x in inputs]
-
-def khronos(path, inputs):
-    graph = peer.load_graph(path)
-    own = sorted({op.name for op in graph.operations} - peer.StandardOperations)
-    peer.infer_shapes(peer.load_graph(path, lowered=own))
-    with peer.Session(path, lowered=own) as session:
-        return list(session(*typed(inputs, "i4")))
-
-def tract(path, inputs):
-    return [y.to_numpy() for y in peer.nnef().load(path).into_runnable().run(typed(inputs, "i8"))]
-
-for path, inputs in jobs:
-    if not os.fork():
-        try:
-            result = (khronos if consumer == "nnef" else tract)(path, inputs)
-        except Exception as error:
-            result = repr(error)[:500]
-        with open(f"{path}.{consumer}", "wb") as file:
-            pickle.dump(result, file)
-        os._exit(0)
-    os.wait()
-"""
+from tests.consumers import outcome
 
 
 def run_all(consumer, jobs):
-    """For each (folder, inputs), the outputs in `nnef` or `tract`, or else why there are none."""
-    if not hasattr(os, "fork") or importlib.util.find_spec(consumer) is None:
-        pytest.skip(f"needs {consumer}")
-    request = pickle.dumps((consumer, [(str(path), inputs) for path, inputs in jobs]))
-    subprocess.run([sys.executable, "-c", _CHILD], input=request, check=True, timeout=600)
-    answers = [Path(f"{path}.{consumer}") for path, _ in jobs]
-    return [pickle.loads(path.read_bytes()) if path.exists() else "aborted" for path in answers]
+    """For each (folder, inputs), the outcome in `nnef` or `tract`, on the standard's item types."""
+    kinds = {"f": "f4", "b": "?", "i": "i8", "u": "i8"}
+    return [
+        outcome(consumer, path, [x.astype(kinds[x.dtype.kind]) for x in xs]) for path, xs in jobs
+    ]
 
 
 def graph_of(function, *inputs):
@@ -94,7 +55,7 @@ def strict(graph, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
         warnings.simplefilter("always", PrecisionWarning)
-        written = write_graph(graph, "khronos", **options)
+        written = target_named("khronos", **options).write(graph)
     return Strict(dict(written.members), written.notes, [str(w.message) for w in caught])
 
 

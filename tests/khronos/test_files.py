@@ -170,5 +170,5 @@ def test_quantized_tensors_are_listed():
 
 
 def test_the_writer_imports_a_target_only_when_asked():
-    code = "import sys, nnef_io.nnef.writer; sys.exit(any('khronos' in m for m in sys.modules))"
+    code = "import sys, nnef_io.api.convert; sys.exit(any('khronos' in m for m in sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -5,10 +5,9 @@ import numpy as np
 from nnef_io import interpreter, ops
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ir.types import F32, TensorType
 from nnef_io.passes import optimize
-from nnef_io.passes.walk import with_bodies
 
 N = dims.symbol("N")
 NHWC, NCHW = (0, 2, 3, 1), (0, 3, 1, 2)

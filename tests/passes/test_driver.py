@@ -8,9 +8,9 @@ import pytest
 from nnef_io import interpreter, ops, passes
 from nnef_io.errors import RunError, UsageError
 from nnef_io.ir.graph import Origin
+from nnef_io.ir.rules import rewrite
 from nnef_io.ir.types import I64
 from nnef_io.passes import PASSES, optimize
-from nnef_io.passes.rules import rewrite
 from tests.passes.examples import tensorflow_block
 from tests.passes.support import N, build, kinds, optimized, sample, stored_bytes
 

@@ -1,15 +1,10 @@
 """Builds small models from a few statements, and runs them in the real consumers."""
 
-import importlib.util
-import os
-import pickle
 import re
 
 import numpy as np
-import pytest
 
 from nnef_io import load_nnef, write_tensor
-from tests.container.support import python
 
 KHRONOS = "extension KHR_enable_fragment_definitions, KHR_enable_operator_expressions;"
 TRACT = "".join(
@@ -21,34 +16,6 @@ FIRST_LINE = 6
 # A name such as `x2x3` or `k4` is an input of that shape. Its letter gives the items.
 _INPUT = re.compile(r"\b([xwpkcuihd])(\d+(?:x\d+)*)(_\w+)?\b(?<!')")
 _TYPES = {"k": "i8", "c": "?", "u": "u1", "i": "i1", "h": "f2", "d": "f8"}
-_PEER = """
-import os, pickle, sys, numpy as np
-peer, listing = sys.argv[1:]
-library = __import__({"tract": "tract", "khronos": "nnef"}[peer])
-def in_tract(folder, inputs, lowered):
-    nnef = library.nnef().with_onnx().with_pulse().with_tract_extra().with_tract_transformers()
-    return [y.to_numpy() for y in nnef.load(folder).into_runnable().run(inputs)]
-def in_khronos(folder, inputs, lowered):
-    with library.Session(folder, lowered=lowered) as session:
-        narrow = [x.astype("i4") if x.dtype.kind == "i" else x for x in inputs]
-        return [np.array(y) for y in session(*narrow)]
-for folder, inputs, lowered in pickle.load(open(listing, "rb")):
-    if not os.fork():
-        try:
-            answer = globals()["in_" + peer](folder, inputs, lowered)
-        except Exception as error:
-            answer = repr(error)
-        with open(folder + ".answer", "wb") as file:
-            pickle.dump(answer, file)
-        os._exit(0)
-    os.wait()
-"""
-
-
-def needs(module):
-    """Skip without importing: the consumers can abort the process."""
-    missing = os.name == "nt" or importlib.util.find_spec(module) is None
-    return pytest.mark.skipif(missing, reason=f"needs {module}")
 
 
 def inputs_of(body):
@@ -106,24 +73,6 @@ def load(folder, body, header=KHRONOS, files=None, **options):
 def run(folder, body, header=KHRONOS, files=None, **options):
     """The output `y`."""
     return load(folder, body, header, files, **options).run(given(body))["y"]
-
-
-def in_peer(peer, jobs):
-    """The outputs of each (path, inputs, operations to lower), or the consumer's complaint."""
-    jobs = [(str(path), list(inputs.values()), lowered) for path, inputs, lowered in jobs]
-    listing = jobs[0][0] + ".jobs"
-    with open(listing, "wb") as file:  # noqa: PTH123
-        pickle.dump(jobs, file)
-    python(_PEER, peer, listing)
-    return [_answer(path + ".answer") for path, *_ in jobs]
-
-
-def _answer(path):
-    try:
-        with open(path, "rb") as file:  # noqa: PTH123
-            return pickle.load(file)
-    except FileNotFoundError:
-        return "the consumer aborted"
 
 
 def assert_same(got, expected, typed=True):

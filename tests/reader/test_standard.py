@@ -1,19 +1,11 @@
 """The standard operations and the language, against the Khronos executor."""
 
-import re
-
 import pytest
 
 from nnef_io import load_nnef
-from tests.reader.support import assert_same, given, in_peer, needs, text_of, write
+from tests.consumers import needs, outcome
+from tests.reader.support import assert_same, given, text_of, write
 
-LOWERED = [
-    "separable_conv", "separable_deconv", "rms_pool", "local_response_normalization",
-    "local_mean_normalization", "local_variance_normalization", "local_contrast_normalization",
-    "l1_normalization", "l2_normalization", "batch_normalization", "area_downsample",
-    "nearest_downsample", "nearest_upsample", "linear_quantize", "logarithmic_quantize",
-    "min_max_linear_quantize", "leaky_relu", "prelu", "clamp", "moments", "softabs", "add_n",
-]  # fmt: skip
 ANY = (
     "neg abs sign exp floor ceil round sin cos tan atan sinh cosh tanh asinh sqr copy relu sigmoid"
 )
@@ -126,21 +118,11 @@ CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def answers(tmp_path_factory):
-    root = tmp_path_factory.mktemp("standard")
-    folders = [write(root / str(i), text_of(body)) for i, body in enumerate(CASES)]
-    jobs = [
-        (folder, given(body), LOWERED + re.findall(r"fragment (\w+)", body))
-        for folder, body in zip(folders, CASES, strict=True)
-    ]
-    return dict(zip(CASES, zip(folders, in_peer("khronos", jobs), strict=True), strict=True))
-
-
 @needs("nnef")
 @pytest.mark.parametrize("body", CASES)
-def test_agrees_with_khronos(body, answers):
-    folder, expected = answers[body]
+def test_agrees_with_khronos(body, tmp_path):
+    folder = write(tmp_path, text_of(body))
+    expected = outcome("nnef", folder, given(body).values())
     model = load_nnef(folder)
     got = list(model.run(given(body)).values())
     assert model.dialect == "khronos"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from nnef_io import load_nnef
-from tests.reader.support import TRACT, assert_same, given, in_peer, needs, text_of, write
+from tests.consumers import needs, outcome
+from tests.reader.support import TRACT, assert_same, given, text_of, write
 
 STEP = (
     "fragment step(a: tensor<scalar>, h: tensor<scalar>, w: tensor<scalar>)"
@@ -176,18 +177,9 @@ def folder_for(root, body):
     return write(root, text_of(body, TRACT), files if "QU8" not in body else {})
 
 
-@pytest.fixture(scope="module")
-def answers(tmp_path_factory):
-    root = tmp_path_factory.mktemp("tract")
-    jobs = [(folder_for(root / str(i), body), given(body), []) for i, body in enumerate(CASES)]
-    return {
-        body: (job[0], answer)
-        for body, job, answer in zip(CASES, jobs, in_peer("tract", jobs), strict=True)
-    }
-
-
 @needs("tract")
 @pytest.mark.parametrize("body", CASES)
-def test_agrees_with_tract(body, answers):
-    folder, expected = answers[body]
+def test_agrees_with_tract(body, tmp_path):
+    folder = folder_for(tmp_path, body)
+    expected = outcome("tract", folder, given(body).values())
     assert_same(list(load_nnef(folder).run(given(body)).values()), expected)

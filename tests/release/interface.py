@@ -11,7 +11,8 @@ from tests.cli.conftest import COMMANDS
 PINNED = Path(__file__).with_name("interface.txt")
 # What the package's own layers need of a public class.
 INTERNAL = {
-    "Builder": {"inline", "input", "new_symbol", "region", "trace"},
+    "Builder": {"add", "inline", "input", "new_symbol", "region", "trace"},
+    "Expr": {"atom"},
     "Model": {"from_members", "from_reading", "graph", "members", "source"},
 }
 
@@ -60,7 +61,8 @@ def interface():
             lines += [f"ops.{name}"]
     for name, module in COMMANDS.items():
         lines += _flags(name, module.build_parser())
-    return [*lines, *_function("Viewer", nnef_io.Viewer)]
+    attributes = ["Model.name", "Model.notes", "Model.report", "Viewer.url"]
+    return [*lines, *attributes, *_function("Viewer", nnef_io.Viewer)]
 
 
 def pinned():

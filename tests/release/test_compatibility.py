@@ -39,3 +39,16 @@ def test_a_stored_archive_loads_whole(name):
         answers = [[right[output] for output in model.outputs]]
         assert_agree([model.run(sample).values()], answers)
         assert_agree(in_onnxruntime(model.to_onnx(), [sample]), answers)
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "count"),
+    [
+        ("0.2.0_lstm-bidirectional_tract", "LSTM", 2),
+        ("0.2.0_transformer_tract", "LayerNormalization", 5),
+        ("0.2.0_transformer_khronos", "LayerNormalization", 5),
+    ],
+)
+def test_a_stored_archive_keeps_its_composites(name, operator, count):
+    with nnef_io.load_nnef(FIXTURES / "archives" / f"{name}.nnef.tgz") as model:
+        assert [node.op_type for node in model.to_onnx().graph.node].count(operator) == count

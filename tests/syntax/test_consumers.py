@@ -1,27 +1,15 @@
 """What the real consumers make of source text and of printed text. They run in a child process."""
 
-import json
-import subprocess
-import sys
-
+import numpy as np
 import pytest
 
 from nnef_io.syntax.dialect import as_khronos_reads
 from nnef_io.syntax.parser import parse_nnef
 from nnef_io.syntax.printer import format_expr, format_nnef
 from nnef_io.syntax.tree import Binary, Identifier, Literal
+from tests.consumers import outcome
 from tests.syntax.strategies import expression
 
-KHRONOS = """
-import json, pathlib, sys, nnef
-graph = nnef.parse_string(pathlib.Path(sys.argv[1], "graph.nnef").read_text())
-print(json.dumps([operation.inputs["y"] for operation in graph.operations[1:]]))
-"""
-TRACT = """
-import json, sys, numpy, tract
-outputs = tract.nnef().load(sys.argv[1]).into_runnable().run([numpy.zeros(1, "float32")])
-print(json.dumps([output.to_numpy().item() for output in outputs]))
-"""
 SUMS = [
     "-1.0 + 3.0",
     "(-1.0) + 3.0",
@@ -46,41 +34,36 @@ def adding(values):
 
 @pytest.fixture
 def read(tmp_path):
-    def run(script, text):
-        pytest.importorskip("nnef" if script is KHRONOS else "tract")
+    def run(consumer, text):
         (tmp_path / "graph.nnef").write_text(text, encoding="utf-8")
-        child = subprocess.run(
-            [sys.executable, "-c", script, str(tmp_path)], capture_output=True, text=True
-        )
-        assert child.returncode == 0, child.stderr
-        return json.loads(child.stdout)
+        return [y.item() for y in outcome(consumer, tmp_path, [np.zeros(1, "float32")])]
 
     return run
 
 
 @pytest.mark.parametrize(
-    ("script", "first"), [(KHRONOS, -4.0), (TRACT, 2.0)], ids=["khronos", "tract"]
+    ("consumer", "first"), [("nnef", -4.0), ("tract", 2.0)], ids=["khronos", "tract"]
 )
-def test_printed_text_means_what_the_source_did(read, script, first):
+def test_printed_text_means_what_the_source_did(read, consumer, first):
     source = adding(SUMS)
-    values = read(script, source)
+    values = read(consumer, source)
     assert values[0] == first
-    assert read(script, format_nnef(parse_nnef(source))) == values
+    assert read(consumer, format_nnef(parse_nnef(source))) == values
 
 
 def test_khronos_reading_is_the_real_one(read):
     sums = [*SUMS, "2.0 * -1.0 + 5.0 if (-1 + 2) > 0 - 1 else 7.0"]
     rewritten = [format_expr(as_khronos_reads(expression(text))) for text in sums]
-    assert read(KHRONOS, adding(rewritten)) == read(KHRONOS, adding(sums))
+    assert read("nnef", adding(rewritten)) == read("nnef", adding(sums))
 
 
-@pytest.mark.parametrize("script", [KHRONOS, TRACT], ids=["khronos", "tract"])
-def test_built_expression_is_read_alike(read, script):
+@pytest.mark.parametrize("consumer", ["nnef", "tract"], ids=["khronos", "tract"])
+def test_built_expression_is_read_alike(read, consumer):
     built = Binary("+", Binary("*", Literal(2.0), Literal(-1.0)), Literal(3.0))
-    assert read(script, adding([format_expr(built)])) == [1.0]
+    assert read(consumer, adding([format_expr(built)])) == [1.0]
 
 
 def test_tract_reads_printed_names_and_comparisons(read):
     name = format_expr(Identifier("a/'\"\\ b"))
     source = adding([f"select({name} == x, 5.0, -inf)"]).replace("y0 =", f"{name} = x; y0 =")
-    assert read(TRACT, format_nnef(parse_nnef(source))) == [5.0]
+    assert read("tract", format_nnef(parse_nnef(source))) == [5.0]

@@ -1,1 +1,1 @@
-"""Strict NNEF: the standard's operations on fixed shapes, as Khronos's executor runs them."""
+"""The back end for strict consumers of the Khronos standard."""

@@ -5,16 +5,44 @@ Each becomes a fragment of its own name, with its first line as the comment.
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 
 from nnef_io import ops
-from nnef_io.ir.graph import Value
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Graph, Value, live_nodes
+from nnef_io.ir.op import Op
+from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import DType
 
 # A minimax fit of erf(x) / x in x * x, highest power first. At 4 it has just passed 1 / x.
 _ERF_ABOVE = (2.0500863e-06, 0.00028488343, 0.0037656394, 0.052748792, 0.19040696, 1.1283791)
 _ERF_BELOW = (3.809174e-05, 0.0011625413, 0.014969261, 0.11410932, 0.5020765, 1.0)
+
+
+def call(function: Callable[..., Value], *operands: Value, **settings: Hashable) -> Value:
+    """The function's result, from its fragment."""
+    return operands[0].builder.apply(
+        _traced(function, tuple(x.type for x in operands), **settings), *operands
+    )
+
+
+@lru_cache(maxsize=256)
+def _traced(
+    function: Callable[..., Value], types: tuple[TensorType, ...], **settings: Hashable
+) -> Call:
+    b, names = Builder(), inspect.signature(function).parameters
+    inputs = [b.input(type, name) for type, name in zip(types, names, strict=False)]
+    outputs = [function(*inputs, **settings)]
+    body = Graph(inputs, live_nodes(b.nodes, outputs), outputs)
+    return Call(body, function.__name__, (function.__doc__ or "").partition("\n")[0])
+
+
+def rounds(op: Op) -> bool:
+    return isinstance(op, Call) and op.name == round_even.__name__
 
 
 def erf(x: Value) -> Value:

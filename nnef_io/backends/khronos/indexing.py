@@ -10,15 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
+from nnef_io.backends.khronos.operations import Take, convert, is_integer, scalar, take
 from nnef_io.backends.khronos.ranges import Range
-from nnef_io.backends.khronos.standard import Rewritten, Take, convert, is_integer, scalar, take
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32, I32
 from nnef_io.weights.tensors import Array
 
-INDEXED = (ops.Gather, ops.GatherElements, ops.GatherND, ops.ScatterElements, ops.ScatterND)
+RULES = Rules()
 LARGEST_TABLE = 2**26
 """Items in a tensor that compares everything with everything, to scatter or to rank."""
 _MOST_SLICES = 16
@@ -27,8 +28,8 @@ _REDUCTIONS = {
 }  # fmt: skip
 
 
-def rewrite(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> Value:
-    """One of `INDEXED`, on carriers."""
+def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> Value:
+    """An operation that indexes, on operands of the standard's item types."""
     shape = x.type.fixed_shape
     if isinstance(op, ops.GatherND | ops.ScatterND):
         first = getattr(op, "batch", 0)
@@ -160,8 +161,10 @@ def _scatter(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
     return take(ops.flatten(ops.concat([x, updates], 1), 0, 2), ops.squeeze(rows, 2))
 
 
-def rewrite_take(op: Take, x: Value, indices: Value) -> Rewritten:
+@RULES.add("gather", Take)
+def take_by_slices(site: Site[Take], x: Value, indices: Value) -> Outcome:
     """Slices for constant indices with few runs, since tract has no `gather`."""
+    op = site.op
     if indices.data is not None:
         items, extent = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
         if items.min() < 0 or items.max() >= extent:

@@ -8,10 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.khronos.standard import Rewritten, convert, take
+from nnef_io.backends.khronos.operations import convert, take
+from nnef_io.backends.shared import padded_by_concat
 from nnef_io.ir.graph import Value
+from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import BOOL, F32
 
+RULES = Rules()
 HIGHEST_RANK = 5
 """For transposing, slicing, tiling, padding and pooling."""
 
@@ -24,8 +27,10 @@ def _along(x: Value, axis: int, change: Callable[[Value], Value]) -> Value:
     return ops.reshape(y, [*before, y.shape[1], *after])
 
 
-def transpose(op: ops.Transpose, x: Value) -> Rewritten:
+@RULES.add("high-rank", ops.Transpose)
+def transpose(site: Site[ops.Transpose], x: Value) -> Outcome:
     """Merge the axes that stay together. If too many are left, move them one at a time."""
+    op = site.op
     if x.rank <= HIGHEST_RANK:
         return None
     shape = x.type.fixed_shape
@@ -46,7 +51,9 @@ def transpose(op: ops.Transpose, x: Value) -> Rewritten:
     return ops.reshape(y, op.infer(x.type).shape)
 
 
-def narrow(op: ops.Slice, x: Value) -> Rewritten:
+@RULES.add("slice", ops.Slice)
+def narrow(site: Site[ops.Slice], x: Value) -> Outcome:
+    op = site.op
     if op.stride > 1:
         return _strided(op, x)
     if x.rank <= HIGHEST_RANK:
@@ -71,17 +78,23 @@ def _strided(op: ops.Slice, x: Value) -> Value:
     return ops.pick(rows, axis + 1, begin - start)
 
 
-def reverse(op: ops.Reverse, x: Value) -> Value:
+@RULES.add("reverse", ops.Reverse)
+def reverse(site: Site[ops.Reverse], x: Value) -> Outcome:
     """tract would misread a negative stride."""
+    op = site.op
     return take(x, x.builder.constant(np.arange(x.type.fixed_shape[op.axis])[::-1], F32), op.axis)
 
 
-def broadcast(op: ops.Broadcast, x: Value) -> Value:
+@RULES.add("broadcast", ops.Broadcast)
+def broadcast(site: Site[ops.Broadcast], x: Value) -> Outcome:
+    op = site.op
     repeats = [1 if old == new else new for old, new in zip(x.shape, op.shape, strict=True)]
     return x if set(repeats) <= {1} else x.builder.apply(ops.Tile(tuple(repeats)), x)
 
 
-def tile(op: ops.Tile, x: Value) -> Rewritten:
+@RULES.add("high-rank", ops.Tile)
+def tile(site: Site[ops.Tile], x: Value) -> Outcome:
+    op = site.op
     if x.rank <= HIGHEST_RANK:
         return None if x.rank else x
     for axis, times in enumerate(op.repeats):
@@ -90,12 +103,16 @@ def tile(op: ops.Tile, x: Value) -> Rewritten:
     return x
 
 
-def concat(op: ops.Concat, *parts: Value) -> Rewritten:
+@RULES.add("empty-operand", ops.Concat)
+def concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
+    op = site.op
     return ops.concat(parts, op.axis) if any(0 in part.shape for part in parts) else None
 
 
-def pad(op: ops.Pad, x: Value) -> Rewritten:
+@RULES.add("pad", ops.Pad)
+def pad(site: Site[ops.Pad], x: Value) -> Outcome:
     """The standard pads only scalars, and only with a literal."""
+    op = site.op
     b = x.builder
     if x.dtype == BOOL:
         return convert(b.apply(op, convert(x, F32)), BOOL)
@@ -109,6 +126,5 @@ def pad(op: ops.Pad, x: Value) -> Rewritten:
             middle = ops.Pad(((0, 0), amounts, (0, 0)), op.mode, op.value)
             x = _along(x, axis, lambda part: b.apply(middle, part))  # noqa: B023
         elif any(amounts):
-            ends = [ops.full(op.value, x.type.with_extent(axis, n).shape, x) for n in amounts]
-            x = ops.concat([ends[0], x, ends[1]], axis)
+            x = padded_by_concat(x, axis, amounts, op.value)
     return x

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnef_io import interpreter, ops
-from nnef_io.backends.khronos.standard import Rewritten
+from nnef_io.backends.khronos import formulas
 from nnef_io.ir.graph import Value
+from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.weights.tensors import Array, Recipe
 
-if TYPE_CHECKING:
-    from nnef_io.backends.khronos.body import KhronosBody
+RULES = Rules()
 
 
-def matmul(op: ops.MatMul, a: Value, b: Value) -> Rewritten:
+@RULES.add("batch-product", ops.MatMul)
+def matmul(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     """Khronos's executor does not broadcast the leading axes."""
+    op = site.op
     shape = op.infer(a.type, b.type).shape
     if 0 in a.shape:
         return ops.full(0, shape, a)
@@ -30,8 +31,10 @@ def matmul(op: ops.MatMul, a: Value, b: Value) -> Rewritten:
     return a.builder.apply(op, *(ops.broadcast_to(x, shape[:-2] + x.shape[-2:]) for x in (a, b)))
 
 
-def deconv(body: KhronosBody, op: ops.Deconv, x: Value, weights: Value, *bias: Value) -> Value:
+@RULES.add("transposed-conv", ops.Deconv)
+def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
     """The two consumers read the filter of `deconv` differently, and neither would complain."""
+    op = site.op
     if weights.data is None:
         filters = _phase_filters(weights, op)
     else:
@@ -43,7 +46,7 @@ def deconv(body: KhronosBody, op: ops.Deconv, x: Value, weights: Value, *bias: V
 
         recipe = Recipe(compute, [weights.data], x.dtype, graph.outputs[0].type.fixed_shape)
         filters = x.builder.constant(recipe, name=weights.name)
-    return body.formula(transposed_conv, x, filters, *bias, op=op)
+    return formulas.call(transposed_conv, x, filters, *bias, op=op)
 
 
 def _taps(window: ops.Window, axis: int) -> Array:

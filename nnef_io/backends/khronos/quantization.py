@@ -6,31 +6,27 @@ They tell the others which tensors of scalars can be held as integers, and on wh
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.khronos.standard import is_integer
+from nnef_io.backends.khronos.operations import Grid, is_integer, physical
 from nnef_io.backends.nnef.calls import call
-from nnef_io.ir.graph import Node, Value
-from nnef_io.syntax import tree
+from nnef_io.ir.graph import readers
+from nnef_io.ir.rules import Site
 from nnef_io.weights.tensors import Array
 
-if TYPE_CHECKING:
-    from nnef_io.backends.khronos.body import KhronosBody
 
-
-def entry(body: KhronosBody, node: Node) -> tuple[Value, tree.Call] | None:
-    """The real tensor that a node quantizes or gives back, and its grid, if that is constant."""
-    op = node.op
-    assert isinstance(op, ops.Quantize | ops.Dequantize)
+def grid(site: Site[Any]) -> Grid | None:
+    """That of the real tensor that a node quantizes or gives back, if it is constant."""
+    op, node = site.op, site.node
     ends = node.inputs[0], node.outputs[0]
     real, levels = ends if isinstance(op, ops.Quantize) else ends[::-1]
-    parameters = [body.resolved(x).data for x in node.inputs[1:]]
+    parameters = [physical(x).data for x in node.inputs[1:]]
     if op.block or is_integer(real) or not is_integer(levels) or None in parameters:
         return None
-    if isinstance(op, ops.Quantize) and body.readers[real] != 1:
+    if isinstance(op, ops.Quantize) and _is_shared(site):
         return None  # something else needs all its digits
     scale, zero, *_ = *(data.read() for data in parameters if data is not None), np.array(0)
     if not (np.isfinite(scale) & (scale > 0)).all():
@@ -46,7 +42,7 @@ def entry(body: KhronosBody, node: Node) -> tuple[Value, tree.Call] | None:
     bits = 8 * levels.dtype.itemsize
     if isinstance(op, ops.Quantize):
         bits = (op.high - op.low).bit_length()
-    return real, call(
+    entry = call(
         "zero_point_linear_quantize",
         zero_point=along_axis(zero).astype(np.int64).tolist(),
         scale=along_axis(scale).astype(np.float32).astype(str).astype(float).tolist(),
@@ -54,3 +50,9 @@ def entry(body: KhronosBody, node: Node) -> tuple[Value, tree.Call] | None:
         signed=levels.dtype.kind == "i",
         symmetric=False,
     )
+    return Grid(entry)
+
+
+def _is_shared(site: Site[Any]) -> bool:
+    real = site.original.inputs[0]
+    return real in site.graph.outputs or len(site.analysis(readers)[real]) != 1

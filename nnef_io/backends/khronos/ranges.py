@@ -6,15 +6,15 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from nnef_io import ops
-from nnef_io.backends.khronos.standard import is_packed
-from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.graph import Node
 from nnef_io.weights.tensors import DType
 
 EXACT = 2**24
 """f32 holds every integer of a smaller magnitude."""
+
+
+ROUNDED = "integers are computed in f32, which is exact only up to 2^24"
 
 
 class Range(NamedTuple):
@@ -43,14 +43,6 @@ class Range(NamedTuple):
 
 def of_type(dtype: DType) -> Range:
     return Range(int(ops.lowest(dtype)), int(ops.highest(dtype)))
-
-
-def of_value(x: Value) -> Range:
-    """The range of a constant's items, or else of the item type."""
-    if x.data is None or is_packed(x):
-        return of_type(x.dtype)
-    items = x.data.read()
-    return Range(int(np.min(items)), int(np.max(items))) if items.size else Range(0, 0)
 
 
 def union(ranges: Sequence[Range]) -> Range:

@@ -6,16 +6,20 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.khronos.indexing import LARGEST_TABLE, check_table, take_elements
-from nnef_io.backends.khronos.standard import Rewritten
+from nnef_io.backends.khronos.operations import as_logical
 from nnef_io.ir.graph import Value
+from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32
 
+RULES = Rules()
 _LONG_SUM = 2**14  # Khronos's executor adds one item at a time, and loses digits beyond this
 _BLOCK = 256
 _FEW_ROUNDS, _MOST_ROUNDS = 4, 1024
 
 
-def reduce(op: ops.Reduce, x: Value) -> Rewritten:
+@RULES.add("reduce", ops.Reduce)
+def reduce(site: Site[ops.Reduce], x: Value) -> Outcome:
+    op = site.op
     if op.name == "product":
         for axis in op.axes:
             x = _product(x, axis)
@@ -40,8 +44,10 @@ def _product(x: Value, axis: int) -> Value:
     return x
 
 
-def cumsum(op: ops.CumSum, x: Value) -> Value:
+@RULES.add("cumsum", ops.CumSum)
+def cumsum(site: Site[ops.CumSum], x: Value) -> Outcome:
     """Add the tensor to itself, shifted by 1, 2, 4, ..."""
+    op = site.op
     extent = x.type.fixed_shape[op.axis]
 
     def shifted(x: Value, by: int) -> Value:
@@ -53,18 +59,23 @@ def cumsum(op: ops.CumSum, x: Value) -> Value:
     return x
 
 
-def arg_reduce(op: ops.ArgReduce, x: Value) -> Rewritten:
+@RULES.add("last-extreme", ops.ArgReduce)
+def arg_reduce(site: Site[ops.ArgReduce], x: Value) -> Outcome:
+    op = site.op
     if not op.last:
         return None
-    return x.type.fixed_shape[op.axis] - 1 - _first(op.name, ops.reverse(x, op.axis), op.axis)
+    last = x.type.fixed_shape[op.axis] - 1
+    return as_logical(site.result, last - _first(op.name, ops.reverse(x, op.axis), op.axis))
 
 
 def _first(name: str, x: Value, axis: int) -> Value:
     return ops.cast(ops.arg_reduce(name, x, axis), F32)
 
 
-def top_k(op: ops.TopK, x: Value) -> Rewritten:
+@RULES.add("top-k", ops.TopK)
+def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
     """NaN comes last. It ties with the infinity at that end."""
+    op = site.op
     shape, k = x.type.fixed_shape, op.k
     assert isinstance(k, int)
     key = ops.where(ops.equal(x, x), x if op.largest else -x, -math.inf)
@@ -74,7 +85,7 @@ def top_k(op: ops.TopK, x: Value) -> Rewritten:
     else:
         check_table(table, "sort")
         order = _by_ranks(key, op.axis, k)
-    return take_elements(x, order, op.axis), order
+    return take_elements(x, order, op.axis), as_logical(site.node.outputs[1], order)
 
 
 def _by_rounds(key: Value, axis: int, k: int) -> Value:

@@ -1,9 +1,12 @@
-"""Shorthand for building calls."""
+"""Shorthand for building calls, and the calls that both targets spell alike."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from nnef_io import ops
 from nnef_io.syntax import tree
 
 Attribute = tree.Expr | bool | int | float | str | Sequence["Attribute"]
@@ -26,3 +29,36 @@ def call(name: str, /, *tensors: Attribute, **attributes: Attribute) -> tree.Cal
     arguments += [tree.Argument(key, expression(value)) for key, value in attributes.items()]
     name, _, generic = name.removesuffix(">").partition("<")
     return tree.Call(name, tuple(arguments), generic or None)
+
+
+def shortest(number: float) -> float:
+    """The shortest decimal that gives the same f32."""
+    with np.errstate(over="ignore"):
+        return float(str(np.float32(number)))
+
+
+def window_call(op: ops.Conv | ops.Deconv | ops.Pool, *tensors: Attribute) -> tree.Call:
+    """Symbolic padding must be the automatic kind, which an empty list asks for."""
+    window, leading = op.window, 2 * isinstance(op, ops.Pool)
+    padding = [(a, b) for a, b in window.padding if isinstance(a, int) and isinstance(b, int)]
+    steps: dict[str, Attribute] = {
+        "padding": [] if op.symbols() else [(0, 0)] * leading + padding,
+        "stride": [1] * leading + list(window.stride),
+        "dilation": [1] * leading + list(window.dilation),
+    }
+    if not isinstance(op, ops.Pool):
+        name = "conv" if isinstance(op, ops.Conv) else "deconv"
+        return call(name, *tensors, **steps, groups=op.groups)
+    name = "max_pool" if op.name == "max" else "avg_pool"
+    border = "constant" if op.name == "padded_mean" else "ignore"
+    return call(name, *tensors, size=[1, 1, *window.size], border=border, **steps)
+
+
+def matmul_call(op: ops.MatMul, *tensors: Attribute) -> tree.Call:
+    flags = {"transposeA": op.transpose_a, "transposeB": op.transpose_b}
+    return call("matmul", *tensors, **{name: True for name, flag in flags.items() if flag})
+
+
+def pad_call(op: ops.Pad, x: Attribute) -> tree.Call:
+    fill = {"value": shortest(op.value)} if op.mode == "constant" else {}
+    return call("pad", x, padding=list(op.amounts), border=op.mode, **fill)

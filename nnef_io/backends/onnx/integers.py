@@ -14,17 +14,17 @@ from nnef_io.ir.types import BOOL, I16, I32, I64, U8, U64
 _SIGN_BIT = 2**63
 
 
-def carried(node: Node, operands: Sequence[Value], ordered: bool) -> list[Value]:
+def widened(node: Node, operands: Sequence[Value], ordered: bool) -> list[Value]:
     """The operation in a type that onnxruntime has. Sums wrap alike, or the order is the same."""
     own = operands[-1].dtype
     flipped = ordered and own == U64
-    carrier = U8 if own == BOOL else I32 if own.itemsize < 4 else I64
-    wide = [ops.cast(x ^ _SIGN_BIT if flipped else x, carrier) for x in operands]
+    wider = U8 if own == BOOL else I32 if own.itemsize < 4 else I64
+    wide = [ops.cast(x ^ _SIGN_BIT if flipped else x, wider) for x in operands]
     others = node.inputs[: -len(operands)]
     first, *indices = operands[0].builder.apply_all(node.op, *others, *wide)
     if isinstance(node.op, ops.ArgReduce):
         return [first]
-    if isinstance(node.op, ops.Reduce) and own == I16:  # an empty axis gives the carrier's limit
+    if isinstance(node.op, ops.Reduce) and own == I16:  # an empty axis gives the wider type's limit
         first = ops.clamp(first, ops.lowest(own), ops.highest(own))
     return [ops.cast(first, own) ^ _SIGN_BIT if flipped else ops.cast(first, own), *indices]
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 from nnef_io import ops
 from nnef_io.ir.op import Op
-from nnef_io.ir.types import DTYPES
+from nnef_io.ir.types import DTYPES, TensorType
 from nnef_io.weights.tensors import DType
 
 _FUNCTIONS = {
@@ -12,6 +15,11 @@ _FUNCTIONS = {
     "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual",
     "eq": "Equal", "ne": "Equal", "shl": "BitShift", "shr": "BitShift",
     "bitand": "BitwiseAnd", "bitor": "BitwiseOr", "bitxor": "BitwiseXor",
+}  # fmt: skip
+
+_OPERATORS: dict[type[Op], str] = {
+    ops.Select: "Where", ops.Pad: "Pad", ops.CumSum: "CumSum", ops.TopK: "TopK",
+    ops.MatMul: "MatMul",
 }  # fmt: skip
 
 # onnxruntime computes f16 in f32 wherever it has that. Operators not listed take every type.
@@ -33,6 +41,20 @@ _TYPES = {
 }
 
 
+@dataclass(frozen=True)
+class Operator(Op):
+    """One of ONNX's operators. `given` tells which of its inputs the operands are."""
+
+    name: str
+    attributes: tuple[tuple[str, Any], ...]
+    given: tuple[bool, ...]
+    results: tuple[TensorType, ...]
+    foldable = False
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return self.results
+
+
 def operator_of(op: Op) -> str:
     """The name of the operator that does the work, if there is such a one."""
     if isinstance(op, ops.Unary | ops.Binary):
@@ -43,7 +65,7 @@ def operator_of(op: Op) -> str:
         return "Arg" + op.name.title()
     if isinstance(op, ops.Pool):
         return "MaxPool" if op.name == "max" else "AveragePool"
-    return "Where" if isinstance(op, ops.Select) else type(op).__name__
+    return _OPERATORS.get(type(op), "")
 
 
 def has_kernel(op: Op, dtype: DType) -> bool:

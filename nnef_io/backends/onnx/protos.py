@@ -10,11 +10,13 @@ import onnx
 from onnx import helper
 
 import nnef_io
-from nnef_io.backends.onnx.draft import Block, Wire
-from nnef_io.backends.onnx.scope import Scope
-from nnef_io.errors import ConversionError
+from nnef_io.backends.onnx.block_writer import BlockWriter
+from nnef_io.backends.onnx.nodes import Block, Wire
+from nnef_io.backends.onnx.printer import print_nodes
+from nnef_io.backends.onnx.target import Onnx
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
+from nnef_io.ir.report import Report
 from nnef_io.weights.tensors import Weight
 
 
@@ -22,30 +24,30 @@ def outline(
     graph: Graph, metadata: Mapping[str, str] | None
 ) -> tuple[onnx.ModelProto, dict[str, Weight]]:
     """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
-    scope = Scope(graph)
-    main = scope.block
+    target, report = Onnx(graph), Report()
+    graph = target.legalize(graph, report, "the model")
+    writer = BlockWriter(report)
+    main = writer.block
     main.inputs = [Wire(type=x.type) for x in graph.inputs]
-    scope.wires.update(zip(graph.inputs, main.inputs, strict=True))
-    scope.sizes.learn(main.inputs)
-    scope.write(graph.nodes)
-    if blockers := list(scope.blockers.values()):
-        count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
-        raise ConversionError(f"{count} cannot be written as ONNX", blockers)
+    writer.wires.update(zip(graph.inputs, main.inputs, strict=True))
+    writer.sizes.learn(main.inputs)
+    print_nodes(writer, graph.nodes)
+    target.raise_blockers(report, "the model")
 
     encoder = _Encoder()
     for wire, name in zip(main.inputs, graph.input_names, strict=True):
-        encoder.christen(wire, name)
+        encoder.assign_name(wire, name)
     for value, name in zip(graph.outputs, graph.output_names, strict=True):
-        wire = scope.wire(value)
+        wire = writer.wire(value)
         if encoder.names.get(wire) != name:
             if wire in encoder.names or wire.data is not None:
-                wire = scope.emit("Identity", wire)
+                wire = writer.emit("Identity", wire)
             wire.type = value.type
-            encoder.christen(wire, name)
+            encoder.assign_name(wire, name)
         main.outputs.append(wire)
     main.prune(set())
 
-    opsets = [helper.make_opsetid("", scope.opset)]
+    opsets = [helper.make_opsetid("", writer.opset)]
     model = onnx.ModelProto(
         ir_version=helper.find_min_ir_version_for(opsets),
         opset_import=opsets,
@@ -65,7 +67,7 @@ class _Encoder:
         self.weights: dict[str, Weight] = {}
         self._tensors, self._nodes = Names(), Names()
 
-    def christen(self, wire: Wire, wanted: str) -> None:
+    def assign_name(self, wire: Wire, wanted: str) -> None:
         self.names[wire] = self._tensors.claim(wanted)
 
     def encode(self, block: Block, graph: onnx.GraphProto, name: str) -> None:
@@ -88,7 +90,7 @@ class _Encoder:
 
     def _name(self, wire: Wire, otherwise: str) -> str:
         if wire not in self.names:
-            self.christen(wire, wire.hint or otherwise)
+            self.assign_name(wire, wire.hint or otherwise)
             if wire.data is not None:
                 self.weights[self.names[wire]] = wire.data
         return self.names[wire]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import groupby
 
-from nnef_io.backends.onnx.draft import Block, Constants, Wire
+from nnef_io.backends.onnx.nodes import Block, Constants, Wire
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Dim, Expr, Monomial, Quotient, Symbol
 
 
-class Sizes:
+class SizeWriter:
     """Each extent is computed once, in the main graph, as an i64 vector of one item."""
 
     def __init__(self, main: Block, constants: Constants) -> None:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.backends.onnx.kernels import has_kernel
+from nnef_io.backends.shared import mean_by_count, with_separate_padding
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
+from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F16, F32, F64
 
+RULES = Rules()
 _MOST_POOLED_AXES = 3
 
 
@@ -24,17 +27,18 @@ def padding_of(window: ops.Window, x: Value) -> dict[str, object] | None:
     return None
 
 
-def _padded(x: Value, window: ops.Window, fill: float = 0) -> Value:
-    return ops.pad(x, [(0, 0), (0, 0), *window.padding], value=fill)
+def sliding(window: ops.Window, x: Value) -> dict[str, object]:
+    """The attributes of a window."""
+    steps = {"kernel_shape": window.size, "strides": window.stride, "dilations": window.dilation}
+    return {**steps, **(padding_of(window, x) or {})}
 
 
-def conv(op: ops.Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
+@RULES.add("windows", ops.Conv)
+def conv(site: Site[ops.Conv], x: Value, weights: Value, *bias: Value) -> Outcome:
+    op = site.op
     if x.dtype == F64:
         return _conv_by_product(op, x, weights, *bias)
-    if padding_of(op.window, x) is not None:
-        return None
-    unpadded = ops.Conv(op.window.unpadded(), op.groups)
-    return x.builder.apply(unpadded, _padded(x, op.window), weights, *bias)
+    return None if padding_of(op.window, x) else with_separate_padding(op, x, weights, *bias)
 
 
 def _conv_by_product(op: ops.Conv, x: Value, weights: Value, *bias: Value) -> Value:
@@ -47,9 +51,10 @@ def _conv_by_product(op: ops.Conv, x: Value, weights: Value, *bias: Value) -> Va
     return y + ops.on_axis(bias[0], 1, y.rank) if bias else y
 
 
-def deconv(op: ops.Deconv, x: Value, weights: Value, *bias: Value) -> Value | None:
+@RULES.add("windows", ops.Deconv)
+def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
     """As a convolution, with the filter mirrored, over items that zeros keep apart."""
-    window = op.window
+    op, window = site.op, site.op.window
     if x.dtype in (F16, F32) and "pads" in (padding_of(window, x) or ()):
         return None
     for axis, stride in enumerate(window.stride, 2):
@@ -65,7 +70,9 @@ def deconv(op: ops.Deconv, x: Value, weights: Value, *bias: Value) -> Value | No
     return ops.conv(x, filters, bias[0] if bias else None, dense, op.groups)
 
 
-def pool(op: ops.Pool, x: Value) -> Value | None:
+@RULES.add("windows", ops.Pool)
+def pool(site: Site[ops.Pool], x: Value) -> Outcome:
+    op = site.op
     window, is_max = op.window, op.name == "max"
     fill = ops.lowest(x.dtype) if is_max else 0
     typed = has_kernel(op, x.dtype) and (is_max or x.dtype != F64)
@@ -73,11 +80,9 @@ def pool(op: ops.Pool, x: Value) -> Value | None:
         sides = zip(window.size, window.padding, strict=True)
         narrow = all(not isinstance(n, int) or n < size for size, pair in sides for n in pair)
         if narrow and padding_of(window, x) is not None:
-            return None
-        if op.name != "mean":
-            return ops.pool(op.name, _padded(x, window, fill), window.unpadded())
-    elif op.name != "mean":
+            return site.node.outputs
+        return with_separate_padding(op, x)
+    if op.name != "mean":
         cells = ops.patches(x, window, fill)
         return ops.squeeze(ops.reduce("max" if is_max else "mean", cells, [-1]), -1)
-    share = ops.pool("padded_mean", ops.full(1, (1, 1, *x.shape[2:]), x), window)
-    return ops.pool("padded_mean", x, window) / share
+    return mean_by_count(window, x)

@@ -1,1 +1,1 @@
-"""NNEF for the tract runtime: standard operations and `tract_core`."""
+"""The back end for the tract runtime."""

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nnef_io.frontends.nnef import limits
+from nnef_io.errors import NnefError
 from nnef_io.frontends.nnef.context import Context
-from nnef_io.frontends.nnef.terms import Scope
-from nnef_io.ir.composite import COMPOSITES, Composite
+from nnef_io.frontends.nnef.terms import Scope, Term
+from nnef_io.ir import dims
+from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import TensorType
-from nnef_io.syntax import tree
+from nnef_io.syntax import digest, tree
 
 
 class Composites:
     """What each fragment of a document has been found to be, for each type of its operands."""
 
-    def __init__(self, r: Context, fragments: Mapping[str, tree.Fragment], dialect: str) -> None:
+    def __init__(self, r: Context, fragments: Mapping[str, tree.Fragment]) -> None:
         self._r = r
         self._fragments = fragments
-        self._dialect = dialect
         self._found: dict[tuple[str, tuple[TensorType, ...]], Composite | None] = {}
 
     def results(self, fragment: tree.Fragment, scope: Scope) -> tuple[Value, ...] | None:
         """The results of the composite that a fragment stands for, if it does."""
         r = self._r
-        if not fragment.comments or fragment.comments[-1].partition("(")[0] not in COMPOSITES:
+        if not fragment.comments or digest.MARK not in fragment.comments[-1]:
             return None
         terms = [scope[parameter.name] for parameter in fragment.parameters]
         if not all(isinstance(term, Value | float | int | list) for term in terms):
@@ -37,10 +37,35 @@ class Composites:
         operands = [r.tensor(term) for term in terms]
         key = fragment.name, tuple(x.type for x in operands)
         if key not in self._found:
-            from nnef_io.backends.nnef.fragments import recognise  # it needs the writer
-
-            r.spend(limits.NODE * len(fragment.body or ()))
-            symbols = {spelling: str(size) for spelling, size in r.symbols.items()}
-            self._found[key] = recognise(fragment, self._fragments, key[1], symbols, self._dialect)
+            self._found[key] = None  # a fragment may call itself
+            self._found[key] = self._recognised(fragment, key[1])
         op = self._found[key]
         return None if op is None else r.b.apply_all(op, *operands)
+
+    def _recognised(
+        self, fragment: tree.Fragment, types: tuple[TensorType, ...]
+    ) -> Composite | None:
+        """The digest does not cover extents, so the statements must give the same shapes too."""
+        r, comment = self._r, fragment.comments[-1]
+        text = digest.content(fragment, self._fragments)
+        r.spend(len(text))
+        signature, *digests = comment.split(digest.MARK)
+        if digest.digest(signature, text, [(t.dtype.name, t.rank) for t in types]) not in digests:
+            return None
+        scope: Scope = {
+            p.name: r.b.input(t) for p, t in zip(fragment.parameters, types, strict=True)
+        }
+        try:
+            op = Composite.from_signature(signature)
+            meant = op.infer(*types)
+            with r.b.region():
+                said = r.expand(fragment, scope)
+        except (NnefError, ValueError, TypeError, LookupError):
+            return None  # a later release wrote it, or these operands do not fit
+        return op if len(said) == len(meant) and all(map(_fits, said, meant)) else None
+
+
+def _fits(term: Term, type: TensorType) -> bool:
+    if not isinstance(term, Value) or (term.dtype, term.rank) != (type.dtype, type.rank):
+        return False
+    return not any(map(dims.never_equal, term.shape, type.shape))

@@ -40,7 +40,7 @@ class Expansion(Context):
         super().__init__(source, shared, dialect, guessed)
         self.scope: Scope = {}
         self._fragments: dict[str, tree.Fragment] = {}
-        self._composites = Composites(self, self._fragments, dialect)
+        self._composites = Composites(self, self._fragments)
         self._trail: list[tree.Assignment] = []  # the current statement, after those that led to it
         self._declares = False  # an unknown name is a new symbol
         self._allows_operators = dialects.allows_operators(source.document)

@@ -1,0 +1,47 @@
+"""The element-wise functions that the standard lacks, and checks that fail on running."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.backends.khronos import formulas
+from nnef_io.errors import GraphError
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import BOOL
+
+RULES = Rules()
+
+
+@RULES.add("functions", *map(ops.Unary, ("recip", "is_nan", "erf", "round_even")))
+def function(site: Site[ops.Unary], x: Value) -> Outcome:
+    if site.op.name == "recip":  # tract has no `rcp`
+        return 1 / x
+    if site.op.name == "is_nan":
+        return ops.differ(x, x)
+    return formulas.call(formulas.erf if site.op.name == "erf" else formulas.round_even, x)
+
+
+@RULES.add("functions", *map(ops.Binary, ("eq", "ne", "xor")))
+def compare_logicals(site: Site[Op], x: Value, y: Value) -> Outcome:
+    if x.dtype != BOOL:
+        return None
+    return ops.where(x, y, ~y) if site.op == ops.Binary("eq") else ops.where(x, ~y, y)
+
+
+@RULES.add("require", ops.Require)
+def require(site: Site[ops.Require], x: Value, condition: Value) -> Outcome:
+    """A strict model cannot fail, so the nearest thing is to spoil the result."""
+    reason = site.op.reason
+    if condition.scalar is not None:
+        if not condition.scalar:
+            raise GraphError(f"the model fails on every input of these shapes: {reason}")
+        return x
+    spoils = x.dtype.kind == "f"
+    outcome = "gives NaN" if spoils else "runs on"
+    site.report.note(
+        f"A Khronos NNEF model cannot fail, and {outcome} where it would say: {reason}."
+    )
+    return ops.where(condition, x, math.nan) if spoils else x

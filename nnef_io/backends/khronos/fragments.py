@@ -1,0 +1,124 @@
+"""Loops are unrolled, and composite operations become fragments or their parts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nnef_io import ops
+from nnef_io.backends.khronos import quantization
+from nnef_io.backends.khronos.operations import as_logical, is_integer, scalar
+from nnef_io.backends.khronos.ranges import ROUNDED, Range
+from nnef_io.backends.nnef.fragments import Call, call_of, inline
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import F32
+
+MOST_STEPS = 4096
+MOST_UNROLLED = 250_000  # operations, those of inner loops included
+
+LOOPS, RULES = Rules(), Rules()
+
+
+@LOOPS.add("unroll", Composite)
+def expose_loop(site: Site[Composite], *operands: Value) -> Outcome:
+    body = site.op.body(*(x.type for x in operands))
+    loops = any(isinstance(node.op, ops.Scan) for node in body.nodes)
+    return site.op.decompose(*operands) if loops else None
+
+
+@LOOPS.add("unroll", ops.Scan)
+def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """One call of a fragment for each step. Its ends are f32 or logical, or else it is inlined."""
+    op, b = site.op, site.b
+    if site.node.symbols() or not all(x.type.is_fixed for x in operands):
+        return None
+    fixed, length = op.states + op.scanned, operands[op.states].type.fixed_shape[0]
+    if length > MOST_STEPS or length * (1 + _operations(op.body.nodes)) > MOST_UNROLLED:
+        raise UnsupportedError(
+            f"Khronos NNEF has no loops, and unrolling these {length:,} steps would take "
+            f"{length * (1 + _operations(op.body.nodes)):,} operations. The limits are "
+            f"{MOST_STEPS:,} steps and {MOST_UNROLLED:,} operations.",
+            "--target tract, or a shorter sequence with -i or --set",
+        )
+    ends = [*op.body.inputs, *op.body.outputs]
+    calls = all(x.dtype.kind == "b" or x.dtype == F32 for x in ends)
+    calls = calls and not any(0 in x.shape for x in ends)
+    states, pieces = list(operands[: op.states]), []
+    for step in reversed(range(length)) if op.reverse else range(length):
+        items = [ops.narrow(x, 0, step, step + 1) for x in operands[op.states : fixed]]
+        given = [*states, *items, *operands[fixed:]]
+        results = (
+            [*b.apply_all(Call(op.body, "step"), *given)] if calls else b.inline(op.body, given)
+        )
+        states = results[: op.states]
+        pieces.append(results[op.states :])
+    if not pieces:
+        empty = site.node.outputs[op.states :]
+        return [*states, *(ops.broadcast_to(b.constant(0, y.dtype), y.shape) for y in empty)]
+    in_order = reversed(pieces) if op.reverse else pieces
+    return [*states, *(ops.concat(parts, 0) for parts in zip(*in_order, strict=True))]
+
+
+def _operations(nodes: Sequence[Node]) -> int:
+    """Inner loops have been unrolled by now."""
+    count = 0
+    for node in nodes:
+        if isinstance(node.op, Composite):
+            count += _operations(node.op.body(*(x.type for x in node.inputs)).nodes)
+        count += 1 + (_operations(node.op.body.nodes) if isinstance(node.op, Call) else 0)
+    return count
+
+
+@RULES.add("nested-fragment", Call)
+def inline_nested(site: Site[Call], *operands: Value) -> Outcome:
+    """No fragment calls another, so a consumer needs to expand only those that the graph names."""
+    return inline.apply(site, *operands) if site.parent else site.node.outputs
+
+
+def _is_standard(op: Composite) -> bool:
+    """Whether the standard has the operation, and both consumers compute it rightly."""
+    if isinstance(op, ops.Softmax):
+        return len(op.axes) == 1
+    if isinstance(op, ops.LeakyRelu):
+        return abs(op.alpha) < 2**127
+    return op == ops.Elu()
+
+
+@RULES.add("fragment", Composite)
+def fragment(site: Site[Composite], *operands: Value) -> Outcome:
+    """None takes or gives integers, whose ranges differ from call to call."""
+    op, b, bounds = site.op, site.b, None
+    if _is_standard(op):
+        if operands[0].dtype == F32:
+            return site.node.outputs
+        return as_logical(site.result, b.apply(op, scalar(operands[0])))
+    if isinstance(op, ops.IntegerConv):
+        largest = 255 * 255 * math.prod(operands[1].type.fixed_shape[1:])
+        bounds = Range(-largest, largest)
+        if not bounds.is_exact:
+            site.lose_precision(ROUNDED)
+        return as_logical(site.result, op.products(*map(scalar, operands)), bounds)
+    if isinstance(op, ops.Quantize):
+        bounds = Range(op.low, op.high)
+    elif any(map(is_integer, operands)) and not isinstance(op, ops.Dequantize):
+        return op.decompose(*operands)
+    scalars = [scalar(x) for x in operands]
+    grid = quantization.grid(site) if isinstance(op, ops.Quantize | ops.Dequantize) else None
+    if grid and isinstance(op, ops.Quantize):
+        scalars[0] = b.apply(grid, scalars[0])
+    call = call_of(op, scalars)
+    ends = [*call.body.inputs, *call.body.outputs]
+    is_constant = op.foldable and all(x.is_constant for x in scalars)
+    if is_constant or any((x.dtype != F32 and x.dtype.kind != "b") or 0 in x.shape for x in ends):
+        results = b.inline(call.body, scalars)
+    else:
+        results = list(b.apply_all(call, *scalars))
+    if grid and isinstance(op, ops.Dequantize):
+        results[0].name = site.result.name
+        results = [b.apply(grid, scalar(results[0]))]
+    return [
+        as_logical(old, new, bounds) for old, new in zip(site.node.outputs, results, strict=True)
+    ]

@@ -1,0 +1,63 @@
+"""Refuses what the standard cannot express, and says what it computes less precisely."""
+
+from __future__ import annotations
+
+import shlex
+
+from nnef_io import ops
+from nnef_io.backends.khronos.item_types import DOUBLE
+from nnef_io.backends.khronos.layout import HIGHEST_RANK
+from nnef_io.errors import ConversionError, UnsupportedError, one_line
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import F64, type_name
+
+RULES = Rules()
+
+
+@RULES.add("limits", Op)
+def refuse(site: Site[Op], *operands: Value) -> Outcome:
+    op, results = site.op, site.node.outputs
+    if isinstance(op, ops.Measure):
+        raise UnsupportedError(
+            "The size of its result depends on the data, and Khronos NNEF has only fixed shapes.",
+            "--target tract, or --output-node to end the model before this node",
+        )
+    if not all(x.type.is_fixed for x in (*operands, *results)) or any(op.expressions()):
+        return results  # the node that gives the size has been refused
+    if Trait.RANDOM in op.traits:
+        raise UnsupportedError("Khronos NNEF has no random numbers.", "--target tract")
+    if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and operands[0].rank > HIGHEST_RANK:
+        raise UnsupportedError("Khronos's executor slides windows over at most three axes.")
+    if any(y.dtype == F64 for y in results):
+        site.lose_precision(DOUBLE)
+    return None
+
+
+def check_inputs(graph: Graph, source: str) -> None:
+    if not graph.inputs:
+        raise ConversionError(
+            f"{source}: the model has no input, and a Khronos NNEF graph needs one\n"
+            "    try: --target tract"
+        )
+    named = zip(graph.input_names, graph.inputs, strict=True)
+    dynamic = {name: x.type for name, x in named if not x.type.is_fixed}
+    extents = [extent for type in dynamic.values() for extent in type.shape]
+    ones = {s: 1 for extent in extents for s in sorted(dims.symbols_of([extent]), key=str)}
+    if not ones:
+        return
+    settings = [word for symbol in ones for word in ("--set", f"{symbol.name}=1")]
+    specs = []
+    for name, type in dynamic.items():
+        sizes = [str(dims.substitute(extent, dict(ones))) for extent in type.shape]
+        specs += ["-i", f"{name}:{','.join([*sizes, type_name(type.dtype)])}"]
+    lines = [
+        f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "
+        + ", ".join(symbol.name for symbol in ones),
+        *(f"  input {name!r} {type}" for name, type in dynamic.items()),
+        f"    try, with your sizes in place of 1: {shlex.join(settings)}",
+        f"    or: {shlex.join(specs)}",
+    ]
+    raise ConversionError("\n".join(map(one_line, lines)))

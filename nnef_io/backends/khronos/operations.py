@@ -1,0 +1,132 @@
+"""The standard's operations that have no counterpart in the IR, and its three item types.
+
+A value's *logical* type is the model's. Its *physical* one is logicals, f32 scalars or integers.
+Floats of any width are scalars. Integers are moved as integers, and computed with as scalars.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnef_io.backends.khronos.ranges import Range, of_type
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import is_small
+from nnef_io.ir.types import BOOL, F32, TensorType
+from nnef_io.syntax import tree
+from nnef_io.weights.tensors import Array, DType, Elementwise, Weight
+
+
+@dataclass(frozen=True)
+class Convert(Op):
+    """The same numbers in another physical type."""
+
+    to: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_dtype(self.to)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(self.to)
+
+
+@dataclass(frozen=True)
+class Take(Op):
+    """`Gather` by indices that are never negative, of any physical type."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        return x.with_shape(x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :])
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        return np.take(x, indices.astype(np.intp), self.axis)
+
+
+@dataclass(frozen=True)
+class Logical(Convert):
+    """A result under its logical type, with the range of its integers. Readers look through it."""
+
+    bounds: Range | None = None
+    foldable = False
+
+
+@dataclass(frozen=True)
+class Grid(Op):
+    """Passes a tensor on, and gives it this entry in graph.quant."""
+
+    entry: tree.Call
+    foldable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+
+def as_logical(like: Value, x: Value, bounds: Range | None = None) -> Value:
+    """`x` in the place of a result, whose item type it takes."""
+    if x.dtype == like.dtype and (bounds is None or x.is_constant):
+        return x
+    x = physical(x)
+    if x.producer is not None:
+        x.name = x.name or like.name
+    return x.builder.apply(Logical(like.dtype, bounds), x)
+
+
+def physical(x: Value) -> Value:
+    while x.producer is not None and isinstance(x.producer.op, Logical):
+        x = x.producer.inputs[0]
+    return x
+
+
+def range_of(x: Value) -> Range:
+    """What is known of an integer tensor: what a rule proved, a constant's items, or its type."""
+    op, held = x.producer and x.producer.op, physical(x)
+    if isinstance(op, Logical) and op.bounds:
+        return op.bounds
+    if held.data is None or is_packed(held):
+        return of_type(x.dtype)
+    items = held.data.read()
+    return Range(int(np.min(items)), int(np.max(items))) if items.size else Range(0, 0)
+
+
+def is_integer(x: Value) -> bool:
+    return x.dtype.kind in "iu"
+
+
+def is_packed(x: Value) -> bool:
+    """Whether it is a weight of 8- or 16-bit integers, which keeps its width in the file."""
+    return x.is_constant and is_integer(x) and x.dtype.itemsize <= 2 and not is_small(x.type)
+
+
+def convert(x: Value, to: DType) -> Value:
+    x = physical(x)
+    if x.dtype == to:
+        return x
+    if x.data is None or is_packed(x):
+        return x.builder.apply(Convert(to), x)
+    return x.builder.constant(_Converted(x.data.storage, to).reshaped(x.data.shape), name=x.name)
+
+
+def scalar(x: Value) -> Value:
+    """Numbers as f32. Logicals stay what they are."""
+    return x if x.dtype == BOOL else convert(x, F32)
+
+
+def take(x: Value, indices: Value, axis: int = 0) -> Value:
+    return x.builder.apply(Take(axis), x, indices)
+
+
+class _Converted(Elementwise):
+    """A weight in another item type. Equal ones share a file."""
+
+    def __init__(self, source: Weight, dtype: DType) -> None:
+        super().__init__(np.asarray, [source], dtype, source.shape)
+        self._key = source, dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Converted) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)

@@ -1,0 +1,177 @@
+"""How each legal operation is written in strict NNEF."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.khronos.operations import (
+    Convert,
+    Grid,
+    Take,
+    convert,
+    is_integer,
+    scalar,
+)
+from nnef_io.backends.nnef import calls
+from nnef_io.backends.nnef.calls import call
+from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.names import plain
+from nnef_io.backends.nnef.printer import Printer, item_type
+from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import is_small
+from nnef_io.ir.types import BOOL, F32
+from nnef_io.syntax import tree
+
+PRINTED = (
+    Call, Convert, Grid, Take, ops.Unary, ops.Binary, ops.Select, ops.Reshape,
+    ops.Transpose, ops.Tile, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce, ops.MatMul,
+    ops.Conv, ops.Pool, ops.Softmax, ops.LeakyRelu, ops.Elu,
+)  # fmt: skip
+
+
+class KhronosPrinter(Printer):
+    def __init__(self, document: Document, caller: Printer | None = None) -> None:
+        super().__init__(document, caller)
+        self.grids: dict[str, tree.Call] = {}  # the entries of graph.quant
+        self._made: dict[Hashable, tree.Expr] = {}  # conversions and small constants
+
+    def external(self, value: Value) -> tree.Expr:
+        return call(f"external<{item_type(value.dtype)}>", shape=list(value.type.fixed_shape))
+
+    def constant(self, value: Value) -> tree.Expr:
+        assert value.data is not None
+        if value.dtype == BOOL and not value.data.size:  # tract and Khronos differ on such a file
+            return self.assign(call("cast<logical>", self.variable(convert(value, F32))))
+        value = value if is_integer(value) else scalar(value)
+        literal = _literal(value)
+        if literal and not value.rank:
+            return literal
+        if value.name or not is_small(value.type):
+            return self.variable(value)
+        assert value.data is not None
+        key = (value.type, value.data.read().tobytes())
+        if key not in self._made:
+            spread = literal and _reshaped(literal, 0, value.type.fixed_shape)
+            self._made[key] = self.assign(spread) if spread else self.variable(value)
+        return self._made[key]
+
+    def variable(self, value: Value) -> tree.Identifier:
+        """A fragment cannot declare one, so it gets a further parameter."""
+        if not self.caller:
+            return super().variable(value)
+        self.parameters.append((self.names.claim(plain(value.name or "table")), value))
+        return tree.Identifier(self.parameters[-1][0])
+
+    def copy(self, value: Value) -> tree.Expr:
+        """Khronos's executor copies every item as a scalar."""
+        if value.dtype.kind == "f":
+            return call("copy", self.operand(value))
+        return _reshaped(self.operand(value), value.rank, value.type.fixed_shape)
+
+    def source(self, value: Value) -> Value:
+        node = value.producer
+        while node is not None and _passes_on(node):
+            value = node.inputs[0]
+            node = value.producer
+        return value
+
+    def print_node(self, node: Node) -> None:
+        op, x, y = node.op, node.inputs[0], node.outputs[0]
+        if not isinstance(op, Convert | Grid):
+            self.define([y], self._call(op, y, node.inputs))
+        elif _passes_on(node):
+            self.written[y] = name = self.operand(x)
+            if isinstance(op, Grid) and isinstance(name, tree.Identifier):
+                self.grids[name.name] = op.entry
+        elif (key := (self.operand(x), item_type(y.dtype))) in self._made:
+            self.written[y] = self._made[key]
+        else:
+            self.define([y], _converted(self.operand(x), x, y))
+            self._made[key] = self.written[y]
+
+    def _call(self, op: Op, y: Value, xs: Sequence[Value]) -> tree.Call:
+        if isinstance(op, ops.Binary | ops.Select):
+            return call(getattr(op, "name", "select"), *self._broadcast_operands(y, xs))
+        x, *others = map(self.operand, xs)
+        match op:
+            case ops.Unary():
+                return call(op.name, x)
+            case Take():
+                return call("gather", x, *others, axis=op.axis)
+            case ops.Reshape():
+                return _reshaped(x, xs[0].rank, y.type.fixed_shape)
+            case ops.Transpose():
+                return call("transpose", x, axes=list(op.axes))
+            case ops.Tile():
+                return call("tile", x, repeats=_numbers(op.repeats))
+            case ops.Concat():
+                return call("concat", [x, *others], axis=op.axis)
+            case ops.Slice():
+                begin, end = _numbers([op.begin]), _numbers([op.end])
+                return call("slice", x, axes=[op.axis], begin=begin, end=end)
+            case ops.Pad():
+                return calls.pad_call(op, x)
+            case ops.Reduce():
+                return call(f"{op.name}_reduce", x, axes=list(op.axes))
+            case ops.ArgReduce():
+                return call(f"arg{op.name}_reduce", x, axes=[op.axis])
+            case ops.MatMul():
+                return calls.matmul_call(op, x, *others)
+            case ops.Conv() | ops.Pool():
+                return calls.window_call(op, x, *others)
+            case ops.Softmax():
+                return call("softmax", x, axes=list(op.axes))
+            case ops.LeakyRelu():
+                return call("leaky_relu", x, alpha=calls.shortest(op.alpha))
+        return call("elu", x)
+
+    def _broadcast_operands(self, y: Value, xs: Sequence[Value]) -> list[tree.Expr]:
+        """Khronos's executor crashes on a literal beside two tensors that broadcast each other."""
+        literals = [_literal(x) for x in xs]
+        shapes = {x.shape for x, short in zip(xs, literals, strict=True) if short is None}
+        if y.shape in shapes and all(shape == y.shape or set(shape) == {1} for shape in shapes):
+            return [short or self.operand(x) for x, short in zip(xs, literals, strict=True)]
+        return [self.operand(x) for x in xs]
+
+
+def _passes_on(node: Node) -> bool:
+    """Whether it needs no statement."""
+    is_marker = isinstance(node.op, Convert | Grid)
+    return is_marker and item_type(node.inputs[0].dtype) == item_type(node.outputs[0].dtype)
+
+
+def _literal(x: Value) -> tree.Literal | None:
+    """A constant of one logical or one finite scalar. tract takes an integer for a dimension."""
+    if (number := x.scalar) is None or x.dtype.kind not in "fb":
+        return None
+    if x.dtype == BOOL:
+        return tree.Literal(number)
+    fits = abs(number) <= np.finfo("f4").max.item()
+    return tree.Literal(calls.shortest(number)) if fits else None
+
+
+def _converted(operand: tree.Expr, x: Value, y: Value) -> tree.Call:
+    """tract has no `cast`, so it is used only where integers need it."""
+    if (x.dtype.kind, y.dtype.kind) == ("b", "f"):
+        return call("select", operand, 1.0, 0.0)
+    if (x.dtype.kind, y.dtype.kind) == ("f", "b"):
+        return call("ne", operand, 0.0)
+    return call(f"cast<{item_type(y.dtype)}>", operand)
+
+
+def _reshaped(operand: tree.Expr, rank: int, shape: Sequence[int]) -> tree.Call:
+    """tract cannot reshape to rank 0."""
+    if not shape:
+        return call("squeeze", operand, axes=list(range(rank)))
+    if not rank:
+        return call("unsqueeze", operand, axes=list(range(len(shape))))
+    return call("reshape", operand, shape=list(shape))
+
+
+def _numbers(extents: Sequence[object]) -> list[int]:
+    return [extent for extent in extents if isinstance(extent, int)]

@@ -1,0 +1,84 @@
+"""Strict NNEF: the standard's operations on fixed shapes, as Khronos's executor runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from nnef_io.backends.khronos import (
+    constants,
+    elementwise,
+    fragments,
+    indexing,
+    item_types,
+    layout,
+    limits,
+    products,
+    reductions,
+)
+from nnef_io.backends.khronos.printer import PRINTED, KhronosPrinter
+from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.fragments import inline
+from nnef_io.backends.nnef.names import plain
+from nnef_io.backends.nnef.printer import Printer
+from nnef_io.backends.nnef.target import NnefTarget
+from nnef_io.backends.target import Stage
+from nnef_io.ir.graph import Graph
+from nnef_io.ir.namespace import Names
+from nnef_io.ir.op import Op
+from nnef_io.ir.report import Report
+from nnef_io.ir.types import BOOL, F32, I64
+from nnef_io.passes.constant_sizes import fold_constant_sizes
+from nnef_io.syntax import tree
+from nnef_io.syntax.printer import format_quant
+from nnef_io.syntax.tract_compatibility import tract_obstacle
+from nnef_io.weights.blobs import Blob, MemoryBlob
+from nnef_io.weights.tensors import DType
+
+
+class Khronos(NnefTarget):
+    name = "khronos"
+
+    def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
+        limits.check_inputs(graph, source)
+        return super().legalize(graph, report, source)
+
+    def stages(self, report: Report) -> Sequence[Stage]:
+        rules = [
+            *limits.RULES, constants.empty_result, *fragments.RULES, *constants.RULES,
+            *item_types.RULES, *elementwise.RULES, *layout.RULES, *indexing.RULES,
+            *reductions.RULES, *products.RULES,
+        ]  # fmt: skip
+        return [
+            fold_constant_sizes,
+            fragments.LOOPS,
+            rules,
+            partial(item_types.with_standard_outputs, report),
+            [inline] if self.flat else [],
+        ]
+
+    def prints(self, op: Op) -> bool:
+        return isinstance(op, PRINTED)
+
+    def printer(self, document: Document) -> Printer:
+        return KhronosPrinter(document)
+
+    def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
+        """No two are the same, and a name that needs no change gets none."""
+        ends = [*graph.input_names, *graph.output_names]
+        order = sorted(range(len(ends)), key=lambda i: plain(ends[i]) != ends[i])
+        spelled = {i: names.claim(plain(ends[i])) for i in order}
+        return [tree.Identifier(spelled[i]) for i in range(len(ends))]
+
+    def interface_dtype(self, dtype: DType) -> DType:
+        return {"f": F32, "b": BOOL}.get(dtype.kind, I64)
+
+    def extensions(self, document: Document) -> list[tree.Extension]:
+        return [tree.Extension("KHR_enable_fragment_definitions")] if document.fragments else []
+
+    def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
+        assert isinstance(printer, KhronosPrinter)
+        entries = [tree.QuantEntry(name, grid) for name, grid in printer.grids.items()]
+        if obstacle := tract_obstacle(text, entries):
+            printer.document.report.note(f"This file is not for tract: {obstacle}.")
+        return [("graph.quant", MemoryBlob(format_quant(entries).encode()))] if entries else []

@@ -1,0 +1,66 @@
+"""What the blocks of one document share while it is printed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+from nnef_io.backends.nnef.names import STANDARD_OPERATIONS
+from nnef_io.container.dat import encode_tensor
+from nnef_io.container.paths import Labels
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.namespace import Names
+from nnef_io.ir.report import Report
+from nnef_io.syntax import tree
+from nnef_io.syntax.digest import MARK, content, digest
+from nnef_io.weights.blobs import Blob
+from nnef_io.weights.tensors import Weight
+
+
+@dataclass
+class Document:
+    """The fragments and tensor files gathered so far."""
+
+    graph: Graph
+    report: Report
+    symbols: dict[str, str]  # the spelling of each symbol's name
+    extended_identifiers: bool = False
+    fragments: dict[str, tree.Fragment] = field(default_factory=dict)
+    printed: dict[Graph, tuple[tree.Fragment, list[Value]]] = field(default_factory=dict)
+    """Each body's fragment, and the constants that follow the operands in its calls."""
+    tensors: list[tuple[str, Blob]] = field(default_factory=list)
+    _operations: Names = field(default_factory=Names)
+    _alike: dict[Hashable, str] = field(default_factory=dict)
+    _labels: Labels = field(default_factory=Labels)
+    _stored: dict[Weight, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+
+    def store(self, weight: Weight, name: str) -> tuple[str, tuple[int, ...]]:
+        """The label and shape of the tensor file with these items. Views share one file."""
+        if weight.storage not in self._stored:
+            stored = weight if len(weight.shape) <= 8 else weight.reshaped([weight.size])
+            label = self._labels.claim(name)
+            self.tensors.append((f"{label}.dat", encode_tensor(stored, name)))
+            self._stored[weight.storage] = label, stored.shape
+        return self._stored[weight.storage]
+
+    def operation_name(self, wanted: str) -> str:
+        """A name for a fragment or the graph, which may not be that of a standard operation."""
+        prefix = "custom_" if wanted in STANDARD_OPERATIONS else ""
+        return self._operations.claim(prefix + wanted)
+
+    def add_fragment(
+        self, fragment: tree.Fragment, comment: str, operands: Sequence[Value] | None
+    ) -> tree.Fragment:
+        """Equal texts are kept once. With `operands`, the comment gains a digest for them."""
+        text = content(fragment, self.fragments)
+        if (key := (fragment.name, comment, text)) not in self._alike:
+            name = self._alike[key] = self.operation_name(fragment.name)
+            self.fragments[name] = replace(
+                fragment, name=name, comments=(comment,) if comment else ()
+            )
+        kept = self.fragments[self._alike[key]]
+        if operands is not None:
+            mark = MARK + digest(comment, text, [(x.dtype.name, x.rank) for x in operands])
+            if mark not in kept.comments[0]:
+                self.fragments[kept.name] = replace(kept, comments=(kept.comments[0] + mark,))
+        return kept

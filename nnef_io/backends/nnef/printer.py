@@ -1,0 +1,150 @@
+"""Prints a legal graph as the statements of one block. Each target has a subclass."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from nnef_io.backends.nnef.calls import call
+from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.names import plain
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir.graph import Graph, Node, Origin, Value
+from nnef_io.ir.namespace import Names
+from nnef_io.syntax import tree
+from nnef_io.weights.tensors import DType
+
+
+def item_type(dtype: DType) -> str:
+    """NNEF's word for an item type."""
+    return {"f": "scalar", "b": "logical"}.get(dtype.kind, "integer")
+
+
+class Printer(ABC):
+    """The statements of the graph or of a fragment, and what each value is called in them."""
+
+    def __init__(self, document: Document, caller: Printer | None = None) -> None:
+        self.document = document
+        self.caller = caller
+        self.statements: list[tree.Assignment] = []
+        self.names = Names(document.symbols.values())
+        self.written: dict[Value, tree.Expr] = {}
+        self.parameters: list[tuple[str, Value]] = []  # of a fragment
+        self._origin: Origin | None = caller._origin if caller else None
+        self._reserved: dict[Value, tree.Identifier] = {}
+        self._variables: dict[str, tree.Identifier] = {}
+        self._stem = ""
+
+    @abstractmethod
+    def external(self, value: Value) -> tree.Expr:
+        """The call that declares an input."""
+
+    @abstractmethod
+    def constant(self, value: Value) -> tree.Expr:
+        """A literal for a constant, or the name of a statement that gives it."""
+
+    @abstractmethod
+    def copy(self, value: Value) -> tree.Expr:
+        """What gives a tensor a second name."""
+
+    @abstractmethod
+    def print_node(self, node: Node) -> None:
+        """Add the statements that define the results of a node that is not a `Call`."""
+
+    def receive(self, value: Value, name: tree.Identifier) -> None:
+        """Make an input or a parameter known."""
+        self.written[value] = name
+
+    def source(self, value: Value) -> Value:
+        """The value whose statement gives this one too."""
+        return value
+
+    def print_graph(self, graph: Graph, results: Sequence[tree.Identifier]) -> None:
+        """Print a graph whose inputs have been received, giving its outputs these names."""
+        for value, name in zip(graph.outputs, results, strict=True):
+            self._reserved.setdefault(self.source(value), name)
+        for node in graph.nodes:
+            self._origin = node.origin or self._origin
+            self._stem = node.origin.name if node.origin else ""
+            try:
+                if isinstance(op := node.op, Call):
+                    fragment, constants = self.fragment(op.name, op.body, op.comment, op.composite)
+                    operands = map(self.operand, [*node.inputs, *constants])
+                    self.define(node.outputs, call(fragment.name, *operands))
+                else:
+                    self.print_node(node)
+            except UnsupportedError as error:
+                self.document.report.block(node, self._origin, error)
+                self.written.update(dict.fromkeys(node.outputs, tree.Identifier("blocked")))
+        for value, name in zip(graph.outputs, results, strict=True):
+            if self.operand(value) != name:
+                self.statements.append(tree.Assignment(name, self.copy(value)))
+
+    def operand(self, value: Value) -> tree.Expr:
+        """The name of a value, or a literal."""
+        if value not in self.written:
+            self.written[value] = self.constant(value)
+        return self.written[value]
+
+    def assign(self, value: tree.Expr, hint: str = "") -> tree.Identifier:
+        """Add a statement with a new name."""
+        name = self._new_name(hint, value)
+        self.statements.append(tree.Assignment(name, value))
+        return name
+
+    def define(self, results: Sequence[Value], value: tree.Expr) -> None:
+        """Add the statement that gives these results."""
+        names = [self._reserved.get(x) or self._new_name(x.name, value) for x in results]
+        target = names[0] if len(names) == 1 else tree.TupleExpr(tuple(names))
+        self.statements.append(tree.Assignment(target, value))
+        self.written.update(zip(results, names, strict=True))
+
+    def variable(self, value: Value) -> tree.Identifier:
+        """A constant as a tensor file."""
+        assert value.data is not None
+        hint = value.name or f"{self._stem}/constant"
+        label, shape = self.document.store(value.data, hint)
+        if label not in self._variables:
+            declared = call(f"variable<{item_type(value.dtype)}>", label=label, shape=list(shape))
+            self._variables[label] = self.assign(declared, hint)
+        stored = self._variables[label]
+        if shape == value.shape:
+            return stored
+        if not value.rank:
+            return self.assign(call("squeeze", stored, axes=[*range(len(shape))]))
+        return self.assign(call("reshape", stored, shape=[*value.data.shape]))
+
+    def fragment(
+        self, name: str, body: Graph, comment: str = "", composite: bool = False
+    ) -> tuple[tree.Fragment, list[Value]]:
+        """The fragment for a body, and the constants that follow the operands in its calls."""
+        document = self.document
+        if body not in document.printed:
+            inner = type(self)(document, self)
+            fragment = inner._as_fragment(name, body)
+            constants = [x for _, x in inner.parameters[len(body.inputs) :]]
+            signed = body.inputs if composite and not constants else None
+            document.printed[body] = document.add_fragment(fragment, comment, signed), constants
+        return document.printed[body]
+
+    def _as_fragment(self, name: str, body: Graph) -> tree.Fragment:
+        self.parameters = [(self.names.claim(plain(x.name or "x")), x) for x in body.inputs]
+        results = [(self.names.claim("y"), y) for y in body.outputs]
+        for parameter, value in self.parameters:
+            self.receive(value, tree.Identifier(parameter))
+        self.print_graph(body, [tree.Identifier(result) for result, _ in results])
+        takes, gives = (
+            tuple(tree.Parameter(label, tree.TensorOf(item_type(x.dtype))) for label, x in ends)
+            for ends in (self.parameters, results)
+        )
+        return tree.Fragment(name, takes, gives, tuple(self.statements))
+
+    def _new_name(self, hint: str, value: tree.Expr) -> tree.Identifier:
+        if not hint:
+            verb = value.name.removeprefix("tract_core_") if isinstance(value, tree.Call) else "t"
+            hint = f"{self._stem}_{verb}" if self._stem else verb
+        elif self.document.extended_identifiers:
+            name = self.names.claim(hint)
+            return tree.Identifier(name, extended=plain(name) != name)
+        return tree.Identifier(self.names.claim(plain(hint)))

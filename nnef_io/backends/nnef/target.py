@@ -1,0 +1,125 @@
+"""Turns a graph into the files of an NNEF model."""
+
+from __future__ import annotations
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.names import plain
+from nnef_io.backends.nnef.printer import Printer
+from nnef_io.backends.target import Target
+from nnef_io.container.originals import Originals
+from nnef_io.errors import PrecisionWarning
+from nnef_io.ir.dims import symbols_of
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.namespace import Names
+from nnef_io.ir.report import Report, listed
+from nnef_io.syntax import tree
+from nnef_io.syntax.printer import format_nnef
+from nnef_io.weights.blobs import Blob, MemoryBlob
+from nnef_io.weights.tensors import DType
+
+
+@dataclass(frozen=True)
+class Written:
+    """A model's files, still unread, and what its user should know about deploying it."""
+
+    document: tree.Document
+    members: list[tuple[str, Blob]]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class NnefTarget(Target):
+    """A consumer of NNEF. A `flat` file has no fragments, apart from the bodies of loops."""
+
+    flat: bool = False
+    extended_identifiers: bool = False
+
+    @abstractmethod
+    def printer(self, document: Document) -> Printer:
+        """For the graph's own block."""
+
+    @abstractmethod
+    def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
+        """The identifiers of the inputs, then of the outputs."""
+
+    @abstractmethod
+    def interface_dtype(self, dtype: DType) -> DType:
+        """The item type that an input or output has in the file."""
+
+    @abstractmethod
+    def extensions(self, document: Document) -> list[tree.Extension]:
+        """The extension lines of the finished document."""
+
+    @abstractmethod
+    def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
+        """Add the last notes, and give the files that go beside graph.nnef."""
+
+    def write(
+        self, graph: Graph, metadata: Mapping[str, str] | None = None, source: str = "the model"
+    ) -> Written:
+        """Raises `ConversionError` with every node that the target cannot take."""
+        report = Report()
+        legal = self.legalize(graph, report, source)
+        document = Document(legal, report, _spell_symbols(graph), self.extended_identifiers)
+        printer = self.printer(document)
+        ends = self.interface(graph, printer.names)
+        inputs, outputs = ends[: len(graph.inputs)], ends[len(graph.inputs) :]
+        for value, name in zip(legal.inputs, inputs, strict=True):
+            printer.statements.append(tree.Assignment(name, printer.external(value)))
+            printer.receive(value, name)
+        printer.print_graph(legal, outputs)
+        self.raise_blockers(report, source)
+        _warn_of_losses(graph, report, source)
+
+        title = document.operation_name(plain(graph.name or "network"))
+        body = tree.GraphDefinition(title, (*inputs,), (*outputs,), (*printer.statements,))
+        fragments = tuple(document.fragments.values())
+        text = tree.Document("1.0", tuple(self.extensions(document)), fragments, body)
+        originals = Originals(
+            self._changed(inputs, graph.input_names, graph.inputs),
+            self._changed(outputs, graph.output_names, graph.outputs),
+            {spelling: name for name, spelling in document.symbols.items() if spelling != name},
+            dict(metadata or {}),
+        )
+        members = [
+            ("graph.nnef", MemoryBlob(format_nnef(text).encode())),
+            *self.finish(printer, text),
+        ]
+        return Written(text, [*members, *originals.members(), *document.tensors], report.notes)
+
+    def _changed(
+        self, spelled: Sequence[tree.Identifier], names: Sequence[str], values: Sequence[Value]
+    ) -> dict[str, tuple[str, DType]]:
+        return {
+            identifier.name: (name, value.dtype)
+            for identifier, name, value in zip(spelled, names, values, strict=True)
+            if (identifier.name, self.interface_dtype(value.dtype)) != (name, value.dtype)
+        }
+
+
+def _warn_of_losses(graph: Graph, report: Report, source: str) -> None:
+    """One warning, which names each node by its result."""
+    if not report.narrowed:
+        return
+    named = [(y.name, y) for node in graph.nodes for y in node.outputs if y.name]
+    named += zip(graph.output_names, graph.outputs, strict=True)
+    tensors: dict[object, str] = {y.producer.origin: name for name, y in named if y.producer}
+    losses = (
+        f"{reason}: {listed(tensors.get(place, place) for place in places)}"
+        for reason, places in report.narrowed.items()
+    )
+    warnings.warn(PrecisionWarning(f"{source}: {'; '.join(losses)}"), stacklevel=5)
+
+
+def _spell_symbols(graph: Graph) -> dict[str, str]:
+    """A tensor of the same name would hide a symbol."""
+    extents = [extent for value in graph.inputs for extent in value.shape]
+    found = [s.name for extent in extents for s in sorted(symbols_of([extent]), key=str)]
+    names = Names([*graph.input_names, *graph.output_names])
+    ordinary_first = sorted(dict.fromkeys(found), key=lambda name: plain(name) != name)
+    return {name: names.claim(plain(name)) for name in ordinary_first}

@@ -1,0 +1,64 @@
+"""Adds ONNX nodes to a block, and knows the ONNX tensor of each value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnef_io.backends.onnx.nodes import Block, Constants, Wire
+from nnef_io.backends.onnx.sizes import SizeWriter
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.report import Report
+from nnef_io.ir.types import I64, TensorType
+
+
+class BlockWriter:
+    """The block that is being written, and the ONNX tensor of each value."""
+
+    def __init__(self, report: Report) -> None:
+        self.opset = 21
+        self.block = Block()
+        self.constants = Constants(self.block)
+        self.literal = self.constants.literal
+        self.sizes = SizeWriter(self.block, self.constants)
+        self.wires: dict[Value, Wire] = {}
+        self.report = report
+
+    def wire(self, value: Value) -> Wire:
+        if value.data is not None:
+            return self.constants.weight(value.data, value.name)
+        return self.wires[value]
+
+    def emit(self, operator: str, *inputs: Value | Wire | None, **attributes: Any) -> Wire:
+        """Add a node with one result."""
+        return self.emit_all(1, operator, *inputs, **attributes)[0]
+
+    def emit_all(
+        self, results: int, operator: str, *inputs: Value | Wire | None, **attributes: Any
+    ) -> list[Wire]:
+        wires = [self.wire(x) if isinstance(x, Value) else x for x in inputs]
+        return self.block.emit_all(results, operator, *wires, **attributes)
+
+    def reshaped(self, x: Value | Wire, shape: Sequence[Dim]) -> Wire:
+        """A tensor under another shape. For a constant that takes no node."""
+        if isinstance(x, Value) and x.shape == tuple(shape):
+            return self.wire(x)
+        if isinstance(x, Value) and x.data is not None:
+            fixed = [extent for extent in shape if isinstance(extent, int)]
+            if len(fixed) == len(shape):
+                return self.constants.weight(x.data.reshaped(fixed), x.name)
+        return self.emit("Reshape", x, self.sizes.vector(shape), allowzero=1)
+
+    def checked(self, x: Value | Wire, type: TensorType, condition: Wire, reason: str) -> Wire:
+        """`x`, in a model that fails unless a logical of one item is true.
+
+        ONNX has no assertion. An index out of range stands for one, and since runtimes name the
+        node that fails, its name gives the reason. The shape of the result depends on that node.
+        """
+        index = self.emit("Cast", self.emit("Not", self.reshaped(condition, [])), to=I64)
+        zero = self.emit("Gather", self.literal([0]), index)
+        self.block.calls[-1].hint = f"{self.block.place}: {reason}".removeprefix(": ")
+        result = self.emit("Reshape", x, self.emit("Add", self.emit("Shape", x), zero), allowzero=1)
+        result.type = type
+        return result

@@ -1,0 +1,298 @@
+"""The ONNX nodes for each legal operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.onnx.block_writer import BlockWriter
+from nnef_io.backends.onnx.kernels import Operator, operator_of
+from nnef_io.backends.onnx.nodes import Block, Wire
+from nnef_io.backends.onnx.windows import sliding
+from nnef_io.backends.shared import fields, unit_axes
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.types import BOOL, F16, F32, F64, I64, TensorType
+
+_Wires = Wire | Sequence[Wire]
+_Form = Callable[..., _Wires]
+FORMS: dict[type[Op], _Form] = {}
+_BEFORE_THE_FIRST = -(2**63)
+_OPSETS = {"RMSNormalization": 23}
+
+# The operator, and the field that gives each of its attributes.
+_PLAIN: dict[type[Op], tuple[str, dict[str, str]]] = {
+    ops.Transpose: ("Transpose", {"perm": "axes"}),
+    ops.Concat: ("Concat", {"axis": "axis"}),
+    ops.Gather: ("Gather", {"axis": "axis"}),
+    ops.GatherElements: ("GatherElements", {"axis": "axis"}),
+    ops.GatherND: ("GatherND", {"batch_dims": "batch"}),
+    ops.ScatterElements: ("ScatterElements", {"axis": "axis", "reduction": "reduction"}),
+    ops.ScatterND: ("ScatterND", {"reduction": "reduction"}),
+}
+
+
+def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
+    def register(form: _Form) -> _Form:
+        FORMS.update(dict.fromkeys(kinds, form))
+        return form
+
+    return register
+
+
+def print_nodes(s: BlockWriter, nodes: Sequence[Node]) -> None:
+    """A node that needs a size which no input gives is a blocker."""
+    for node in nodes:
+        s.block.place = node.origin.name if node.origin else ""
+        try:
+            found = FORMS[type(node.op)](s, node.op, *node.inputs)
+        except UnsupportedError as error:
+            s.report.block(node, node.origin, error)
+            found = [Wire() for _ in node.outputs]
+        for value, wire in zip(
+            node.outputs, [found] if isinstance(found, Wire) else found, strict=True
+        ):
+            wire.hint = wire.hint or value.name
+            s.wires[value] = wire
+
+
+def _trimmed(s: BlockWriter, x: Value, rank: int = 0) -> Wire:
+    """A constant without the leading extents of 1 that ONNX's broadcasting adds by itself."""
+    shape = x.shape
+    while x.is_constant and len(shape) > rank and shape[0] == 1:
+        shape = shape[1:]
+    return s.reshaped(x, shape)
+
+
+def _broadcasting(s: BlockWriter, *operands: Value) -> list[Wire]:
+    if all(x.is_constant for x in operands):
+        return [s.wire(x) for x in operands]
+    return [_trimmed(s, x) for x in operands]
+
+
+def _with_extent(s: BlockWriter, x: Value | Wire, type: TensorType, axis: int) -> Wire:
+    """A tensor, in a model that fails unless one axis has the extent in `type`."""
+    actual = s.emit("Shape", x, start=axis, end=axis + 1)
+    fits = s.emit("Equal", actual, s.sizes.vector([type.shape[axis]]))
+    return s.checked(x, type, fits, f"axis {axis} must have extent {type.shape[axis]}")
+
+
+@_prints(ops.Unary, ops.Binary, ops.Select)
+def _elementwise(s: BlockWriter, op: Op, *operands: Value) -> Wire:
+    name = getattr(op, "name", "")
+    direction = {"shl": {"direction": "LEFT"}, "shr": {"direction": "RIGHT"}}.get(name, {})
+    result = s.emit(operator_of(op), *_broadcasting(s, *operands), **direction)
+    return s.emit("Not", result) if name == "ne" else result
+
+
+@_prints(ops.Cast)
+def _cast(s: BlockWriter, op: ops.Cast, x: Value) -> Wire:
+    """ONNX leaves open what becomes of NaN, and of a float outside an integer's range."""
+    if x.dtype.kind != "f" or op.to.kind not in "iu":
+        return s.emit("Cast", x, to=op.to)
+    real, limits = F32 if x.dtype == F16 else x.dtype, np.iinfo(op.to)
+    number = s.wire(x) if x.dtype == real else s.emit("Cast", x, to=real)
+    number = s.emit("Where", s.emit("IsNaN", number), s.literal(0, real), number)
+    beyond = real.type(limits.max + 1)
+    last = np.nextafter(beyond, real.type(0))
+    clipped = s.emit("Clip", number, s.literal(limits.min, real), s.literal(last, real))
+    whole = s.emit("Cast", clipped, to=op.to)
+    if int(last) == limits.max:
+        return whole
+    over = s.emit("Cast", s.emit("GreaterOrEqual", number, s.literal(beyond, real)), to=op.to)
+    return s.emit("Add", whole, s.emit("Mul", over, s.literal(limits.max - int(last), op.to)))
+
+
+@_prints(Extents)
+def _extents(s: BlockWriter, op: Extents) -> Wire:
+    sizes = s.sizes.vector(op.dims)
+    sizes = sizes if len(op.shape) == 1 else s.reshaped(sizes, op.shape)
+    return sizes if op.dtype == I64 else s.emit("Cast", sizes, to=op.dtype)
+
+
+@_prints(ops.Iota)
+def _iota(s: BlockWriter, op: ops.Iota) -> Wire:
+    return s.emit("Range", s.literal(0), s.sizes.scalar(op.length), s.literal(1))
+
+
+@_prints(ops.Measure)
+def _measure(s: BlockWriter, op: ops.Measure, length: Value) -> Wire:
+    s.sizes.measure(op.measures, s.wire(length))
+    return s.emit("Range", s.literal(0), length, s.literal(1))
+
+
+@_prints(ops.Require)
+def _require(s: BlockWriter, op: ops.Require, x: Value, condition: Value) -> Wire:
+    return s.checked(x, x.type, s.wire(condition), op.reason)
+
+
+@_prints(ops.Coerce)
+def _coerce(s: BlockWriter, op: ops.Coerce, x: Value) -> Wire:
+    return _with_extent(s, x, op.infer(x.type), op.axis)
+
+
+@_prints(ops.Reshape)
+def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
+    """With a constant operand wherever that is possible, since runtimes optimise around it."""
+    if axes := unit_axes(op.shape, x.shape):
+        return s.emit("Unsqueeze", x, s.literal(axes))
+    if axes := unit_axes(x.shape, op.shape):
+        return s.emit("Squeeze", x, s.literal(axes))
+    symbolic = [axis for axis, extent in enumerate(op.shape) if not isinstance(extent, int)]
+    copied = all(x.shape[axis : axis + 1] == (op.shape[axis],) for axis in symbolic)
+    if 0 in op.shape or not (copied or len(symbolic) == 1):
+        return s.reshaped(x, op.shape)
+    shape = [extent if isinstance(extent, int) else 0 if copied else -1 for extent in op.shape]
+    return s.emit("Reshape", x, s.literal(shape))
+
+
+@_prints(ops.Broadcast)
+def _broadcast(s: BlockWriter, op: ops.Broadcast, x: Value) -> Wire:
+    """Expand also accepts a wanted extent of 1 for a longer axis, which must be refused."""
+    pairs = list(zip(x.shape, op.shape, strict=True))
+    result = s.emit("Expand", x, s.sizes.vector([1 if old == new else new for old, new in pairs]))
+    for axis, (old, new) in enumerate(pairs):
+        if dims.broadcast(old, new) != new:
+            result = _with_extent(s, result, op.infer(x.type), axis)
+    return result
+
+
+@_prints(ops.Tile)
+def _tile(s: BlockWriter, op: ops.Tile, x: Value) -> Wire:
+    return s.emit("Tile", x, s.sizes.vector(op.repeats))
+
+
+@_prints(ops.Slice)
+def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
+    """ONNX clamps bounds that lie outside the axis, so those that may do so are checked."""
+    extent, source = x.shape[op.axis], s.wire(x)
+    steps = (0, op.begin), (op.begin, op.end), (op.end, extent)
+    if gaps := [high - low for low, high in steps if not dims.at_least(high, low, smallest=1)]:
+        inside = s.emit("GreaterOrEqual", s.sizes.vector([dims.minimum(*gaps)]), s.literal(0))
+        reason = f"[{op.begin}:{op.end}] must lie inside axis {op.axis} of {x.type}"
+        source = s.checked(x, x.type, inside, reason)
+    operands = op.begin, op.end, op.axis, op.stride
+    return s.emit("Slice", source, *(s.sizes.vector([operand]) for operand in operands))
+
+
+@_prints(ops.Reverse)
+def _reverse(s: BlockWriter, op: ops.Reverse, x: Value) -> Wire:
+    return _reversed(s, x, op.axis)
+
+
+def _reversed(s: BlockWriter, x: Value | Wire, axis: int) -> Wire:
+    return s.emit("Slice", x, *(s.literal([n]) for n in (-1, _BEFORE_THE_FIRST, axis, -1)))
+
+
+@_prints(ops.Pad)
+def _pad(s: BlockWriter, op: ops.Pad, x: Value) -> Wire:
+    before, after = zip(*op.amounts, strict=True)
+    return s.emit("Pad", x, s.literal(before + after), s.literal(op.value, x.dtype), mode=op.mode)
+
+
+@_prints(*_PLAIN)
+def _plain(s: BlockWriter, op: Op, *operands: Value) -> Wire:
+    operator, names = _PLAIN[type(op)]
+    return s.emit(operator, *operands, **fields(op, **names))
+
+
+@_prints(Operator)
+def _operator(s: BlockWriter, op: Operator, *operands: Value) -> _Wires:
+    s.opset = max(s.opset, _OPSETS.get(op.name, 0))
+    rest = iter(operands)
+    inputs = [next(rest) if is_given else None for is_given in op.given]
+    return s.emit_all(len(op.results), op.name, *inputs, **dict(op.attributes))
+
+
+@_prints(ops.Reduce)
+def _reduce(s: BlockWriter, op: ops.Reduce, x: Value) -> Wire:
+    return s.emit(operator_of(op), x, s.literal(op.axes)) if op.axes else s.wire(x)
+
+
+@_prints(ops.ArgReduce)
+def _arg_reduce(s: BlockWriter, op: ops.ArgReduce, x: Value) -> Wire:
+    return s.emit(operator_of(op), x, axis=op.axis, select_last_index=op.last)
+
+
+@_prints(ops.CumSum)
+def _cumsum(s: BlockWriter, op: ops.CumSum, x: Value) -> Wire:
+    return s.emit("CumSum", x, s.literal(op.axis), exclusive=op.exclusive, reverse=op.reverse)
+
+
+@_prints(ops.TopK)
+def _top_k(s: BlockWriter, op: ops.TopK, x: Value) -> _Wires:
+    return s.emit_all(2, "TopK", x, s.sizes.vector([op.k]), axis=op.axis, largest=op.largest)
+
+
+@_prints(ops.MatMul)
+def _matmul(s: BlockWriter, op: ops.MatMul, a: Value, b: Value) -> Wire:
+    if a.rank == 2 and a.dtype.kind == "f" and (op.transpose_a or op.transpose_b):
+        return s.emit("Gemm", a, b, transA=op.transpose_a, transB=op.transpose_b)
+    left = _transposed(s, s.wire(a), a.rank) if op.transpose_a else a
+    is_matrix = b.is_constant and all(extent == 1 for extent in b.shape[:-2])
+    right, rank = (_trimmed(s, b, 2), 2) if is_matrix else (s.wire(b), b.rank)
+    return s.emit("MatMul", left, _transposed(s, right, rank) if op.transpose_b else right)
+
+
+def _transposed(s: BlockWriter, matrices: Wire, rank: int) -> Wire:
+    return s.emit("Transpose", matrices, perm=[*range(rank - 2), rank - 1, rank - 2])
+
+
+@_prints(ops.Conv, ops.Deconv)
+def _conv(
+    s: BlockWriter, op: ops.Conv | ops.Deconv, x: Value, weights: Value, *bias: Value
+) -> Wire:
+    operator = "Conv" if isinstance(op, ops.Conv) else "ConvTranspose"
+    vectors = [s.reshaped(row, row.shape[1:]) for row in bias]
+    return s.emit(operator, x, weights, *vectors, group=op.groups, **sliding(op.window, x))
+
+
+@_prints(ops.Pool)
+def _pool(s: BlockWriter, op: ops.Pool, x: Value) -> Wire:
+    counting = {"count_include_pad": 1} if op.name == "padded_mean" else {}
+    return s.emit(operator_of(op), x, **sliding(op.window, x), **counting)
+
+
+@_prints(ops.Random)
+def _random(s: BlockWriter, op: ops.Random) -> Wire:
+    drawn = F64 if op.dtype == F64 else F32
+    keys = ("low", "high") if op.distribution == "uniform" else ("mean", "scale")
+    attributes = dict(zip(keys, map(float, op.parameters), strict=True))
+    attributes |= {} if op.seed is None else {"seed": float(op.seed)}
+    zeros = s.emit("ConstantOfShape", s.sizes.vector(op.shape))
+    numbers = s.emit(f"Random{op.distribution.title()}Like", zeros, dtype=drawn, **attributes)
+    return numbers if op.dtype == drawn else s.emit("Cast", numbers, to=op.dtype)
+
+
+@_prints(ops.Scan)
+def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
+    """As a Loop, because onnxruntime's Scan refuses to run for no steps."""
+    first_fixed = op.states + op.scanned
+    length = operands[op.states].shape[0]
+    counter, going = Wire("step", TensorType(I64, ())), Wire("going", TensorType(BOOL, ()))
+    states = [Wire(x.name, x.type) for x in op.body.inputs[: op.states]]
+    body, outer = Block([counter, going, *states], place=s.block.place), s.block
+    s.block = body
+    try:
+        step = s.emit("Sub", s.sizes.scalar(length - 1), counter) if op.reverse else counter
+        position = s.emit("Unsqueeze", step, s.literal([0]))
+        items = [s.emit("Gather", x, position) for x in operands[op.states : first_fixed]]
+        given = [*states, *items, *map(s.wire, operands[first_fixed:])]
+        s.wires.update(zip(op.body.inputs, given, strict=True))
+        print_nodes(s, op.body.nodes)
+        ends: list[Value | Wire] = [going, *op.body.outputs]
+        for x in ends:
+            body.outputs.append(s.emit("Identity", x))
+            body.outputs[-1].type = x.type
+    finally:
+        s.block = outer
+    controls = s.sizes.scalar(length), s.literal(True, BOOL)
+    results = s.emit_all(len(op.body.outputs), "Loop", *controls, *operands[: op.states], body=body)
+    pieces = zip(results[op.states :], op.body.outputs[op.states :], strict=True)
+    joined = [s.reshaped(stack, (length, *piece.shape[1:])) for stack, piece in pieces]
+    return [*results[: op.states], *(_reversed(s, x, 0) if op.reverse else x for x in joined)]

@@ -1,0 +1,62 @@
+"""What every back end does before it prints: legalize the graph, and check the result."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+
+from nnef_io.errors import ConversionError, UnsupportedError
+from nnef_io.ir.graph import Graph, with_bodies
+from nnef_io.ir.op import Op
+from nnef_io.ir.report import Report
+from nnef_io.ir.rewrite import Sweep
+from nnef_io.ir.rules import Rule
+
+Stage = Sequence[Rule] | Callable[[Graph], Graph]
+"""Rules that share one sweep, or a function of the whole graph."""
+
+_LOGGER = logging.getLogger("nnef_io.backends")
+
+
+class Target(ABC):
+    """A consumer, and the options of the files that are written for it."""
+
+    name: str
+    skip: Collection[str] = ()
+    """Rules that are turned off, to see whether the consumer still needs them."""
+
+    @abstractmethod
+    def stages(self, report: Report) -> Sequence[Stage]:
+        """A rule that needs an analysis comes after the stages that make the nodes it must see."""
+
+    @abstractmethod
+    def prints(self, op: Op) -> bool:
+        """Whether the printer takes the operation as it is."""
+
+    def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
+        """An equivalent graph that can be printed. Raises `ConversionError` with every blocker."""
+        for stage in self.stages(report):
+            if callable(stage):
+                graph = stage(graph)
+                continue
+            rules = [rule for rule in stage if rule.name not in self.skip]
+            with np.errstate(all="ignore"):
+                graph = Sweep(graph, rules, report).run()
+        report.log(_LOGGER, [*report.done, *(rule for rule, _ in report.declined)])
+        self.raise_blockers(report, source)
+        for inner in with_bodies(graph):
+            for node in inner.nodes:
+                if not self.prints(node.op):
+                    reason = f"There is no way to write {type(node.op).__name__} for this target."
+                    report.block(node, node.origin, UnsupportedError(reason))
+        self.raise_blockers(report, source)
+        return graph
+
+    def raise_blockers(self, report: Report, source: str) -> None:
+        if blockers := list(report.blockers.values()):
+            count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
+            summary = f"{source}: {count} cannot be written for target {self.name!r}"
+            raise ConversionError(summary, blockers)

@@ -1,0 +1,106 @@
+"""Builds the forms of an operation that tract lacks from those that it has."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.backends.nnef.calls import shortest
+from nnef_io.backends.shared import padded_by_concat, with_separate_padding
+from nnef_io.backends.tract.operations import SwappedDeconv, native
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import F32, type_name
+from nnef_io.weights.tensors import Recipe
+
+RULES = Rules()
+
+
+@RULES.add("symbolic-padding", ops.Conv, ops.Pool)
+def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
+    """tract's windows take only the automatic kind."""
+    op = site.op
+    if not op.symbols() or op.window == op.window.keeping_size(x.shape[2:]):
+        return None
+    return with_separate_padding(op, x, *rest)
+
+
+@RULES.add("symbolic-channels", ops.Pool)
+def symbolic_channels(site: Site[ops.Pool], x: Value) -> Outcome:
+    """tract pools only a fixed number of channels."""
+    batch, channels, *extents = x.shape
+    if isinstance(channels, int):
+        return None
+    (pooled,) = site.rebuilt([ops.reshape(x, [batch * channels, 1, *extents])])
+    return ops.reshape(pooled, site.result.shape)
+
+
+@RULES.add("deconv-filter", ops.Deconv)
+def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
+    op, (inputs, share, *size) = site.op, weights.type.fixed_shape
+    if isinstance(op, SwappedDeconv):
+        return site.node.outputs
+    grouped = (op.groups, inputs // op.groups, share, *size)
+    shape = (op.groups * share, inputs // op.groups, *size)
+    if weights.data is not None:
+        recipe = Recipe(lambda w: w.reshape(grouped).swapaxes(1, 2), [weights.data], x.dtype, shape)
+        swapped = site.b.constant(recipe, name=weights.name)
+    else:
+        swapped = ops.reshape(ops.move_axis(ops.reshape(weights, grouped), 1, 2), shape)
+    return site.b.apply(SwappedDeconv(op.window, op.groups), x, swapped, *bias)
+
+
+@RULES.add("pad-value", ops.Pad)
+def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
+    """The value is an f32 literal."""
+    value = site.op.value
+    if float(F32.type(shortest(value))) == value and (x.dtype.kind == "f" or abs(value) < 2**24):
+        return None
+    for axis, amounts in enumerate(site.op.amounts):
+        x = padded_by_concat(x, axis, amounts, value)
+    return x
+
+
+@RULES.add("negative-indices", ops.GatherND, ops.ScatterND)
+def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
+    if indices.data is not None and (indices.data.read() >= 0).all():
+        return None
+    first, depth = getattr(site.op, "batch", 0), indices.shape[-1]
+    assert isinstance(depth, int)
+    extents = site.b.extents(x.shape[first : first + depth])
+    return site.rebuilt([x, ops.from_front(indices, extents), *updates])
+
+
+@RULES.add("checked-extent", ops.Coerce)
+def checked_extent(site: Site[ops.Coerce], x: Value) -> Outcome:
+    """tract's own check needs a symbolic extent that is never 0."""
+    op, extent = site.op, x.shape[site.op.axis]
+    if not (isinstance(extent, int) or dims.is_measured(extent) or dims.is_measured(op.extent)):
+        return None
+    fits = ops.equal(site.b.extents(extent), op.extent)
+    checked = ops.require(x, fits, "the extents must agree")
+    return site.b.add(ops.Slice(op.axis, 0, op.extent), (checked,), [site.result.type])
+
+
+@RULES.add("top-k", ops.TopK)
+def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
+    op, k = site.op, site.b.extents(site.op.k)
+    return native("tract_core_topk", [x, k], site.node.outputs, axis=op.axis, largest=op.largest)
+
+
+@RULES.add("random", ops.Random)
+def random(site: Site[ops.Random]) -> Outcome:
+    op = site.op
+    site.report.note(
+        "Random numbers need the tract_onnx registry: load it with nnef().with_onnx()."
+    )
+    return native(
+        "tract_onnx_random",
+        [],
+        [site.result],
+        datum_type=type_name(op.dtype),
+        shape=op.shape,
+        dist=op.distribution,
+        parameters=tuple(map(float, op.parameters)),
+        **({} if op.seed is None else {"seed": op.seed}),
+    )

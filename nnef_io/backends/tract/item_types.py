@@ -1,0 +1,123 @@
+"""Moves each operation to an item type in which tract has it, and computes it rightly."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nnef_io import ops
+from nnef_io.backends.shared import computed_in
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Root, Rules, Site
+from nnef_io.ir.types import BOOL, DTYPES, F32, F64, I32, I64, U8, U64
+from nnef_io.weights.tensors import DType
+
+RULES = Rules()
+_REDUCTIONS = ops.Reduce, ops.ArgReduce, ops.CumSum, ops.TopK
+
+
+def _adds(op: Op) -> bool:
+    return isinstance(op, ops.CumSum) or getattr(op, "name", "") in ("sum", "mean", "product")
+
+
+def _widens(types: str, to: DType, *roots: Root) -> None:
+    narrow = [DTYPES[name] for name in types.split()]
+
+    @RULES.add("item-types", *roots)
+    def widen(site: Site[Op], x: Value, *rest: Value) -> Outcome:
+        return computed_in(to, site) if x.dtype in narrow else None
+
+
+@RULES.add("item-types", *_REDUCTIONS)
+def unsigned_order(site: Site[Op], x: Value) -> Outcome:
+    """Flipping the top bit keeps the order."""
+    if x.dtype != U64 or _adds(site.op):
+        return None
+    first, *positions = site.rebuilt([ops.cast(x, I64) ^ -(2**63)])
+    return (
+        first
+        if isinstance(site.op, ops.ArgReduce)
+        else [ops.cast(first ^ -(2**63), U64), *positions]
+    )
+
+
+# tract's f16 sums overflow and lose digits, and its f16 quotient is a product with a reciprocal.
+_widens("f16", F32, ops.Reduce, ops.CumSum, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool)
+_widens("f16", F32, ops.Binary("div"), *map(ops.Unary, ("sigmoid", "tanh", "erf")))
+_widens("i8 i16 u8 u16 u32 u64", I64, *_REDUCTIONS)
+_widens("i8 i16 u8 u16 u32", I32, ops.MatMul)
+
+
+@RULES.add("item-types", ops.Pad)
+def pad_logicals(site: Site[ops.Pad], x: Value) -> Outcome:
+    op = site.op
+    return computed_in(U8, site, replace(op, value=int(op.value))) if x.dtype == BOOL else None
+
+
+@RULES.add("item-types", ops.Unary)
+def double_functions(site: Site[ops.Unary], x: Value) -> Outcome:
+    name = site.op.name
+    if x.dtype != F64:
+        return None
+    if name == "sigmoid":
+        return 1 / (1 + ops.exp(-x))
+    if name == "round_even":
+        down = ops.floor(x)
+        is_odd = ops.differ(ops.floor(down * 0.5) * 2, down)
+        return ops.where((x - down > 0.5) | (ops.equal(x - down, 0.5) & is_odd), down + 1, down)
+    if name == "erf":
+        site.lose_precision("tract has erf only in f32")
+    return computed_in(F32, site) if name in ("erf", "is_nan") else None
+
+
+@RULES.add("item-types", ops.Unary("neg"), ops.Unary("abs"))
+def unsigned_functions(site: Site[ops.Unary], x: Value) -> Outcome:
+    if x.dtype.kind != "u":
+        return None
+    return 0 - x if site.op.name == "neg" else x
+
+
+@RULES.add("item-types", ops.Binary("eq"), ops.Binary("ne"))
+def compare_logicals(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
+    if x.dtype != BOOL:
+        return None
+    return x ^ y if site.op.name == "ne" else ~(x ^ y)
+
+
+@RULES.add("item-types", ops.Reduce)
+def reduce_logicals(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """tract 0.22 has neither `all` nor `any`."""
+    if x.dtype != BOOL:
+        return None
+    return ops.reduce("min" if site.op.name == "all" else "max", ops.cast(x, I32), site.op.axes) > 0
+
+
+@RULES.add("item-types", ops.MatMul)
+def long_product(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
+    if a.dtype not in (I64, U64):
+        return None
+    a = ops.move_axis(a, -1, -2) if site.op.transpose_a else a
+    b = ops.move_axis(b, -1, -2) if site.op.transpose_b else b
+    return ops.squeeze(ops.reduce("sum", ops.unsqueeze(a, -1) * ops.unsqueeze(b, -3), [-2]), -2)
+
+
+@RULES.add("item-types", ops.Binary("pow"))
+def integer_power(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """By repeated squaring, which wraps as integers do."""
+    if x.dtype.kind == "f":
+        return None
+    bits = 7 if y.scalar is None or y.scalar < 0 else int(y.scalar).bit_length()
+    power, square = ops.full(1, site.result.shape, x), x
+    for bit in range(min(bits, 7)):  # any base but -1, 0 and 1 overflows by then
+        power = ops.where(ops.differ(ops.binary("shr", y, bit) & 1, 0), power * square, power)
+        square = square * square
+    vanishes = ((y < 0) & ops.differ(abs(x), 1)) | (ops.equal(x, 0) & (y > 0))
+    return ops.where(vanishes, 0, power)
+
+
+@RULES.add("item-types", ops.Conv, ops.Deconv)
+def typed_bias(site: Site[Op], x: Value, weights: Value, *bias: Value) -> Outcome:
+    """The default bias is an f32."""
+    if bias or x.dtype == F32:
+        return None
+    return site.rebuilt([x, weights, ops.full(0, [1, site.result.shape[1]], x)])

@@ -1,0 +1,94 @@
+"""Chooses how a composite is written: as tract's own operation, as a fragment, or inline.
+
+An operation of tract's is used where it is sound and faster. SiLU and exact GELU are not among
+them: tract fuses their fragments, which older releases can read too.
+"""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.backends.nnef.fragments import call_of
+from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.workarounds.scans import varying
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Nested, Value
+from nnef_io.ir.rules import Declined, Outcome, Rules, Site
+from nnef_io.ir.types import F32, F64
+
+RULES = Rules()
+_SINGLE = Declined("tract has it only in f32")
+
+
+@RULES.add("native-softmax", ops.Softmax)
+def softmax(site: Site[ops.Softmax], x: Value) -> Outcome:
+    if x.dtype not in (F32, F64) or len(site.op.axes) > 1:
+        return None
+    return native("softmax", [x], [x], axes=site.op.axes)
+
+
+@RULES.add("native-fft", ops.Fft)
+def fft(site: Site[ops.Fft], x: Value) -> Outcome:
+    wide = ops.widened(x)
+    (y,) = native("tract_core_fft", [wide], [wide], axis=site.op.axis, inverse=site.op.inverse)
+    return ops.cast(y, x.dtype)
+
+
+@RULES.add("native-gelu", ops.Gelu(approximate=True))
+def gelu(site: Site[ops.Gelu], x: Value) -> Outcome:
+    return (
+        native("tract_core_gelu_approx", [x], [x], fast_impl=False) if x.dtype == F32 else _SINGLE
+    )
+
+
+@RULES.add("native-hard-swish", ops.HardSwish)
+def hard_swish(site: Site[ops.HardSwish], x: Value) -> Outcome:
+    return native("tract_core_hard_swish", [x], [x]) if x.dtype == F32 else _SINGLE
+
+
+@RULES.add("native-leaky-relu", ops.LeakyRelu)
+def leaky_relu(site: Site[ops.LeakyRelu], x: Value) -> Outcome:
+    return native("leaky_relu", [x], [x], alpha=float(site.op.alpha)) if x.dtype == F32 else _SINGLE
+
+
+@RULES.add("native-rms-norm", ops.RmsNorm)
+def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
+    if x.dtype != F32:
+        return _SINGLE
+    if site.op.axis != x.rank - 1:
+        return Declined("tract normalizes over one axis")
+    return native("tract_core_rms_norm", [x], [x], axis=site.op.axis, eps=float(site.op.epsilon))
+
+
+@RULES.add("native-resize", ops.Resize)
+def resize(site: Site[ops.Resize], x: Value) -> Outcome:
+    op = site.op
+    factors = tuple(_factor(old, new) for old, new in zip(x.shape, op.sizes, strict=True))
+    repeats = op.mode == "nearest" and (op.coordinates, op.rounding) in (
+        ("asymmetric", "floor"),
+        ("half_pixel", "round_prefer_floor"),
+        ("half_pixel", "round_prefer_ceil"),
+    )
+    given = all(scale in (0, factor) for scale, factor in zip(op.scales, factors, strict=True))
+    if not repeats or not given or 0 in factors:
+        return Declined("tract rounds as ONNX does only where it repeats each item")
+    if x.dtype != F32:
+        return _SINGLE
+    options = {"scales": factors, "coord_transformer": "asymmetric"}
+    return native("tract_core_resize", [x], [site.result], **options)
+
+
+def _factor(old: Dim, new: Dim) -> float:
+    """The power of two that one extent is times the other, or 0."""
+    return next((2.0**power for power in range(8) if old * 2**power == new), 0)
+
+
+@RULES.add("fragment", Composite)
+def fragment(site: Site[Composite], *operands: Value) -> Outcome:
+    """A fragment cannot name the tensor that gives a data-dependent size its value."""
+    call = call_of(site.op, operands)
+    loops = any(isinstance(node.op, Nested) for node in call.body.nodes)
+    scans_constant = loops and site.original.inputs[0] not in site.analysis(varying)
+    if scans_constant or site.op.symbols() or any(size.measured for size in call.symbols()):
+        return site.op.decompose(*operands)
+    return site.b.apply_all(call, *operands)

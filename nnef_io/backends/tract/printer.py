@@ -1,0 +1,272 @@
+"""How each legal operation is written for tract."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from nnef_io import ops
+from nnef_io.backends.nnef import calls
+from nnef_io.backends.nnef.calls import Attribute, call, expression
+from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.printer import Printer, item_type
+from nnef_io.backends.shared import fields, unit_axes
+from nnef_io.backends.tract.operations import Barrier, Native, SwappedDeconv
+from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
+from nnef_io.ir.dims import Dim, Expr
+from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.types import BOOL, F32, I64, type_name
+from nnef_io.syntax import tree
+
+_INLINE_INTEGERS = 8
+_CORE = ("erf", "round_even", "is_nan", "bitnot", "xor", "bitand", "bitor", "bitxor")
+_FUNCTIONS = {name: f"tract_core_{name}" for name in _CORE}
+_FUNCTIONS |= {"shl": "tract_shl", "shr": "tract_shr"}
+
+_Form = Callable[..., tree.Expr]
+FORMS: dict[type[Op], _Form] = {}
+"""`form(printer, op, *operands)` gives the right side of the statement for a node."""
+
+
+class TractPrinter(Printer):
+    def __init__(self, document: Document, caller: TractPrinter | None = None) -> None:
+        super().__init__(document, caller)
+        shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
+        self.sizes: Sizes = Sizes(self, shielded)
+
+    def external(self, value: Value) -> tree.Expr:
+        shape = self.shape(value.shape)
+        if value.dtype in (F32, I64, BOOL):
+            return call(f"external<{item_type(value.dtype)}>", shape=shape)
+        return call("tract_core_external", datum_type=type_name(value.dtype), shape=shape)
+
+    def constant(self, value: Value) -> tree.Expr:
+        assert value.data is not None
+        integers = value.dtype.kind in "iu"
+        if not 0 < value.data.size <= (_INLINE_INTEGERS if integers else 1):
+            return self.variable(value)
+        items = value.data.read()
+        if value.dtype == BOOL:
+            return expression(items.tolist())
+        if integers:  # tract passes an array of integers through 32 bits
+            fits = all(abs(item) < 2**31 for item in items.reshape(-1).tolist())
+            literal = expression(items.tolist())
+        else:
+            number = calls.shortest(items.item())
+            fits = not math.isnan(number) and float(F32.type(number)) == items.item()
+            literal = expression(_nested(number, value.rank))
+        if not fits:
+            return self.variable(value)
+        if value.dtype == F32:
+            return literal
+        return self.assign(call("tract_core_cast", literal, to=type_name(value.dtype)), value.name)
+
+    def copy(self, value: Value) -> tree.Expr:
+        """tract 0.22 has no `copy`, but an output's name needs one."""
+        return self.operand(value) if self.caller else call("copy", self.operand(value))
+
+    def receive(self, value: Value, name: tree.Identifier) -> None:
+        super().receive(value, name)
+        self.sizes.learn(name, value.shape)
+
+    def print_node(self, node: Node) -> None:
+        self.define(node.outputs, FORMS[type(node.op)](self, node.op, *node.inputs))
+        if isinstance(node.op, ops.Measure):
+            self.sizes.learn(self.operand(node.outputs[0]), node.outputs[0].shape)
+
+    def shape(self, extents: Iterable[Dim]) -> list[Attribute]:
+        return [self.sizes.spell(extent) for extent in extents]
+
+    def call(self, name: str, *operands: Value, **attributes: Any) -> tree.Call:
+        """A tuple among the attributes is an array, whose items may be sizes."""
+        spelled = {key: self._attribute(value) for key, value in attributes.items()}
+        return call(name, *map(self.operand, operands), **spelled)
+
+    def _attribute(self, value: Any) -> Attribute:
+        if isinstance(value, tuple):
+            return [self._attribute(item) for item in value]
+        return self.sizes.spell(value) if isinstance(value, Expr) else value
+
+
+def _nested(item: Attribute, rank: int) -> Attribute:
+    return [_nested(item, rank - 1)] if rank > 0 else item
+
+
+def _i64(value: Attribute) -> tree.Call:
+    return call("tract_core_cast", value, to="i64")
+
+
+def _scalars(p: TractPrinter, *xs: Value) -> list[tree.Expr]:
+    """A constant of one item is shorter at rank 0, beside an operand that has the full rank."""
+    shortens = not all(x.is_constant for x in xs)
+    return [p.operand(ops.reshape(x, []) if shortens and x.scalar is not None else x) for x in xs]
+
+
+def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
+    def register(form: _Form) -> _Form:
+        FORMS.update(dict.fromkeys(kinds, form))
+        return form
+
+    return register
+
+
+def _plain(name: str, p: TractPrinter, op: Op, *xs: Value, **names: str) -> tree.Expr:
+    return p.call(name, *xs, **fields(op, **names))
+
+
+FORMS |= {
+    ops.Transpose: partial(_plain, "transpose", axes="axes"),
+    ops.Tile: partial(_plain, "tile", repeats="repeats"),
+    ops.Gather: partial(_plain, "tract_core_gather", axis="axis"),
+    ops.GatherElements: partial(_plain, "tract_core_gather_elements", axis="axis"),
+    ops.GatherND: partial(_plain, "tract_core_gather_nd", batch_dims="batch"),
+    ops.ScatterElements: partial(
+        _plain, "tract_core_scatter_elements", axis="axis", reduction="reduction"
+    ),
+    ops.ScatterND: partial(_plain, "tract_core_scatter_nd", reduction="reduction"),
+    ops.CumSum: partial(
+        _plain, "tract_core_cumsum", axis="axis", exclusive="exclusive", reverse="reverse"
+    ),
+}
+
+
+@_prints(Native)
+def _native(p: TractPrinter, op: Native, *xs: Value) -> tree.Expr:
+    return p.call(op.name, *xs, **dict(op.attributes))
+
+
+@_prints(Barrier)
+def _barrier(p: TractPrinter, op: Barrier, x: Value) -> tree.Expr:
+    if x.dtype == BOOL:
+        return call("tract_core_xor", p.operand(x), False)
+    return p.call("max" if op.kind == "broadcast" else "tract_core_bitor", x, x)
+
+
+@_prints(ops.Unary, ops.Binary)
+def _function(p: TractPrinter, op: ops.Unary | ops.Binary, *xs: Value) -> tree.Expr:
+    return call(_FUNCTIONS.get(op.name, op.name), *_scalars(p, *xs))
+
+
+@_prints(ops.Select)
+def _select(p: TractPrinter, op: Op, *xs: Value) -> tree.Expr:
+    return call("select", *_scalars(p, *xs))
+
+
+@_prints(ops.Cast)
+def _cast(p: TractPrinter, op: ops.Cast, x: Value) -> tree.Expr:
+    return p.call("tract_core_cast", x, to=type_name(op.to))
+
+
+@_prints(ops.Reshape)
+def _reshape(p: TractPrinter, op: ops.Reshape, x: Value) -> tree.Expr:
+    if (axes := unit_axes(x.shape, op.shape)) is not None:
+        return p.call("squeeze", x, axes=axes)
+    if (axes := unit_axes(op.shape, x.shape)) is not None:
+        return p.call("unsqueeze", x, axes=axes)
+    return p.call("reshape", x, shape=op.shape)
+
+
+@_prints(ops.Broadcast)
+def _broadcast(p: TractPrinter, op: ops.Broadcast, x: Value) -> tree.Expr:
+    source = x if x.scalar is None else ops.reshape(x, [])
+    return p.call("tract_core_broadcast", source, shape=op.shape)
+
+
+@_prints(ops.Concat)
+def _concat(p: TractPrinter, op: ops.Concat, *xs: Value) -> tree.Expr:
+    return call("concat", [p.operand(x) for x in xs], axis=op.axis)
+
+
+@_prints(ops.Slice)
+def _slice(p: TractPrinter, op: ops.Slice, x: Value) -> tree.Expr:
+    stride = {"stride": (op.stride,)} if op.stride > 1 else {}
+    return p.call("slice", x, axes=(op.axis,), begin=(op.begin,), end=(op.end,), **stride)
+
+
+@_prints(ops.Reverse)
+def _reverse(p: TractPrinter, op: ops.Reverse, x: Value) -> tree.Expr:
+    return p.call("tract_core_downsample", x, axis=op.axis, stride=-1)
+
+
+@_prints(ops.Coerce)
+def _coerce(p: TractPrinter, op: ops.Coerce, x: Value) -> tree.Expr:
+    start, end = p.assign(_i64(0)), p.assign(_i64(p.sizes.spell(x.shape[op.axis])))
+    extent = p.sizes.spell(op.extent)
+    return call("tract_core_dyn_slice", p.operand(x), start, end, len=extent, axis=op.axis)
+
+
+@_prints(ops.Require)
+def _require(p: TractPrinter, op: ops.Require, x: Value, condition: Value) -> tree.Expr:
+    """tract refuses an empty slice when it runs."""
+    start, end = p.assign(_i64(0)), p.assign(_i64(p.operand(condition)))
+    true = _nested(True, max(x.rank, 1))  # at a lower rank, its optimizer can fail on the slice
+    flag = p.assign(call("tract_core_dyn_slice", true, start, end, len=1, axis=0), "required")
+    flag = flag if x.rank else p.assign(call("squeeze", flag, axes=[0]))
+    return call("select", flag, p.operand(x), p.operand(x))
+
+
+@_prints(Extents)
+def _extents(p: TractPrinter, op: Extents) -> tree.Expr:
+    items, rank = p.shape(op.dims), len(op.shape)
+    if len(items) > 1 and rank > 1:  # tract cannot join a row of numbers and one of symbols
+        return call("reshape", p.assign(_i64(items)), shape=list(op.shape))
+    return _i64(_nested(items, rank - 1) if rank else items[0])
+
+
+@_prints(ops.Iota)
+def _iota(p: TractPrinter, op: ops.Iota) -> tree.Expr:
+    return call("tract_core_range", 0, p.sizes.spell(op.length), 1)
+
+
+@_prints(ops.Measure)
+def _measure(p: TractPrinter, op: ops.Measure, length: Value) -> tree.Expr:
+    return call("tract_core_range", p.assign(_i64(0)), p.operand(length), p.assign(_i64(1)))
+
+
+@_prints(ops.Pad)
+def _pad(p: TractPrinter, op: ops.Pad, x: Value) -> tree.Expr:
+    return calls.pad_call(op, p.operand(x))
+
+
+@_prints(ops.Reduce)
+def _reduce(p: TractPrinter, op: ops.Reduce, x: Value) -> tree.Expr:
+    name = "tract_core_product" if op.name == "product" else op.name
+    return p.call(f"{name}_reduce", x, axes=op.axes)
+
+
+@_prints(ops.ArgReduce)
+def _arg_reduce(p: TractPrinter, op: ops.ArgReduce, x: Value) -> tree.Expr:
+    name = f"tract_core_arg{op.name}_reduce_last" if op.last else f"arg{op.name}_reduce"
+    return p.call(name, x, axes=[op.axis])
+
+
+@_prints(ops.MatMul)
+def _matmul(p: TractPrinter, op: ops.MatMul, a: Value, b: Value) -> tree.Expr:
+    return calls.matmul_call(op, p.operand(a), p.operand(b))
+
+
+@_prints(ops.Conv, SwappedDeconv, ops.Pool)
+def _window(p: TractPrinter, op: ops.Conv | ops.Deconv | ops.Pool, *xs: Value) -> tree.Expr:
+    return calls.window_call(op, *map(p.operand, xs))
+
+
+@_prints(ops.Scan)
+def _scan(p: TractPrinter, op: ops.Scan, *xs: Value) -> tree.Expr:
+    fragment, _ = p.fragment("step", op.body)
+    names = [parameter.name for parameter in fragment.parameters]
+    gives = [result.name for result in fragment.results]
+    tensors = [p.operand(x) for x in xs]
+    chunk, fixed = -1 if op.reverse else 1, op.states + op.scanned
+    return call(
+        "tract_core_scan",
+        body=fragment.name,
+        scan=[(names[i], tensors[i], 0, chunk) for i in range(op.states, fixed)],
+        full=list(zip(names[fixed:], tensors[fixed:], strict=True)),
+        state=[(names[i], tensors[i], gives[i]) for i in range(op.states)],
+        output=[(y, "last" if i < op.states else "full", 0, chunk) for i, y in enumerate(gives)],
+        reset_every_turn=True,
+    )

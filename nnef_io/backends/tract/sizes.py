@@ -1,0 +1,116 @@
+"""Spells symbolic sizes such that tract computes them rightly, and can prove them equal.
+
+tract must prove extents equal when it loads a model, and its simplifier is weaker than ours. So
+each atom has one spelling in the whole file, which makes every identity between our polynomials
+one between tract's. Where tract derives an extent by other means, a rule restates it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import reduce
+
+from nnef_io.backends.nnef.calls import call
+from nnef_io.backends.nnef.printer import Printer
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
+from nnef_io.ir.graph import Graph, with_bodies
+from nnef_io.syntax import tree
+
+SHIELD = 2**31 - 1
+"""tract miscomputes some sums of quotients, such as `N - N/2`. `min(N/2, SHIELD)` hides one."""
+
+
+def shielded_quotients(graph: Graph) -> set[Quotient]:
+    """Those that tract would merge with a term of the opposite sign, somewhere in the graph."""
+    sizes = {
+        size
+        for inner in with_bodies(graph)
+        for node in inner.nodes
+        for size in (*node.op.expressions(), *(n for y in node.outputs for n in y.shape))
+        if isinstance(size, Expr)
+    }
+    return {quotient for size in sizes for quotient in _at_risk(size)}
+
+
+def _at_risk(size: Dim) -> Iterator[Quotient]:
+    terms = {monomial: c for monomial, c in dims.terms(size).items() if monomial}
+    for monomial, c in terms.items():
+        merges = any(other * c < 0 and other % c == 0 for other in terms.values())
+        for atom in monomial:
+            if isinstance(atom, Quotient) and len(monomial) == 1 and merges:
+                yield atom
+            for part in dims.parts(atom):
+                yield from _at_risk(part)
+
+
+class Sizes:
+    """The spellings in one block of statements."""
+
+    def __init__(self, printer: Printer, shielded: set[Quotient]) -> None:
+        self.shielded = shielded
+        self._printer = printer
+        self._measured: dict[Symbol, tuple[tree.Expr, int]] = {}  # a tensor and its axis
+        self._atoms: dict[Atom, tree.Expr] = {}
+
+    def learn(self, tensor: tree.Expr, shape: tuple[Dim, ...]) -> None:
+        """tract names a data-dependent size itself, so we know it only as a tensor's extent."""
+        for axis, extent in enumerate(shape):
+            if isinstance(extent, Expr) and isinstance(size := extent.atom, Symbol):
+                self._measured.setdefault(size, (tensor, axis))
+
+    def spell(self, size: Dim) -> tree.Expr:
+        if isinstance(size, int):
+            return tree.Literal(size)
+        total: tree.Expr | None = None
+        for monomial, c in sorted(size.terms.items(), key=lambda term: term[1] < 0):
+            factors = [self._atom(atom) for atom in monomial]
+            shown = c if total is None else abs(c)
+            if shown != 1 or not factors:
+                factors.insert(0, tree.Literal(shown))
+            term = reduce(lambda a, b: tree.Binary("*", a, b), factors)
+            total = term if total is None else tree.Binary("+" if c > 0 else "-", total, term)
+        assert total is not None
+        return total
+
+    def _atom(self, atom: Atom) -> tree.Expr:
+        if atom not in self._atoms:
+            if isinstance(atom, Symbol):
+                self._atoms[atom] = self._symbol(atom)
+            elif isinstance(atom, Quotient):
+                self._atoms[atom] = self._quotient(atom)
+            else:
+                self._atoms[atom] = self._choice(atom)
+        return self._atoms[atom]
+
+    def _symbol(self, size: Symbol) -> tree.Expr:
+        if not size.measured:
+            return tree.Identifier(self._printer.document.symbols.get(size.name, size.name))
+        if size not in self._measured:
+            raise UnsupportedError("A size that depends on data is used where tract cannot see it.")
+        return self._extent(*self._measured[size])
+
+    def _quotient(self, atom: Quotient) -> tree.Expr:
+        numerator, divisor = self.spell(atom.numerator), tree.Literal(atom.divisor)
+        if dims.at_least(atom.numerator, 0):
+            quotient = tree.Binary("/", numerator, divisor)
+            return call("min", quotient, SHIELD) if atom in self.shielded else quotient
+        below = call("max", self.spell(atom.divisor - 1 - atom.numerator), 0)
+        up, down = (  # tract's division truncates
+            call("min", tree.Binary("/", side, divisor), SHIELD)
+            for side in (call("max", numerator, 0), below)
+        )
+        return tree.Binary("-", up, down)
+
+    def _choice(self, atom: Choice) -> tree.Expr:
+        options = map(self.spell, atom.options)
+        if atom.kind != "broadcast":
+            return reduce(lambda a, b: call(atom.kind, a, b), options)
+        assign = self._printer.assign  # tract has such a size, but its text has no word for it
+        rows = [assign(call("tract_core_broadcast", 0.0, shape=[n]), "row") for n in options]
+        return self._extent(reduce(lambda a, b: assign(call("add", a, b), "row"), rows), 0)
+
+    def _extent(self, tensor: tree.Expr, axis: int) -> tree.Expr:
+        shape = call("tract_core_shape_of", tensor)
+        return self._printer.assign(tree.Subscript(shape, tree.Literal(axis)), "extent")

@@ -1,0 +1,96 @@
+"""Where tract's kernels, or its shortcuts for them, give other numbers."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.backends.shared import computed_in
+from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import F32, F64
+from nnef_io.ops.elementwise import DIV, MUL
+
+COMPOSITES, KERNELS, ANALYSED = Rules(), Rules(), Rules()
+
+_ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
+_ROUNDS = ("floor", "ceil", "round_even", "eq", "ne")
+_KEEPS_LAST_BIT = ("neg", "abs", "relu", "add", "sub", "mul", "div", "min", "max")
+
+
+@workaround(COMPOSITES, "faint-bins", ops.WindowedFft, seen_in="0.23.9")
+def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Value) -> Outcome:
+    """In f32 tract rounds the faint bins of a steady frame to 0, and their phase is then 0/0."""
+    if frames.dtype != F32:
+        return None
+    return ops.cast(site.op.decompose(ops.cast(frames, F64), ops.cast(window, F64)), F32)
+
+
+@workaround(KERNELS, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
+def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
+    """tract finds `x * 0` constant only after loading, and then forgets the sizes made of it."""
+    for x in operands:
+        source = (
+            x.producer.inputs[0] if x.producer and isinstance(x.producer.op, ops.Broadcast) else x
+        )
+        if x.dtype.kind != "f" and source.scalar == _ABSORBING[site.op.name]:
+            return ops.broadcast_to(x, site.result.shape)
+    return None
+
+
+@workaround(KERNELS, "integer-square", MUL, seen_in="0.23.9")
+def square_in_two_steps(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract squares integers through f32."""
+    return x * (x - 1) + x if x is y and x.dtype.kind != "f" else None
+
+
+@workaround(KERNELS, "signed-division", DIV, seen_in="0.23.8")
+def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract shifts to divide by a power of two, and a shift rounds down."""
+    divisor = y.scalar
+    if x.dtype.kind != "i" or (
+        divisor is not None and (divisor < 2 or int(divisor).bit_count() > 1)
+    ):
+        return None
+    quotient = x / y
+    return ops.where((x < 0) & (quotient * y < x), quotient + 1, quotient)
+
+
+@workaround(KERNELS, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
+def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """tract starts from the largest finite number, so it misses an infinite extreme."""
+    if site.op.name not in ("min", "max") or x.dtype.kind != "f":
+        return None
+    end = math.inf if site.op.name == "min" else -math.inf
+    return ops.where(ops.reduce("all", ops.equal(x, end), site.op.axes), end, *site.rebuilt([x]))
+
+
+@workaround(ANALYSED, "rounded-division", DIV, seen_in="0.23.9")
+def divide_in_double(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract computes `x * (1 / y)`, so `floor(49 / 49)` is 0."""
+    if x.dtype.kind != "f" or (y.scalar is not None and math.frexp(y.scalar)[0] == 0.5):
+        return None
+    if site.original.outputs[0] not in site.analysis(_values_that_get_rounded):
+        return None
+    if x.dtype != F64:
+        return computed_in(F64, site)
+    quotient = x / y
+    nearest = ops.floor(quotient * 2 + 0.5) * 0.5
+    return ops.where(ops.equal(nearest * y, x), nearest, quotient)
+
+
+def _values_that_get_rounded(graph: Graph) -> set[Value]:
+    """Those that reach a rounding through simple arithmetic alone, so that their last bit shows."""
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        op = node.op
+        if isinstance(op, ops.Unary | ops.Binary):
+            rounds, passes = op.name in _ROUNDS, op.name in _KEEPS_LAST_BIT
+        else:
+            rounds = isinstance(op, ops.Cast) and op.to.kind in "iu"
+            passes = Trait.MOVES_ITEMS in op.traits or isinstance(op, ops.Select | ops.Cast)
+        if rounds or (passes and node.outputs[0] in found):
+            found.update(x for x in node.inputs if x.dtype.kind == "f")
+    return found

@@ -1,0 +1,125 @@
+"""Hides a tensor from tract's optimizer where that would reason wrongly about it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from nnef_io import ops
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.tract.operations import Barrier, Native, barrier
+from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.types import BOOL, I32, I64
+from nnef_io.ops.elementwise import COMPARISONS, MUL
+
+KERNELS, RULES = Rules(), Rules()
+
+_PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, Call, Native
+_MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", *COMPARISONS)))
+
+
+@KERNELS.add("item-types", Extents)
+def sizes_as_i64(site: Site[Extents]) -> Outcome:
+    op = site.op
+    if op.dtype == I64:
+        return None
+    sizes = site.b.apply(Extents(op.dims, op.shape, I64))
+    return ops.cast(barrier(sizes, "expressions"), op.dtype)
+
+
+@workaround(
+    RULES, "followed-expression", ops.Select, ops.Cast, *_MISLEADING, *_PRODUCTS, seen_in="0.23.9"
+)
+def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
+    """tract follows each item of a range, a size or a broadcast integer as an expression.
+
+    It folds a mask of such items into pieces of the wrong shape, and takes a factor for a mask. It
+    keeps the expression through a cast to floats, where it takes `x * 0.5` for an integer
+    quotient, and into a scan's body, where every step looks like the first.
+    """
+    if not _misleads(site.op):
+        return None
+    return _behind("expressions", site, site.analysis(_followed))
+
+
+@workaround(RULES, "dropped-broadcast", ops.Binary, *_PRODUCTS, seen_in="0.23.9")
+def keep_broadcast(site: Site[Op], *operands: Value) -> Outcome:
+    """tract drops a broadcast that only a product reads, or that fills an exponent with one number.
+
+    The result then has the wrong shape. Its optimizer first moves broadcasts past other
+    operations, and makes new ones from constants.
+    """
+    lazy = site.analysis(_possible_broadcasts)
+    if not lazy or (isinstance(site.op, ops.Binary) and _spanned(site.original, lazy)):
+        return None
+    return _behind("broadcast", site, {x for x in site.original.inputs if x.dtype != BOOL} & lazy)
+
+
+def _behind(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outcome:
+    """The node, with a barrier before each operand that is to be hidden."""
+    if not any(x in hidden for x in site.original.inputs):
+        return None
+    pairs = zip(site.original.inputs, site.node.inputs, strict=True)
+    operands = tuple(barrier(x, kind) if old in hidden else x for old, x in pairs)
+    return site.b.add(site.op, operands, [y.type for y in site.node.outputs])
+
+
+def _misleads(op: Op) -> bool:
+    if isinstance(op, ops.Cast):
+        return op.to not in (I32, I64)
+    return op in _MISLEADING or isinstance(op, (ops.Select, *_PRODUCTS))
+
+
+def _followed(graph: Graph) -> set[Value]:
+    found: set[Value] = set()
+    for node in graph.nodes:
+        op, operands = node.op, node.inputs
+        if isinstance(op, ops.Broadcast) and operands[0].scalar is not None:
+            follows = operands[0].dtype.kind != "f"
+        elif not found or found.isdisjoint(operands):
+            follows = isinstance(op, ops.Iota | ops.Measure | Extents)
+        else:
+            moves = isinstance(op, ops.Reshape | ops.Transpose | ops.Broadcast | ops.Measure)
+            passes = moves or (Trait.ELEMENTWISE in op.traits and not _misleads(op))
+            follows = passes and all(x in found or x.is_constant for x in operands)
+        if follows or isinstance(op, ops.Measure):
+            found.update(node.outputs)
+    return found
+
+
+def _possible_broadcasts(graph: Graph) -> set[Value]:
+    found: set[Value] = set()
+    for node in graph.nodes:
+        if _stretches(node, node.op, node.inputs, found):
+            found.update(node.outputs)
+    return found
+
+
+def _stretches(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) -> bool:
+    """Whether tract may come to hold the result as a broadcast."""
+    if isinstance(op, ops.Binary | ops.Select):
+        plain = [x for x in operands if not (x.is_constant or x in lazy)]
+        if isinstance(op, ops.Select) and operands[0] not in plain:
+            return True
+        if len(plain) == len(operands):
+            return False
+        return (op == MUL and any(x.scalar == 0 for x in operands)) or not _spanned(
+            node, lazy, plain
+        )
+    if isinstance(op, ops.CumSum):  # of one item it is that item, or a broadcast 0
+        return node.outputs[0].shape[op.axis] == 1
+    if isinstance(op, ops.Broadcast | ops.Tile):
+        return True
+    passes = op.traits & (Trait.ELEMENTWISE | Trait.MOVES_ITEMS) or op == Barrier("expressions")
+    return bool(passes) and not lazy.isdisjoint(operands)
+
+
+def _spanned(node: Node, lazy: set[Value], operands: Sequence[Value] | None = None) -> bool:
+    """Whether an operand that is no broadcast has the whole shape of the result."""
+    shape = node.outputs[0].shape
+    return any(
+        x not in lazy and x.shape == shape for x in (node.inputs if operands is None else operands)
+    )

@@ -1,0 +1,76 @@
+"""tract moves a stride over earlier nodes, and then fails or miscomputes. It leaves a gather."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.tract.operations import Native
+from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.rules import Outcome, Rules, Site
+
+KERNELS, ANALYSED = Rules(), Rules()
+_ELEMENTWISE_NATIVES = ("leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish")
+
+
+@workaround(KERNELS, "strided-slice", ops.Slice, ops.Reverse, seen_in="0.23.9")
+def slice_by_gather(site: Site[ops.Slice | ops.Reverse], x: Value) -> Outcome:
+    op, length = site.op, site.result.shape[site.op.axis]
+    if isinstance(op, ops.Reverse):
+        return ops.gather(x, (length - 1) - ops.iota(site.b, length), op.axis)
+    if op.stride == 1:
+        return None
+    return ops.gather(x, ops.iota(site.b, length) * op.stride + op.begin, op.axis)
+
+
+@workaround(ANALYSED, "skipping-convolution", ops.Conv, seen_in="0.23.9")
+def stride_by_gather(site: Site[ops.Conv], x: Value, *rest: Value) -> Outcome:
+    """tract drops the items that a window never meets before a softmax or a normalization too."""
+    window = site.op.window
+    skipping = [
+        axis
+        for axis, (size, stride, dilation, padding) in enumerate(zip(*window, strict=True))
+        if stride > 1 and padding == (0, 0) and (size == 1 or dilation % stride == 0)
+    ]
+    if not skipping or (not site.parent and site.original.inputs[0] in site.analysis(_separable)):
+        return None
+    strides, dilations = list(window.stride), list(window.dilation)
+    for axis in skipping:
+        kept = ops.iota(site.b, (x.shape[axis + 2] - 1) // strides[axis] + 1)
+        x = ops.gather(x, kept * strides[axis], axis + 2)
+        strides[axis], dilations[axis] = 1, max(dilations[axis] // strides[axis], 1)
+    dense = window._replace(stride=tuple(strides), dilation=tuple(dilations))
+    return site.b.apply(ops.Conv(dense, site.op.groups), x, *rest)
+
+
+def _separable(graph: Graph) -> set[Value]:
+    """The values whose items tract may drop earlier: it then stops at an input or a window."""
+    found = set(graph.inputs)
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, ops.Conv):
+            stops = 1 not in op.window.size and max(op.window.dilation) == 1
+            is_safe = stops or node.inputs[0] in found
+        else:
+            passes = _is_pointwise(op) and all(x in found or x.is_constant for x in node.inputs)
+            is_safe = passes or isinstance(op, ops.Pool)
+        if is_safe:
+            found.update(node.outputs)
+    return found
+
+
+def _is_pointwise(op: Op) -> bool:
+    if isinstance(op, Call):
+        return all(
+            _is_pointwise(node.op) or _is_parameter(node.outputs[0]) for node in op.body.nodes
+        )
+    if isinstance(op, Native):
+        return op.name in _ELEMENTWISE_NATIVES
+    return Trait.ELEMENTWISE in op.traits or isinstance(op, ops.Transpose)
+
+
+def _is_parameter(x: Value) -> bool:
+    return all(extent == 1 for extent in x.shape[2:]) and isinstance(
+        x.producer and x.producer.op, ops.Reshape
+    )

@@ -1,0 +1,102 @@
+"""What a rewrite rule is, and what it may ask about the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Graph, Nested, Node, Value
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.report import Report
+
+_OpT = TypeVar("_OpT", bound=Op, covariant=True)
+_T = TypeVar("_T")
+
+
+class Declined(NamedTuple):
+    """The pattern is there, but rewriting it would be wrong or wasteful."""
+
+    reason: str
+
+
+class Site(Protocol[_OpT]):
+    """The node that a rule is looking at."""
+
+    report: Report
+    b: Builder
+    graph: Graph
+    """The graph or body that it is in."""
+    parent: Nested | None
+    """The operation whose body that is."""
+    node: Node
+    """With the operands that earlier rewrites have left it."""
+    original: Node
+    """As it was before rules changed its operands. Analyses know it, unless a rule made it."""
+
+    @property
+    def op(self) -> _OpT:
+        """The node's operation."""
+
+    @property
+    def result(self) -> Value:
+        """The node's first result."""
+
+    def uses(self, value: Value) -> int:
+        """How often nodes and graph outputs read the value, or any view of a constant."""
+
+    def analysis(self, function: Callable[[Graph], _T]) -> _T:
+        """A function of `graph` as it was when the sweep began, computed once."""
+
+    def current(self, value: Value) -> Value:
+        """What rewrites have put in the place of a value that an analysis gave."""
+
+    def rebuilt(self, operands: Iterable[Value]) -> tuple[Value, ...]:
+        """The results of the same operation on other operands."""
+
+    def lose_precision(self, reason: str) -> None:
+        """Record that the node is computed in a narrower type than the model asks for."""
+
+
+Outcome = Value | Sequence[Value] | Declined | None
+Root = Op | type[Op] | Trait
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`apply(site, *operands)` builds a node's results anew, declines, or sees no pattern.
+
+    It may also give the node's own results, to keep later rules away, or refuse the node by
+    raising `UnsupportedError`.
+    """
+
+    name: str
+    roots: tuple[Root, ...]
+    apply: Callable[..., Outcome]
+
+    def starts_at(self, op: Op) -> bool:
+        return any(_matches(op, root) for root in self.roots)
+
+
+def _matches(op: Op, root: Root) -> bool:
+    if isinstance(root, Trait):
+        return root in op.traits
+    return isinstance(op, root) if isinstance(root, type) else op == root
+
+
+def rewrite(name: str, *roots: Root) -> Callable[[Callable[..., Outcome]], Rule]:
+    """Make a function a rule, for the nodes with these operations, classes or traits."""
+    return lambda function: Rule(name, roots, function)
+
+
+class Rules(list[Rule]):
+    """Rules in the order in which they are defined, and tried."""
+
+    def add(self, name: str, *roots: Root) -> Callable[[Callable[..., Outcome]], Rule]:
+        """Like `rewrite`, and the rule joins the list."""
+        return lambda function: self.listed(Rule(name, roots, function))
+
+    def listed(self, rule: Rule) -> Rule:
+        self.append(rule)
+        return rule
