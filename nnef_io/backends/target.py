@@ -38,16 +38,19 @@ class Target(ABC):
 
     def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
         """An equivalent graph that can be printed. Raises `ConversionError` with every blocker."""
+        present = _operations(graph)
         for stage in self.stages(report):
+            before = graph
             if callable(stage):
                 graph = stage(graph)
-                continue
-            rules = [rule for rule in stage if rule.name not in self.skip]
-            with np.errstate(all="ignore"):
-                graph = Sweep(graph, rules, report).run()
+            elif any(rule.concerns(present) for rule in stage):
+                rules = [r for r in stage if r.name not in self.skip and r.is_needed(present)]
+                with np.errstate(all="ignore"):
+                    graph = Sweep(graph, rules, report).run()
+            present = present if graph is before else _operations(graph)
         report.log(_LOGGER, [*report.done, *(rule for rule, _ in report.declined)])
         self.raise_blockers(report, source)
-        for inner in with_bodies(graph):
+        for inner in () if all(map(self.prints, present)) else with_bodies(graph):
             for node in inner.nodes:
                 if not self.prints(node.op):
                     reason = f"There is no way to write {type(node.op).__name__} for this target."
@@ -60,3 +63,7 @@ class Target(ABC):
             count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
             summary = f"{source}: {count} cannot be written for target {self.name!r}"
             raise ConversionError(summary, blockers)
+
+
+def _operations(graph: Graph) -> set[Op]:
+    return {node.op for inner in with_bodies(graph) for node in inner.nodes}

@@ -78,9 +78,6 @@ class Sweep:
 
     def run(self, constants: Mapping[Value, Value] | None = None) -> Graph:
         """The rewritten graph, in which these constants have been exchanged first."""
-        nodes = (node for graph in self._graphs for node in graph.nodes)
-        if not constants and not any(self._rules_at(node.op) for node in nodes):
-            return self._graphs[0]
         self._replaced.update(constants or {})
         operands: Iterable[Value] = (x for graph in self._graphs for x in graph.operands())
         self._uses.update(map(_counted_as, map(self.current, operands) if constants else operands))

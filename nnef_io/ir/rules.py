@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
 from nnef_io.ir.builder import Builder
@@ -74,6 +74,15 @@ class Rule:
     name: str
     roots: tuple[Root, ...]
     apply: Callable[..., Outcome]
+    needs: tuple[Root, ...] = field(default=(), kw_only=True)
+    """It can fire only in a graph that has one of these, if any are given."""
+
+    def is_needed(self, present: Collection[Op]) -> bool:
+        return not self.needs or any(_matches(op, kind) for op in present for kind in self.needs)
+
+    def concerns(self, present: Collection[Op]) -> bool:
+        """Whether it may fire in a graph of these operations."""
+        return self.is_needed(present) and any(map(self.starts_at, present))
 
     def starts_at(self, op: Op) -> bool:
         return any(_matches(op, root) for root in self.roots)
@@ -85,9 +94,11 @@ def _matches(op: Op, root: Root) -> bool:
     return isinstance(op, root) if isinstance(root, type) else op == root
 
 
-def rewrite(name: str, *roots: Root) -> Callable[[Callable[..., Outcome]], Rule]:
+def rewrite(
+    name: str, *roots: Root, needs: tuple[Root, ...] = ()
+) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a function a rule, for the nodes with these operations, classes or traits."""
-    return lambda function: Rule(name, roots, function)
+    return lambda function: Rule(name, roots, function, needs=needs)
 
 
 class Rules(list[Rule]):

@@ -81,7 +81,7 @@ def _known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
     return known
 
 
-@rewrite("size-anchor", Op)
+@rewrite("size-anchor", Op, needs=(ops.Measure,))
 def anchor(site: Site[Op], *operands: Value) -> Outcome:
     """The first operand is selected by a logical that depends on the size's range."""
     measured = site.analysis(measures)
@@ -95,7 +95,8 @@ def anchor(site: Site[Op], *operands: Value) -> Outcome:
     x = operands[0]
     for size in sorted(needed, key=str):
         total = ops.reduce("sum", site.current(measured[size].outputs[0]))
-        x = ops.where(ops.cast(ops.squeeze(total, 0), BOOL), x, x)
+        flag = ops.reshape(ops.cast(total, BOOL), [1] * x.rank)
+        (x,) = site.b.add(ops.Select(), (flag, x, x), [x.type])
     return (
         site.b.add(site.op, (x, *operands[1:]), [y.type for y in site.node.outputs])
         if needed

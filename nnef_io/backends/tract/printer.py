@@ -102,8 +102,9 @@ def _i64(value: Attribute) -> tree.Call:
 
 def _scalars(p: TractPrinter, *xs: Value) -> list[tree.Expr]:
     """A constant of one item is shorter at rank 0, beside an operand that has the full rank."""
-    shortens = not all(x.is_constant for x in xs)
-    return [p.operand(ops.reshape(x, []) if shortens and x.scalar is not None else x) for x in xs]
+    if all(x.is_constant for x in xs):
+        return [p.operand(x) for x in xs]
+    return [p.operand(x if x.scalar is None else ops.reshape(x, [])) for x in xs]
 
 
 def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:

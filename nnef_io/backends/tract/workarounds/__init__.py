@@ -15,7 +15,7 @@ class Workaround(Rule):
 
 
 def workaround(
-    rules: Rules, name: str, *roots: Root, seen_in: str
+    rules: Rules, name: str, *roots: Root, seen_in: str, needs: tuple[Root, ...] = ()
 ) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a function a workaround, at the end of these rules."""
-    return lambda function: rules.listed(Workaround(name, roots, function, seen_in))
+    return lambda function: rules.listed(Workaround(name, roots, function, seen_in, needs=needs))

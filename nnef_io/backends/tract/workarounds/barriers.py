@@ -18,6 +18,7 @@ from nnef_io.ops.elementwise import COMPARISONS, MUL
 KERNELS, RULES = Rules(), Rules()
 
 _PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, Call, Native
+_SOURCES = ops.Iota, ops.Measure, Extents
 _MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", *COMPARISONS)))
 
 
@@ -31,7 +32,14 @@ def sizes_as_i64(site: Site[Extents]) -> Outcome:
 
 
 @workaround(
-    RULES, "followed-expression", ops.Select, ops.Cast, *_MISLEADING, *_PRODUCTS, seen_in="0.23.9"
+    RULES,
+    "followed-expression",
+    ops.Select,
+    ops.Cast,
+    *_MISLEADING,
+    *_PRODUCTS,
+    seen_in="0.23.9",
+    needs=(*_SOURCES, ops.Broadcast),
 )
 def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
     """tract follows each item of a range, a size or a broadcast integer as an expression.
@@ -80,7 +88,7 @@ def _followed(graph: Graph) -> set[Value]:
         if isinstance(op, ops.Broadcast) and operands[0].scalar is not None:
             follows = operands[0].dtype.kind != "f"
         elif not found or found.isdisjoint(operands):
-            follows = isinstance(op, ops.Iota | ops.Measure | Extents)
+            follows = isinstance(op, _SOURCES)
         else:
             moves = isinstance(op, ops.Reshape | ops.Transpose | ops.Broadcast | ops.Measure)
             passes = moves or (Trait.ELEMENTWISE in op.traits and not _misleads(op))
