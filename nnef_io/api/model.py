@@ -196,6 +196,10 @@ class Model:
         if target is None:
             return repack.cleaned(self.source)
         graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
+        if target == "khronos" and self._reading.entries:
+            from nnef_io.backends.khronos.quantization import with_entries
+
+            graph = with_entries(graph, self._reading.entries)
         members, self.notes = repack.rewritten(self.source, graph, target, flat)
         return members
 

@@ -6,6 +6,8 @@ import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +17,24 @@ from nnef_io.container.sniff import HEAD, describe_bad_download
 from nnef_io.errors import FileError, UnsupportedError
 from nnef_io.weights import packed
 from nnef_io.weights.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
-from nnef_io.weights.tensors import Array, DType, InMemory, Stored, Weight
+from nnef_io.weights.tensors import Array, DType, Elementwise, InMemory, Recipe, Stored, Weight
 
 HEADER_BYTES = 128
 MAX_RANK = 8
 MAX_BYTES = 2**32 - 1
 
 _MAGIC = b"\x4e\xef"
-# magic, major and minor version, payload bytes, rank, extents, bits, code, vendor, signed flag
-_HEADER = struct.Struct("<2sBBII8IIHHI72x")
+# magic, major and minor version, payload bytes, rank, extents, bits, code, vendor, parameters
+_HEADER = struct.Struct("<2sBBII8IIHH8s68x")
 _OLD_PADDING = 4  # an early Khronos writer put this many bytes after the header
 _KHRONOS, _TRACT = 0, 0x5452
 _FLOAT, _UNSIGNED, _QUANTIZED_UNSIGNED, _QUANTIZED_SIGNED, _SIGNED, _LOGICAL = range(6)
+_QUANTIZED = {_UNSIGNED: _QUANTIZED_UNSIGNED, _SIGNED: _QUANTIZED_SIGNED}
+_INTEGERS = {*_QUANTIZED, *_QUANTIZED.values()}
+_WIDTHS = 8, 16, 32, 64
 _TRACT_STRING = 0x1000
 
-_BOOL = np.dtype(bool)
+_BOOL, _BYTE = np.dtype(bool), np.dtype(np.uint8)
 _DTYPES: dict[tuple[int, int], DType] = {
     (code, 8 * size): np.dtype(f"{kind}{size}")
     for code, kind, sizes in [
@@ -62,8 +67,11 @@ def write_tensor(path: str | os.PathLike[str], array: Array) -> None:
         file.writelines(blob.chunks())
 
 
-def encode_tensor(weight: Weight, name: str) -> Blob:
-    """The tensor file for `weight`, whose items are read only when the file's bytes are."""
+def encode_tensor(weight: Weight, name: str, quantized: bool = False) -> Blob:
+    """The tensor file for `weight`, whose items are read only when the file's bytes are.
+
+    `quantized` integers stand for scalars, by their entry in graph.quant.
+    """
     dtype = weight.dtype if weight.dtype.isnative else weight.dtype.newbyteorder("=")
     if dtype not in _PORTABLE_CODES:
         raise UnsupportedError(
@@ -77,6 +85,7 @@ def encode_tensor(weight: Weight, name: str) -> Blob:
             "store it with fewer axes and reshape it in the graph",
         )
     code, bits = _PORTABLE_CODES[dtype]
+    code = _QUANTIZED.get(code, code) if quantized else code
     # tract's size check underflows on booleans without a payload, but lets a spare byte pass.
     spare = b"\0" if code == _LOGICAL and not weight.size else b""
     size = _byte_count(weight.size, bits) + len(spare)
@@ -87,7 +96,7 @@ def encode_tensor(weight: Weight, name: str) -> Blob:
             "split it into smaller tensors",
         )
     extents = weight.shape + (0,) * (MAX_RANK - rank)
-    header = _HEADER.pack(_MAGIC, 1, 0, size, rank, *extents, bits, code, _KHRONOS, 0)
+    header = _HEADER.pack(_MAGIC, 1, 0, size, rank, *extents, bits, code, _KHRONOS, b"")
     return _TensorFile(header + spare, weight, HEADER_BYTES + size)
 
 
@@ -99,7 +108,7 @@ def open_tensor(blob: Blob, name: str) -> Weight:
         raise _fault(name, describe_bad_download(blob.head(HEAD)) or wrong_magic)
     if len(head) < HEADER_BYTES:
         raise _fault(name, f"the file is truncated: {blob.size} bytes do not hold a header")
-    _, major, minor, size, rank, *extents, bits, code, vendor, signed = _HEADER.unpack(head)
+    _, major, minor, size, rank, *extents, bits, code, vendor, parameters = _HEADER.unpack(head)
     if major != 1:
         raise _fault(name, f"version {major}.{minor} of the tensor file format is unknown")
     if rank > MAX_RANK:
@@ -113,29 +122,70 @@ def open_tensor(blob: Blob, name: str) -> Weight:
             raise _fault(name, f"the shape {shape} does not divide into {layout.name} blocks")
         needed = math.prod(shape) // packed.BLOCK_ITEMS * layout.block_bytes
         return packed.BlockQuantized(_payload(blob, name, shape, size, needed), layout, shape)
-    dtype = _item_type(name, vendor, _SIGNED if code == _UNSIGNED and signed else code, bits)
+    code = _SIGNED if code == _UNSIGNED and any(parameters[:4]) else code
+    dtype = _item_type(name, vendor, code, bits)
     needed = _byte_count(math.prod(shape), bits)
     if dtype is _BOOL and not needed:
         needed = min(size, 1)  # with or without the spare byte that tract needs
     payload = _payload(blob, name, shape, size, needed)
-    return _Logical(payload, bits, shape) if dtype is _BOOL else Stored(payload, dtype, shape)
+    if dtype is _BOOL:
+        return _Logical(payload, bits, shape)
+    weight: Weight = Stored(payload, dtype, shape)
+    if bits != 8 * dtype.itemsize:
+        stream = Stored(payload, _BYTE, [needed])
+        weight = Recipe(partial(_unpacked, weight.size, bits, dtype), [stream], dtype, shape)
+    if code in _QUANTIZED.values() and any(limits := struct.unpack("<2f", parameters)):
+        return _dequantized(weight, name, bits, *limits)
+    return weight
+
+
+def _unpacked(count: int, bits: int, dtype: DType, stream: Array) -> Array:
+    """The stream starts at a byte's top bit, as for logicals, and an item at its low byte."""
+    rows = np.unpackbits(stream, count=count * bits).reshape(count, bits)
+    items = np.zeros(count, f"u{dtype.itemsize}")
+    for low in range(0, bits, 8):
+        byte = np.packbits(rows[:, low : low + 8], 1)[:, 0] >> max(low + 8 - bits, 0)
+        items |= byte.astype(items.dtype) << low
+    spare = 8 * dtype.itemsize - bits
+    return (items << spare).view(dtype) >> spare  # which extends a sign
+
+
+def _dequantized(levels: Weight, name: str, bits: int, low: float, high: float) -> Weight:
+    """The deprecated range in a header: linear for the unsigned code, and else logarithmic."""
+    steps, is_linear = 2**bits - 1, levels.dtype.kind == "u"
+    if not -math.inf < low <= high < math.inf or not (is_linear or low in (0, -high)):
+        raise _fault(name, f"the header's range, {low} to {high}, is invalid")
+    if low and not is_linear:
+        raise UnsupportedError(f"tensor {name!r}: NNEF does not say which bit is its sign")
+
+    def real(q: Array) -> Array:
+        if is_linear:
+            return q / steps * (high - low) + low
+        below_top = steps - (q.astype(np.uint64) & steps)
+        return 2.0 ** (math.ceil(math.log2(high)) - below_top.astype(np.float64))
+
+    return Elementwise(real, [levels], np.dtype(np.float32), levels.shape)
 
 
 def with_current_header(blob: Blob) -> Blob:
-    """A valid tensor file, without what only early Khronos writers put there and tract misreads."""
-    fields = list(_HEADER.unpack(blob.head(HEADER_BYTES)))
-    size, (code, vendor, signed) = fields[3], fields[-3:]
-    has_old_sign = vendor == _KHRONOS and code == _UNSIGNED and signed
-    if blob.size != HEADER_BYTES + _OLD_PADDING + size and not has_old_sign:
+    """A valid tensor file, without the deprecated and the rare forms that consumers misread."""
+    fields = _HEADER.unpack(blob.head(HEADER_BYTES))
+    size, (bits, code, vendor, parameters) = fields[3], fields[-4:]
+    if vendor == _KHRONOS and code in _INTEGERS and (any(parameters) or bits not in _WIDTHS):
+        with suppress(UnsupportedError):
+            return encode_tensor(open_tensor(blob, ""), "", code not in _QUANTIZED)
+    if blob.size != HEADER_BYTES + _OLD_PADDING + size:
         return blob
-    fields[-3:] = _SIGNED if has_old_sign else code, vendor, 0
-    payload = Stored(blob.part(blob.size - size, size), np.dtype(np.uint8), [size])
+    payload = Stored(blob.part(blob.size - size, size), _BYTE, [size])
     return _TensorFile(_HEADER.pack(*fields), payload, HEADER_BYTES + size)
 
 
 def _item_type(name: str, vendor: int, code: int, bits: int) -> DType:
-    if vendor == _KHRONOS and (code, bits) in _DTYPES:
-        return _DTYPES[code, bits]
+    width = bits
+    if code in _INTEGERS:
+        width = next((wider for wider in _WIDTHS if 0 < bits <= wider), bits)
+    if vendor == _KHRONOS and (code, width) in _DTYPES:
+        return _DTYPES[code, width]
     if vendor == _TRACT and code in (_TRACT_STRING, _FLOAT, _SIGNED):
         items = "strings" if code == _TRACT_STRING else "complex numbers"
         raise UnsupportedError(f"tensor {name!r}: it holds {items}, which are not supported")

@@ -3,7 +3,13 @@ import struct
 import numpy as np
 import pytest
 
-from nnef_io.container.dat import encode_tensor, open_tensor, read_tensor, write_tensor
+from nnef_io.container.dat import (
+    encode_tensor,
+    open_tensor,
+    read_tensor,
+    with_current_header,
+    write_tensor,
+)
 from nnef_io.errors import NnefError
 from nnef_io.weights.blobs import CHUNK, MemoryBlob
 from nnef_io.weights.tensors import InMemory, Recipe, Stored
@@ -12,10 +18,11 @@ DTYPES = ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8",
 TRACT = 0x5452
 
 
-def dat(shape, bits, code, payload, vendor=0, flag=0):
+def dat(shape, bits, code, payload, vendor=0, flag=0, limits=None):
     extents = [*shape, *[0] * 8][:8]
     fields = len(payload), len(shape), *extents, bits, code, vendor, flag
     header = struct.pack("<4s11IHHI", b"\x4e\xef\x01\x00", *fields)
+    header = header[:-4] + struct.pack("<2f", *limits) if limits else header
     return header.ljust(128, b"\0") + payload
 
 
@@ -105,6 +112,29 @@ def test_other_writers(data, items):
     assert decode(data).tolist() == items
 
 
+RARE = {
+    "4 bits": (dat([3], 4, 2, b"\x1f\x50"), [1, 15, 5]),
+    "4 bits with a sign": (dat([3], 4, 4, b"\x1f\x80"), [1, -1, -8]),
+    "3 bits": (dat([3], 3, 1, bytes([0b001_110_01, 0b1_0000000])), [1, 6, 3]),
+    "12 bits": (dat([2], 12, 3, b"\x34\x2f\xef"), [0x234, -2]),
+    "24 bits": (dat([2], 24, 4, b"\x01\x02\x03\xfe\xff\xff"), [0x030201, -2]),
+    "63 bits": (dat([1], 63, 1, b"\xff" * 7 + b"\xfe"), [2**63 - 1]),
+    "linear": (dat([3], 8, 2, bytes([0, 51, 255]), limits=(-1, 4)), [-1, 0, 4]),
+    "linear in 2 bits": (dat([4], 2, 2, bytes([0b00_01_10_11]), limits=(0, 6)), [0, 2, 4, 6]),
+    "logarithmic": (dat([3], 8, 3, bytes([255, 254, 250]), limits=(0, 3)), [4, 2, 0.125]),
+}
+
+
+@pytest.mark.parametrize("case", RARE)
+def test_narrow_items_and_ranges_are_read_and_stored_anew(case):
+    data, items = RARE[case]
+    assert decode(data).tolist() == items
+    plain = with_current_header(MemoryBlob(data))
+    assert decode(bytes(plain.read())).tolist() == items
+    bits, _, parameters = struct.unpack_from("<IIQ", plain.read(), 44)
+    assert (bits, parameters) == (8 * decode(data).itemsize, 0)
+
+
 @pytest.mark.parametrize("code", [0x3040, 0x2040, 0x3080, 0x3081])
 def test_block_quantized(code):
     values = np.random.default_rng(0).integers(0, 16, (32, 32)).astype("u1")
@@ -127,7 +157,11 @@ def test_block_quantized(code):
         (dat([1], 8, 1, b"1")[:50], "truncated"),
         (dat([1], 8, 1, b"1") + b"2", "too long"),
         (dat([2], 8, 1, b"1"), "size"),
-        (dat([2], 4, 4, b"1"), "4 bits"),
+        (dat([2], 4, 0, b"1"), "4 bits"),
+        (dat([1], 72, 4, bytes(9)), "72 bits"),
+        (dat([1], 0, 1, b""), "0 bits"),
+        (dat([1], 8, 2, b"1", limits=(1, -1)), "range"),
+        (dat([1], 8, 3, b"1", limits=(-2, 2)), "sign"),
         (dat([0, *[2**31] * 4], 8, 1, b""), "too large"),
         (dat([1], 2**32 - 1, 0x1000, bytes(4), TRACT), "strings"),
         (dat([1], 64, 0, bytes(8), TRACT), "complex"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -21,7 +22,7 @@ from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer, item_type
-from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import BOOL, F32
@@ -39,6 +40,12 @@ class KhronosPrinter(Printer):
         super().__init__(document, caller)
         self.grids: dict[str, tree.Call] = {}  # the entries of graph.quant
         self._made: dict[Hashable, tree.Expr] = {}  # conversions and small constants
+        self._copied: set[Node] = set()
+
+    def print_graph(self, graph: Graph, results: Sequence[tree.Identifier]) -> None:
+        uses = Counter(graph.operands())
+        self._copied = {n for n in graph.nodes if isinstance(n.op, Grid) and _is_shared(n, uses)}
+        super().print_graph(graph, results)
 
     def external(self, value: Value) -> tree.Expr:
         return call(f"external<{item_type(value.dtype)}>", shape=list(value.type.fixed_shape))
@@ -75,7 +82,7 @@ class KhronosPrinter(Printer):
 
     def source(self, value: Value) -> Value:
         node = value.producer
-        while node is not None and _passes_on(node):
+        while node is not None and _passes_on(node) and node not in self._copied:
             value = node.inputs[0]
             node = value.producer
         return value
@@ -85,7 +92,9 @@ class KhronosPrinter(Printer):
         if not isinstance(op, Convert | Grid):
             self.define([y], self._call(op, y, node.inputs))
         elif _passes_on(node):
-            self.written[y] = name = self.operand(x)
+            if node in self._copied:
+                self.define([y], self.copy(x))
+            name = self.written.setdefault(y, self.operand(x))
             if isinstance(op, Grid) and isinstance(name, tree.Identifier):
                 self.grids[name.name] = op.entry
         elif (key := (self.operand(x), item_type(y.dtype))) in self._made:
@@ -143,6 +152,18 @@ def _passes_on(node: Node) -> bool:
     """Whether it needs no statement."""
     is_marker = isinstance(node.op, Convert | Grid)
     return is_marker and item_type(node.inputs[0].dtype) == item_type(node.outputs[0].dtype)
+
+
+def _is_shared(grid: Node, uses: Counter[Value]) -> bool:
+    """Whether it needs a tensor of its own, since an entry rounds one for all its readers."""
+    x, is_shared = grid.inputs[0], False
+    while True:
+        is_shared |= uses[x] > 1
+        if x.producer is None or not isinstance(x.producer.op, Convert | Grid):
+            return is_shared
+        if isinstance(x.producer.op, Grid) or not _passes_on(x.producer):
+            return x.producer.op != grid.op  # equal conversions are printed once
+        x = x.producer.inputs[0]
 
 
 def _literal(x: Value) -> tree.Literal | None:

@@ -6,6 +6,9 @@ They tell the others which tensors of scalars can be held as integers, and on wh
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +16,9 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.backends.khronos.operations import Grid, is_integer, physical
 from nnef_io.backends.nnef.calls import call
-from nnef_io.ir.graph import readers
+from nnef_io.ir.graph import Graph, Node, Value, readers
 from nnef_io.ir.rules import Site
+from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Array
 
 
@@ -51,6 +55,24 @@ def grid(site: Site[Any]) -> Grid | None:
         symmetric=False,
     )
     return Grid(entry)
+
+
+def with_entries(graph: Graph, entries: Mapping[Value, tree.Call]) -> Graph:
+    """The graph of a file that was read, with the entries of its graph.quant."""
+    b = graph.outputs[0].builder
+
+    @cache
+    def listed(old: Value, new: Value) -> Value:
+        new.name = new.name or old.name
+        return b.apply(Grid(entries[old]), new) if old in entries else new
+
+    def rebuilt(node: Node, operands: Sequence[Value]) -> list[Value]:
+        operands = [listed(x, x) if x.is_constant else x for x in operands]
+        return list(map(listed, node.outputs, b.apply_all(node.op, *operands)))
+
+    with b.region() as nodes:
+        outputs = b.inline(graph, [listed(x, x) for x in graph.inputs], rebuilt)
+    return replace(graph, nodes=nodes, outputs=outputs)
 
 
 def _is_shared(site: Site[Any]) -> bool:

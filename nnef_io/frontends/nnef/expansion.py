@@ -10,7 +10,7 @@ import difflib
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from nnef_io import errors
+from nnef_io import errors, ops
 from nnef_io.container.paths import GRAPH, QUANT
 from nnef_io.errors import GraphError, LimitError, NnefError
 from nnef_io.frontends.nnef import dialects, limits, operators, quantization
@@ -39,6 +39,8 @@ class Expansion(Context):
     def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool = False) -> None:
         super().__init__(source, shared, dialect, guessed)
         self.scope: Scope = {}
+        self.entries: dict[Value, tree.Call] = {}  # of graph.quant, in the standard's dialect
+        self._assigned: set[Value] = set()
         self._fragments: dict[str, tree.Fragment] = {}
         self._composites = Composites(self, self._fragments)
         self._trail: list[tree.Assignment] = []  # the current statement, after those that led to it
@@ -147,6 +149,8 @@ class Expansion(Context):
                     raise GraphError(f"{name!r} is already assigned")
                 if quantizes:
                     part = self._as_listed(name, part)
+                elif is_main and type(part) is Value and self.source.quant:
+                    part = self._with_entry(name, part)
                 if is_main and type(part) is Value and not part.name:
                     part.name = name
                 scope[name] = part
@@ -175,6 +179,16 @@ class Expansion(Context):
         if levels is None or isinstance(term, Unshaped):
             return term
         return quantization.convert(self, term, levels)
+
+    def _with_entry(self, name: str, x: Value) -> Value:
+        """An entry of graph.quant is only noted. That of a copy must not reach its original."""
+        entry = self.source.quant.get(name)
+        if entry and entry.call.name in quantization.STANDARD and x.dtype.kind == "f":
+            if x in self._assigned:
+                (x,) = self.b.add(ops.Cast(x.dtype), (x,), [x.type])
+            self.entries[x] = entry.call
+        self._assigned.add(x)
+        return x
 
     # Expressions
 

@@ -16,6 +16,9 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.types import DTYPES, F32, I32, I64
 from nnef_io.weights.tensors import DType
 
+STANDARD = {
+    f"{kind}_quantize" for kind in ("linear", "min_max_linear", "zero_point_linear", "logarithmic")
+}
 _NAME = re.compile(r"q(i8|u8|i32)\((?:z:(\S+) s:(\S+)|min:(\S+) max:(\S+))\)")
 
 

@@ -16,6 +16,7 @@ from nnef_io.frontends.nnef.source import Source
 from nnef_io.frontends.nnef.terms import Term, Unshaped, unwrapped
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.namespace import Names
+from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Weight
 
 Named = dict[str, Value | None]
@@ -32,6 +33,7 @@ class Reading:
     named: Named
     weights: dict[str, Weight]
     obstacle: str | None
+    entries: dict[Value, tree.Call]  # of graph.quant, where they are hints
 
 
 def read(
@@ -74,7 +76,7 @@ def _reading(r: Expansion) -> Reading:
     for message, place in r.shared.warnings.items():
         warnings.warn(f"{place}: {message}", stacklevel=5)
     dialect, obstacle = TRACT if r.is_tract else KHRONOS, reasons[0] if reasons else None
-    return Reading(dialect, graph, outputs, _named(r), r.source.weights, obstacle)
+    return Reading(dialect, graph, outputs, _named(r), r.source.weights, obstacle, r.entries)
 
 
 def _outputs(r: Expansion, terms: list[Term]) -> Named:
