@@ -184,8 +184,6 @@ def _list_tar(file: _BlobFile, listing: Listing) -> None:
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
             listing.budget.add_member(source, len(info.name))
-            if info.size < 0:
-                raise ValueError("a header holds no valid size")
             is_wanted = info.isfile() or info.islnk() or info.issym()
             path = listing.admit(info.name, info.size) if is_wanted else None
             if path and info.islnk():
@@ -216,8 +214,10 @@ def _check_header(header: tarfile.TarInfo, file: _BlobFile, listing: Listing) ->
             if not record or int(record[1]) <= len(record[0]):
                 raise ValueError("an extended header is malformed")
             listing.budget.add_record(listing.source, 0)
-            is_sparse |= record[2].startswith(b"GNU.sparse.")
             start += int(record[1])
+            if record[2] == b"size" and not data[record.end() : start - 1].isdigit():
+                raise ValueError("a header holds no valid size")
+            is_sparse |= record[2].startswith(b"GNU.sparse.")
         if re.search(rb"(?<!\d)\d{256}", data):
             raise ValueError("an extended header is malformed")
     if is_sparse:
