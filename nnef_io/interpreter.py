@@ -123,6 +123,8 @@ def _evaluate(node: Node, operands: list[Array], sizes: Sizes) -> Sequence[Array
     if isinstance(op, Composite):
         return _run(op.body(*(x.type for x in node.inputs)), operands, sizes)
     if needed := op.symbols():
+        for size in dims.definitions(needed, sizes):
+            sizes[size] = dims.substitute(size.definition or 0, sizes)
         if unknown := sorted(found.name for found in needed if found not in sizes):
             raise RunError(f"no input's shape gives the size {unknown[0]!r}")
         op = op.bound(sizes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnef_io.errors import ShapeError
-from nnef_io.ir.dims import Dim, Expr, symbol
+from nnef_io.ir.dims import Dim, Expr, symbol, within_budget
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import Extents, Place, Unknown, is_small, item_array, items_of
@@ -176,7 +176,12 @@ class Builder:
             items = op.propagate(*map(items_of, inputs))
         except IndexError as error:
             raise ShapeError(str(error)) from None
-        return None if items is None else np.asarray(items, object).reshape(type.fixed_shape)
+        if items is None:
+            return None
+        kept = (
+            within_budget(x) if isinstance(x, Expr) else x for x in np.asarray(items, object).flat
+        )
+        return item_array(kept, type.fixed_shape)
 
     def _known(self, items: Array, dtype: DType) -> Value:
         if all(isinstance(item, int) for item in items.flat):

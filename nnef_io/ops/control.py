@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Nested, Node, Value
 from nnef_io.ir.op import Trait
 from nnef_io.ir.types import TensorType
 from nnef_io.ops.elementwise import Binary, equal, where
 from nnef_io.ops.layout import Coerce, agree, coerce, coerce_shape, narrow, reshape
 from nnef_io.ops.padding import pad_axis
-from nnef_io.ops.sizes import Measure, Require, measure, require
+from nnef_io.ops.sizes import Measure, Require, known_dims, measure, require
 
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
@@ -88,7 +89,7 @@ def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Val
             x, extent = operands[0], operands[0].shape[op.axis]
             fits = equal(b.extents(extent), op.extent) | ~wanted
             x = require(x, fits, f"axis {op.axis} of {x.type} must have extent {op.extent}")
-            x = pad_axis(x, op.axis, 0, dims.maximum(op.extent - extent, 0, smallest=1))
+            x = pad_axis(x, op.axis, 0, dims.maximum(op.extent - extent, 0))
             return [narrow(x, op.axis, 0, op.extent)]
         return None
 
@@ -99,14 +100,24 @@ def choose(condition: Value, x: Value, y: Value) -> Value:
     """All of `x` or all of `y`, which need equal ranks but not equal extents."""
     if x is y:
         return x
-    b, condition = x.builder, reshape(condition, [])
+    condition = reshape(condition, [])
     shape = list(x.shape)
     for axis, (first, second) in enumerate(zip(x.shape, y.shape, strict=True)):
         if first != second:
-            (shape[axis],) = measure(where(condition, b.extents(first), second))
+            shape[axis] = _chosen_extent(condition, first, second)
             longest = dims.maximum(first, second)
             x, y = pad_axis(x, axis, 0, longest - first), pad_axis(y, axis, 0, longest - second)
     chosen = where(condition, x, y)
     for axis, extent in enumerate(shape):
         chosen = narrow(chosen, axis, 0, extent)
     return chosen
+
+
+def _chosen_extent(condition: Value, first: Dim, second: Dim) -> Dim:
+    """Often the condition is just that the two differ, as in resizing unless the size is right."""
+    b, holds = condition.builder, known_dims(condition)
+    if holds == known_dims(equal(b.extents(first), second)):
+        return second
+    if holds == known_dims(~equal(b.extents(first), second)):
+        return first
+    return measure(where(condition, b.extents(first), second))[0]

@@ -356,39 +356,36 @@ def reverse(x: Value, axis: int) -> Value:
 
 
 def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step: int = 1) -> Value:
-    """`x[begin:end:step]` on one axis: negative bounds count from the end, and all are clamped.
-
-    The inputs' axes are taken to be non-empty, which keeps `x[1:]` at `T - 1` items. Where that
-    is untrue the slice fails on running.
-    """
+    """`x[begin:end:step]` on one axis: negative bounds count from the end, and all are clamped."""
     axis = x.axis(axis)
     if step == 0:
         raise ShapeError("a slice cannot have a step of 0")
-    extent = x.shape[axis]
-    length = dims.known_at_least(extent, 0 if dims.is_measured(extent) else 1)
+    extent = dims.known_at_least(x.shape[axis], 0)
 
     def position(bound: Dim | None, default: Dim, shift: int) -> Dim:
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= 2**31 - 1:  # how models write "to the end"
-            return length if bound > 0 else 0
+            return extent if bound > 0 else 0
         if dims.at_least(bound, 0):
-            return dims.minimum(bound + shift if shift else bound, length, smallest=1)
-        is_negative = dims.minimum(dims.maximum(-bound, 0, smallest=1), 1, smallest=1)
-        wrapped = bound + is_negative * extent + shift
-        if isinstance(bound, int) and bound + shift == -1 and not dims.is_measured(extent):
-            return dims.maximum(dims.known_at_least(wrapped, 0), 0)
-        return dims.minimum(dims.maximum(wrapped, 0, smallest=1), length, smallest=1)
+            return dims.minimum(bound + shift if shift else bound, extent)
+        from_front = dims.minimum(dims.maximum(bound + shift, 0), extent)
+        from_back = dims.minimum(dims.maximum(bound + extent + shift, 0), extent)
+        is_negative = dims.minimum(bound + 1, 0) - dims.minimum(bound, 0)
+        if isinstance(is_negative, int):
+            return from_back if is_negative else from_front
+        return dims.within_budget(from_front + is_negative * (from_back - from_front))
 
     if step > 0:
-        low, high = position(begin, 0, 0), position(end, length, 0)
+        low, high = position(begin, 0, 0), position(end, extent, 0)
     else:  # ONNX clamps a start before the first item onto that item
         low = position(end, 0, 1)
-        high = dims.maximum(position(begin, length, 1), dims.minimum(1, length), smallest=1)
-    high = dims.maximum(low, high, smallest=1)
-    low, high = (bound + 0 for bound in (low, high))  # drops what was assumed of them
+        high = dims.maximum(position(begin, extent, 1), dims.minimum(1, extent))
+    length = dims.within_budget(dims.maximum(high - low, 0))
+    low = dims.within_budget(low) + 0  # drops its hint
+    high = low + length
     if abs(step) >= 2**31 - 1:
-        count = dims.minimum(high - low, 1, smallest=1)
+        count = dims.minimum(high - low, 1)
         return (
             narrow(x, axis, low, low + count) if step > 0 else narrow(x, axis, high - count, high)
         )

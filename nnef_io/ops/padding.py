@@ -50,7 +50,7 @@ def pad(
     fill = reshape(like(value, x), [])
     fixed = [(0, 0)] * x.rank
     for axis, pair in enumerate(amounts):
-        before, after = (dims.maximum(amount, 0) for amount in pair)
+        before, after = (dims.within_budget(dims.maximum(amount, 0)) for amount in pair)
         cropped = x.shape[axis] + pair[0] + pair[1] - before - after
         if mode == "constant" and isinstance(cropped, int) and cropped < 0:  # it crops padding too
             x = full(fill, x.type.with_extent(axis, cropped + before + after).shape, x)

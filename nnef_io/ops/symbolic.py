@@ -19,11 +19,11 @@ def _less(a: Dim, b: Dim) -> Dim:
         return 0
     if dims.bounds(a)[1] < dims.bounds(b)[0]:
         return 1
-    return dims.minimum(dims.maximum(b - a, 0), 1)
+    return dims.known_at_least(dims.minimum(a + 1, b) - dims.minimum(a, b), 0)
 
 
 def _differ(a: Dim, b: Dim) -> Dim:
-    return 1 if dims.never_equal(a, b) else dims.minimum(dims.maximum(a - b, b - a), 1)
+    return 1 if dims.never_equal(a, b) else dims.known_at_least(_less(a, b) + _less(b, a), 0)
 
 
 def _divide(a: Dim, b: Dim) -> Dim | None:

@@ -31,6 +31,14 @@ REPRODUCERS = {
         "a large square": """(int64[N,T] x) => (int64[] y) {
             c = Constant<value_int=70001>()  s = Add(x, c)  y = Mul(s, s) }""",
     },
+    "long-sum": {
+        "a sum beyond 32 bits": """(int64[N,T] x) => (int64[] y) {
+            c = Constant<value_int=-5000000001>()  s = Add(x, c)  y = ReduceSum(s) }""",
+    },
+    "empty-sum": {
+        "a sum of no columns": """(float[N,T] x) => (float[] y) {
+            a = Constant<value_ints=[1]>()  y = ReduceSum(x, a) }""",
+    },
     "signed-division": {
         "signed division by a power of two": """(int64[N,T] x) => (int64[] y) {
             c = Constant<value_int=3>()  d = Constant<value_int=2>()  s = Sub(x, c)
@@ -81,9 +89,6 @@ REPRODUCERS = {
         "cubic resizing to a fixed size": """(float[1,1,N,T] x) => (float[] y) {
             s = Constant<value_ints=[1,1,6,11]>()
             y = Resize<mode="cubic", coordinate_transformation_mode="align_corners">(x, , , s) }""",
-        "reflected padding of a symbolic axis": """(float[N,T] x) => (float[] y) {
-            c = Concat<axis=1>(x, x, x)  p = Constant<value_ints=[0,2,0,1]>()
-            y = Pad<mode="reflect">(c, p) }""",
     },
     "dropped-broadcast": {
         "a product of stretched queries": """(float[N,T,6] x, float[1,1,6] q) => (float[] y) {
@@ -149,6 +154,7 @@ REPRODUCERS = {
 SAMPLES = {
     "the phase of a steady signal": [{"x": np.full((1, 40, 1), x, np.float32)} for x in noise(50)],
     "a slice of a sum with one row": [{"x": noise(n, 6)} for n in (1, 3)],
+    "a sum of no columns": [{"x": noise(2, n)} for n in (0, 3)],
 }
 ANSWERS = {"the phase of a steady signal": [[np.zeros((1, 5, 11, 1), bool)]] * 50}
 

@@ -172,7 +172,7 @@ def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
     """ONNX clamps bounds that lie outside the axis, so those that may do so are checked."""
     extent, source = x.shape[op.axis], s.wire(x)
     steps = (0, op.begin), (op.begin, op.end), (op.end, extent)
-    if gaps := [high - low for low, high in steps if not dims.at_least(high, low, smallest=1)]:
+    if gaps := [high - low for low, high in steps if not dims.at_least(high, low)]:
         inside = s.emit("GreaterOrEqual", s.sizes.vector([dims.minimum(*gaps)]), s.literal(0))
         reason = f"[{op.begin}:{op.end}] must lie inside axis {op.axis} of {x.type}"
         source = s.checked(x, x.type, inside, reason)

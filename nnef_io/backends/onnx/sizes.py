@@ -19,6 +19,7 @@ class SizeWriter:
         self._emit = main.emit
         self._literal = constants.literal
         self._known: dict[Dim, Wire] = {}
+        self._defined: set[Symbol] = set()
         self._vectors: dict[tuple[Dim, ...], Wire] = {}
 
     def learn(self, inputs: Sequence[Wire]) -> None:
@@ -83,6 +84,11 @@ class SizeWriter:
         return reduce(partial(self._emit, "Mul"), factors)
 
     def _atom(self, atom: Atom) -> Wire:
+        if isinstance(atom, Symbol) and atom.definition is not None:
+            for earlier in dims.definitions([atom], self._defined)[:-1]:  # spares a deep recursion
+                self._of(dims.of_atom(earlier))
+            self._defined.add(atom)
+            return self._of(atom.definition)
         if isinstance(atom, Symbol):
             raise UnsupportedError(f"No input's shape gives the size {atom.name!r}.")
         if isinstance(atom, Quotient):

@@ -1,4 +1,4 @@
-"""Makes tract compute a data-dependent size before any node that needs it.
+"""Sizes that tract computes as data: those that depend on data, and those that nest too deeply.
 
 Such a size is the length of a range, and its symbol has a value only once the range has run. tract
 is free to run a node that merely names the symbol before that.
@@ -6,17 +6,20 @@ is free to run a node that merely names the symbol before that.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 
 from nnef_io import ops
+from nnef_io.backends.tract.operations import barrier
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Atom, Dim, Quotient, Symbol
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.symbolic_values import Extents
-from nnef_io.ir.types import BOOL
+from nnef_io.ir.types import I64, U64
 
 RULES = Rules()
 
@@ -26,36 +29,85 @@ def measures(graph: Graph) -> dict[Symbol, Node]:
     return {node.op.measures: node for node in graph.nodes if isinstance(node.op, ops.Measure)}
 
 
+def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value:
+    """A size by arithmetic on tensors, down to the parts for which `leaf` has one."""
+    if (found := leaf(dim)) is not None:
+        return found
+    assert isinstance(dim, Expr)
+    if (atom := dim.atom) is None:
+        terms = (
+            [
+                *(_as_data(b, dims.of_atom(x), leaf) for x in monomial),
+                *[b.extents(c)] * (c != 1 or not monomial),
+            ]
+            for monomial, c in dim.terms.items()
+        )
+        return reduce(Value.__add__, (reduce(Value.__mul__, factors) for factors in terms))
+    parts = [_as_data(b, part, leaf) for part in dims.parts(atom)]
+    if isinstance(atom, Quotient):
+        if dims.at_least(atom.numerator, 0):
+            return ops.cast(ops.cast(parts[0], U64) / atom.divisor, I64)
+        return (parts[0] - ops.remainder(parts[0], b.extents(atom.divisor), False)) / atom.divisor
+    assert isinstance(atom, Choice)
+    if atom.kind == "broadcast":
+        return reduce(lambda p, q: ops.where(ops.equal(p, 1), q, p), parts)
+    return reduce(lambda p, q: ops.binary(atom.kind, p, q), parts)
+
+
+def measure_definitions(graph: Graph) -> Graph:
+    """The graph with a `Measure` for each defined symbol, before the first node that names it."""
+    known: set[Symbol] = set()
+    nodes: list[Node] = []
+
+    def leaf(dim: Dim) -> Value | None:
+        if isinstance(dim, int):
+            return b.extents(dim)
+        return barrier(b.extents(dim), "expressions") if dims.is_linear(dim) else None
+
+    for node in graph.nodes:
+        for size in dims.definitions(node.symbols(), known):
+            b = node.outputs[0].builder
+            with b.region() as added:
+                b.apply(ops.Measure(size), _as_data(b, size.definition or 0, leaf))
+            nodes += added
+            known.add(size)
+        nodes.append(node)
+    return replace(graph, nodes=nodes) if known else graph
+
+
+def check_bounds(graph: Graph) -> Graph:
+    """The graph, failing on an input below a bound that its sizes rely on."""
+    extents = (extent for x in graph.inputs for extent in x.shape)
+    bounded = sorted((size for size in dims.symbols_of(extents) if size.least), key=str)
+    if not bounded:
+        return graph
+    typical = dict.fromkeys(dims.symbols_of(n for y in graph.outputs for n in y.shape), 64)
+    y = min(
+        graph.outputs,
+        key=lambda y: (y.is_constant, dims.bounds(dims.substitute(y.type.size, typical))),
+    )
+    with (b := y.builder).region() as added:
+        tests = (barrier(b.extents(dims.of_atom(n)), "expressions") >= n.least for n in bounded)
+        checked = ops.require(y, reduce(Value.__and__, tests), "an input is too short")
+    outputs = [checked if x is y else x for x in graph.outputs]
+    return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
+
+
 @RULES.add("size-from-data", Extents)
 def extents_from_data(site: Site[Extents]) -> Outcome:
     op, b, measured = site.op, site.b, site.analysis(measures)
     if measured.keys().isdisjoint(op.symbols()):
         return None
 
-    def of_dim(dim: Dim) -> Value:
+    def leaf(dim: Dim) -> Value | None:
         if isinstance(dim, int) or measured.keys().isdisjoint(dim.symbols):
             return b.extents(dim)
-        return reduce(Value.__add__, (of_term(*term) for term in dim.terms.items()))
+        if not isinstance(size := dim.atom, Symbol):
+            return None
+        length = site.current(measured[size].inputs[0])
+        return length if size.definition is not None else ops.maximum(length, 0)
 
-    def of_term(monomial: Sequence[Atom], c: int) -> Value:
-        factors = [of_atom(atom) for atom in monomial]
-        return reduce(Value.__mul__, factors if factors and c == 1 else [*factors, b.extents(c)])
-
-    def of_atom(atom: Atom) -> Value:
-        if measured.keys().isdisjoint(dims.of_atom(atom).symbols):
-            return b.extents(dims.of_atom(atom))
-        if isinstance(atom, Symbol):
-            return ops.maximum(site.current(measured[atom].inputs[0]), 0)
-        if isinstance(atom, Quotient):
-            numerator = of_dim(atom.numerator)
-            rest = ops.remainder(numerator, b.extents(atom.divisor), truncated=False)
-            return (numerator - rest) / atom.divisor
-        options = [of_dim(option) for option in atom.options]
-        if atom.kind == "broadcast":
-            return reduce(lambda p, q: ops.where(ops.equal(p, 1), q, p), options)
-        return reduce(lambda p, q: ops.binary(atom.kind, p, q), options)
-
-    items = ops.stack([of_dim(dim) for dim in op.dims], 0)
+    items = ops.stack([_as_data(b, dim, leaf) for dim in op.dims], 0)
     return ops.cast(ops.reshape(items, op.shape), op.dtype)
 
 
@@ -83,20 +135,19 @@ def _known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
 
 @rewrite("size-anchor", Op, needs=(ops.Measure,))
 def anchor(site: Site[Op], *operands: Value) -> Outcome:
-    """The first operand is selected by a logical that depends on the size's range."""
+    """The first operand waits for a check that always passes, and that reads the size's range."""
     measured = site.analysis(measures)
     if not measured or not operands or isinstance(site.op, ops.Measure):
         return None
     known = site.analysis(_known_at)
     if site.original.outputs[0] not in known:
         return None
-    needed = site.node.symbols() & measured.keys()
+    needed = dims.named_directly((*site.op.expressions(), *site.result.shape)) & measured.keys()
     needed.difference_update(*(known.get(x, ()) for x in site.original.inputs))
     x = operands[0]
     for size in sorted(needed, key=str):
-        total = ops.reduce("sum", site.current(measured[size].outputs[0]))
-        flag = ops.reshape(ops.cast(total, BOOL), [1] * x.rank)
-        (x,) = site.b.add(ops.Select(), (flag, x, x), [x.type])
+        first = ops.reduce("min", site.current(measured[size].outputs[0]))
+        x = ops.require(x, first >= 0, "a range starts at 0")
     return (
         site.b.add(site.op, (x, *operands[1:]), [y.type for y in site.node.outputs])
         if needed

@@ -9,7 +9,7 @@ from nnef_io.backends.shared import computed_in
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Root, Rules, Site
-from nnef_io.ir.types import BOOL, DTYPES, F32, F64, I32, I64, U8, U64
+from nnef_io.ir.types import BOOL, DTYPES, F16, F32, F64, I32, I64, U8, U64
 from nnef_io.weights.tensors import DType
 
 RULES = Rules()
@@ -44,8 +44,16 @@ def unsigned_order(site: Site[Op], x: Value) -> Outcome:
 # tract's f16 sums overflow and lose digits, and its f16 quotient is a product with a reciprocal.
 _widens("f16", F32, ops.Reduce, ops.CumSum, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool)
 _widens("f16", F32, ops.Binary("div"), *map(ops.Unary, ("sigmoid", "tanh", "erf")))
-_widens("i8 i16 u8 u16 u32 u64", I64, *_REDUCTIONS)
+_widens("i8 i16 u8 u16", I32, *_REDUCTIONS)
+_widens("u32 u64", I64, *_REDUCTIONS)
 _widens("i8 i16 u8 u16 u32", I32, ops.MatMul)
+
+
+@RULES.add("item-types", ops.Random)
+def draw_halves(site: Site[ops.Random]) -> Outcome:
+    return (
+        ops.cast(site.b.apply(replace(site.op, dtype=F32)), F16) if site.op.dtype == F16 else None
+    )
 
 
 @RULES.add("item-types", ops.Pad)

@@ -37,7 +37,8 @@ def native(
 class Barrier(Op):
     """The same items, from an operation that stops one part of tract's optimizer.
 
-    It stops tract from following the items as `expressions`, or from moving a `broadcast`.
+    It stops tract from following the items as `expressions`, from moving a `broadcast`, or from
+    seeing a `square`.
     """
 
     kind: str

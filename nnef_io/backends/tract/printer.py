@@ -15,6 +15,7 @@ from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.backends.tract.operations import Barrier, Native, SwappedDeconv
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
+from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Op
@@ -26,6 +27,8 @@ _INLINE_INTEGERS = 8
 _CORE = ("erf", "round_even", "is_nan", "bitnot", "xor", "bitand", "bitor", "bitxor")
 _FUNCTIONS = {name: f"tract_core_{name}" for name in _CORE}
 _FUNCTIONS |= {"shl": "tract_shl", "shr": "tract_shr"}
+
+_BARRIERS = {"broadcast": "max", "expressions": "tract_core_bitor", "square": "tract_core_bitand"}
 
 _Form = Callable[..., tree.Expr]
 FORMS: dict[type[Op], _Form] = {}
@@ -144,7 +147,7 @@ def _native(p: TractPrinter, op: Native, *xs: Value) -> tree.Expr:
 def _barrier(p: TractPrinter, op: Barrier, x: Value) -> tree.Expr:
     if x.dtype == BOOL:
         return call("tract_core_xor", p.operand(x), False)
-    return p.call("max" if op.kind == "broadcast" else "tract_core_bitor", x, x)
+    return p.call(_BARRIERS[op.kind], x, x)
 
 
 @_prints(ops.Unary, ops.Binary)
@@ -173,8 +176,7 @@ def _reshape(p: TractPrinter, op: ops.Reshape, x: Value) -> tree.Expr:
 
 @_prints(ops.Broadcast)
 def _broadcast(p: TractPrinter, op: ops.Broadcast, x: Value) -> tree.Expr:
-    source = x if x.scalar is None else ops.reshape(x, [])
-    return p.call("tract_core_broadcast", source, shape=op.shape)
+    return p.call("tract_core_broadcast", x, shape=op.shape)
 
 
 @_prints(ops.Concat)
@@ -202,7 +204,13 @@ def _coerce(p: TractPrinter, op: ops.Coerce, x: Value) -> tree.Expr:
 
 @_prints(ops.Require)
 def _require(p: TractPrinter, op: ops.Require, x: Value, condition: Value) -> tree.Expr:
-    """tract refuses an empty slice when it runs."""
+    """tract checks a slice's length when it runs, but cannot slice an empty axis."""
+    for axis, extent in enumerate(x.shape):
+        if dims.at_least(extent, 1) and not x.is_constant:
+            start = p.assign(_i64(p.assign(call("not", p.operand(condition)))))
+            length = p.sizes.spell(extent)
+            bounds = start, p.assign(_i64(length))
+            return call("tract_core_dyn_slice", p.operand(x), *bounds, len=length, axis=axis)
     start, end = p.assign(_i64(0)), p.assign(_i64(p.operand(condition)))
     true = _nested(True, max(x.rank, 1))  # at a lower rank, its optimizer can fail on the slice
     flag = p.assign(call("tract_core_dyn_slice", true, start, end, len=1, axis=0), "required")

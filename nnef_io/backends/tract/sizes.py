@@ -7,7 +7,6 @@ one between tract's. Where tract derives an extent by other means, a rule restat
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import reduce
 
 from nnef_io.backends.nnef.calls import call
@@ -23,7 +22,7 @@ SHIELD = 2**31 - 1
 
 
 def shielded_quotients(graph: Graph) -> set[Quotient]:
-    """Those that tract would merge with a term of the opposite sign, somewhere in the graph."""
+    """Those that tract would merge with a symbol of the opposite sign, somewhere in the graph."""
     sizes = {
         size
         for inner in with_bodies(graph)
@@ -34,15 +33,15 @@ def shielded_quotients(graph: Graph) -> set[Quotient]:
     return {quotient for size in sizes for quotient in _at_risk(size)}
 
 
-def _at_risk(size: Dim) -> Iterator[Quotient]:
-    terms = {monomial: c for monomial, c in dims.terms(size).items() if monomial}
-    for monomial, c in terms.items():
-        merges = any(other * c < 0 and other % c == 0 for other in terms.values())
-        for atom in monomial:
-            if isinstance(atom, Quotient) and len(monomial) == 1 and merges:
-                yield atom
-            for part in dims.parts(atom):
-                yield from _at_risk(part)
+def _at_risk(size: Dim) -> set[Quotient]:
+    terms = dims.terms(size)
+    plain = [c for m, c in terms.items() if m and all(isinstance(atom, Symbol) for atom in m)]
+    return {
+        monomial[0]
+        for monomial, c in terms.items()
+        if len(monomial) == 1 and isinstance(monomial[0], Quotient)
+        if any(other * c < 0 and other % c == 0 for other in plain)
+    }
 
 
 class Sizes:
@@ -60,12 +59,17 @@ class Sizes:
             if isinstance(extent, Expr) and isinstance(size := extent.atom, Symbol):
                 self._measured.setdefault(size, (tensor, axis))
 
-    def spell(self, size: Dim) -> tree.Expr:
+    def spell(self, size: Dim, is_part: bool = False) -> tree.Expr:
+        """Inside an atom, a quotient needs no shield but against the terms beside it."""
+        shielded = _at_risk(size) if is_part else self.shielded
         if isinstance(size, int):
             return tree.Literal(size)
         total: tree.Expr | None = None
         for monomial, c in sorted(size.terms.items(), key=lambda term: term[1] < 0):
-            factors = [self._atom(atom) for atom in monomial]
+            factors = [
+                call("min", self._atom(x), SHIELD) if x in shielded else self._atom(x)
+                for x in monomial
+            ]
             shown = c if total is None else abs(c)
             if shown != 1 or not factors:
                 factors.insert(0, tree.Literal(shown))
@@ -92,11 +96,10 @@ class Sizes:
         return self._extent(*self._measured[size])
 
     def _quotient(self, atom: Quotient) -> tree.Expr:
-        numerator, divisor = self.spell(atom.numerator), tree.Literal(atom.divisor)
+        numerator, divisor = self.spell(atom.numerator, True), tree.Literal(atom.divisor)
         if dims.at_least(atom.numerator, 0):
-            quotient = tree.Binary("/", numerator, divisor)
-            return call("min", quotient, SHIELD) if atom in self.shielded else quotient
-        below = call("max", self.spell(atom.divisor - 1 - atom.numerator), 0)
+            return tree.Binary("/", numerator, divisor)
+        below = call("max", self.spell(atom.divisor - 1 - atom.numerator, True), 0)
         up, down = (  # tract's division truncates
             call("min", tree.Binary("/", side, divisor), SHIELD)
             for side in (call("max", numerator, 0), below)
@@ -104,7 +107,7 @@ class Sizes:
         return tree.Binary("-", up, down)
 
     def _choice(self, atom: Choice) -> tree.Expr:
-        options = map(self.spell, atom.options)
+        options = [self.spell(option, True) for option in atom.options]
         if atom.kind != "broadcast":
             return reduce(lambda a, b: call(atom.kind, a, b), options)
         assign = self._printer.assign  # tract has such a size, but its text has no word for it

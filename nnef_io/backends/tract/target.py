@@ -40,8 +40,10 @@ class Tract(NnefTarget):
             [*arithmetic.COMPOSITES, *native.RULES, *scans.STATES],
             kernels,
             [*arithmetic.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
+            data_sizes.measure_definitions,
             [*data_sizes.RULES, *extents.RESTATEMENTS],
             [data_sizes.anchor, *barriers.RULES],
+            data_sizes.check_bounds,
             [fragments.inline] if self.flat else [],
         ]
 

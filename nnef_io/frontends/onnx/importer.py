@@ -20,9 +20,11 @@ from nnef_io.frontends.onnx.translate import Translator
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.types import type_name
+from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds
 
 PINNED = "nnef_io.pinned."
 """With an input's name, the metadata key under which its pinned value is recorded."""
+_MOST_LOWERINGS = 3
 
 
 class Imported(NamedTuple):
@@ -38,7 +40,31 @@ def import_model(
     input_nodes: Sequence[str] = (),
     output_nodes: Sequence[str] = (),
 ) -> Imported:
-    """Raises `ConversionError` with every node that cannot be lowered."""
+    """Raises `ConversionError` with every node that cannot be lowered.
+
+    A graph can imply lower bounds for its symbols, as a convolution without padding does. Where
+    they would spare a clamp, it is lowered again with them.
+    """
+    least: dict[str, int] = {}
+    for _ in range(_MOST_LOWERINGS):
+        imported = _lowered(source, inputs, symbols or {}, input_nodes, output_nodes, least)
+        nodes = imported.graph.nodes
+        if not (clamped := clamped_symbols(nodes)):
+            break
+        if not (raised := lower_bounds(conditions(nodes), clamped)):
+            break
+        least |= {symbol.name: symbol.least for symbol in raised.values()}
+    return imported
+
+
+def _lowered(
+    source: Source,
+    inputs: Specs | None,
+    symbols: Mapping[str, int],
+    input_nodes: Sequence[str],
+    output_nodes: Sequence[str],
+    least: Mapping[str, int],
+) -> Imported:
     graph = source.model.graph
     translator = Translator(source)
     try:
@@ -47,7 +73,7 @@ def import_model(
             raise ConversionError(f"{source.name}: the model has no output; try --output-node")
         cuts = _tensors(graph, input_nodes, "--input-node")
         declared = _cut_inputs(source, inputs, cuts, outputs) if cuts or output_nodes else None
-        scope, pinned = bind_inputs(translator, inputs, symbols or {}, declared)
+        scope, pinned = bind_inputs(translator, inputs, symbols, declared, least=least)
         given = {name: x for name, x in scope.values.items() if name not in pinned}
         results = translator.lower(scope, outputs, set(scope.values))
     except (GraphError, UnsupportedError, MalformedError) as error:
@@ -79,6 +105,7 @@ def bind_inputs(
     symbols: Mapping[str, int],
     declared: Sequence[messages.ValueInfo] | None = None,
     tolerant: bool = False,
+    least: Mapping[str, int] | None = None,
 ) -> tuple[Scope, dict[str, str]]:
     """The main scope with its inputs, and the values of the pinned ones as JSON.
 
@@ -99,7 +126,7 @@ def bind_inputs(
         live = [x for x in live if x not in unknown]
     pinned = {}
     for x, type in zip(
-        live, input_types(translator.source.name, live, given, symbols), strict=True
+        live, input_types(translator.source.name, live, given, symbols, least or {}), strict=True
     ):
         if x.name in given and given[x.name].items is not None:
             items = given[x.name].pinned(type.dtype, type.shape)

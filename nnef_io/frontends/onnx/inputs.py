@@ -19,12 +19,16 @@ _ANONYMOUS = ("", "?", "-1", "*", "none", "null", "unk", "unknown")
 
 
 def input_types(
-    source: str, inputs: Sequence[ValueInfo], specs: Mapping[str, Spec], symbols: Mapping[str, int]
+    source: str,
+    inputs: Sequence[ValueInfo],
+    specs: Mapping[str, Spec],
+    symbols: Mapping[str, int],
+    least: Mapping[str, int],
 ) -> list[TensorType]:
     """A spec that fixes or renames a symbol does so in the other inputs too."""
     taken = {n for x in inputs for n in x.shape or () if isinstance(n, str)}
     given = (n for spec in specs.values() for n in spec.shape if n is not None)
-    taken |= {found.name for found in dims.symbols_of(given)}
+    taken |= {size.name for size in dims.symbols_of(given)}
     declared = [_declared_shape(source, x, specs.get(x.name), taken) for x in inputs]
     wishes = [specs[x.name].shape if x.name in specs else [] for x in inputs]
     renamed: dict[Dim, set[Dim]] = {}
@@ -40,7 +44,11 @@ def input_types(
         ]
         for shape, wish in zip(declared, wishes, strict=True)
     ]
-    sizes = _fixed_sizes(symbols, dims.symbols_of(n for shape in shapes for n in shape))
+    found = dims.symbols_of(n for shape in shapes for n in shape)
+    bounded = {
+        s: dims.of_atom(Symbol(s.name, least=least[s.name])) for s in found if s.name in least
+    }
+    sizes = {**bounded, **_fixed_sizes(symbols, found)}
     types = [
         TensorType(
             _dtype(source, x, specs.get(x.name)), tuple(dims.substitute(n, sizes) for n in shape)

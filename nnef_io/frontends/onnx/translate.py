@@ -31,7 +31,9 @@ from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import reads, schedule
 from nnef_io.frontends.onnx.scope import POISON, Scope
 from nnef_io.frontends.onnx.source import Source
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Origin, Value
+from nnef_io.ops.layout import coerce
 
 _DEEPEST = 64
 _MOST_FORKS = 256
@@ -68,7 +70,10 @@ class Translator:
         return self._lower_nodes(schedule(scope.graph, wanted, given), scope, wanted)
 
     def define(self, scope: Scope, name: str, held: Held) -> None:
-        """Bind one of a node's outputs."""
+        """Bind one of a node's outputs. An extent of very many terms gets a symbol of its own."""
+        for axis, extent in enumerate(held.shape) if isinstance(held, Value) else ():
+            if isinstance(held, Value) and not isinstance(extent, int):
+                held = coerce(held, axis, dims.within_budget(extent))
         scope.values[name] = held
         if isinstance(held, Value) and not held.name and scope.keeps_names:
             held.name = name
@@ -106,6 +111,8 @@ class Translator:
             self._bind(node, scope, self._results(node, scope, inputs))
         except ForkError as fork:
             return fork
+        except dims.SizeLimitError as error:
+            self._block(node, scope, inputs, error)
         except (FileError, LimitError):
             raise
         except (NnefError, *_MALFORMED) as error:

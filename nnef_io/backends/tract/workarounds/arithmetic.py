@@ -6,11 +6,13 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.shared import computed_in
+from nnef_io.backends.tract.operations import barrier
 from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F32, F64
+from nnef_io.ir.types import BOOL, F32, F64, I64
 from nnef_io.ops.elementwise import DIV, MUL
 
 COMPOSITES, KERNELS, ANALYSED = Rules(), Rules(), Rules()
@@ -41,9 +43,39 @@ def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
 
 
 @workaround(KERNELS, "integer-square", MUL, seen_in="0.23.9")
-def square_in_two_steps(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract squares integers through f32."""
-    return x * (x - 1) + x if x is y and x.dtype.kind != "f" else None
+def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract squares integers through f32, also once it has merged two equal factors."""
+    if x.dtype.kind == "f" or x.is_constant or y.is_constant or x.type.size != y.type.size:
+        return None
+    return x * barrier(y, "square")
+
+
+@workaround(KERNELS, "long-sum", ops.Reduce, seen_in="0.23.9")
+def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """tract adds integers in 32 bits. Doubles hold the sums of 22 bits of each item."""
+    source = x.producer.inputs[0] if x.producer and isinstance(x.producer.op, ops.Cast) else x
+    if site.op.name != "sum" or x.dtype != I64 or source.dtype == BOOL:
+        return None
+    parts = x & (2**22 - 1), ops.binary("shr", x, 22) & (2**22 - 1), ops.binary("shr", x, 44)
+    low, middle, high = (ops.cast(site.b.apply(site.op, ops.cast(p, F64)), I64) for p in parts)
+    return low + ops.binary("shl", middle, 22) + ops.binary("shl", high, 44)
+
+
+@workaround(KERNELS, "empty-sum", ops.Reduce, seen_in="0.23.9")
+def sum_with_a_zero(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """A sum of floats aborts the process if its one axis is empty, and has become the last."""
+    op = site.op
+    if op.name not in ("sum", "mean") or x.dtype.kind != "f" or len(op.axes) != 1:
+        return None
+    if dims.at_least(extent := x.shape[op.axes[0]], 1) or _is_padded(x, op.axes[0]):
+        return None
+    total = site.b.apply(ops.Reduce("sum", op.axes), ops.pad_axis(x, op.axes[0], 0, 1))
+    return total if op.name == "sum" else total / extent
+
+
+def _is_padded(x: Value, axis: int) -> bool:
+    op = x.producer and x.producer.op
+    return isinstance(op, ops.Pad) and any(op.amounts[axis])
 
 
 @workaround(KERNELS, "signed-division", DIV, seen_in="0.23.8")

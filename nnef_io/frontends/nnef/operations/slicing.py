@@ -14,6 +14,7 @@ from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, I64
 
+_UNMET = "a condition that the model requires is false"
 _TO_THE_END = 2**31 - 1
 
 
@@ -84,7 +85,7 @@ def downsample(input: Value, axis: Axis, stride: int, modulo: Axis = 0) -> Value
         raise GraphError("'stride' cannot be 0")
     x = input if stride > 0 else ops.reverse(input, axis)
     extent = x.shape[x.axis(axis)]
-    return ops.narrow(x, axis, dims.minimum(modulo, extent, smallest=1), extent, abs(stride))
+    return ops.narrow(x, axis, dims.minimum(modulo, extent), extent, abs(stride))
 
 
 @reads("tract_core_dyn_slice")
@@ -93,8 +94,10 @@ def dyn_slice(r: Context, input: Value, start: Value, end: Value, len: Dim, axis
     extent = input.shape[input.axis(axis)]
     start, end = (ops.cast(ops.reshape(bound, []), I64) for bound in (start, end))
     (first,), (last,) = ops.known_dims(start), ops.known_dims(end)
-    if (first, len, input.shape) == (0, 1, (1,)) and input.is_constant:
-        return ops.require(input, _is_one(end), "a condition that the model requires is false")
+    if (first, len, extent) == (0, 1, 1) and input.is_constant:
+        return ops.require(input, _is_one(end), _UNMET)
+    if first != 0 and last == len == extent:
+        return ops.require(input, ops.equal(start, 0), _UNMET)
     if first is not None and last is not None:
         length = r.solved(len, last - first)
         return ops.coerce(ops.narrow(input, axis, first, last), axis, length)

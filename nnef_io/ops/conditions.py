@@ -1,0 +1,126 @@
+"""What must hold of the sizes for a node to run, and what follows from it for each symbol."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from nnef_io.ir import dims
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
+from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.op import Trait
+from nnef_io.ops.indexing import Gather, GatherElements, ScatterElements
+from nnef_io.ops.layout import Broadcast, Coerce, Slice
+from nnef_io.ops.reduction import ArgReduce, TopK
+from nnef_io.ops.window import Conv
+
+_LARGEST_BOUND = 1 << 24
+
+
+def conditions(nodes: Iterable[Node]) -> list[Expr]:
+    """Sizes that cannot be negative unless one of the nodes fails, in the nodes' order."""
+    found = dict.fromkeys(size + 0 for node in nodes for size in _of_node(node))
+    return [size for size in found if isinstance(size, Expr) and not dims.at_least(size, 0)]
+
+
+def _of_node(node: Node) -> Iterator[Dim]:
+    op, operands, y = node.op, node.inputs, node.outputs[0]
+    if all(x.type.is_fixed for x in (*operands, y)) and not op.symbols():
+        return
+    yield from y.shape
+    if isinstance(op, Composite):
+        yield from conditions(op.body(*(x.type for x in operands)).nodes)
+    elif isinstance(op, Conv):
+        yield from (count - 1 for count in y.shape[2:])
+    elif isinstance(op, Slice):
+        yield from (op.begin, op.end - op.begin, operands[0].shape[op.axis] - op.end)
+    elif isinstance(op, Coerce):
+        yield from _equal(operands[0].shape[op.axis], op.extent)
+    elif isinstance(op, TopK):
+        yield operands[0].shape[op.axis] - op.k
+    elif isinstance(op, ArgReduce):
+        yield (operands[0].shape[op.axis] - 1) * y.type.size
+    elif isinstance(op, Gather | GatherElements | ScatterElements):
+        yield (operands[0].shape[op.axis] - _reach(operands[1])) * operands[1].type.size
+    elif isinstance(op, Broadcast) or Trait.ELEMENTWISE in op.traits:
+        for x in operands:
+            for own, joint in zip(x.shape, y.shape, strict=True):
+                yield from _equal((own - 1) * (own - joint), 0) if own not in (1, joint) else ()
+
+
+def _equal(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    return a - b, b - a
+
+
+def _reach(indices: Value) -> int:
+    """How long an axis must be for these indices."""
+    if indices.data is None or not indices.data.size:
+        return 1
+    items = indices.data.read()
+    return max(int(items.max()) + 1, -int(items.min()))
+
+
+def clamped_symbols(nodes: Sequence[Node]) -> set[Symbol]:
+    """The inputs' symbols that a lower bound could free of a minimum, a maximum or a definition."""
+    sizes = {n for node in nodes for y in node.outputs for n in y.shape if isinstance(n, Expr)}
+    pending = [*sizes, *(size for node in nodes for size in node.op.expressions())]
+    found: set[Symbol] = set()
+    while pending:
+        for atom in (atom for monomial in dims.terms(pending.pop()) for atom in monomial):
+            if isinstance(atom, Quotient):
+                pending.append(atom.numerator)
+            elif isinstance(atom, Choice) or atom.definition is not None:
+                found |= dims.of_atom(atom).symbols
+    return {symbol for symbol in found if not symbol.measured}
+
+
+def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symbol, Symbol]:
+    """Those of the symbols that must be larger than they say, if none of the sizes is negative."""
+    raised: dict[Symbol, Symbol] = {}
+    for size in sizes:
+        for symbol in sorted(dims.symbols_of([size]).intersection(symbols), key=str):
+            known: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
+            current = raised.get(symbol, symbol)
+            if (least := _least(dims.substitute(size, known), current)) > current.least:
+                raised[symbol] = replace(symbol, least=least)
+    return raised
+
+
+def _least(size: Dim, symbol: Symbol) -> int:
+    """By bisection: below the result, the size is negative whatever the other symbols are."""
+
+    def fails(low: int, high: int) -> bool:
+        within = dims.of_atom(replace(symbol, least=low, most=high)) if low < high else low
+        return dims.bounds(dims.substitute(size, {symbol: within}))[1] < 0
+
+    least, step = symbol.least, 1
+    while step and least < _LARGEST_BOUND:
+        least, step = (
+            (least + step, step * 2) if fails(least, least + step - 1) else (least, step // 2)
+        )
+    return least if least < _LARGEST_BOUND else symbol.least
+
+
+def satisfying(sizes: Sequence[Dim], symbols: Sequence[Symbol]) -> dict[Symbol, Dim] | None:
+    """Small values of the symbols at which no size is negative, if a search finds any."""
+    raised = lower_bounds(sizes, symbols)
+    values: dict[Symbol, Dim] = {s: raised.get(s, s).least for s in symbols}
+
+    def faults(trial: dict[Symbol, Dim]) -> int:
+        return sum(dims.bounds(dims.substitute(size, trial))[1] < 0 for size in sizes)
+
+    left = faults(values)
+    while left:
+        numbers = sorted({*range(17), *(n for n in values.values() if isinstance(n, int))})
+        groups = [*([s] for s in symbols), symbols]
+        trials = (
+            values | {s: max(n, raised.get(s, s).least) for s in group}
+            for group in groups
+            for n in numbers
+        )
+        values = min(trials, key=faults, default=values)
+        if faults(values) >= left:
+            return None
+        left = faults(values)
+    return values
