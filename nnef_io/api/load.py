@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import BinaryIO
 
 from nnef_io.api.model import Model
@@ -29,7 +30,10 @@ def load_nnef(
     try:
         parsed = Source(container)
         needs_weights = not container.is_bare_text if require_weights is None else require_weights
-        return Model.from_reading(parsed, read(parsed, dialect, needs_weights))
+        reading = read(parsed, dialect, needs_weights)
+        for message in reading.warnings:
+            warnings.warn(message, stacklevel=2)
+        return Model.from_reading(parsed, reading)
     except BaseException:
         container.close()
         raise

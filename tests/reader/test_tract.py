@@ -63,6 +63,21 @@ CASES = [
     "y = -1.0 + x2x3; z = x2x3 * -1.0 + 3.0;",
     "y = [1.0, 2.0] + [3.0, 4.0] + x2;",
     "y = sub(y = x2, x = w2);",
+    "y = sigmoid(x2x3, axes = [1]); z = relu(x2x3, undefined, axes = [1]);",
+    "y = add(x2, w2, p2); z = sum_reduce(x2x3, [0], axes = [1], axes = [0], keep = true);",
+    "y = softmax(x = x2x3, [0]); z = elu(x2x3, alpha = 0.25);",
+    f"{STEP}y, z = step(x2, w2, p2, 1.0, b = 2);",
+    "y = debox(x1x2x2, size = [1, 1, 2], stride = [1, 1, 2], normalize = true,"
+    " padding = [(0, 0), (0, 0), (0, 0)]);",
+    "y = deconv(x1x2x4, w3x2x3, stride = [3], padding = [(1, 1)], output_shape = [1, 3, 12]);",
+    "y = local_response_normalization(x1x4x3x3, size = [1, 3, 1, 1], alpha = 0.5);",
+    "y = local_contrast_normalization(x1x4x3x3, size = [1, 3, 2, 1], epsilon = 0.1);",
+    *(
+        f"y = {pool}(x2x3x5, size = [2, 2, 3], padding = [(0, 0), (1, 1), (2, 0)]);"
+        for pool in ("box", "avg_pool", "max_pool", "rms_pool")
+    ),
+    f"y = tract_onnx_non_max_suppression(x1x9x4, p1x2x9, {I64(0)}, 0.1);",
+    "y = sum_reduce(u2x9, axes = [1]); z = sum_reduce(i2x9, axes = [1]);",
     "y = x2; y = y * y;",
     "y = mul(k2x3, 2.5); z = h2 * 0.1;",
     "y = h2 + x2; z = d2 * 0.1;",
@@ -178,6 +193,7 @@ def folder_for(root, body):
 
 
 @needs("tract")
+@pytest.mark.filterwarnings("ignore:.*is ignored, as in tract")
 @pytest.mark.parametrize("body", CASES)
 def test_agrees_with_tract(body, tmp_path):
     folder = folder_for(tmp_path, body)

@@ -7,7 +7,7 @@ is loaded serves as an attribute too.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 from nnef_io import ops
 from nnef_io.errors import GraphError
@@ -20,15 +20,6 @@ from nnef_io.ir.symbolic_values import is_small
 
 T = TypeVar("T")
 Converter = Callable[[Context, Term], Any]
-
-Axis = int
-Axes = Sequence[int]
-Integers = Sequence[int]
-Scalars = Sequence[float]
-Sizes = Sequence[Dim]
-Padding = Sequence[tuple[Dim, Dim]]
-Tensors = Sequence[Value]
-Terms = Sequence[Term]
 
 
 class Mismatch(Exception):
@@ -126,6 +117,10 @@ def _terms(r: Context, term: Term) -> Terms:
     return [term]
 
 
+def _tensors(r: Context, term: Term) -> Tensors:
+    return [_tensor(r, x) for x in _terms(r, term)]
+
+
 def _pair(r: Context, term: Term) -> tuple[Dim, Dim]:
     pair = _array(size)(r, term)
     if len(pair) != 2:
@@ -145,21 +140,41 @@ def _per_axis(item: Converter) -> Converter:
     return convert
 
 
-TYPES: dict[str, tuple[Converter, str]] = {
-    "Term": (lambda r, term: term, "anything"),
-    "Terms": (_terms, "an array"),
-    "Value": (_tensor, "a tensor"),
-    "Tensors": (lambda r, term: [_tensor(r, x) for x in _terms(r, term)], "an array of tensors"),
-    "int": (integer, "an integer"),
-    "Axis": (_axis, "an integer that is not negative"),
-    "Dim": (size, "an integer"),
-    "float": (scalar, "a scalar"),
-    "bool": (_logical, "true or false"),
-    "str": (string, "a string"),
-    "Integers": (_array(integer), "an array of integers"),
-    "Scalars": (_array(scalar), "an array of scalars"),
-    "Axes": (_per_axis(_axis), f"an array of at most {limits.RANK} integers, none negative"),
-    "Sizes": (_per_axis(size), f"an array of at most {limits.RANK} integers"),
-    "Padding": (_per_axis(_pair), "an array with a pair of integers for each axis"),
+class ParameterType(NamedTuple):
+    convert: Converter
+    description: str
+
+
+_FEW = f"an array of at most {limits.RANK} integers"
+Axis = Annotated[int, _axis, "an integer that is not negative"]
+Axes = Annotated[Sequence[int], _per_axis(_axis), f"{_FEW}, none negative"]
+Integers = Annotated[Sequence[int], _array(integer), "an array of integers"]
+Scalars = Annotated[Sequence[float], _array(scalar), "an array of scalars"]
+Dims = Annotated[Sequence[Dim], _per_axis(size), _FEW]
+Padding = Annotated[
+    Sequence[tuple[Dim, Dim]], _per_axis(_pair), "an array with a pair of integers for each axis"
+]
+Terms = Annotated[Sequence[Term], _terms, "an array"]
+Tensors = Annotated[Sequence[Value], _tensors, "an array of tensors"]
+
+_PLAIN: dict[object, ParameterType] = {
+    Dim: ParameterType(size, "an integer"),
+    Value: ParameterType(_tensor, "a tensor"),
+    int: ParameterType(integer, "an integer"),
+    float: ParameterType(scalar, "a scalar"),
+    bool: ParameterType(_logical, "true or false"),
+    str: ParameterType(string, "a string"),
 }
-"""For each annotation, its converter and its description."""
+
+
+def parameter_type(annotation: Any) -> ParameterType:
+    """For one of the types above, which may be optional, or for `Term`."""
+    if type(None) in get_args(annotation):
+        annotation = get_args(annotation)[0]
+    if get_origin(annotation) is Annotated:
+        return ParameterType(*annotation.__metadata__)
+    return (
+        ParameterType(lambda r, term: term, "anything")
+        if annotation is Term
+        else _PLAIN[annotation]
+    )

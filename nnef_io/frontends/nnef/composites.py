@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from nnef_io.errors import NnefError
 from nnef_io.frontends.nnef.context import Context
-from nnef_io.frontends.nnef.terms import Scope, Term
+from nnef_io.frontends.nnef.terms import Bindings, Term
 from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
@@ -22,7 +22,7 @@ class Composites:
         self._fragments = fragments
         self._found: dict[tuple[str, tuple[TensorType, ...]], Composite | None] = {}
 
-    def results(self, fragment: tree.Fragment, scope: Scope) -> tuple[Value, ...] | None:
+    def results(self, fragment: tree.Fragment, scope: Bindings) -> tuple[Value, ...] | None:
         """The results of the composite that a fragment stands for, if it does."""
         r = self._r
         if not fragment.comments or digest.MARK not in fragment.comments[-1]:
@@ -38,11 +38,11 @@ class Composites:
         key = fragment.name, tuple(x.type for x in operands)
         if key not in self._found:
             self._found[key] = None  # a fragment may call itself
-            self._found[key] = self._recognised(fragment, key[1])
+            self._found[key] = self._recognized(fragment, key[1])
         op = self._found[key]
         return None if op is None else r.b.apply_all(op, *operands)
 
-    def _recognised(
+    def _recognized(
         self, fragment: tree.Fragment, types: tuple[TensorType, ...]
     ) -> Composite | None:
         """The digest does not cover extents, so the statements must give the same shapes too."""
@@ -52,7 +52,7 @@ class Composites:
         signature, *digests = comment.split(digest.MARK)
         if digest.digest(signature, text, [(t.dtype.name, t.rank) for t in types]) not in digests:
             return None
-        scope: Scope = {
+        scope: Bindings = {
             p.name: r.b.input(t) for p, t in zip(fragment.parameters, types, strict=True)
         }
         try:

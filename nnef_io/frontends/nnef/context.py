@@ -13,7 +13,7 @@ from nnef_io.errors import GraphError, ShapeError, UnsupportedError
 from nnef_io.frontends.nnef import limits
 from nnef_io.frontends.nnef.dialects import TRACT, WrittenForTract
 from nnef_io.frontends.nnef.source import Source
-from nnef_io.frontends.nnef.terms import Levels, Quantized, Scope, Term, describe
+from nnef_io.frontends.nnef.terms import Bindings, Quantized, QuantizedType, Term, describe
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Expr, Symbol
@@ -32,10 +32,10 @@ class Shared:
     needs_weights: bool
     sizes: Mapping[str, int]  # the symbols that the caller fixes
     b: Builder = field(default_factory=Builder)
-    stand_ins: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
+    placeholders: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
     warnings: dict[str, str] = field(default_factory=dict)  # the first place of each
     scans: int = 0  # how many enclose the current statement
-    plain: bool = True  # no term so far is quantised or unshaped
+    plain: bool = True  # no term so far is quantized or opaque
 
 
 class Context(ABC):
@@ -54,7 +54,7 @@ class Context(ABC):
         self.maxima: dict[Dim, tuple[Dim, Dim]] = {}  # the operands of each `max` of sizes
         self.target = ""  # the first name that the current statement assigns
         self.generic: str | None = None  # the item type that the current call names
-        self._open: dict[Symbol, str] = {}  # symbols that nothing has given a value yet
+        self._unbound: dict[Symbol, str] = {}  # symbols that nothing has given a value yet
         for extension in source.document.extensions:
             if extension.name == "tract_symbol":
                 self.declare(extension.text.strip())
@@ -68,7 +68,7 @@ class Context(ABC):
         """A fragment with a body."""
 
     @abstractmethod
-    def expand(self, fragment: tree.Fragment, scope: Scope) -> list[Term]:
+    def expand(self, fragment: tree.Fragment, scope: Bindings) -> list[Term]:
         """A fragment's results, given its parameters."""
 
     @abstractmethod
@@ -76,28 +76,34 @@ class Context(ABC):
         """The outputs of a nested model."""
 
     @abstractmethod
-    def listed(self) -> tuple[str, Scope] | None:
+    def quant_entry(self) -> tuple[str, Bindings] | None:
         """The operation and arguments that graph.quant gives for `target`."""
 
     @abstractmethod
-    def levels(self) -> Levels | None:
-        """The quantised type that tract gives `target`."""
+    def quant_type(self) -> QuantizedType | None:
+        """The quantized type that tract gives `target`."""
 
-    def only_tract(self) -> None:
-        """Note something that Khronos refuses and tract reads."""
+    def detect_tract(self) -> None:
+        """The text holds something that Khronos refuses and tract reads: a guess was wrong."""
         if self.guessed and not self.is_tract:
             raise WrittenForTract
 
     def warn(self, message: str) -> None:
         self.shared.warnings.setdefault(message, self.place())
 
-    def stand_in(self, type: TensorType, reason: str) -> Value:
+    def ignores(self, what: str) -> bool:
+        """Whether this dialect ignores something that the text asks for. If so it warns."""
+        if self.is_tract:
+            self.warn(f"{what} is ignored, as in tract")
+        return self.is_tract
+
+    def placeholder(self, type: TensorType, reason: str) -> Value:
         """A tensor whose type is known, but which cannot be computed."""
         value = self.b.input(type)
-        self.shared.stand_ins[value] = f"{self.place()}: {reason}"
+        self.shared.placeholders[value] = f"{self.place()}: {reason}"
         return value
 
-    def quantized(self, raw: Value, levels: Levels) -> Quantized:
+    def quantized(self, raw: Value, levels: QuantizedType) -> Quantized:
         self.shared.plain = False
         return Quantized(raw, levels)
 
@@ -109,20 +115,20 @@ class Context(ABC):
                 found = Symbol(f"{self.source.name}/{found.name}")
             self.symbols[spelling] = self.shared.sizes.get(found.name, dims.of_atom(found))
             self.b.symbol_names.add(found.name)
-            self._open[found] = spelling
+            self._unbound[found] = spelling
         return self.symbols[spelling]
 
-    def given(self, shape: Sequence[Dim]) -> None:
-        """Hear of an input's shape, which gives its symbols their values."""
+    def bind_symbols(self, shape: Sequence[Dim]) -> None:
+        """An input's shape gives its symbols their values."""
         for found in dims.symbols_of(shape):
-            self._open.pop(found, None)
+            self._unbound.pop(found, None)
 
-    def is_open(self, size: Dim) -> bool:
-        return isinstance(size, Expr) and not size.symbols.isdisjoint(self._open)
+    def is_unbound(self, size: Dim) -> bool:
+        return isinstance(size, Expr) and not size.symbols.isdisjoint(self._unbound)
 
     def solved(self, declared: Dim, actual: Dim) -> Dim:
         """`declared`, once a symbol in it that has no value yet has the one that gives `actual`."""
-        unknown = [found for found in dims.symbols_of([declared]) if found in self._open]
+        unknown = [found for found in dims.symbols_of([declared]) if found in self._unbound]
         if len(unknown) != 1:
             return declared
         offset = dims.substitute(declared, {unknown[0]: 0})
@@ -135,7 +141,7 @@ class Context(ABC):
         elif value is None:
             divisor = ops.maximum(self.b.extents(step), 1)
             (value,) = ops.measure(self.b.extents(actual - offset) / divisor)
-        self.symbols[self._open.pop(unknown[0])] = value
+        self.symbols[self._unbound.pop(unknown[0])] = value
         return offset + step * value
 
     def tensor(self, term: Term) -> Value:
@@ -152,7 +158,7 @@ class Context(ABC):
             raise UnsupportedError("tensors of strings are not supported")
         if not isinstance(term, list):
             raise GraphError(f"expected a tensor, not {describe(term)}")
-        self.only_tract()
+        self.detect_tract()
         return self._stacked(term)
 
     def _stacked(self, array: list[Term]) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnef_io.errors import GraphError
 from nnef_io.frontends.nnef.context import Context
-from nnef_io.frontends.nnef.terms import Scope, Term, Unshaped, describe
+from nnef_io.frontends.nnef.terms import Bindings, Opaque, Term, describe
 from nnef_io.ir.dims import Expr
 from nnef_io.ir.graph import Value
 from nnef_io.syntax import tree
@@ -16,7 +16,7 @@ _LITERALS = {bool: "logical", int: "integer", Expr: "integer", float: "scalar", 
 _KINDS = {"f": "scalar", "b": "logical", "i": "integer", "u": "integer"}
 
 
-def check_terms(r: Context, declared: tuple[tree.Parameter, ...], scope: Scope) -> None:
+def check_terms(r: Context, declared: tuple[tree.Parameter, ...], scope: Bindings) -> None:
     """Check parameters or results, and deduce the generic item type from them."""
     for parameter in declared:
         if not _fits(r, scope[parameter.name], parameter.type, scope):
@@ -25,9 +25,9 @@ def check_terms(r: Context, declared: tuple[tree.Parameter, ...], scope: Scope) 
             raise GraphError(f"{parameter.name!r} must be of type {expected}, not {given}")
 
 
-def _fits(r: Context, term: Term, spec: tree.TypeSpec, scope: Scope) -> bool:
+def _fits(r: Context, term: Term, spec: tree.TypeSpec, scope: Bindings) -> bool:
     r.spend(1)
-    if isinstance(term, Unshaped):
+    if isinstance(term, Opaque):
         return True
     if isinstance(spec, tree.ArrayOf):
         return isinstance(term, list) and all(_fits(r, item, spec.item, scope) for item in term)

@@ -7,7 +7,7 @@ deep recursion in a model costs no Python stack.
 from __future__ import annotations
 
 import difflib
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from typing import Any
 
 from nnef_io import errors, ops
@@ -17,11 +17,11 @@ from nnef_io.frontends.nnef import dialects, limits, operators, quantization
 from nnef_io.frontends.nnef.composites import Composites
 from nnef_io.frontends.nnef.context import Context, Shared
 from nnef_io.frontends.nnef.declarations import GENERIC, check_terms
-from nnef_io.frontends.nnef.invocation import first_unshaped, invoke, unshaped
+from nnef_io.frontends.nnef.invocation import first_opaque, invoke, opaque
 from nnef_io.frontends.nnef.operations import OPERATIONS, REGISTRIES
-from nnef_io.frontends.nnef.signatures import Arguments, match
+from nnef_io.frontends.nnef.signatures import Arguments, bound_by_tract, match
 from nnef_io.frontends.nnef.source import Source
-from nnef_io.frontends.nnef.terms import Levels, Scope, Term, Unshaped, describe
+from nnef_io.frontends.nnef.terms import Bindings, Opaque, QuantizedType, Term, describe
 from nnef_io.ir.graph import Origin, Value
 from nnef_io.syntax import tree
 from nnef_io.syntax.dialect import as_khronos_reads
@@ -38,12 +38,12 @@ class Expansion(Context):
 
     def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool = False) -> None:
         super().__init__(source, shared, dialect, guessed)
-        self.scope: Scope = {}
+        self.scope: Bindings = {}
         self.entries: dict[Value, tree.Call] = {}  # of graph.quant, in the standard's dialect
         self._assigned: set[Value] = set()
         self._fragments: dict[str, tree.Fragment] = {}
         self._composites = Composites(self, self._fragments)
-        self._trail: list[tree.Assignment] = []  # the current statement, after those that led to it
+        self._stack: list[tree.Assignment] = []  # the current statement, after those that led to it
         self._declares = False  # an unknown name is a new symbol
         self._allows_operators = dialects.allows_operators(source.document)
         for fragment in source.document.fragments:
@@ -75,7 +75,7 @@ class Expansion(Context):
         return [self.scope[name.name] for name in graph.outputs]
 
     def place(self) -> str:
-        current = self._trail[-1] if self._trail else self.source.document.graph
+        current = self._stack[-1] if self._stack else self.source.document.graph
         return f"{self.source.name}: {GRAPH}:{current.line}"
 
     def fragment(self, name: str) -> tree.Fragment:
@@ -84,7 +84,7 @@ class Expansion(Context):
             raise GraphError(f"there is no fragment {name!r}{_nearest(name, self._fragments)}")
         return fragment
 
-    def expand(self, fragment: tree.Fragment, scope: Scope) -> list[Term]:
+    def expand(self, fragment: tree.Fragment, scope: Bindings) -> list[Term]:
         _finish(self._body(fragment, scope))
         return [scope[result.name] for result in fragment.results]
 
@@ -96,15 +96,15 @@ class Expansion(Context):
             raise GraphError(f"the submodel {label!r} has fewer than {len(arguments)} inputs")
         return outputs
 
-    def listed(self) -> tuple[str, Scope] | None:
+    def quant_entry(self) -> tuple[str, Bindings] | None:
         entry = self.source.quant.get(self.target)
         if entry is None:
             return None
         named = {str(a.name): _finish(self._evaluate(a.value, {})) for a in entry.call.arguments}
         return entry.call.name, named
 
-    def levels(self) -> Levels | None:
-        if not self.is_tract or (listed := self.listed()) is None:
+    def quant_type(self) -> QuantizedType | None:
+        if not self.is_tract or (listed := self.quant_entry()) is None:
             return None
         try:
             if listed[0] not in quantization.ENTRIES:
@@ -113,30 +113,30 @@ class Expansion(Context):
             levels = quantization.item_type(str(name))
         except GraphError as error:
             raise GraphError(f"{QUANT}:{self.source.quant[self.target].line}: {error}") from None
-        assert isinstance(levels, Levels)
+        assert isinstance(levels, QuantizedType)
         return levels
 
     def _located(self, error: NnefError) -> NnefError:
         """The same kind of error, with the place and the statement in front."""
-        if not self._trail or isinstance(error, errors.ParseError):
+        if not self._stack or isinstance(error, errors.ParseError):
             return error
-        current, outermost = self._trail[-1], self._trail[0]
+        current, outermost = self._stack[-1], self._stack[0]
         what = f" = {current.value.name}(...)" if isinstance(current.value, tree.Call) else ""
-        called = f" (reached from line {outermost.line})" if len(self._trail) > 1 else ""
+        called = f" (reached from line {outermost.line})" if len(self._stack) > 1 else ""
         return type(error)(f"{self.place()}: {_first_name(current.target)}{what}: {error}{called}")
 
     # Statements
 
-    def _block(self, body: Iterable[tree.Assignment], scope: Scope, is_main: bool) -> Steps:
-        trail, outer_target = self._trail, self.target
+    def _block(self, body: Iterable[tree.Assignment], scope: Bindings, is_main: bool) -> Steps:
+        stack, outer_target = self._stack, self.target
         quantizes = self.is_tract and bool(self.source.quant)
         for statement in body:
-            trail.append(statement)
+            stack.append(statement)
             target, value = statement.target, statement.value
             self.target = _first_name(target)
             if not self.is_tract:
                 if isinstance(value, tree.Binary) and is_main and not self._allows_operators:
-                    self.only_tract()
+                    self.detect_tract()
                 value = as_khronos_reads(value)
             if is_main:
                 self.b.origin = _origin(self.target, statement, scope)
@@ -148,13 +148,13 @@ class Expansion(Context):
                 if name in scope and not self.is_tract:
                     raise GraphError(f"{name!r} is already assigned")
                 if quantizes:
-                    part = self._as_listed(name, part)
+                    part = self._requantized(name, part)
                 elif is_main and type(part) is Value and self.source.quant:
                     part = self._with_entry(name, part)
                 if is_main and type(part) is Value and not part.name:
                     part.name = name
                 scope[name] = part
-            trail.pop()
+            stack.pop()
         self.target = outer_target
         return ()
 
@@ -165,7 +165,7 @@ class Expansion(Context):
         assert isinstance(target, tree.ArrayExpr | tree.TupleExpr)
         count = len(target.items)
         parts: Sequence[Term] = term if isinstance(term, list | tuple) else [term]
-        if isinstance(term, Unshaped):
+        if isinstance(term, Opaque):
             parts = [term] * count
         if len(parts) != count:
             raise GraphError(f"{count} names are assigned {len(parts)} values")
@@ -173,10 +173,10 @@ class Expansion(Context):
             pair for both in zip(target.items, parts, strict=True) for pair in self._pairs(*both)
         ]
 
-    def _as_listed(self, name: str, term: Term) -> Term:
+    def _requantized(self, name: str, term: Term) -> Term:
         self.target = name
-        levels = self.levels()
-        if levels is None or isinstance(term, Unshaped):
+        levels = self.quant_type()
+        if levels is None or isinstance(term, Opaque):
             return term
         return quantization.convert(self, term, levels)
 
@@ -192,7 +192,7 @@ class Expansion(Context):
 
     # Expressions
 
-    def _evaluate(self, expr: tree.Expr, scope: Scope) -> Steps:
+    def _evaluate(self, expr: tree.Expr, scope: Bindings) -> Steps:
         self.spend(limits.STEP)
         if isinstance(expr, tree.Literal):
             return expr.value
@@ -215,7 +215,7 @@ class Expansion(Context):
         operands: list[Any] = []
         for part in _operands(expr):
             operands.append(part and (yield from self._evaluate(part, scope)))
-        return first_unshaped(self, *(x for x in operands if isinstance(x, Unshaped))) or (
+        return first_opaque(self, *(x for x in operands if isinstance(x, Opaque))) or (
             self._operate(expr, *operands)
         )
 
@@ -234,21 +234,21 @@ class Expansion(Context):
             return result
         return invoke(self, OPERATIONS[name], Arguments(list(operands), {}))
 
-    def _lookup(self, name: str, scope: Scope) -> Term:
+    def _lookup(self, name: str, scope: Bindings) -> Term:
         if name in scope:
             return scope[name]
         if name in self.symbols:
             return self.symbols[name]
         if self._declares:
-            self.only_tract()
+            self.detect_tract()
             return self.declare(name)
         raise GraphError(f"{name!r} is not defined{_nearest(name, scope)}")
 
-    def _comprehension(self, expr: tree.Comprehension, scope: Scope) -> Steps:
+    def _comprehension(self, expr: tree.Comprehension, scope: Bindings) -> Steps:
         arrays = []
         for _, source in expr.loops:
             array = yield from self._evaluate(source, scope)
-            if isinstance(array, Unshaped):
+            if isinstance(array, Opaque):
                 return array
             if not isinstance(array, list):
                 raise GraphError(f"a loop must run over an array, not {describe(array)}")
@@ -266,35 +266,41 @@ class Expansion(Context):
 
     # Calls
 
-    def _call(self, call: tree.Call, scope: Scope) -> Steps:
+    def _call(self, call: tree.Call, scope: Bindings) -> Steps:
         name, declared_before = call.name, self._declares
         self._declares = declared_before or name in _DECLARE_SYMBOLS
         self.spend(limits.STEP * len(call.arguments))
         arguments = Arguments([], {})
-        for argument in call.arguments:
-            value = argument.value
+        fragment, operation = self._fragments.get(name), OPERATIONS.get(name)
+        if fragment and operation and fragment.body is None:
+            fragment = None
+        given: Iterable[tuple[str | None, tree.Expr]] = ((a.name, a.value) for a in call.arguments)
+        if self.is_tract and fragment:
+            given = bound_by_tract(self, call, _parameters(fragment), positional=False)
+        elif self.is_tract and operation and operation.parameters:
+            given = bound_by_tract(self, call, operation.parameters, operation.positional)
+        for key, value in given:
             if type(value) is tree.Identifier:
                 term = self._lookup(value.name, scope)
             else:
                 term = yield from self._evaluate(value, scope)
-            if argument.name is None and not arguments.named:
+            if key is None and not arguments.named:
                 arguments.positional.append(term)
-            elif argument.name is None:
+            elif key is None:
                 raise GraphError("an argument without a name follows one with a name")
-            elif argument.name in arguments.named:
-                raise GraphError(f"the argument {argument.name!r} is given twice")
+            elif key in arguments.named:
+                raise GraphError(f"the argument {key!r} is given twice")
             else:
-                arguments.named[argument.name] = term
+                arguments.named[key] = term
         self._declares = declared_before
         generic = scope.get(GENERIC) if call.generic == GENERIC else call.generic
         self.generic = generic if isinstance(generic, str) else None
-        fragment = self._fragments.get(name)
-        if fragment is not None and (fragment.body is not None or name not in OPERATIONS):
+        if fragment:
             return (yield self._invoke(fragment, arguments))
         if not self.is_tract and name.startswith(_TRACT_ONLY):
-            self.only_tract()
-        if name in OPERATIONS:
-            return invoke(self, OPERATIONS[name], arguments)
+            self.detect_tract()
+        if operation:
+            return invoke(self, operation, arguments)
         return self._other_call(name, arguments)
 
     def _other_call(self, name: str, arguments: Arguments) -> Term:
@@ -302,18 +308,18 @@ class Expansion(Context):
             if len(arguments.positional) != 1 or arguments.named:
                 raise GraphError(f"{name} takes one argument")
             (term,) = arguments.positional
-            return term if isinstance(term, Unshaped) else operators.BUILT_INS[name](self, term)
+            return term if isinstance(term, Opaque) else operators.BUILT_INS[name](self, term)
         if foreign := sorted(self.source.registries - REGISTRIES):
-            return unshaped(self, f"{name} cannot be run: the registry {foreign[0]} is unknown")
+            return opaque(self, f"{name} cannot be run: the registry {foreign[0]} is unknown")
         known = [*OPERATIONS, *self._fragments]
         raise GraphError(f"there is no operation or fragment {name!r}{_nearest(name, known)}")
 
     def _invoke(self, fragment: tree.Fragment, arguments: Arguments) -> Steps:
         generic = self.generic
-        names = dict.fromkeys(parameter.name for parameter in fragment.parameters)
+        names = _parameters(fragment)
         required = [p.name for p in fragment.parameters if p.default is None]
         self.spend(limits.NODE // 2 + limits.STEP * (len(names) + len(fragment.results)))
-        scope = match(self, fragment.name, names, required, arguments)
+        scope = match(fragment.name, names, required, arguments)
         for parameter in fragment.parameters:
             if parameter.default is not None and parameter.name not in scope:
                 default = parameter.default
@@ -324,15 +330,15 @@ class Expansion(Context):
         if not self.is_tract:
             check_terms(self, fragment.parameters, scope)
         if fragment.body is None:
-            return unshaped(self, f"{fragment.name} cannot be run: it is declared without a body")
+            return opaque(self, f"{fragment.name} cannot be run: it is declared without a body")
         results: Sequence[Term] | None = self._composites.results(fragment, scope)
         if results is None:
             yield from self._body(fragment, scope)
             results = [scope[result.name] for result in fragment.results]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _body(self, fragment: tree.Fragment, scope: Scope) -> Steps:
-        if len(self._trail) > limits.CALL_DEPTH:
+    def _body(self, fragment: tree.Fragment, scope: Bindings) -> Steps:
+        if len(self._stack) > limits.CALL_DEPTH:
             raise LimitError(
                 f"the recursion of {fragment.name!r} is too deep:"
                 f" the limit is {limits.CALL_DEPTH:,} nested calls"
@@ -372,6 +378,10 @@ def _operands(
     return [expr.base, expr.begin, expr.end]
 
 
+def _parameters(fragment: tree.Fragment) -> Collection[str]:
+    return dict.fromkeys(parameter.name for parameter in fragment.parameters)
+
+
 def _truth(term: Term) -> bool:
     if not isinstance(term, bool):
         raise GraphError(f"a condition must be true or false, not {describe(term)}")
@@ -384,7 +394,7 @@ def _first_name(target: tree.Expr) -> str:
     return target.name if isinstance(target, tree.Identifier) else ""
 
 
-def _origin(name: str, statement: tree.Assignment, scope: Scope) -> Origin:
+def _origin(name: str, statement: tree.Assignment, scope: Bindings) -> Origin:
     value = statement.value
     if type(value) is not tree.Call:
         return Origin(name, f"line {statement.line}")

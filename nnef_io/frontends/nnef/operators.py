@@ -27,7 +27,7 @@ UNARY = {"-": "neg", "+": "copy", "!": "not"}
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SCALAR = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
-_SHIELD = 2**31 - 1  # `min(size, _SHIELD)` hides a size from tract's simplifier
+_BARRIER = 2**31 - 1  # `min(size, _BARRIER)` hides a size from tract's simplifier
 
 
 def on_sizes(r: Context, name: str, a: Dim, b: Dim) -> Dim | None:
@@ -46,7 +46,7 @@ def on_sizes(r: Context, name: str, a: Dim, b: Dim) -> Dim | None:
 
 
 def _least(r: Context, a: Dim, b: Dim) -> Dim:
-    if b == _SHIELD and isinstance(a, Expr):
+    if b == _BARRIER and isinstance(a, Expr):
         return a
     if a in r.maxima and isinstance(b, Expr) and b == dims.product(r.maxima[a]):
         first, second = r.maxima[a]  # how two sizes that broadcast are written

@@ -1,4 +1,4 @@
-"""tract's quantised types, which graph.quant and casts give to tensors."""
+"""tract's quantized types, which graph.quant and casts give to tensors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.signatures import Operation
-from nnef_io.frontends.nnef.terms import Levels, Quantized, Term
+from nnef_io.frontends.nnef.terms import Quantized, QuantizedType, Term
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import DTYPES, F32, I32, I64
 from nnef_io.weights.tensors import DType
@@ -22,7 +22,7 @@ STANDARD = {
 _NAME = re.compile(r"q(i8|u8|i32)\((?:z:(\S+) s:(\S+)|min:(\S+) max:(\S+))\)")
 
 
-def item_type(name: str) -> DType | Levels:
+def item_type(name: str) -> DType | QuantizedType:
     """The type that tract calls `f32`, `TDim` or `QU8(Z:3 S:0.5)`."""
     lower = name.lower()
     if lower in DTYPES:
@@ -34,24 +34,24 @@ def item_type(name: str) -> DType | Levels:
     if not (parts := _NAME.fullmatch(lower)):
         raise GraphError(f"{name!r} is not an item type, such as 'f32', 'i64' or 'bool'")
     if parts[2]:
-        return Levels(DTYPES[parts[1]], int(parts[2]), float(parts[3]))
+        return QuantizedType(DTYPES[parts[1]], int(parts[2]), float(parts[3]))
     return _between(DTYPES[parts[1]], float(parts[4]), float(parts[5]))
 
 
-def storage(type: DType | Levels) -> DType:
-    return type.dtype if isinstance(type, Levels) else type
+def storage(type: DType | QuantizedType) -> DType:
+    return type.dtype if isinstance(type, QuantizedType) else type
 
 
-def _between(dtype: DType, low: float, high: float) -> Levels:
+def _between(dtype: DType, low: float, high: float) -> QuantizedType:
     scale = float(np.float32((high - low) / 255))
-    return Levels(dtype, math.trunc(-(low + high) / (2 * scale)), scale)
+    return QuantizedType(dtype, math.trunc(-(low + high) / (2 * scale)), scale)
 
 
 def _by_zero_point(
     zero_point: int, scale: float, bits: int, signed: bool, symmetric: bool = False
 ) -> Term:
     if (bits, signed) not in ((8, True), (8, False), (32, True)):
-        raise GraphError("tract's quantised types have 8 bits, or 32 with a sign")
+        raise GraphError("tract's quantized types have 8 bits, or 32 with a sign")
     return f"q{'i' if signed else 'u'}{bits}(z:{zero_point} s:{scale})"
 
 
@@ -60,7 +60,7 @@ def _by_range(min: float, max: float, bits: int) -> Term:
 
 
 ENTRIES = {
-    name: Operation(name, function, raw=False, unnamed=False)
+    name: Operation(name, function, raw=False, positional=False)
     for name, function in (
         ("zero_point_linear_quantize", _by_zero_point),
         ("linear_quantize", _by_range),
@@ -70,27 +70,27 @@ ENTRIES = {
 
 
 def real(x: Quantized) -> Value:
-    b, levels = x.raw.builder, x.levels
+    b, levels = x.raw.builder, x.type
     fits = ops.lowest(levels.dtype) <= levels.zero <= ops.highest(levels.dtype)
     wide = x.raw if fits else ops.cast(x.raw, I32)
     scale, zero = b.constant(levels.scale, F32), b.constant(levels.zero, wide.dtype)
     return b.apply(ops.Dequantize(), wide, scale, zero)
 
 
-def convert(r: Context, x: Term, to: DType | Levels) -> Term:
-    """tract's cast. Between integers and a quantised type it keeps the raw items."""
+def convert(r: Context, x: Term, to: DType | QuantizedType) -> Term:
+    """tract's cast. Between integers and a quantized type it keeps the raw items."""
     if isinstance(x, Quantized):
-        if x.levels == to:
+        if x.type == to:
             return x
-        x = real(x) if isinstance(to, Levels) or to.kind == "f" else x.raw
+        x = real(x) if isinstance(to, QuantizedType) or to.kind == "f" else x.raw
     value = r.tensor(x)
-    if not isinstance(to, Levels):
+    if not isinstance(to, QuantizedType):
         return ops.cast(value, to)
     if value.dtype.kind == "f":
         value = ops.round_even(ops.cast(value, F32) / to.scale + to.zero)
     return r.quantized(ops.cast(value, to.dtype), to)
 
 
-def typed(r: Context, raw: Value, type: DType | Levels) -> Term:
-    """Items as they are, under a type that may be quantised."""
-    return r.quantized(raw, type) if isinstance(type, Levels) else raw
+def typed(r: Context, raw: Value, type: DType | QuantizedType) -> Term:
+    """Items as they are, under a type that may be quantized."""
+    return r.quantized(raw, type) if isinstance(type, QuantizedType) else raw

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from nnef_io.frontends.nnef.context import Shared
 from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT, WrittenForTract, is_marked_for_tract
 from nnef_io.frontends.nnef.expansion import Expansion
 from nnef_io.frontends.nnef.source import Source
-from nnef_io.frontends.nnef.terms import Term, Unshaped, unwrapped
+from nnef_io.frontends.nnef.terms import Opaque, Term, unwrapped
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.namespace import Names
 from nnef_io.syntax import tree
@@ -34,6 +33,7 @@ class Reading:
     weights: dict[str, Weight]
     obstacle: str | None
     entries: dict[Value, tree.Call]  # of graph.quant, where they are hints
+    warnings: list[str]
 
 
 def read(
@@ -60,7 +60,7 @@ def read(
 
 
 def _reading(r: Expansion) -> Reading:
-    header, stand_ins = r.source.document.graph, r.shared.stand_ins
+    header, placeholders = r.source.document.graph, r.shared.placeholders
     terms = r.outputs()
     r.b.origin = None
     outputs = _outputs(r, terms)
@@ -70,13 +70,14 @@ def _reading(r: Expansion) -> Reading:
     nodes = live_nodes(r.b.nodes, results)
     graph = Graph(inputs, nodes, results, [x.name for x in inputs], list(known), header.name)
 
-    reasons = [term.reason for term in terms if isinstance(term, Unshaped)]
-    if stand_ins:
-        reasons += [stand_ins[x] for x in graph.operands() if x in stand_ins]
-    for message, place in r.shared.warnings.items():
-        warnings.warn(f"{place}: {message}", stacklevel=5)
+    reasons = [term.reason for term in terms if isinstance(term, Opaque)]
+    if placeholders:
+        reasons += [placeholders[x] for x in graph.operands() if x in placeholders]
+    warnings = [f"{place}: {message}" for message, place in r.shared.warnings.items()]
     dialect, obstacle = TRACT if r.is_tract else KHRONOS, reasons[0] if reasons else None
-    return Reading(dialect, graph, outputs, _named(r), r.source.weights, obstacle, r.entries)
+    return Reading(
+        dialect, graph, outputs, _named(r), r.source.weights, obstacle, r.entries, warnings
+    )
 
 
 def _outputs(r: Expansion, terms: list[Term]) -> Named:
@@ -87,7 +88,7 @@ def _outputs(r: Expansion, terms: list[Term]) -> Named:
     outputs: Named = {}
     for (name, dtype), term in zip(ends, terms, strict=True):
         try:
-            value = None if isinstance(term, Unshaped) else r.tensor(term)
+            value = None if isinstance(term, Opaque) else r.tensor(term)
         except NnefError as error:
             raise GraphError(f"{r.place()}: the output {name!r}: {error}") from None
         value = value if value is None or dtype is None else ops.cast(value, dtype)
@@ -100,5 +101,5 @@ def _named(r: Expansion) -> Named:
     return {
         name: term if isinstance(term, Value) else None
         for name, term in terms
-        if isinstance(term, Value | Unshaped)
+        if isinstance(term, Value | Opaque)
     }

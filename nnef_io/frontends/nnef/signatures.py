@@ -1,69 +1,74 @@
 """The table of operations. Each is a plain function, whose signature is that of the NNEF call.
 
-A parameter's annotation is a key of `attributes.TYPES`, with `| None` if it is optional. A first
-parameter `r` receives the `Context`, and a trailing underscore is not part of a name.
+Its annotations are the types of `attributes`. A first parameter `r` receives the `Context`, and a
+trailing underscore is not part of a name.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from nnef_io.errors import GraphError
-from nnef_io.frontends.nnef.attributes import TYPES, Converter, Mismatch
+from nnef_io.frontends.nnef.attributes import Mismatch, ParameterType, parameter_type
 from nnef_io.frontends.nnef.context import Context
-from nnef_io.frontends.nnef.terms import Scope, Term, describe
+from nnef_io.frontends.nnef.terms import Bindings, Term, describe
+from nnef_io.syntax import tree
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Arguments(NamedTuple):
     positional: list[Term]
-    named: Scope
+    named: Bindings
 
 
 class _Parameter(NamedTuple):
     keyword: str
-    convert: Converter
-    expected: str
-    required: bool
+    type: ParameterType
     optional: bool
 
 
 class Operation:
-    """`raw` operations see quantised tensors as they are. tract ignores `unnamed` ones' names."""
+    """A `raw` one sees quantized tensors as they are. tract ignores a `positional` one's names."""
 
-    def __init__(self, name: str, function: Callable[..., Term], raw: bool, unnamed: bool) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Term], raw: bool, positional: bool
+    ) -> None:
         self.name = name
         self.function = function
         self.raw = raw
-        self.unnamed = unnamed
+        self.positional = positional
 
     @cached_property
-    def _signature(self) -> tuple[bool, dict[str, _Parameter], list[str]]:
-        declared = dict(inspect.signature(self.function).parameters)
-        takes_context = declared.pop("r", None) is not None
-        parameters = {
+    def _declared(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function, eval_str=True).parameters
+
+    @cached_property
+    def parameters(self) -> dict[str, _Parameter]:
+        return {
             keyword.rstrip("_"): _Parameter(
-                keyword,
-                *TYPES[parameter.annotation.removesuffix(" | None")],
-                parameter.default is parameter.empty,
-                parameter.default is None,
+                keyword, parameter_type(p.annotation), p.default is None
             )
-            for keyword, parameter in declared.items()
-            if parameter.annotation.removesuffix(" | None") in TYPES
+            for keyword, p in self._declared.items()
+            if keyword != "r"
         }
-        return takes_context, parameters, [name for name, p in parameters.items() if p.required]
+
+    @cached_property
+    def _required(self) -> list[str]:
+        empty = inspect.Parameter.empty
+        return [
+            name
+            for name, p in self.parameters.items()
+            if self._declared[p.keyword].default is empty
+        ]
 
     def __call__(self, r: Context, arguments: Arguments) -> Term:
-        takes_context, parameters, required = self._signature
-        if self.unnamed and r.is_tract and arguments.named:
-            arguments = Arguments([*arguments.positional, *arguments.named.values()], {})
-        keywords: dict[str, Any] = {"r": r} if takes_context else {}
-        for name, term in match(r, self.name, parameters, required, arguments).items():
-            keyword, convert, expected, _, optional = parameters[name]
+        keywords: dict[str, Any] = {"r": r} if "r" in self._declared else {}
+        for name, term in match(self.name, self.parameters, self._required, arguments).items():
+            keyword, (convert, expected), optional = self.parameters[name]
             if optional and term is False and r.is_tract:  # how tract writes "absent"
                 continue
             try:
@@ -77,24 +82,20 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 def reads(
-    *names: str, raw: bool = False, unnamed: bool = False
+    *names: str, raw: bool = False, positional: bool = False
 ) -> Callable[[_Function], _Function]:
     """Register a function as the meaning of these operations."""
 
     def register(function: _Function) -> _Function:
-        OPERATIONS.update({name: Operation(name, function, raw, unnamed) for name in names})
+        OPERATIONS.update({name: Operation(name, function, raw, positional) for name in names})
         return function
 
     return register
 
 
 def match(
-    r: Context,
-    operation: str,
-    parameters: Collection[str],
-    required: Sequence[str],
-    arguments: Arguments,
-) -> Scope:
+    operation: str, parameters: Collection[str], required: Sequence[str], arguments: Arguments
+) -> Bindings:
     """The arguments by the names of their parameters."""
     positional, named = arguments
     if len(positional) > len(parameters):
@@ -103,14 +104,31 @@ def match(
     for name, term in named.items():
         if name in matched:
             raise GraphError(f"the argument {name!r} is given twice")
-        if name in parameters:
-            matched[name] = term
-            continue
-        fault = f"{operation} has no parameter {name!r}; it has {', '.join(parameters) or 'none'}"
-        if not r.is_tract:
-            raise GraphError(fault)
-        r.warn(f"{fault}. The argument is ignored, as in tract")
+        if name not in parameters:
+            known = ", ".join(parameters) or "none"
+            raise GraphError(f"{operation} has no parameter {name!r}; it has {known}")
+        matched[name] = term
     for name in required:
         if name not in matched:
             raise GraphError(f"{operation} needs the argument {name!r}")
     return matched
+
+
+def bound_by_tract(
+    r: Context, call: tree.Call, parameters: Collection[str], positional: bool
+) -> Iterable[tuple[str, tree.Expr]]:
+    """tract looks each parameter up by its name, then by its position, and ignores the rest."""
+    bound: dict[str, tree.Argument] = {}
+    for name, argument in zip(parameters, call.arguments, strict=False):
+        if argument.name is not None and not positional:
+            break
+        bound[name] = argument
+    for argument in () if positional else reversed(call.arguments):
+        if argument.name is not None and argument.name in parameters:
+            bound[argument.name] = argument
+    if len(bound) < len(call.arguments):
+        used = set(map(id, bound.values()))
+        for position, argument in enumerate(call.arguments, 1):
+            if id(argument) not in used:
+                r.ignores(f"the argument {argument.name or position!r} of {call.name}")
+    return [(name, argument.value) for name, argument in bound.items()]

@@ -10,8 +10,8 @@ from nnef_io.weights.tensors import DType
 
 
 @dataclass(frozen=True, slots=True)
-class Levels:
-    """One of tract's quantised item types: an item `q` stands for `(q - zero) * scale`."""
+class QuantizedType:
+    """One of tract's quantized item types: an item `q` stands for `(q - zero) * scale`."""
 
     dtype: DType
     zero: int
@@ -20,28 +20,28 @@ class Levels:
 
 @dataclass(frozen=True, slots=True)
 class Quantized:
-    """A tensor of a quantised type. `raw` holds the integers."""
+    """A tensor of a quantized type. `raw` holds the integers."""
 
     raw: Value
-    levels: Levels
+    type: QuantizedType
 
 
 @dataclass(frozen=True, slots=True)
-class Unshaped:
+class Opaque:
     """The result of an operation that is not known well enough to give it a shape."""
 
     reason: str
 
 
 Term = (
-    bool | int | float | str | Expr | Value | Quantized | Unshaped
+    bool | int | float | str | Expr | Value | Quantized | Opaque
     | list["Term"] | tuple["Term", ...]
 )  # fmt: skip
-Scope = dict[str, Term]
+Bindings = dict[str, Term]
 
 
 def unwrapped(term: Term) -> Term:
-    """The integers of a quantised tensor, and anything else as it is."""
+    """The integers of a quantized tensor, and anything else as it is."""
     return term.raw if isinstance(term, Quantized) else term
 
 

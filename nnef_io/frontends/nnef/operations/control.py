@@ -11,12 +11,12 @@ from nnef_io.frontends.nnef import attributes, limits
 from nnef_io.frontends.nnef.attributes import Axis, Terms
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.signatures import reads
-from nnef_io.frontends.nnef.terms import Quantized, Scope, Term, Unshaped, describe
+from nnef_io.frontends.nnef.terms import Bindings, Opaque, Quantized, Term, describe
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 
 
-class _Along(NamedTuple):
+class _Chunking(NamedTuple):
     """A tensor is taken or built in chunks along an axis, backwards if the chunk is negative."""
 
     axis: int
@@ -43,18 +43,16 @@ class _Along(NamedTuple):
         return ops.move_axis(ops.flatten(pieces, 0, 1 + pieces.rank - rank), 0, self.axis)
 
 
-def _entries(r: Context, name: str, given: Terms, *types: str) -> list[Any]:
+def _entries(r: Context, name: str, given: Terms, *annotations: object) -> list[Any]:
     """The tuples of one of a scan's lists."""
-    entries = []
+    entries, types = [], list(map(attributes.parameter_type, annotations))
     for entry in given:
         try:
             if not isinstance(entry, tuple | list) or len(entry) != len(types):
                 raise attributes.Mismatch
-            entries.append(
-                [attributes.TYPES[t][0](r, x) for t, x in zip(types, entry, strict=True)]
-            )
+            entries.append([type.convert(r, x) for type, x in zip(types, entry, strict=True)])
         except attributes.Mismatch:
-            expected = ", ".join(attributes.TYPES[type][1] for type in types)
+            expected = ", ".join(type.description for type in types)
             raise GraphError(f"{name!r} must hold ({expected}), not {describe(entry)}") from None
     return entries
 
@@ -69,7 +67,7 @@ def _declared(name: str, names: Sequence[str]) -> str:
 
 
 def _like(model: Term, x: Value) -> Term:
-    return Quantized(x, model.levels) if isinstance(model, Quantized) else x
+    return Quantized(x, model.type) if isinstance(model, Quantized) else x
 
 
 @reads("tract_core_scan", raw=True)
@@ -88,11 +86,11 @@ def scan(
     parameters, results = ([p.name for p in ps] for ps in (fragment.parameters, fragment.results))
     r.spend(len(parameters + results) ** 2)
     scanned = {
-        _declared(name, parameters): (x, _Along(axis, chunk))
-        for name, x, axis, chunk in _entries(r, "scan", scan, "str", "Term", "Axis", "int")
+        _declared(name, parameters): (x, _Chunking(axis, chunk))
+        for name, x, axis, chunk in _entries(r, "scan", scan, str, Term, Axis, int)
     }
-    fixed = {_declared(n, parameters): x for n, x in _entries(r, "full", full, "str", "Term")}
-    states = _entries(r, "state", state, "str", "Term", "str")
+    fixed = {_declared(n, parameters): x for n, x in _entries(r, "full", full, str, Term)}
+    states = _entries(r, "state", state, str, Term, str)
     initial = {_declared(name, parameters): x for name, x, _ in states}
     fed_back = {_declared(name, results) for *_, name in states}
     output = [(*x, 1) if isinstance(x, tuple) and len(x) == 3 else x for x in output]
@@ -100,9 +98,9 @@ def scan(
         (
             _declared(name, results),
             attributes.one_of("an output", kind, ("full", "last")),
-            _Along(*along),
+            _Chunking(*along),
         )
-        for name, kind, *along in _entries(r, "output", output, "str", "str", "Axis", "int")
+        for name, kind, *along in _entries(r, "output", output, str, str, Axis, int)
     ]
     if unbound := [name for name in parameters if name not in (*scanned, *fixed, *initial)]:
         raise GraphError(f"nothing is given for the body's parameter {unbound[0]!r}")
@@ -120,19 +118,19 @@ def scan(
     outputs = loop.outputs(wanted)
     if skip:
         reason = "tract_core_scan cannot be run: it skips the start of a stream"
-        return tuple(_like(x, r.stand_in(r.tensor(x).type, reason)) for x in outputs)
+        return tuple(_like(x, r.placeholder(r.tensor(x).type, reason)) for x in outputs)
     return tuple(outputs)
 
 
 class _Loop(NamedTuple):
     r: Context
     body: str
-    scanned: dict[str, tuple[Term, _Along]]
-    fixed: Scope
-    initial: Scope
+    scanned: dict[str, tuple[Term, _Chunking]]
+    fixed: Bindings
+    initial: Bindings
     carried: list[str]
 
-    def outputs(self, wanted: list[tuple[str, str, _Along]]) -> list[Term]:
+    def outputs(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
         r, fragment = self.r, self.r.fragment(self.body)
         reverse = all(along.chunk < 0 for _, along in self.scanned.values())
         collected = [
@@ -140,7 +138,7 @@ class _Loop(NamedTuple):
         ]
         scope = dict(self.fixed)
 
-        def in_order(x: Value, along: _Along) -> Value:
+        def in_order(x: Value, along: _Chunking) -> Value:
             return x if (along.chunk < 0) == reverse else ops.reverse(x, 0)
 
         def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -149,7 +147,7 @@ class _Loop(NamedTuple):
             for (name, (model, along)), x in zip(self.scanned.items(), items, strict=True):
                 scope[name] = _like(model, along.item(x))
             for result in r.expand(fragment, scope):
-                if isinstance(result, Unshaped):
+                if isinstance(result, Opaque):
                     raise UnsupportedError(result.reason)
             return [r.tensor(scope[name]) for name in self.carried], [
                 along.piece(x) if kind == "full" else ops.unsqueeze(x, 0)

@@ -46,7 +46,7 @@ def _alike(r: Context, left: Term, right: Term) -> tuple[Value, Value]:
         return x, y
     kinds = x.dtype.kind + y.dtype.kind
     if is_size(left) or is_size(right):
-        r.only_tract()
+        r.detect_tract()
         dtype = x.dtype if kinds[0] == "f" else y.dtype if kinds[1] == "f" else I64
     elif not r.is_tract and (r.guessed or kinds[0] != kinds[1]):
         raise ShapeError(f"{x.type} and {y.type} must have one item type")
@@ -73,11 +73,11 @@ def _binary(name: str, r: Context, x: Term, y: Term) -> Term:
 
 
 for _name in ("add", "sub", "mul", "div", "pow", "min", "max", "and", "or", *COMPARISONS):
-    reads(_name, unnamed=True)(partial(_binary, _name))
+    reads(_name, positional=True)(partial(_binary, _name))
 for _name in ("xor", "bitand", "bitor", "bitxor"):
-    reads(f"tract_core_{_name}", unnamed=True)(partial(_binary, _name))
+    reads(f"tract_core_{_name}", positional=True)(partial(_binary, _name))
 for _name in ("shl", "shr"):
-    reads(f"tract_{_name}", unnamed=True)(partial(_binary, _name))
+    reads(f"tract_{_name}", positional=True)(partial(_binary, _name))
 
 
 def _function(build: Callable[[Value], Value], r: Context, x: Value) -> Value:
@@ -132,7 +132,7 @@ _EXACT: dict[str, Callable[[Value], Value]] = {
 }
 for _rule, _table in (_function, _FUNCTIONS), (_rounding, _ROUNDINGS), (_exact, _EXACT):
     for _name, _build in _table.items():
-        reads(_name, unnamed=True)(partial(_rule, _build))
+        reads(_name, positional=True)(partial(_rule, _build))
 
 
 @reads("select")
@@ -185,7 +185,7 @@ def leaky_relu(r: Context, x: Value, alpha: float) -> Value:
 
 @reads("elu")
 def elu(r: Context, x: Value, alpha: float = 1.0) -> Value:
-    return r.b.apply(ops.Elu(alpha), x)
+    return r.b.apply(ops.Elu(1.0 if alpha != 1 and r.ignores("elu's alpha") else alpha), x)
 
 
 @reads("selu")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.frontends.nnef import attributes, limits
-from nnef_io.frontends.nnef.attributes import Axes, Axis, Integers, Padding, Sizes, Tensors
+from nnef_io.frontends.nnef.attributes import Axes, Axis, Dims, Integers, Padding, Tensors
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Term
@@ -26,12 +26,12 @@ _BORDERS = {
 def padding_mode(r: Context, border: str) -> str:
     """The mode of `ops.pad` for a border."""
     if border == "replicated":
-        r.only_tract()
+        r.detect_tract()
     return _BORDERS[attributes.one_of("'border'", border, _BORDERS)]
 
 
 @reads("reshape")
-def reshape(input: Value, shape: Sizes, axis_start: Axis = 0, axis_count: int = -1) -> Value:
+def reshape(input: Value, shape: Dims, axis_start: Axis = 0, axis_count: int = -1) -> Value:
     stop = input.rank if axis_count == -1 else axis_start + axis_count
     if not axis_start <= stop <= input.rank:
         raise ShapeError(f"{input.type} does not have {axis_count} axes from axis {axis_start}")
@@ -97,12 +97,12 @@ def split(r: Context, value: Value, axis: Axis, ratios: Integers) -> Term:
 
 
 @reads("tile")
-def tile(input: Value, repeats: Sizes) -> Value:
+def tile(input: Value, repeats: Dims) -> Value:
     return ops.tile(input, repeats)
 
 
 @reads("tract_core_broadcast")
-def broadcast(input: Value, shape: Sizes) -> Value:
+def broadcast(input: Value, shape: Dims) -> Value:
     return ops.broadcast_to(input, shape)
 
 

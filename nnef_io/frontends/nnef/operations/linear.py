@@ -1,4 +1,4 @@
-"""Matrix products and Einstein sums, on real and on quantised tensors."""
+"""Matrix products and Einstein sums, on real and on quantized tensors."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnef_io.frontends.nnef.attributes import Axes, Tensors
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operations.elementwise import aligned, retyped
 from nnef_io.frontends.nnef.signatures import reads
-from nnef_io.frontends.nnef.terms import Levels, Quantized, Term
+from nnef_io.frontends.nnef.terms import Quantized, QuantizedType, Term
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, F64, I32
 from nnef_io.weights.tensors import DType
@@ -33,25 +33,27 @@ def matmul(
             dtype = b.dtype if a.is_constant and not b.is_constant else a.dtype
             a, b = retyped(a, dtype), retyped(b, dtype)
         return ops.matmul(a, b, transposeA, transposeB)
-    p, q = levels_of(r, A), levels_of(r, B)
+    p, q = quantized_type_of(r, A), quantized_type_of(r, B)
     total = ops.matmul(ops.cast(a, I32) - p.zero, ops.cast(b, I32) - q.zero, transposeA, transposeB)
-    return as_listed(r, total, Levels(I32, 0, p.scale * q.scale))
+    return requantized_sum(r, total, QuantizedType(I32, 0, p.scale * q.scale))
 
 
-def levels_of(r: Context, x: Term) -> Levels:
-    return x.levels if isinstance(x, Quantized) else Levels(r.tensor(x).dtype, 0, 1.0)
+def quantized_type_of(r: Context, x: Term) -> QuantizedType:
+    return x.type if isinstance(x, Quantized) else QuantizedType(r.tensor(x).dtype, 0, 1.0)
 
 
-def as_listed(r: Context, total: Value, levels: Levels) -> Term:
+def requantized_sum(r: Context, total: Value, levels: QuantizedType) -> Term:
     """An exact sum of products, in the type that graph.quant asks for."""
-    to = r.levels()
+    to = r.quant_type()
     if to is None:
         return r.quantized(total, levels)
     scale, zero = r.b.constant(levels.scale / to.scale, F32), r.b.constant(to.zero, I32)
     return rescaled(r, total, scale, zero, to)
 
 
-def rescaled(r: Context, total: Value, scale: Value, zero: Value, to: DType | Levels) -> Term:
+def rescaled(
+    r: Context, total: Value, scale: Value, zero: Value, to: DType | QuantizedType
+) -> Term:
     """`round(total * scale) + zero`, saturated."""
     dtype = quantization.storage(to)
     if (scale.scalar, zero.scalar, dtype) != (1, 0, I32):

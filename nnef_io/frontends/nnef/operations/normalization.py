@@ -58,7 +58,8 @@ def local_response_normalization(
     beta: float = 0.5,
     bias: float = 1.0,
 ) -> Value:
-    if len(size) == input.rank > 2 and size[1] > 0 and {size[0], *size[2:]} == {1}:
+    across = len(size) == input.rank > 2 and size[1] > 0 and {size[0], *size[2:]} == {1}
+    if across and not r.is_tract:
         return lrn(r, input, alpha, beta, bias, size[1])
     return input / (box(r, input * input, size, normalize=True) * alpha + bias) ** beta
 

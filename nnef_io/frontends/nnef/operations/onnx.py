@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.frontends.nnef import quantization
-from nnef_io.frontends.nnef.attributes import Axis, Scalars, Sizes, one_of
+from nnef_io.frontends.nnef.attributes import Axis, Dims, Scalars, one_of
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Term
@@ -38,7 +38,8 @@ def non_max_suppression(
     def number(term: Term) -> Value:
         return ops.reshape(ops.cast(r.tensor(term), scores.dtype), [])
 
-    most, overlap = r.tensor(max_output_boxes_per_class), number(iou_threshold)
+    most, overlap = ops.cast(r.tensor(max_output_boxes_per_class), I64), number(iou_threshold)
+    most = ops.where(ops.equal(most, 0), r.b.extents(boxes.shape[1]), most)  # 0 is no limit
     threshold = score_threshold and number(score_threshold)
     kept = ops.non_max_suppression(boxes, scores, most, overlap, threshold, center_point_box)
     return _counted(r, kept, 0, "n")
@@ -48,7 +49,7 @@ def non_max_suppression(
 def random(
     r: Context,
     datum_type: str,
-    shape: Sizes,
+    shape: Dims,
     dist: str,
     parameters: Scalars,
     seed: int | None = None,

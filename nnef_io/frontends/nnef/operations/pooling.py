@@ -10,7 +10,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import ShapeError
-from nnef_io.frontends.nnef.attributes import Integers, Padding, Sizes
+from nnef_io.frontends.nnef.attributes import Dims, Integers, Padding
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operations.layout import padding_mode
 from nnef_io.frontends.nnef.operations.window import bordered, transposed, window_of
@@ -25,13 +25,10 @@ def _picked(entries: Sequence[Any], axes: Integers) -> tuple[Any, ...]:
     return tuple(entries[axis] for axis in axes)
 
 
-class _Slide:
+class _SlidingWindow:
     """A window over all axes, and the layout in which it moves over the spatial ones alone."""
 
-    def __init__(
-        self, x: Value, size: Integers, padding: Padding, stride: Integers, dilation: Integers
-    ) -> None:
-        whole = window_of(x.shape, size, padding, stride, dilation)
+    def __init__(self, x: Value, whole: ops.Window) -> None:
         entries = zip(whole.size, whole.stride, whole.padding, strict=True)
         moving = [axis for axis, entry in enumerate(entries) if entry != (1, 1, (0, 0))]
         self._usual = x.rank > 2 and min(moving, default=2) >= 2
@@ -39,7 +36,7 @@ class _Slide:
         self._still = [axis for axis in range(x.rank) if axis not in self.axes]
         self._batch = [x.shape[axis] for axis in self._still]
         self.window = ops.Window(*(_picked(field, self.axes) for field in whole))
-        self.volume = math.prod(size)
+        self.volume = math.prod(whole.size)
 
     def enter(self, x: Value) -> Value:
         if self._usual:
@@ -67,7 +64,7 @@ class _Slide:
         x: Value,
         border: str,
         is_padded: bool,
-        shape: Sizes,
+        shape: Dims,
         deconv: Callable[[Value, ops.Window], Value],
     ) -> Value:
         """A transposed operation, which `deconv` does on a batch of single channels."""
@@ -78,6 +75,19 @@ class _Slide:
         y = deconv(ops.unsqueeze(ops.flatten(padded, 0, 2), 1), window)
         y = self.leave(ops.reshape(y, [*x.shape[:2], *y.shape[2:]]))
         return ops.coerce_shape(y, shape) if shape else y
+
+
+def _pool_window(
+    r: Context, x: Value, size: Integers, padding: Padding, stride: Integers, dilation: Integers
+) -> ops.Window:
+    whole = window_of(x.shape, size, padding, stride, dilation)
+    crosses = (whole.size[:2], whole.padding[:2]) != ((1, 1), ((0, 0), (0, 0)))
+    loads = x.rank > 2 and {*whole.stride[:2], *whole.dilation[:2]} == {1}
+    if crosses and loads and r.ignores("a window's extent over the batch and the channels"):
+        return whole._replace(
+            size=(1, 1, *whole.size[2:]), padding=((0, 0), (0, 0), *whole.padding[2:])
+        )
+    return whole
 
 
 @reads("box")
@@ -91,7 +101,7 @@ def box(
     dilation: Integers = (),
     normalize: bool = False,
 ) -> Value:
-    slide = _Slide(input, size, padding, stride, dilation)
+    slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
     x, window = slide.enter(input), slide.window
     if (mode := padding_mode(r, border)) != "constant":
         x, window = bordered(x, window, mode)
@@ -140,7 +150,7 @@ def max_pool(
     stride: Integers = (),
     dilation: Integers = (),
 ) -> Value:
-    slide = _Slide(input, size, padding, stride, dilation)
+    slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
     x, window = slide.enter(input), slide.window
     if _for_maximum(r, border) != "ignore":
         x, window = bordered(x, window, padding_mode(r, border))
@@ -158,7 +168,7 @@ def argmax_pool(
     dilation: Integers = (),
 ) -> Value:
     """The position of each maximum in its window."""
-    slide = _Slide(input, size, padding, stride, dilation)
+    slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
     cells = slide.patches(r, input, _for_maximum(r, border), ops.lowest(input.dtype))
     return slide.leave(ops.squeeze(ops.arg_reduce("max", cells, -1), -1))
 
@@ -174,7 +184,7 @@ def sample(
     stride: Integers = (),
     dilation: Integers = (),
 ) -> Value:
-    slide = _Slide(input, size, padding, stride, dilation)
+    slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
     cells = slide.patches(r, input, border, 0)
     chosen = ops.unsqueeze(ops.coerce_shape(slide.enter(index), cells.shape[:-1]), -1)
     return slide.leave(ops.squeeze(ops.gather_elements(cells, chosen, -1), -1))
@@ -210,11 +220,11 @@ def debox(
     padding: Padding = (),
     stride: Integers = (),
     dilation: Integers = (),
-    output_shape: Sizes = (),
+    output_shape: Dims = (),
     normalize: bool = False,
 ) -> Value:
-    slide = _Slide(input, size, padding, stride, dilation)
-    share = 1 / slide.volume if normalize else 1
+    slide = _SlidingWindow(input, window_of(input.shape, size, padding, stride, dilation))
+    share = 1 / slide.volume if normalize and not r.ignores("debox's normalize") else 1
 
     def deconv(x: Value, window: ops.Window) -> Value:
         return ops.deconv(x, ops.full(share, (1, 1, *window.size), x), None, window)
@@ -232,10 +242,10 @@ def desample(
     padding: Padding = (),
     stride: Integers = (),
     dilation: Integers = (),
-    output_shape: Sizes = (),
+    output_shape: Dims = (),
 ) -> Value:
     """Each cell of the window becomes a channel, which a filter of one item puts in its place."""
-    slide = _Slide(input, size, padding, stride, dilation)
+    slide = _SlidingWindow(input, window_of(input.shape, size, padding, stride, dilation))
     index = slide.enter(ops.coerce_shape(ops.cast(index, I64), input.shape))
     r.spend(slide.volume**2)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from nnef_io import ops
 from nnef_io.frontends.nnef.attributes import Axes, Axis
 from nnef_io.frontends.nnef.signatures import reads
@@ -11,7 +13,7 @@ from nnef_io.frontends.nnef.terms import Term
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.types import BOOL
+from nnef_io.ir.types import BOOL, I64
 
 _ON_LOGICALS = {"min": "all", "max": "any"}
 
@@ -27,6 +29,9 @@ reads("tract_core_product_reduce")(partial(_reduce, "product"))
 
 @reads("sum_reduce")
 def sum_reduce(input: Value, axes: Axes, normalize: bool = False) -> Value:
+    if input.dtype.kind in "iu" and input.dtype.itemsize < 4 and not normalize:  # tract saturates
+        total, bounds = ops.reduce("sum", ops.cast(input, I64), axes), np.iinfo(input.dtype)
+        return ops.cast(ops.minimum(ops.maximum(total, bounds.min), bounds.max), input.dtype)
     return mean_reduce(input, axes) if normalize else ops.reduce("sum", input, axes)
 
 

@@ -1,4 +1,4 @@
-"""Regions of interest. A row of `rois` is (top, left, bottom, right), in items, ends excluded."""
+"""Regions of interest. A row of `rois` has the begin on each spatial axis, then each end."""
 
 from __future__ import annotations
 
@@ -8,39 +8,48 @@ from nnef_io import ops
 from nnef_io.errors import ShapeError
 from nnef_io.frontends.nnef.attributes import Integers, one_of
 from nnef_io.frontends.nnef.context import Context
+from nnef_io.frontends.nnef.operations.window import window_of
 from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I64
 
 
-def _spans(r: Context, x: Value, rois: Value, images: Value, size: Integers) -> list[list[Value]]:
-    """The begin and the length of each region on each spatial axis, as `[region, 1, 1]`."""
-    if (x.rank, rois.rank, images.rank, len(size)) != (4, 2, 1, 2) or min(size) < 1:
+def _regions(
+    x: Value, rois: Value, batch_index: Value, size: Integers
+) -> tuple[Value, list[tuple[Value, Value]]]:
+    """Each region's image, and its begin and its length on each spatial axis, all as vectors.
+
+    The standard gives the images as a column, and Khronos's shape inference as a vector.
+    """
+    axes = len(size)
+    if (x.rank, rois.rank) != (2 + axes, 2) or min(size, default=0) < 1:
         raise ShapeError(
-            f"{x.type}, {rois.type}, {images.type} and the size {list(size)} are not a batch of"
-            " images, regions, their images' indices and a height and width"
+            f"{x.type}, {rois.type} and the size {list(size)} are not a batch of images, a row for"
+            " each region, and a positive extent for each spatial axis"
         )
-    r.warn("no consumer runs regions of interest, so their coordinates are read by convention")
-    rois = ops.coerce_shape(ops.cast(rois, x.dtype), [images.shape[0], 4])
-    edges = [ops.unsqueeze(edge, 2) for edge in ops.split(rois, 1, [1] * 4)]
-    return [[edges[axis], edges[axis + 2] - edges[axis]] for axis in (0, 1)]
+    rois = ops.coerce(ops.cast(rois, x.dtype), 1, 2 * axes)
+    images = ops.coerce(ops.cast(ops.flatten(batch_index), I64), 0, rois.shape[0])
+    edges = [ops.pick(rois, 1, column) for column in range(2 * axes)]
+    return images, [(edges[axis], edges[axes + axis] - edges[axis]) for axis in range(axes)]
 
 
 def _pool(
     name: str, r: Context, input: Value, rois: Value, batch_index: Value, output_size: Integers
 ) -> Value:
-    """Each bin grows to whole items, and is reduced one axis at a time. An empty one gives 0."""
-    spans = _spans(r, input, rois, batch_index, output_size)
-    x = ops.gather(input, batch_index)
-    for (begin, length), bins in zip(spans, output_size, strict=True):
-        x = ops.move_axis(x, 2, 3)
-        index, item = ops.iota(r.b, bins, 1, 3, x.dtype), ops.iota(r.b, x.shape[3], 2, 3, x.dtype)
-        low, high = (begin + (index + side) * length / bins for side in (0, 1))
-        inside = ops.unsqueeze((item >= ops.floor(low)) & (item < ops.ceil(high)), 1, 2)
-        count = ops.reduce("sum", ops.cast(inside, x.dtype), [4])
+    """Cells are reduced one axis at a time. One with no item in the image gives 0."""
+    images, spans = _regions(input, ops.floor(rois + 0.5), batch_index, output_size)
+    x, rank = ops.gather(input, images), input.rank + 1
+    for span, cells in zip(spans, output_size, strict=True):
+        x = ops.unsqueeze(ops.move_axis(x, 2, -1), -2)
+        begin, length = (ops.on_axis(vector, 0, rank) for vector in span)
+        length = ops.cast(length, I64)
+        start = ops.cast(begin, I64) + ops.iota(r.b, cells, rank - 2, rank) * (length / cells)
+        item = ops.iota(r.b, x.shape[-1], rank - 1, rank)
+        inside = (item >= start) & (item < start + (length + (cells - 1)) / cells)
+        count = ops.reduce("sum", ops.cast(inside, x.dtype), [-1])
         outside = ops.lowest(x.dtype) if name == "max" else 0
-        total = ops.reduce(name, ops.where(inside, ops.unsqueeze(x, 3), outside), [4])
-        x = ops.squeeze(ops.where(count > 0, total if name == "max" else total / count, 0), 4)
+        total = ops.reduce(name, ops.where(inside, x, outside), [-1])
+        x = ops.squeeze(ops.where(count > 0, total if name == "max" else total / count, 0), -1)
     return x
 
 
@@ -58,17 +67,19 @@ def roi_resample(
     method: str = "symmetric",
 ) -> Value:
     one_of("'method'", method, ("symmetric", "asymmetric", "aligned"))
-    positions = []
-    for axis, (begin, length) in enumerate(_spans(r, input, rois, batch_index, output_size)):
-        count = output_size[axis]
-        index = ops.iota(r.b, count, axis + 1, 3, input.dtype)
+    r.warn("the standard leaves open where a region's samples lie: its ends are taken as excluded")
+    images, spans = _regions(input, rois, batch_index, output_size)
+    positions, rank = [], input.rank - 1
+    for axis, (span, count) in enumerate(zip(spans, output_size, strict=True), 1):
+        begin, length = (ops.on_axis(vector, 0, rank) for vector in span)
+        index = ops.iota(r.b, count, axis, rank, input.dtype)
         if method == "aligned":
             positions.append(begin + index * (length - 1) / max(count - 1, 1))
         else:
             half = 0.5 * (method == "symmetric")
             positions.append(begin + (index + half) * length / count - half)
-    images = ops.unsqueeze(ops.cast(batch_index, I64), 1, 2)
-    return ops.move_axis(ops.sample(input, images, positions, edge="edge"), -1, 1)
+    samples = ops.sample(input, ops.on_axis(images, 0, rank), positions, edge="edge")
+    return ops.move_axis(samples, -1, 1)
 
 
 def _align(
@@ -84,7 +95,7 @@ def _align(
     if len(sampling_rate) != len(output_size):
         raise ShapeError("'sampling_rate' and 'output_size' must have one length")
     size = [count * rate for count, rate in zip(output_size, sampling_rate, strict=True)]
-    window = ops.Window(tuple(sampling_rate), tuple(sampling_rate), (1, 1), ((0, 0), (0, 0)))
+    window = window_of(size, sampling_rate, [(0, 0)] * len(size), sampling_rate, ())
     return ops.pool(name, roi_resample(r, input, rois, batch_index, size, resize_method), window)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
-from nnef_io.frontends.nnef.attributes import Integers, Sizes, one_of
+from nnef_io.frontends.nnef.attributes import Dims, Integers, one_of
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operations.layout import padding_mode
 from nnef_io.frontends.nnef.operations.pooling import box
@@ -73,7 +73,7 @@ def core_resize(
     r: Context,
     input: Value,
     scales: Value | None = None,
-    sizes: Sizes | None = None,
+    sizes: Dims | None = None,
     coord_transformer: str = "half_pixel",
     interpolator: str = "nearest",
     nearest_mode: str = "floor",

@@ -101,7 +101,7 @@ def dyn_slice(r: Context, input: Value, start: Value, end: Value, len: Dim, axis
     if first is not None and last is not None:
         length = r.solved(len, last - first)
         return ops.coerce(ops.narrow(input, axis, first, last), axis, length)
-    if r.is_open(len):
+    if r.is_unbound(len):
         len = r.solved(len, ops.measure(end - start)[0])
     fits = (start >= 0) & (end <= extent) & ops.equal(end - start, len)
     start = ops.require(start, fits, f"the bounds do not give {len} items of axis {axis}")

@@ -12,11 +12,11 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import FileError, GraphError, ShapeError, UnsupportedError
 from nnef_io.frontends.nnef import quantization
-from nnef_io.frontends.nnef.attributes import Sizes, Terms
+from nnef_io.frontends.nnef.attributes import Dims, Terms
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operations.elementwise import aligned
 from nnef_io.frontends.nnef.signatures import reads
-from nnef_io.frontends.nnef.terms import Levels, Scope, Term
+from nnef_io.frontends.nnef.terms import Bindings, QuantizedType, Term
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F32, I64, Shape, TensorType, show_shape
@@ -32,24 +32,24 @@ def _generic(r: Context) -> DType:
     return _ITEM_TYPES[r.generic or "scalar"]
 
 
-def _checked(shape: Sizes) -> Shape:
+def _checked(shape: Dims) -> Shape:
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
         raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
     return tuple(shape)
 
 
 @reads("external")
-def external(r: Context, shape: Sizes) -> Term:
+def external(r: Context, shape: Dims) -> Term:
     return _input(r, _generic(r), _checked(shape))
 
 
 @reads("tract_core_external")
-def typed_external(r: Context, datum_type: str, shape: Sizes) -> Term:
+def typed_external(r: Context, datum_type: str, shape: Dims) -> Term:
     return _input(r, quantization.item_type(datum_type), _checked(shape))
 
 
-def _input(r: Context, type: DType | Levels, shape: Shape) -> Term:
-    type = r.levels() or type
+def _input(r: Context, type: DType | QuantizedType, shape: Shape) -> Term:
+    type = r.quant_type() or type
     dtype = quantization.storage(type)
     if r.arguments is not None:
         return quantization.typed(r, _argument(r, TensorType(dtype, shape)), type)
@@ -58,7 +58,7 @@ def _input(r: Context, type: DType | Levels, shape: Shape) -> Term:
     name, original = r.source.originals.inputs.get(r.target, (r.target, dtype))
     if r.target in r.inputs:
         raise GraphError(f"the input {name!r} is already assigned")
-    r.given(shape)
+    r.bind_symbols(shape)
     r.inputs[r.target] = r.b.input(TensorType(original, shape), name)
     return quantization.typed(r, ops.cast(r.inputs[r.target], dtype), type)
 
@@ -79,13 +79,13 @@ def _argument(r: Context, declared: TensorType) -> Value:
 
 
 @reads("variable")
-def variable(r: Context, shape: Sizes, label: str) -> Term:
+def variable(r: Context, shape: Dims, label: str) -> Term:
     weight = r.source.weight(label)
     if weight is None:
         fault = f"the tensor file {label.lstrip('/') + '.dat'!r} is missing"
         if r.shared.needs_weights:
             raise FileError(fault)
-        return r.stand_in(TensorType(_generic(r), _checked(shape)), fault)
+        return r.placeholder(TensorType(_generic(r), _checked(shape)), fault)
     if weight.shape != tuple(shape):
         if not isinstance(weight, BlockQuantized) or weight.size != dims.product(shape):
             raise ShapeError(
@@ -102,16 +102,16 @@ def variable(r: Context, shape: Sizes, label: str) -> Term:
 def _as_declared(r: Context, weight: Weight, label: str) -> Value:
     """Standard NNEF has one type of each kind, whatever the file stores."""
     dtype = _generic(r)
-    if dtype == F32 and weight.dtype.kind in "iu" and (listed := r.listed()):
+    if dtype == F32 and weight.dtype.kind in "iu" and (listed := r.quant_entry()):
         return _decoded(r, r.b.constant(weight, name=label), *listed)
     if weight.dtype.kind.replace("u", "i") != dtype.kind:
-        r.only_tract()  # whose writer declares every variable as a scalar
+        r.detect_tract()  # whose writer declares every variable as a scalar
     elif weight.dtype != dtype:
         weight = Recipe(np.asarray, [weight], dtype, weight.shape)
     return r.b.constant(weight, name=label)
 
 
-def _decoded(r: Context, stored: Value, method: str, entry: Scope) -> Value:
+def _decoded(r: Context, stored: Value, method: str, entry: Bindings) -> Value:
     """The real values of a variable that is stored as the levels of a quantization."""
 
     def parameter(name: str) -> Value:
@@ -139,7 +139,7 @@ def _decoded(r: Context, stored: Value, method: str, entry: Scope) -> Value:
 
 
 @reads("constant")
-def constant(r: Context, shape: Sizes, value: Terms) -> Value:
+def constant(r: Context, shape: Dims, value: Terms) -> Value:
     numbers = [item for item in value if isinstance(item, int | float)]
     if len(numbers) != len(value):
         raise GraphError("'value' must be an array of literals")
@@ -174,7 +174,7 @@ def cast(r: Context, input: Value) -> Value:
 
 @reads("tract_core_cast", raw=True)
 def cast_to(r: Context, input: Term, to: str | None = None) -> Term:
-    named, listed = None if to is None else quantization.item_type(to), r.levels()
+    named, listed = None if to is None else quantization.item_type(to), r.quant_type()
     if listed and (named is None or quantization.storage(named) == listed.dtype):
         named = listed
     if named is None:

@@ -19,21 +19,21 @@ def delay(r: Context, input: Value, axis: Axis, delay: Dim, overlap: Dim) -> Val
     if delay == overlap == 0:
         return input
     longer = input.type.with_extent(axis, input.shape[input.axis(axis)] + overlap)
-    return r.stand_in(longer, f"tract_pulse_delay cannot be run: {_STATEFUL}")
+    return r.placeholder(longer, f"tract_pulse_delay cannot be run: {_STATEFUL}")
 
 
 class _Unrunnable(Operation):
     """It takes any arguments. Where it `keeps_shape`, its result is typed like the first."""
 
     def __init__(self, name: str, reason: str, keeps_shape: bool) -> None:
-        self.name, self.raw = name, False
+        self.name, self.raw, self.parameters = name, False, {}
         self._reason, self._keeps_shape = reason, keeps_shape
 
     def __call__(self, r: Context, arguments: Arguments) -> Term:
         if not (self._keeps_shape and arguments.positional):
             raise UnsupportedError(self._reason)
         type = r.tensor(arguments.positional[0]).type
-        return r.stand_in(type, f"{self.name} cannot be run: {self._reason}")
+        return r.placeholder(type, f"{self.name} cannot be run: {self._reason}")
 
 
 _COMPLEX = "tensors of complex numbers are not supported"

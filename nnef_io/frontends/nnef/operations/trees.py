@@ -68,6 +68,8 @@ def _walk(r: Context, x: Value, roots: Array, table: Array) -> Value:
     branches, own = kinds != 0, np.arange(len(table))
     if kinds.max(initial=0) > len(_COMPARISONS):
         raise GraphError("a node of a tree has an unknown comparison")
+    if (kinds == len(_COMPARISONS)).any():
+        r.warn("tract takes a node of a tree that compares by >= for a leaf, which is not copied")
     if_true, if_false = (np.where(branches, table[:, column], own) for column in (1, 2))
 
     def column(items: Array) -> Value:

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.frontends.nnef import quantization
-from nnef_io.frontends.nnef.attributes import Axis, Integers, Padding, Sizes
+from nnef_io.frontends.nnef.attributes import Axis, Dims, Integers, Padding
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operations.elementwise import retyped
 from nnef_io.frontends.nnef.operations.layout import padding_mode
-from nnef_io.frontends.nnef.operations.linear import as_listed, levels_of, rescaled
+from nnef_io.frontends.nnef.operations.linear import quantized_type_of, requantized_sum, rescaled
 from nnef_io.frontends.nnef.signatures import reads
-from nnef_io.frontends.nnef.terms import Levels, Quantized, Term
+from nnef_io.frontends.nnef.terms import Quantized, QuantizedType, Term
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
@@ -80,11 +80,11 @@ def conv(
     if x.dtype.kind == "f":
         weights = quantization.real(filter) if isinstance(filter, Quantized) else weights
         return ops.conv(x, retyped(weights, x.dtype), _bias(bias, x.dtype), window, groups)
-    p, q = levels_of(r, input), levels_of(r, filter)
+    p, q = quantized_type_of(r, input), quantized_type_of(r, filter)
     zeros = r.b.constant(p.zero, I32), r.b.constant(q.zero, I32)
     total = _integer_conv(x, weights, *zeros, bias, window, groups)
-    if r.levels():
-        return as_listed(r, total, Levels(I32, 0, p.scale * q.scale))
+    if r.quant_type():
+        return requantized_sum(r, total, QuantizedType(I32, 0, p.scale * q.scale))
     return rescaled(r, total, r.b.constant(p.scale * q.scale, F32), r.b.constant(0, I32), I32)
 
 
@@ -143,7 +143,7 @@ def quantized_conv(
     elif zero.scalar is None or c.scalar is None:
         raise GraphError("without 'output_dt', 'c0' and 'c_scale' must be constants")
     else:
-        to = Levels(input.dtype, int(zero.scalar), c.scalar)
+        to = QuantizedType(input.dtype, int(zero.scalar), c.scalar)
     return rescaled(r, total, a * b / c, ops.on_axis(zero, 1, total.rank), to)
 
 
@@ -157,17 +157,19 @@ def deconv(
     padding: Padding = (),
     stride: Integers = (),
     dilation: Integers = (),
-    output_shape: Sizes = (),
+    output_shape: Dims = (),
     groups: Axis = 1,
 ) -> Value:
     window = window_of(input.shape[2:], _size(input, filter), padding, stride, dilation)
     rows, columns = filter.type.fixed_shape[:2]
     if not r.is_tract and rows != input.shape[1] == columns * (groups or rows):
-        r.only_tract()
+        r.detect_tract()
     if len(output_shape) == input.rank - 2:
-        r.only_tract()
+        r.detect_tract()
     elif len(output_shape) not in (0, input.rank):
         raise ShapeError(f"'output_shape' must have {input.rank} entries, not {len(output_shape)}")
+    elif output_shape and r.ignores("an output_shape with the batch and the channels"):
+        output_shape = ()
     if r.is_tract:
         groups = groups or rows
         filter = _standard_filter(filter, groups)
@@ -178,7 +180,7 @@ def deconv(
 
 
 def transposed(
-    r: Context, x: Value, window: ops.Window, border: str, is_padded: bool, extents: Sizes
+    r: Context, x: Value, window: ops.Window, border: str, is_padded: bool, extents: Dims
 ) -> tuple[Value, ops.Window]:
     """The operand and the window of a transposed operation that gives these extents, if any."""
     counts = x.shape[2:]
@@ -238,7 +240,7 @@ def separable_deconv(
     padding: Padding = (),
     stride: Integers = (),
     dilation: Integers = (),
-    output_shape: Sizes = (),
+    output_shape: Dims = (),
     groups: Axis = 1,
 ) -> Value:
     points = deconv(r, input, point_filter, groups=groups)
