@@ -10,7 +10,7 @@ from tests.conversion.support import assert_converts
 
 SEEDS = range(*map(int, os.environ.get("NNEF_IO_SEEDS", "0:150").split(":")))
 
-# Sizes that tract's simplifier cannot handle; see the limits in docs/targets.md.
+# Sizes that tract's simplifier cannot handle; see the limits in docs/tract.md.
 BEYOND_TRACT = {
     10: pytest.mark.xfail(has("tract"), reason="it cannot prove a reshape", strict=True),
     **dict.fromkeys((43, 50, 92), pytest.mark.xfail(reason="it takes too long", run=False)),

@@ -1,4 +1,4 @@
-"""Which consumer a file was written for. `docs/targets.md` lists what depends on it."""
+"""Which consumer a file was written for. `docs/reading.md` lists what depends on it."""
 
 from __future__ import annotations
 
