@@ -167,3 +167,60 @@ def test_a_comment_that_proposes_nonsense_is_only_a_comment(tmp_path):
     assert b"sizes=(1, 1, 5, 4)" in graph.read_bytes()
     graph.write_bytes(graph.read_bytes().replace(b"sizes=(1, 1, 5, 4)", b"sizes=(1, 1, 5.5, 4)"))
     np.testing.assert_allclose(nnef_io.load_nnef(tmp_path / "m").run(sample)["y"], right["y"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_noted"),
+    [("y = Sigmoid(s)", True), ("n = Shape<end=1>(x)  y = Expand(s, n)", False)],
+)
+def test_a_squeeze_without_axes_keeps_a_dynamic_one(rest, is_noted, tmp_path):
+    source = model(f"(float[N,1] x) => (float[] y) {{ s = Squeeze(x)  {rest} }}")
+    assert_converts(source, tmp_path, [{"x": noise(n, 1)} for n in (2, 3)])
+    assert any("rank may then differ" in x for x in nnef_io.convert(source).notes) == is_noted
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_the_absent_bound_of_a_clip_is_finite(opset, tmp_path):
+    source = model("(float[3] x) => (float[] y) { y = Clip(x) }", opset)
+    assert_converts(source, tmp_path, [{"x": np.array([-np.inf, 1, np.inf], np.float32)}])
+
+
+@pytest.mark.parametrize(("mask", "fill"), [("N,T,3", ()), ("N,T", (3,))])
+def test_filling_through_a_mask_needs_no_size_from_data(mask, fill, tmp_path):
+    source = model(
+        f"""(float[N,T,3] x, int64[{mask}] m) => (float[] y) {{
+            found = NonZero(m)  rows = Transpose(found)  count = Shape<end=1>(rows)
+            shape = Concat<axis=0>(count, rest)  updates = Expand(c, shape)
+            y = ScatterND(x, rows, updates) }}""",
+        c=noise(*fill),
+        rest=np.array(fill, np.int64),
+    )
+    assert_converts(source, tmp_path)
+    assert "select" in nnef_io.format_nnef(
+        nnef_io.convert(source, target="khronos", symbols={"N": 2, "T": 3}).document
+    )
+
+
+def test_an_operator_of_a_domain_that_is_not_imported_has_its_newest_meaning(tmp_path):
+    source = model("(float[N,T,4] x) => (float[] y) { y = Softmax<axis=1>(x) }")
+    del source.opset_import[0]
+    assert_converts(source, tmp_path)
+
+
+def test_an_input_without_a_shape_takes_the_only_rank_that_is_valid(tmp_path):
+    source = model("(float[] x) => (float[] y) { y = Conv(x, w) }", w=noise(2, 3, 1))
+    assert_converts(source, tmp_path, [{"x": noise(2, 3, 5)}])
+    with pytest.raises(nnef_io.ConversionError, match="no declared shape"):
+        nnef_io.convert(model("(float[] x) => (float[] y) { y = Relu(x) }"))
+
+
+@pytest.mark.parametrize("first", [-1, 3])
+def test_a_computed_0_in_a_reshape_copies_the_axis(first, tmp_path):
+    source = model(
+        """(float[3,N] x, float[T] z) => (float[] y) {
+            t = Shape(z)  half = Div(t, two)  shape = Concat<axis=0>(first, half)
+            y = Reshape(x, shape) }""",
+        two=[2],
+        first=[first],
+    )
+    assert_converts(source, tmp_path, [{"x": noise(3, 4), "z": noise(t)} for t in (1, 8)])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nnef_io.errors import Blocker, NnefError, UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ops.elementwise import Cast
 
@@ -31,6 +32,8 @@ class OnnxBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.narrow: dict[Value, int] = {}
+        self.masks: dict[Value, Value] = {}  # of each result of NonZero
+        self.kept_axes: dict[Value, Dim] = {}  # by a Squeeze that names no axes
         self.loop_depth = 0
 
     def element(self, x: Value) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.inputs import input_types
+from nnef_io.frontends.onnx.kept_axes import notes_on_kept_axes
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError
 from nnef_io.frontends.onnx.schedule import reads, schedule
@@ -25,6 +26,7 @@ from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds
 PINNED = "nnef_io.pinned."
 """With an input's name, the metadata key under which its pinned value is recorded."""
 _MOST_LOWERINGS = 3
+_RANKS = range(7)
 
 
 class Imported(NamedTuple):
@@ -73,6 +75,8 @@ def _lowered(
             raise ConversionError(f"{source.name}: the model has no output; try --output-node")
         cuts = _tensors(graph, input_nodes, "--input-node")
         declared = _cut_inputs(source, inputs, cuts, outputs) if cuts or output_nodes else None
+        if declared is None and not inputs:
+            declared = _with_rank(source, outputs)
         scope, pinned = bind_inputs(translator, inputs, symbols, declared, least=least)
         given = {name: x for name, x in scope.values.items() if name not in pinned}
         results = translator.lower(scope, outputs, set(scope.values))
@@ -93,6 +97,7 @@ def _lowered(
         for name, x in [*given.items(), *zip(outputs, results, strict=True)]
         if x in b.narrow
     ]
+    notes += dict.fromkeys(notes_on_kept_axes(b, scope, outputs))
     nodes = live_nodes(b.nodes, results)
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
     recorded = {PINNED + name: items for name, items in pinned.items()}
@@ -137,6 +142,20 @@ def bind_inputs(
             b.narrow[value] = x.element
         scope.values[x.name] = value
     return scope, pinned
+
+
+def _with_rank(source: Source, outputs: Sequence[str]) -> list[messages.ValueInfo] | None:
+    """The inputs, if one declares no shape and the model is invalid at every rank but one."""
+    graph = source.model.graph
+    shapeless = [x for x in graph.inputs if x.shape is None and x.name not in graph.initializers]
+    possible = []
+    for rank in _RANKS if len(shapeless) == 1 and shapeless[0].kind == "tensor" else ():
+        declared = [x._replace(shape=[""] * rank) if x in shapeless else x for x in graph.inputs]
+        translator = Translator(source)
+        translator.lower(bind_inputs(translator, None, {}, declared)[0], outputs)
+        if not any(invalid for _, invalid in translator.blockers):
+            possible.append(declared)
+    return possible[0] if len(possible) == 1 else None
 
 
 def _tensors(graph: messages.Graph, names: Sequence[str], flag: str) -> list[str]:

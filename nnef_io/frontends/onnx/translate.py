@@ -126,7 +126,7 @@ class Translator:
     ) -> Sequence[Any] | None:
         """None where an input is poisoned, and nothing else is known to be wrong."""
         attributes = {k: x for k, x in scope.resolve(node.attributes).items() if k not in _HINTS}
-        opset = scope.opsets.get(node.domain, 1)
+        opset = scope.opsets.get(node.domain, registry.NEWEST.get(node.domain, 1))
         lowering = registry.find(node.domain, node.operator, opset)
         function = self.source.model.functions.get((node.domain, node.operator, node.overload))
         if lowering and lowering.is_built_in and opset > registry.NEWEST.get(node.domain, opset):
@@ -143,7 +143,7 @@ class Translator:
                     raise GraphError(f"Its input {name!r} is not a tensor.")
         keywords = {lowering.attributes[k]: self._argument(x, scope) for k, x in attributes.items()}
         for key in lowering.reserved:
-            keywords[key] = opset if key == "opset" else len(node.outputs)
+            keywords[key] = opset if key == "opset" else _output_count(node)
         given = inputs if lowering.variadic else inputs[: len(lowering.inputs)]
         results = lowering.function(self.b, *given, **keywords)
         single = isinstance(results, Value) or (
@@ -323,3 +323,9 @@ def _is_unchanged(node: messages.Node, opset: int) -> bool:
 
     version = schemas.version_in_force(node.domain, node.operator, opset)
     return version <= registry.NEWEST[node.domain]
+
+
+def _output_count(node: messages.Node) -> int:
+    """An empty name at the end is an absent output, but of Split it is a piece that is not read."""
+    given = (i + 1 for i, name in enumerate(node.outputs) if name or node.operator == "Split")
+    return max(given, default=0)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+from itertools import chain, groupby
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +52,7 @@ class Weights:
             blob = _joined(tensor.stored[field])
         else:
             unit = (U16 if bits == 16 else U8) if narrow or dtype in (F16, BOOL) else dtype
-            blob = MemoryBlob(_integers(tensor).astype(unit.newbyteorder("<")).tobytes())
+            blob = MemoryBlob(_integers(tensor, unit.newbyteorder("<")))
             bits, size = (8, count) if bits == 6 else (bits, size)  # these are listed unpacked
         if blob.size != size:
             raise MalformedError(f"its shape {tensor.shape} takes {size} bytes, not {blob.size}")
@@ -68,7 +70,8 @@ class Weights:
         return Stored(blob, dtype, tensor.shape)
 
     def _sparse(self, tensor: SparseTensor) -> Weight:
-        values, places = self.open(tensor.values), self.open(tensor.indices).read()
+        values = self.open(tensor.values)
+        places: Array = self.open(tensor.indices).read() if tensor.indices else np.zeros(0, int)
         size = math.prod(tensor.shape)
         if places.ndim == 2 and places.shape[1] == len(tensor.shape):
             places = places @ [math.prod(tensor.shape[i + 1 :]) for i in range(places.shape[1])]
@@ -126,10 +129,16 @@ def _joined(pieces: list[Payload | int]) -> Blob:
     return MemoryBlob(b"".join([whole(x) for x in pieces if not isinstance(x, int)]))
 
 
-def _integers(tensor: Tensor) -> Array:
-    pieces = [piece for field in tensor.stored.values() for piece in field]
-    arrays = [np.array([x], np.int64) if isinstance(x, int) else varints(x) for x in pieces]
-    return np.concatenate([np.zeros(0, np.int64), *arrays])
+def _integers(tensor: Tensor, dtype: DType) -> bytes:
+    """Each piece of a field is one number, or many that are packed."""
+    pieces = chain.from_iterable(tensor.stored.values())
+    arrays: list[Array] = []
+    for is_number, run in groupby(pieces, lambda piece: isinstance(piece, int)):
+        alike: list[Any] = list(run)
+        arrays += (
+            [np.array(alike).astype(dtype)] if is_number else [varints(x, dtype) for x in alike]
+        )
+    return b"".join(array.data for array in arrays)
 
 
 def _unpack(data: Array, bits: int, dtype: DType) -> Array:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from nnef_io import ops
 from nnef_io.errors import ShapeError
 from nnef_io.frontends.onnx.lower.operands import one_of, scalar
@@ -129,8 +131,13 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 
 @lowers("Clip", since=11)
 def clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    x = x if low is None else ops.maximum(x, scalar(low))
-    return x if high is None else ops.minimum(x, scalar(high))
+    """An absent bound is the largest finite number. What is made of sizes is finite already."""
+    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" and x.items is None else 0
+    if low is not None or largest:
+        x = ops.maximum(x, -largest if low is None else scalar(low))
+    if high is not None or largest:
+        x = ops.minimum(x, largest if high is None else scalar(high))
+    return x
 
 
 @lowers("Clip")

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnef_io import ops
+from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import at_rank, one_of, scalar, size
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
-from nnef_io.ir.types import F64, I64
+from nnef_io.ir.types import BOOL, F64, I64
 from nnef_io.ops.indexing import REDUCTIONS
 
 
@@ -65,12 +66,27 @@ def scatter_elements(
 
 @lowers("ScatterND")
 def scatter_nd(
-    b: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
+    b: OnnxBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
     def scatter(x: Value, updates: Value, reduction: str) -> Value:
         return ops.scatter_nd(x, indices, updates, reduction)
 
-    return _scattered(scatter, x, updates, reduction)
+    filled = _filled(b, x, indices, updates) if reduction == "none" else None
+    return filled or _scattered(scatter, x, updates, reduction)
+
+
+def _filled(b: OnnxBuilder, x: Value, indices: Value, updates: Value) -> Value | None:
+    """`x[mask] = c`, which exporters spell with NonZero. A select needs no size from data."""
+    rows, copies = indices.producer, updates.producer
+    if not (rows and copies and rows.op == ops.Transpose((1, 0)) and rows.inputs[0] in b.masks):
+        return None
+    mask, fill = b.masks[rows.inputs[0]], copies.inputs[0] if copies.inputs else updates
+    if not isinstance(copies.op, ops.Broadcast) or fill.shape[0] != 1:
+        return None
+    if mask.shape != x.shape[: mask.rank] or updates.shape[1:] != x.shape[mask.rank :]:
+        return None
+    chosen = ops.unsqueeze(ops.cast(mask, BOOL), *range(mask.rank, x.rank))
+    return ops.where(chosen, ops.with_rank(fill, x.rank), x)
 
 
 @lowers("TensorScatter")
@@ -125,8 +141,10 @@ def reverse_sequence(
 
 
 @lowers("NonZero")
-def non_zero(b: Builder, x: Value) -> Value:
-    return ops.non_zero(x)
+def non_zero(b: OnnxBuilder, x: Value) -> Value:
+    places = ops.non_zero(x)
+    b.masks[places] = x
+    return places
 
 
 @lowers("Compress")

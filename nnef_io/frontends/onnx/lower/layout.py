@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nnef_io import ops
-from nnef_io.errors import ShapeError, UnsupportedError
-from nnef_io.frontends.onnx.context import Held
+from nnef_io.errors import ShapeError
+from nnef_io.frontends.onnx.context import Held, OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
     at_rank,
@@ -38,7 +38,7 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     if not allowzero:
         if 0 in extents[x.rank :]:
             raise ShapeError(f"a 0 in {extents} copies an axis that {x.type} lacks")
-        extents = [x.shape[axis] if n == 0 else n for axis, n in enumerate(extents)]
+        extents[: x.rank] = (_copied(x, extents, i) for i in range(min(x.rank, len(extents))))
     known: list[Dim] = [extent for extent in extents if extent is not None]
     if len(known) == len(extents):
         return ops.reshape_inferring(x, known)
@@ -48,6 +48,20 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     return ops.reshape(
         x, [m if n in (None, -1) else n for n, m in zip(extents, measured, strict=True)]
     )
+
+
+def _copied(x: Value, extents: list[Dim | None], axis: int) -> Dim | None:
+    """An extent of the result, where one that comes out as 0 stands for that of `x`."""
+    extent, own = extents[axis], x.shape[axis]
+    if extent == 0 or extent is None:
+        return None if extent is None else own
+    if dims.never_equal(extent, 0) or dims.exact_quotient(x.type.size, extent) is not None:
+        return extent
+    others = [n for i, n in enumerate(extents) if i != axis]
+    if -1 in others:
+        return dims.named(extent + own * (1 - dims.minimum(extent, 1)))
+    known = [n for n in others if n is not None]
+    return own if known == others and dims.product(known) * own == x.type.size else extent
 
 
 def _resolved(x: Value, shape: Value, allows_zero: bool) -> Value:
@@ -71,21 +85,20 @@ def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
 
 
 @lowers("Squeeze", since=13)
-def squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
+def squeeze(b: OnnxBuilder, x: Value, axes: Value | None = None) -> Value:
     return squeeze_by_attribute(b, x, axes=None if axes is None else integers(axes, "axes"))
 
 
 @lowers("Squeeze")
-def squeeze_by_attribute(b: Builder, x: Value, *, axes: Ints | None = None) -> Value:
+def squeeze_by_attribute(b: OnnxBuilder, x: Value, *, axes: Ints | None = None) -> Value:
+    """A rank cannot depend on a size, so a dynamic axis stays."""
     if axes:
         return ops.squeeze(x, *axes)
-    if unsure := [n for n in x.shape if n != 1 and not dims.never_equal(n, 1)]:
-        symbols = sorted(found.name for found in dims.symbols_of(unsure) if not found.measured)
-        raise UnsupportedError(
-            f"It names no axes, so the rank of its result depends on whether {unsure[0]} is 1.",
-            " ".join(f"--set {name}=SIZE" for name in symbols),
-        )
-    return ops.reshape(x, [extent for extent in x.shape if extent != 1])
+    y = b.apply(ops.Reshape(tuple(extent for extent in x.shape if extent != 1)), x)
+    if unsure := [extent for extent in y.shape if not dims.never_equal(extent, 1)]:
+        b.kept_axes[y] = unsure[0]
+        return y
+    return ops.reshape(x, y.shape)
 
 
 @lowers("Unsqueeze", since=13)

@@ -6,12 +6,15 @@ Reading them here, and not with the onnx package, spares its import and a copy o
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nnef_io.frontends.onnx.protobuf.wire import (
     MalformedError,
     Payload,
+    by_key,
     fields,
+    merged,
     text,
     varints,
     whole,
@@ -33,7 +36,7 @@ class Tensor(NamedTuple):
 
 class SparseTensor(NamedTuple):
     values: Tensor
-    indices: Tensor
+    indices: Tensor | None
     shape: list[int]
 
 
@@ -88,45 +91,35 @@ class Model(NamedTuple):
 
 
 def read_model(message: Payload) -> Model:
-    graph, opsets, functions, metadata = None, {}, {}, {}
-    for key, value in fields(message):
-        if key == 7 << 3 | _S:
-            graph = _graph(value, 0)
-        elif key == 8 << 3 | _S:
-            opsets.update(_opset(value))
-        elif key == 14 << 3 | _S:
-            metadata.update(_entry(value))
-        elif key == 25 << 3 | _S:
-            function = read_function(value)
-            functions[function.key] = function
-    if graph is None:
+    parts = by_key(message)
+    if not parts[7 << 3 | _S]:
         raise MalformedError("it holds no graph")
-    return Model(graph, opsets, functions, metadata)
+    functions = {function.key: function for function in map(read_function, parts[25 << 3 | _S])}
+    opsets, metadata = dict(map(_opset, parts[8 << 3 | _S])), dict(map(_entry, parts[14 << 3 | _S]))
+    return Model(_graph(parts[7 << 3 | _S], 0), opsets, functions, metadata)
 
 
 def read_function(message: Payload) -> Function:
-    parts: dict[int, list[Payload]] = {number: [] for number in range(16)}
-    for key, value in fields(message):
-        if key & 7 == _S and key >> 3 in parts:
-            parts[key >> 3].append(value)
-    name, domain, overload = ("".join(map(text, parts[number])) for number in (1, 10, 13))
+    found = by_key(message)
+    parts = [found[number << 3 | _S] for number in range(14)]
+    name, domain, overload = (_last_text(parts[number]) for number in (1, 10, 13))
     inputs, outputs = ([ValueInfo(text(x), "tensor", 0, None) for x in parts[n]] for n in (4, 5))
     body = Graph(name, [_node(node, 0) for node in parts[7]], {}, inputs, outputs, [])
     defaults: dict[str, Attribute | None] = dict.fromkeys(map(text, parts[6]))
     defaults.update(map(read_attribute, parts[11]))
-    opsets = dict(pair for entry in parts[9] for pair in _opset(entry).items())
+    opsets = dict(map(_opset, parts[9]))
     return Function((_domain(domain), name, overload), body, defaults, opsets)
 
 
-def _graph(message: Payload, depth: int) -> Graph:
+def _graph(pieces: Sequence[Payload], depth: int) -> Graph:
     if depth > _DEEPEST:
         raise MalformedError(f"its graphs nest more than {_DEEPEST} deep")
     graph = Graph("", [], {}, [], [], [])
-    for key, value in fields(message):
+    for key, value in merged(pieces):
         if key == 1 << 3 | _S:
             graph.nodes.append(_node(value, depth))
         elif key == 5 << 3 | _S:
-            tensor = _tensor(value)
+            tensor = _tensor([value])
             graph.initializers[tensor.name] = tensor
         elif key == 13 << 3 | _S:
             graph.declared.append(value)
@@ -135,7 +128,7 @@ def _graph(message: Payload, depth: int) -> Graph:
         elif key == 12 << 3 | _S:
             graph.outputs.append(read_value_info(value))
         elif key == 15 << 3 | _S:
-            sparse = _sparse(value)
+            sparse = _sparse([value])
             graph.initializers[sparse.values.name] = sparse
         elif key == 2 << 3 | _S:
             graph = graph._replace(name=text(value))
@@ -165,100 +158,29 @@ def _node(message: Payload, depth: int) -> Node:
 
 
 def read_attribute(message: Payload, depth: int = 0) -> tuple[str, Attribute]:
+    """Its type tells the field that counts. Writers that follow proto3 leave out a zero."""
     name = reference = ""
-    kind, single = 0, None
-    several: list[Any] = []
+    kind = implied = 0
+    values: dict[int, list[Any]] = {}
     for key, value in fields(message):
         if key == 1 << 3 | _S:
             name = text(value)
         elif key == 20 << 3 | _V:
             kind = value
-        elif key == 3 << 3 | _V:
-            single = value
-        elif key == 8 << 3 | _V:
-            several.append(value)
-        elif key == 2 << 3 | _F32:
-            (single,) = _floats(value)
-        elif key in (7 << 3 | _F32, 7 << 3 | _S):
-            several += _floats(value)
-        elif key == 8 << 3 | _S:
-            several += varints(value).tolist()
-        elif key == 4 << 3 | _S:
-            single = text(value)
-        elif key == 9 << 3 | _S:
-            several.append(text(value))
-        elif key == 5 << 3 | _S:
-            single = _tensor(value)
-        elif key == 10 << 3 | _S:
-            several.append(_tensor(value))
-        elif key == 6 << 3 | _S:
-            single = _graph(value, depth + 1)
-        elif key == 22 << 3 | _S:
-            single = _sparse(value)
         elif key == 21 << 3 | _S:
             reference = text(value)
-    if single is None:  # writers that follow proto3 leave out a value of zero
-        single = {1: 0.0, 2: 0, 3: ""}.get(kind, several)
-    return name, Attribute(single, reference, message)
-
-
-def _tensor(message: Payload) -> Tensor:
-    name, element, is_external = "", 0, False
-    shape: list[int] = []
-    stored: dict[int, list[Payload | int]] = {}
-    place: dict[str, str] = {}
-    for key, value in fields(message):
-        if key == 1 << 3 | _V:
-            shape.append(value)
-        elif key == 2 << 3 | _V:
-            element = value
-        elif key == 8 << 3 | _S:
-            name = text(value)
-        elif key in _DATA_KEYS:
-            stored.setdefault(key >> 3, []).append(value)
-        elif key == 1 << 3 | _S:
-            shape += varints(value).tolist()
-        elif key == 13 << 3 | _S:
-            place.update(_entry(value))
-        elif key == 14 << 3 | _V:
-            is_external = value == 1
-    return Tensor(name, element, shape, stored, place if is_external else None)
-
-
-_DATA_KEYS = {
-    number << 3 | kind
-    for number, own in {4: _F32, 5: _V, 7: _V, 9: _S, 10: _F64, 11: _V}.items()
-    for kind in (own, _S)
-}
-
-
-def _sparse(message: Payload) -> SparseTensor:
-    parts: dict[int, Tensor] = {}
-    shape: list[int] = []
-    for key, value in fields(message):
-        if key in (1 << 3 | _S, 2 << 3 | _S):
-            parts[key >> 3] = _tensor(value)
-        elif key in (3 << 3 | _V, 3 << 3 | _S):
-            shape += [value] if isinstance(value, int) else varints(value).tolist()
-    if len(parts) < 2:
-        raise MalformedError("a sparse tensor lacks its values or its indices")
-    return SparseTensor(parts[1], parts[2], shape)
-
-
-def read_value_info(message: Payload) -> ValueInfo:
-    info = dict(fields(message))
-    name, type = text(info.get(1 << 3 | _S, b"")), dict(fields(info.get(2 << 3 | _S, b"")))
-    if 9 << 3 | _S in type:  # an optional input is one that is always given
-        type = dict(fields(dict(fields(type[9 << 3 | _S])).get(1 << 3 | _S, b"")))
-    for number, kind in (4, "sequence"), (5, "map"), (8, "sparse tensor"):
-        if number << 3 | _S in type:
-            return ValueInfo(name, kind, 0, None)
-    tensor = dict(fields(type.get(1 << 3 | _S, b"")))
-    shape = None
-    if 2 << 3 | _S in tensor:
-        axes = [dict(fields(x)) for key, x in fields(tensor[2 << 3 | _S]) if key == 1 << 3 | _S]
-        shape = [axis.get(1 << 3 | _V, text(axis.get(2 << 3 | _S, b""))) for axis in axes]
-    return ValueInfo(name, "tensor", tensor.get(1 << 3 | _V, 0), shape)
+        elif key in _ATTRIBUTE_KEYS:
+            implied, decode = _ATTRIBUTE_KEYS[key]
+            values.setdefault(implied, []).extend(decode(value))
+    kind = kind or implied
+    value = values.get(kind, [])
+    if kind in _ZEROS:
+        value = value[-1] if value else _ZEROS[kind]
+    elif value and kind == _GRAPH:
+        value = _graph(value, depth + 1)
+    elif value and kind in (_TENSOR, _SPARSE):
+        value = _tensor(value) if kind == _TENSOR else _sparse(value)
+    return name, Attribute(value, reference, message)
 
 
 def _floats(payload: Payload) -> tuple[float, ...]:
@@ -268,14 +190,98 @@ def _floats(payload: Payload) -> tuple[float, ...]:
     return struct.unpack(f"<{len(data) // 4}f", data)
 
 
-def _entry(message: Payload) -> dict[str, str]:
-    entry = dict(fields(message))
-    return {text(entry.get(1 << 3 | _S, b"")): text(entry.get(2 << 3 | _S, b""))}
+_FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _TENSORS, _, _SPARSE = range(
+    1, 12
+)
+_ZEROS = {_FLOAT: 0.0, _INT: 0, _STRING: ""}
+_ATTRIBUTE_KEYS: dict[int, tuple[int, Callable[[Any], Sequence[Any]]]] = {
+    2 << 3 | _F32: (_FLOAT, _floats),
+    3 << 3 | _V: (_INT, lambda x: [x]),
+    4 << 3 | _S: (_STRING, lambda x: [text(x)]),
+    5 << 3 | _S: (_TENSOR, lambda x: [x]),
+    6 << 3 | _S: (_GRAPH, lambda x: [x]),
+    7 << 3 | _F32: (_FLOATS, _floats),
+    7 << 3 | _S: (_FLOATS, _floats),
+    8 << 3 | _V: (_INTS, lambda x: [x]),
+    8 << 3 | _S: (_INTS, lambda x: varints(x).tolist()),
+    9 << 3 | _S: (_STRINGS, lambda x: [text(x)]),
+    10 << 3 | _S: (_TENSORS, lambda x: [_tensor([x])]),
+    22 << 3 | _S: (_SPARSE, lambda x: [x]),
+}
 
 
-def _opset(message: Payload) -> dict[str, int]:
-    entry = dict(fields(message))
-    return {_domain(text(entry.get(1 << 3 | _S, b""))): entry.get(2 << 3 | _V, 1)}
+def _tensor(pieces: Sequence[Payload]) -> Tensor:
+    name, element, is_external = "", 0, False
+    shape: list[int] = []
+    stored: dict[int, list[Payload | int]] = {}
+    place: dict[str, str] = {}
+    for key, value in merged(pieces):
+        if key == 1 << 3 | _V:
+            shape.append(value)
+        elif key == 2 << 3 | _V:
+            element = value
+        elif key == 8 << 3 | _S:
+            name = text(value)
+        elif key == 9 << 3 | _S:
+            stored[9] = [value]
+        elif key in _DATA_KEYS:
+            stored.setdefault(key >> 3, []).append(value)
+        elif key == 1 << 3 | _S:
+            shape += varints(value).tolist()
+        elif key == 13 << 3 | _S:
+            place.update([_entry(value)])
+        elif key == 14 << 3 | _V:
+            is_external = value == 1
+    return Tensor(name, element, shape, stored, place if is_external else None)
+
+
+_DATA_KEYS = {
+    number << 3 | kind
+    for number, own in {4: _F32, 5: _V, 7: _V, 10: _F64, 11: _V}.items()
+    for kind in (own, _S)
+}
+
+
+def _sparse(pieces: Sequence[Payload]) -> SparseTensor:
+    parts = by_key(*pieces)
+    values, indices = parts[1 << 3 | _S], parts[2 << 3 | _S]
+    if not values:
+        raise MalformedError("a sparse tensor lacks its values")
+    shape = parts[3 << 3 | _V] + [n for x in parts[3 << 3 | _S] for n in varints(x).tolist()]
+    return SparseTensor(_tensor(values), _tensor(indices) if indices else None, shape)
+
+
+def read_value_info(message: Payload) -> ValueInfo:
+    info = by_key(message)
+    name, type = _last_text(info[1 << 3 | _S]), by_key(*info[2 << 3 | _S])
+    if 9 << 3 | _S in type:  # an optional input is one that is always given
+        type = by_key(*by_key(*type[9 << 3 | _S])[1 << 3 | _S])
+    for number, kind in (4, "sequence"), (5, "map"), (8, "sparse tensor"):
+        if number << 3 | _S in type:
+            return ValueInfo(name, kind, 0, None)
+    tensor = by_key(*type[1 << 3 | _S])
+    pieces = tensor[2 << 3 | _S]
+    shape = [*map(_extent, by_key(*pieces)[1 << 3 | _S])] if pieces else None
+    return ValueInfo(name, "tensor", [0, *tensor[1 << 3 | _V]][-1], shape)
+
+
+def _extent(message: Payload) -> int | str:
+    given = [value for key, value in fields(message) if key in (1 << 3 | _V, 2 << 3 | _S)]
+    return given[-1] if given and isinstance(given[-1], int) else _last_text(given)
+
+
+def _last_text(values: Sequence[Payload]) -> str:
+    return text(values[-1]) if values else ""
+
+
+def _entry(message: Payload) -> tuple[str, str]:
+    entry = by_key(message)
+    return _last_text(entry[1 << 3 | _S]), _last_text(entry[2 << 3 | _S])
+
+
+def _opset(message: Payload) -> tuple[str, int]:
+    entry = by_key(message)
+    return _domain(_last_text(entry[1 << 3 | _S])), [1, *entry[2 << 3 | _V]][-1]
 
 
 def _domain(name: str) -> str:

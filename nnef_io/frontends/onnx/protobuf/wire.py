@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from nnef_io.weights.blobs import Blob
-from nnef_io.weights.tensors import Array
+from nnef_io.weights.blobs import Blob, MemoryBlob
+from nnef_io.weights.tensors import Array, DType
 
 Payload = bytes | Blob
 
 _LONG = 1 << 14
 _WINDOW = 1 << 16
 _LONGEST_HEADER = 20
+_I64 = np.dtype(np.int64)
 
 
 class MalformedError(Exception):
@@ -29,12 +32,13 @@ def fields(message: Payload) -> Iterator[tuple[int, Any]]:
     """The key and the value of each field: an integer for a varint, else a `Payload`.
 
     A key is the field's number times eight plus its wire type, so a field of the wrong type
-    matches nothing, as in protobuf.
+    matches nothing, as in protobuf. ONNX has no groups, so their fields are passed over.
     """
     blob = None if isinstance(message, bytes) else message
     data = message if isinstance(message, bytes) else b""
     size = len(data) if blob is None else blob.size
     base = at = 0  # `data` starts at `base`, and `at` counts from there
+    groups: list[int] = []
     try:
         while base + at < size:
             if blob and len(data) - at < _LONG + _LONGEST_HEADER and base + len(data) < size:
@@ -45,8 +49,11 @@ def fields(message: Payload) -> Iterator[tuple[int, Any]]:
             if key > 127:
                 key, at = _varint(data, at - 1)
             kind = key & 7
-            if key < 8 or kind not in (0, 1, 2, 5):
+            if key < 8 or kind > 5 or (kind == 4 and groups[-1:] != [key - 1]):
                 raise MalformedError("a field has an impossible key")
+            if kind in (3, 4):
+                groups[len(groups) - (kind == 4) :] = [key] * (kind == 3)
+                continue
             if kind & 1:
                 value = 8 if kind == 1 else 4
             else:
@@ -55,15 +62,31 @@ def fields(message: Payload) -> Iterator[tuple[int, Any]]:
                 if value > 127:
                     value, at = _varint(data, at - 1)
                 if not kind:
-                    yield key, value - (value >> 63 << 64)
+                    yield 0 if groups else key, value - (value >> 63 << 64)
                     continue
             if base + at + value > size:
                 raise TruncatedError(f"{base + at + value - size:,} bytes are missing")
             long = blob and value > _LONG
-            yield key, blob.part(base + at, value) if blob and long else data[at : at + value]
+            payload = blob.part(base + at, value) if blob and long else data[at : at + value]
+            yield 0 if groups else key, payload
             at += value
     except IndexError:
         raise TruncatedError("it ends inside a number") from None
+    if groups:
+        raise TruncatedError("it ends inside a group")
+
+
+def merged(pieces: Iterable[Payload]) -> Iterator[tuple[int, Any]]:
+    """The fields of a message that occurs more than once, which protobuf reads as one."""
+    return chain.from_iterable(map(fields, pieces))
+
+
+def by_key(*pieces: Payload) -> defaultdict[int, list[Any]]:
+    """The values of each key. Of a single number or text, the last one counts."""
+    found = defaultdict(list)
+    for key, value in merged(pieces):
+        found[key].append(value)
+    return found
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
@@ -85,15 +108,24 @@ def text(payload: Payload) -> str:
     return whole(payload).decode("utf-8", "backslashreplace")
 
 
-def varints(payload: Payload) -> Array:
-    """A packed field of integers, as i64."""
-    data = np.frombuffer(whole(payload), np.uint8)
-    ends = np.flatnonzero(data < 128)
+def varints(payload: Payload, dtype: DType = _I64) -> Array:
+    """A packed field of integers. It is decoded in windows, so that only the result is large."""
+    blob = MemoryBlob(payload) if isinstance(payload, bytes) else payload
+    parts, at = [np.zeros(0, dtype)], 0
+    while at < blob.size:
+        data = np.frombuffer(blob.part(at, min(_WINDOW, blob.size - at)).read(), np.uint8)
+        ends = np.flatnonzero(data < 128)
+        parts.append(_decoded(data, ends).astype(dtype))
+        at += int(ends[-1]) + 1
+    return np.concatenate(parts)
+
+
+def _decoded(data: Array, ends: Array) -> Array:
     lengths = np.diff(ends, prepend=-1)
-    if data.size and (data[-1] > 127 or lengths.max() > 10):
+    if not ends.size or lengths.max() > 10:
         raise MalformedError("a packed number is cut short or too long")
     values = np.zeros(len(ends), np.uint64)
-    for place in range(lengths.max(initial=0)):
+    for place in range(lengths.max()):
         longer = lengths > place
         digits = data[(ends - lengths + 1 + place)[longer]] & 127
         values[longer] |= digits.astype(np.uint64) << np.uint64(7 * place)
