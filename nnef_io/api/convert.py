@@ -37,6 +37,7 @@ def convert(
     samples: Samples | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    timeout: float | None = None,
     extended_identifiers: bool = False,
     flat: bool = False,
     force: bool = False,
@@ -59,8 +60,8 @@ def convert(
     consumer = target_named(target, flat=flat, extended_identifiers=extended_identifiers)
     check_level(compression_level)
     passes.enabled_passes(skip)
-    if not check and (samples is not None or rtol is not None or atol is not None):
-        raise UsageError("--inputs, --rtol and --atol belong to the check; add --check")
+    if not check and any(x is not None for x in (samples, rtol, atol, timeout)):
+        raise UsageError("--inputs, --rtol, --atol and --timeout belong to the check; add --check")
     if destination is not None:
         check_destination(Path(destination), force)
     opened = open_source(source)
@@ -76,7 +77,9 @@ def convert(
         from nnef_io.check import CheckError, Recipe, verify
 
         recipe = Recipe(lambda path, other: build(other).save(path), target, optimize, (*skip,))
-        model.report = verify(source, draft, samples=samples, rtol=rtol, atol=atol, recipe=recipe)
+        model.report = verify(
+            source, draft, samples=samples, rtol=rtol, atol=atol, timeout=timeout, recipe=recipe
+        )
         if not model.report.passed:
             raise CheckError(model.report)
 

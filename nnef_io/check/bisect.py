@@ -40,7 +40,8 @@ def curing_skip(trial: Trial, recipe: Recipe) -> tuple[str, ...]:
             path = Path(folder, "model.nnef.tar")
             try:
                 recipe.convert(path, [*recipe.skip, *sorted(skip)])
-                return all(row.verdict != "differs" for row in trial.rows(trial.run(path)))
+                rows = trial.rows(trial.run(path).results)
+                return all(row.verdict != "differs" for row in rows)
             except NnefError:
                 return False
 

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -15,6 +16,9 @@ from nnef_io.check import consumers
 from nnef_io.errors import NnefError
 from nnef_io.weights.tensors import Array
 
+TIMEOUT = 120.0
+"""The seconds that a consumer may take by default, to load a model and for each run."""
+
 _LONGEST_MESSAGE = 600
 
 
@@ -22,19 +26,27 @@ class ConsumerError(NnefError):
     """A consumer cannot load a model or run it, or has died."""
 
 
+class HangError(ConsumerError):
+    """A consumer has run out of time."""
+
+
 class Child:
     """One model in one consumer. After a crash the next run starts it again."""
 
-    def __init__(self, consumer: str, *arguments: object) -> None:
-        self._opening = (sys.path, consumer, arguments)
+    def __init__(self, consumer: str, *arguments: object, timeout: float = TIMEOUT) -> None:
+        self._opening, self._timeout = (sys.path, consumer, arguments, timeout), timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._resources = ExitStack()
+        self.load_seconds = 0.0
+        self.run_seconds: list[float] = []
         self._start()
 
     def run(self, inputs: Mapping[str, Array]) -> list[Any]:
         if self._process is None:
             self._start()
-        return self._ask(dict(inputs))
+        results, seconds = self._ask(dict(inputs), "running")
+        self.run_seconds.append(seconds)
+        return results
 
     def close(self) -> None:
         if self._process is not None:
@@ -50,27 +62,31 @@ class Child:
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._said)
         self._process = self._resources.enter_context(process)
         try:
-            self._ask(self._opening)
+            _, self.load_seconds = self._ask(self._opening, "loading")
         except BaseException:
             self.close()
             raise
 
-    def _ask(self, request: object) -> Any:
-        process = self._process
+    def _ask(self, request: object, doing: str) -> tuple[Any, float]:
+        """The result, and the seconds that the consumer took."""
+        process, start = self._process, time.monotonic()
         assert process and process.stdin and process.stdout
         try:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
-            result, error = pickle.load(process.stdout)
+            result, seconds, error = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             status = process.wait()
             self._said.seek(0)
-            result, error = None, f"it died with status {status}. "
-            error += self._said.read(_LONGEST_MESSAGE).decode(errors="replace")
+            said = self._said.read(_LONGEST_MESSAGE).decode(errors="replace")
             self.close()
+            if time.monotonic() - start >= self._timeout and status == 1:
+                limit = f"the timeout of {self._timeout:g} s"
+                raise HangError(f"it hung while {doing}, and was stopped at {limit}") from None
+            error = f"it died with status {status}. {said}"
         if error is not None:
             raise ConsumerError(_brief(error))
-        return result
+        return result, seconds
 
 
 def _brief(message: str) -> str:

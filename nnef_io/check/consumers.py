@@ -1,18 +1,23 @@
 """The program of a child process: it loads one model in one consumer, and runs it on request.
 
 Every consumer can abort its process. This file is run by its path, so that it starts quickly.
-Requests and answers are pickles. An answer is a result and an error message, one of them None.
+Requests and answers are pickles. An answer is a result, its seconds, and an error message or None.
 """
 
 from __future__ import annotations
 
+import faulthandler
+import importlib
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 Runner = Callable[[dict[str, Any]], list[Any]]
+
+_LONGEST_WAIT = 1e6  # seconds; a timer on Windows holds little more
 
 # The standard operations that Khronos's executor runs only through their definitions.
 _COMPOUND = """
@@ -67,28 +72,48 @@ def _khronos(folder: str) -> Runner:
     return run
 
 
+def _interpreter(path: str) -> Runner:
+    import nnef_io
+
+    model = nnef_io.load_nnef(path)
+    names = model.graph.input_names
+    return lambda inputs: list(model.run(dict(zip(names, inputs.values(), strict=True))).values())
+
+
+_CONSUMERS: dict[str, tuple[str, Callable[..., Runner]]] = {
+    "onnxruntime": ("onnxruntime", _onnxruntime),
+    "tract": ("tract", _tract),
+    "Khronos nnef": ("nnef", _khronos),
+    "Model.run": ("nnef_io.api.load", _interpreter),
+}
+
+
 def _serve() -> None:
     requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a consumer prints must not end up among the answers
-    sys.path[:], consumer, arguments = pickle.load(requests)
-    loaders: dict[str, Callable[..., Runner]]
-    loaders = {"onnxruntime": _onnxruntime, "tract": _tract, "nnef": _khronos}
+    sys.path[:], consumer, arguments, timeout = pickle.load(requests)
+    module, load = _CONSUMERS[consumer]
 
-    def answer(result: Any, error: Exception | None = None) -> None:
-        pickle.dump((result, error and (str(error) or repr(error))), answers)
+    def timed(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float, str | None]:
+        # This watchdog exits with status 1. It needs neither the interpreter's lock nor a parent.
+        faulthandler.dump_traceback_later(min(timeout, _LONGEST_WAIT), exit=True)
+        start = time.perf_counter()
+        try:
+            return job(*arguments), time.perf_counter() - start, None
+        except Exception as error:
+            return None, 0, str(error) or repr(error)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def answer(*fields: Any) -> None:
+        pickle.dump(fields, answers)
         answers.flush()
 
-    try:
-        run = loaders[consumer](*arguments)
-    except Exception as error:
-        return answer(None, error)
-    answer(None)
-    while requests.peek(1):
-        try:
-            answer(run(pickle.load(requests)))
-        except Exception as error:
-            answer(None, error)
-    return None
+    timed(importlib.import_module, module)  # apart, since it is no part of the time to load
+    run, seconds, error = timed(load, *arguments)
+    answer(None, seconds, error)
+    while run and requests.peek(1):
+        answer(*timed(run, pickle.load(requests)))
 
 
 if __name__ == "__main__":

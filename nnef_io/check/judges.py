@@ -1,51 +1,56 @@
-"""Who runs the NNEF file."""
+"""Who runs an NNEF file."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
 
-from nnef_io.api.load import load_nnef
-from nnef_io.check.child import Child, ConsumerError
+from nnef_io.api.model import Model
+from nnef_io.check.child import Child
+from nnef_io.container.paths import GRAPH
 from nnef_io.container.reader import open_container
 from nnef_io.container.writer import write_container
-from nnef_io.errors import NnefError
-from nnef_io.weights.tensors import Array
+from nnef_io.syntax import tree
+from nnef_io.syntax.printer import format_nnef
+from nnef_io.weights.blobs import Blob, MemoryBlob
 
-Judge = Literal["tract", "Khronos nnef", "Model.run"]
-
-
-def judge_for(target: str) -> Judge:
-    """The consumer that a file is meant for, or our own interpreter where that is missing."""
-    if target == "khronos":
-        return "Khronos nnef" if find_spec("nnef") else "Model.run"
-    return "tract" if find_spec("tract") else "Model.run"
+TRACT, KHRONOS, INTERPRETER = "tract", "Khronos nnef", "Model.run"
 
 
-def run_file(judge: Judge, path: Path, samples: Sequence[Mapping[str, Array]]) -> list[list[Array]]:
-    """The outputs for each sample, whose inputs are in the file's order. Raises `ConsumerError`."""
-    if judge == "tract":
-        return _run_in_child("tract", path, samples)
-    if judge == "Model.run":
-        try:
-            with load_nnef(path) as model:
-                named = (dict(zip(model.inputs, x.values(), strict=True)) for x in samples)
-                return [list(model.run(inputs).values()) for inputs in named]
-        except NnefError as error:
-            raise ConsumerError(str(error)) from None
-    if path.is_dir():
-        return _run_in_child("nnef", path, samples)
-    with tempfile.TemporaryDirectory() as folder, closing(open_container(path)) as archive:
-        write_container(Path(folder, "model"), list(archive.members.items()))
-        return _run_in_child("nnef", Path(folder, "model"), samples)
+@dataclass(frozen=True)
+class Judge:
+    name: str
+    timeout: float
 
+    @staticmethod
+    def of(target: str, timeout: float) -> Judge:
+        """The consumer that a file is meant for, or our own interpreter where that is missing."""
+        name, module = (KHRONOS, "nnef") if target == "khronos" else (TRACT, "tract")
+        return Judge(name if find_spec(module) else INTERPRETER, timeout)
 
-def _run_in_child(
-    consumer: str, path: Path, samples: Sequence[Mapping[str, Array]]
-) -> list[list[Array]]:
-    with closing(Child(consumer, str(path))) as child:
-        return [child.run(sample) for sample in samples]
+    @contextmanager
+    def open(self, path: Path, text: Blob | None = None) -> Iterator[Child]:
+        """The file, loaded, perhaps with another graph text. Raises `ConsumerError`."""
+        with ExitStack() as resources:
+            if text is not None or (self.name == KHRONOS and not path.is_dir()):
+                folder = resources.enter_context(tempfile.TemporaryDirectory())
+                with closing(open_container(path)) as container:
+                    members = container.members | ({} if text is None else {GRAPH: text})
+                    path = Path(folder, "model.nnef" if self.name == KHRONOS else "model.nnef.tar")
+                    write_container(path, list(members.items()))
+            with closing(Child(self.name, str(path), timeout=self.timeout)) as child:
+                yield child
+
+    @contextmanager
+    def probe(self, model: Model, path: Path, tensors: Sequence[str]) -> Iterator[Child]:
+        """The file, loaded so that it gives these inner tensors before its outputs."""
+        graph = model.document.graph
+        graph = replace(graph, outputs=(*map(tree.Identifier, tensors), *graph.outputs))
+        document = replace(model.document, graph=graph)
+        text = MemoryBlob(format_nnef(document).encode()) if tensors else None
+        with self.open(path, text) as child:
+            yield child

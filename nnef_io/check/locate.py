@@ -1,12 +1,10 @@
-"""Finds the first ONNX node whose result differs in the NNEF file."""
+"""Finds the reference's first node whose result differs in the NNEF file."""
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +12,10 @@ import numpy as np
 from nnef_io.api.model import Model
 from nnef_io.backends.nnef.names import plain
 from nnef_io.check.child import ConsumerError
-from nnef_io.check.judges import run_file
+from nnef_io.check.reference import Step
 from nnef_io.check.report import Divergence
 from nnef_io.check.trial import Results, Trial
-from nnef_io.container.paths import GRAPH
-from nnef_io.container.reader import open_container
-from nnef_io.container.writer import write_container
-from nnef_io.frontends.onnx.protobuf import messages
-from nnef_io.frontends.onnx.schedule import label, reads
 from nnef_io.ir import dims
-from nnef_io.syntax import tree
-from nnef_io.syntax.printer import format_nnef
-from nnef_io.weights.blobs import MemoryBlob
 from nnef_io.weights.tensors import Array
 
 _BYTES_AT_ONCE = 1 << 29
@@ -42,40 +32,40 @@ def first_divergence(trial: Trial, model: Model, path: Path, results: Results) -
     wrong = max(faults, key=len)
     sample = trial.samples[faults.index(wrong)]
     agrees = dict.fromkeys(trial.reference.outputs, True) | dict.fromkeys(wrong, False)
-    for group in _groups(model, _counterparts(trial.reference.nodes, model), sample):
+    for group in _groups(model, _counterparts(trial.reference.steps, model), sample):
         with suppress(ConsumerError):  # the tensors of this group stay unknown
             agrees = _compared(trial, model, path, sample, group) | agrees
-    suspects = _upstream(trial.reference.nodes, wrong, lambda name: not agrees.get(name))
+    suspects = _upstream(trial.reference.steps, wrong, lambda name: not agrees.get(name))
     for node in suspects:
         if tensor := next((y for y in node.outputs if agrees.get(y) is False), None):
-            return Divergence(label(node), node.operator, tensor, _merged(trial, node, agrees))
+            return Divergence(node.name, node.operator, tensor, _merged(trial, node, agrees))
     return None
 
 
 def _upstream(
-    nodes: Sequence[messages.Node], tensors: Sequence[str], follow: Callable[[str], bool]
-) -> list[messages.Node]:
+    nodes: Sequence[Step], tensors: Sequence[str], follow: Callable[[str], bool]
+) -> list[Step]:
     """In order, the nodes that lead to these tensors through those that may be followed."""
     wanted, found = set(filter(follow, tensors)), []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs):
             found.append(node)
-            wanted.update(filter(follow, reads(node)))
+            wanted.update(filter(follow, node.inputs))
     return found[::-1]
 
 
-def _merged(trial: Trial, node: messages.Node, agrees: Mapping[str, bool]) -> tuple[str, ...]:
+def _merged(trial: Trial, node: Step, agrees: Mapping[str, bool]) -> tuple[str, ...]:
     """The nearest nodes before this one that compute on data, and could not be compared."""
     data = set(trial.reference.inputs)
-    for earlier in trial.reference.nodes:
-        if earlier.operator not in ("Shape", "Size") and not data.isdisjoint(reads(earlier)):
+    for earlier in trial.reference.steps:
+        if earlier.operator not in ("Shape", "Size") and not data.isdisjoint(earlier.inputs):
             data.update(earlier.outputs)
-    unseen = _upstream(trial.reference.nodes, reads(node), lambda x: x in data and x not in agrees)
-    return tuple(map(label, unseen[-_MOST_MERGED:]))
+    unseen = _upstream(trial.reference.steps, node.inputs, lambda x: x in data and x not in agrees)
+    return tuple(step.name for step in unseen[-_MOST_MERGED:])
 
 
-def _counterparts(nodes: Sequence[messages.Node], model: Model) -> dict[str, str]:
-    """The inner NNEF tensor for each ONNX tensor whose name, or its spelling, is unmistakable."""
+def _counterparts(nodes: Sequence[Step], model: Model) -> dict[str, str]:
+    """The inner NNEF tensor for each of the reference's whose name or spelling is unmistakable."""
     graph = model.document.graph
     inner = model.types.keys() - {end.name for end in (*graph.inputs, *graph.outputs)}
     spelled = {name: plain(name) for node in nodes for name in node.outputs if name}
@@ -114,15 +104,10 @@ def _compared(
     trial: Trial, model: Model, path: Path, sample: dict[str, Array], group: Mapping[str, str]
 ) -> dict[str, bool]:
     """Whether each tensor agrees. One that the file holds in another shape is left out."""
-    with closing(trial.reference.open(list(group))) as runtime:
-        expected = runtime.run(trial.reference.feed(sample))
-    graph = model.document.graph
-    probes = tuple(map(tree.Identifier, group.values()))
-    document = replace(model.document, graph=replace(graph, outputs=(*probes, *graph.outputs)))
-    with tempfile.TemporaryDirectory() as folder, closing(open_container(path)) as container:
-        members = container.members | {GRAPH: MemoryBlob(format_nnef(document).encode())}
-        write_container(Path(folder, "probe.nnef.tar"), list(members.items()))
-        (results,) = run_file(trial.judge, Path(folder, "probe.nnef.tar"), [sample])
+    with trial.reference.open(list(group)) as run:
+        expected = run(sample)
+    with trial.judge.probe(model, path, list(group.values())) as child:
+        results = child.run(sample)
     agrees = {}
     for name, got, want in zip(group, results, expected, strict=False):
         if got is not None and isinstance(want, np.ndarray) and got.shape == want.shape:

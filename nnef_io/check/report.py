@@ -29,7 +29,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Divergence:
-    """The first ONNX node whose result differs. The file has no tensor for the `merged` nodes."""
+    """The first node whose result differs. The file has no tensor for the `merged` nodes."""
 
     node: str
     operator: str
@@ -49,7 +49,10 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Report:
-    """`samples` describes the inputs that were used, and `skip` the passes to blame."""
+    """`samples` describes the inputs that were used, and `skip` the passes to blame.
+
+    `reference` names who gave the right answers. The times are the judge's, one run for a sample.
+    """
 
     passed: bool
     judge: str
@@ -58,12 +61,18 @@ class Report:
     samples: tuple[str, ...] = ()
     divergence: Divergence | None = None
     skip: tuple[str, ...] = ()
+    reference: str = "onnxruntime"
+    load_seconds: float | None = None
+    run_seconds: tuple[float, ...] = ()
 
     def __str__(self) -> str:
         outcome = "passed" if self.passed else "failed"
-        lines = [f"check {outcome}: {self.judge} against onnxruntime"]
+        lines = [f"check {outcome}: {self.judge} against {self.reference}"]
         lines += [f"  sample {i}: {one_line(sample)}" for i, sample in enumerate(self.samples, 1)]
         lines += self._table() if self.rows else []
+        if self.load_seconds is not None:
+            load, runs = _duration(self.load_seconds), ", ".join(map(_duration, self.run_seconds))
+            lines.append(f"{self.judge} loaded the file in {load}, and ran it in {runs}.")
         lines += self.explanation.splitlines()
         if self.divergence:
             lines.append(str(self.divergence))
@@ -90,6 +99,10 @@ class Report:
             cells.append((one_line(row.output), errors[0], errors[1], one_line(verdict)))
         width = max(len(name) for name, *_ in cells)
         return [f"  {name:{width}}  {a:>8}  {r:>8}  {v}".rstrip() for name, a, r, v in cells]
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
 
 
 class CheckError(NnefError):

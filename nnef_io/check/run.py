@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing, suppress
+from collections.abc import Iterator, Set
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,17 +14,18 @@ from nnef_io import ops
 from nnef_io.api.load import load_nnef
 from nnef_io.api.model import Model
 from nnef_io.check.bisect import Recipe, curing_skip
-from nnef_io.check.child import Child, ConsumerError
+from nnef_io.check.child import TIMEOUT, ConsumerError, HangError
 from nnef_io.check.compare import Tolerance
 from nnef_io.check.inputs.generate import Inventor
 from nnef_io.check.inputs.user import Samples, read_samples
-from nnef_io.check.judges import judge_for
+from nnef_io.check.judges import INTERPRETER, Judge
 from nnef_io.check.locate import first_divergence
+from nnef_io.check.nnef_reference import NnefReference, is_nnef
+from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import Report
 from nnef_io.check.trial import Trial, summary
-from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx.schedule import label
+from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.ir.types import F16
 from nnef_io.weights.tensors import Array
 
@@ -31,7 +33,8 @@ if TYPE_CHECKING:
     from nnef_io.frontends.onnx.source import OnnxSource
 
 _UNCHECKED = "The model could not be checked."
-_REAL_INPUTS = "--inputs FILE.npz, with real inputs under their ONNX names"
+_REAL_INPUTS = "--inputs FILE.npz, with real inputs under their names"
+_MORE_TIME = "a longer --timeout"
 
 
 def verify(
@@ -41,95 +44,121 @@ def verify(
     samples: Samples | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    timeout: float | None = None,
     recipe: Recipe | None = None,
 ) -> Report:
     """Compare an NNEF file, run by its consumer, with the ONNX model, run by onnxruntime.
 
+    `onnx_source` may also be the path of another NNEF model. `timeout` is the seconds that either
+    side may take to load, and for each run. With a `recipe`, the report names the passes to blame.
+
     A mismatch, or a model that cannot be checked, gives a report that has not `passed`. Only bad
-    arguments and unreadable files raise. With a `recipe`, the report names the passes to blame.
+    arguments and unreadable files raise.
     """
     tolerance, path = Tolerance(rtol, atol), Path(nnef_path)
-    with load_nnef(path) as model:
-        judge = judge_for(recipe.target if recipe else model.dialect)
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    with ExitStack() as resources:
+        model = resources.enter_context(load_nnef(path))
+        judge = Judge.of(recipe.target if recipe else model.dialect, float(timeout or TIMEOUT))
         half = any(y.dtype == F16 for node in model.graph.nodes for y in node.outputs)
+        runtime = OnnxReference.runtime
         try:
-            trial = Trial(Reference(onnx_source, model), judge, replace(tolerance, half=half))
-            given = None if samples is None else read_samples(samples, trial.reference)
-            with closing(_runtime(trial.reference)) as runtime:
-                _prepare(trial, runtime, model, given)
-                report = _judged(trial, runtime, model, path)
+            reference = resources.enter_context(_reference(onnx_source, model, judge.timeout))
+            runtime = reference.runtime
+            trial = Trial(reference, judge, replace(tolerance, half=half))
+            given = None if samples is None else read_samples(samples, reference)
+            _prepare(trial, model, given)
         except UnsupportedError as error:
             advice = f"\ntry: {error.advice}" if error.advice else ""
-            return Report(False, judge, f"{_UNCHECKED} {error}{advice}")
-    failed = not report.rows or any(row.verdict == "differs" for row in report.rows)
-    return replace(report, skip=curing_skip(trial, recipe)) if failed and recipe else report
+            return Report(False, judge.name, f"{_UNCHECKED} {error}{advice}", reference=runtime)
+        report = _judged(trial, model, path, recipe)
+        return replace(report, samples=tuple(map(summary, trial.samples)), reference=runtime)
 
 
-def _runtime(reference: Reference) -> Child:
-    if not find_spec("onnxruntime"):
-        raise UnsupportedError("onnxruntime is not installed.", "pip install 'nnef_io[check]'")
+@contextmanager
+def _reference(source: OnnxSource, model: Model, timeout: float) -> Iterator[Reference]:
+    if isinstance(source, str | os.PathLike) and is_nnef(Path(source)):
+        with load_nnef(source) as own:
+            yield NnefReference(own, Path(source), model, timeout)
+    else:
+        yield OnnxReference(source, model, timeout)
+
+
+def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -> None:
+    """Find the right answers."""
+    reference = trial.reference
+    reason, advice = f"{reference.runtime} cannot load {reference.title}:", ""
     try:
-        return reference.open(reference.outputs)
+        with reference.open(reference.outputs) as run:
+            inputs, advice = ("inputs:", "") if given else ("made-up inputs", _REAL_INPUTS)
+            reason = f"In {reference.runtime}, {reference.title} itself rejects the {inputs}"
+            for sample in given or ():
+                trial.add(run, sample)
+            if given is None:
+                trial.invent(run, Inventor(model.graph, list(reference.inputs)))
+            if any(isinstance(node.op, ops.Random | ops.Scan) for node in model.graph.nodes):
+                trial.find_random_outputs(run)
+    except HangError as error:
+        reason = f"{reference.runtime} cannot run {reference.title}: {error}."
+        raise UnsupportedError(reason, ", or ".join(filter(None, [_MORE_TIME, advice]))) from None
     except ConsumerError as error:
-        raise UnsupportedError(f"onnxruntime cannot load it: {error}.") from None
+        raise UnsupportedError(f"{reason} {error}.", advice) from None
 
 
-def _prepare(
-    trial: Trial, runtime: Child, model: Model, given: list[dict[str, Array]] | None
-) -> None:
+def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None) -> Report:
+    judge = trial.judge.name
     try:
-        for sample in given or ():
-            trial.add(runtime, sample)
-        if given is None:
-            trial.invent(runtime, Inventor(model.graph, list(trial.reference.inputs)))
-        if any(isinstance(node.op, ops.Random | ops.Scan) for node in model.graph.nodes):
-            trial.find_random_outputs(runtime)
+        results, load_seconds, run_seconds = trial.run(path)
+    except HangError as error:
+        return Report(False, judge, f"{judge} cannot run the file: {error}.\ntry: {_MORE_TIME}")
     except ConsumerError as error:
-        if given is None:
-            reason = f"The ONNX model itself rejects the made-up inputs {error}."
-            raise UnsupportedError(reason, _REAL_INPUTS) from None
-        raise UnsupportedError(f"The ONNX model itself rejects the inputs: {error}.") from None
-
-
-def _judged(trial: Trial, runtime: Child, model: Model, path: Path) -> Report:
-    samples = tuple(map(summary, trial.samples))
-    try:
-        results = trial.run(path)
-    except ConsumerError as error:
-        explanation = f"{trial.judge} cannot run the file: {error}."
-        return Report(False, trial.judge, explanation, samples=samples)
-    rows, divergence = tuple(trial.rows(results)), None
+        skip = curing_skip(trial, recipe) if recipe else ()
+        return Report(False, judge, f"{judge} cannot run the file: {error}.", skip=skip)
+    rows = tuple(trial.rows(results))
     verdicts = {row.verdict for row in rows}
-    lines = []
-    if trial.judge == "Model.run":
-        lines.append("The file's own consumer is not installed, so its defects go unnoticed.")
+    report = Report(
+        "ok" in verdicts and "differs" not in verdicts,
+        judge,
+        "\n".join(_explanation(trial, verdicts)),
+        rows,
+        load_seconds=load_seconds,
+        run_seconds=run_seconds,
+    )
+    if "differs" not in verdicts:
+        return report
+    skip = curing_skip(trial, recipe) if recipe else ()
+    return replace(report, divergence=first_divergence(trial, model, path, results), skip=skip)
+
+
+def _explanation(trial: Trial, verdicts: Set[str]) -> Iterator[str]:
+    reference = trial.reference
+    if INTERPRETER in (trial.judge.name, reference.runtime):
+        yield "The file's own consumer is not installed, so its defects go unnoticed."
     if "random" in verdicts:
-        lines.append(_randomness(trial.reference))
+        yield _randomness(reference)
     if "no numbers" in verdicts:
-        lines.append("An output with no numbers is empty, NaN or infinite in onnxruntime too.")
+        yield f"An output with no numbers is empty, NaN or infinite in {reference.title} too."
     if "differs" in verdicts:
-        lines.append("The NNEF file does not compute what the ONNX model does.")
-        lines += _sensitivity(trial, runtime)
-        divergence = first_divergence(trial, model, path, results)
+        yield f"The NNEF file does not compute what {reference.title} does."
+        yield from _sensitivity(trial)
     elif "ok" in verdicts:
-        lines.append(f"{'The other outputs' if len(verdicts) > 1 else 'All outputs'} agree.")
+        yield f"{'The other outputs' if len(verdicts) > 1 else 'All outputs'} agree."
     else:
         cancel = " that cancel the noise, or --output-node before it" if trial.random else ""
-        lines += ["Nothing was compared.", f"try: {_REAL_INPUTS}{cancel}"]
-    passed = "ok" in verdicts and "differs" not in verdicts
-    return Report(passed, trial.judge, "\n".join(lines), rows, samples, divergence)
+        yield from ("Nothing was compared.", f"try: {_REAL_INPUTS}{cancel}")
 
 
 def _randomness(reference: Reference) -> str:
     drawing = ("Random", "Bernoulli", "Multinomial")
     nodes = [
-        f"{label(n)!r} ({n.operator})" for n in reference.nodes if n.operator.startswith(drawing)
+        f"{n.name!r} ({n.operator})" for n in reference.steps if n.operator.startswith(drawing)
     ]
     source = f", from node {nodes[0]}" if nodes else ""
-    return f"The model is random{source}: two runs in onnxruntime give different results."
+    return f"The model is random{source}: two runs in {reference.runtime} give different results."
 
 
-def _sensitivity(trial: Trial, runtime: Child) -> list[str]:
+def _sensitivity(trial: Trial) -> list[str]:
     """Say so if rounding alone could cause a mismatch."""
     if trial.tolerance.half:
         return [
@@ -137,11 +166,12 @@ def _sensitivity(trial: Trial, runtime: Child) -> list[str]:
             " of a few percent can be rounding.",
             "try: a wider --rtol",
         ]
-    with suppress(ConsumerError):
-        if noisy := [row for row in trial.own_noise(runtime) if row.verdict == "differs"]:
+    reference = trial.reference
+    with suppress(ConsumerError), reference.open(reference.outputs) as run:
+        if noisy := [row for row in trial.own_noise(run) if row.verdict == "differs"]:
             return [
-                f"The model amplifies rounding: in onnxruntime itself {noisy[0].output!r} changes"
-                " by more than the tolerance when the inputs change in their last bit.",
+                f"The model amplifies rounding: in {reference.title} itself {noisy[0].output!r}"
+                " changes by more than the tolerance when the inputs change in their last bit.",
                 f"try: a wider --rtol, or {_REAL_INPUTS}",
             ]
     return []

@@ -100,6 +100,7 @@ def _convert(arguments: argparse.Namespace) -> int:
             samples=arguments.inputs,
             rtol=arguments.rtol,
             atol=arguments.atol,
+            timeout=arguments.timeout,
             extended_identifiers=arguments.extended_identifiers,
             flat=arguments.flat,
             force=arguments.force,

@@ -39,6 +39,9 @@ def add_check_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--inputs", metavar="IO.npz", help="real inputs, instead of made-up ones")
     parser.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance")
     parser.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance")
+    parser.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="to load, and for each run (default: 120)"
+    )
 
 
 def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | None) -> None:

@@ -41,8 +41,8 @@ def build_parser() -> console.Parser:
     options.add_shape_flags(sub)
     options.add_json_flag(sub)
 
-    sub = add(tools.check, "compare an NNEF model with the ONNX model that it came from")
-    sub.add_argument("onnx", metavar="MODEL.onnx")
+    sub = add(tools.check, "compare an NNEF model with its ONNX model, or with another NNEF model")
+    sub.add_argument("reference", metavar="REFERENCE", help="an ONNX model, or another NNEF model")
     sub.add_argument("model", metavar="MODEL.nnef")
     options.add_check_flags(sub)
     options.add_json_flag(sub)

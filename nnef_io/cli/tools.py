@@ -66,8 +66,10 @@ def shapes(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    limits = {"rtol": arguments.rtol, "atol": arguments.atol}
-    report = nnef_io.verify(arguments.onnx, arguments.model, samples=arguments.inputs, **limits)
+    limits = {"rtol": arguments.rtol, "atol": arguments.atol, "timeout": arguments.timeout}
+    report = nnef_io.verify(
+        arguments.reference, arguments.model, samples=arguments.inputs, **limits
+    )
     if arguments.json:
         console.say_json({"ok": report.passed, **report.as_json()})
     elif not (arguments.quiet and report.passed):

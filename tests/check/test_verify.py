@@ -8,7 +8,7 @@ import pytest
 
 import nnef_io
 from nnef_io import ops, passes
-from nnef_io.check import CheckError, judges, run, verify
+from nnef_io.check import CheckError, judges, onnx_reference, verify
 from nnef_io.check.child import Child, ConsumerError
 from nnef_io.ir.rules import Rule
 from tests.check.support import layers, model_of, written
@@ -127,8 +127,8 @@ def test_a_model_that_onnxruntime_cannot_load_is_not_checked(tmp_path, monkeypat
     path = written(model, tmp_path)
     report = verify(model, path)
     assert not report.passed
-    assert "could not be checked. onnxruntime cannot load it" in report.explanation
-    monkeypatch.setattr(run, "find_spec", lambda name: None)
+    assert "could not be checked. onnxruntime cannot load the ONNX" in report.explanation
+    monkeypatch.setattr(onnx_reference, "find_spec", lambda name: None)
     assert "pip install" in verify(model, path).explanation
 
 

@@ -1,0 +1,83 @@
+"""Another NNEF model as the reference, run by its own consumer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from nnef_io.api.model import Model
+from nnef_io.check.judges import Judge
+from nnef_io.check.pins import pinned_inputs
+from nnef_io.check.reference import Reference, Run, Step
+from nnef_io.container import sniff
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir.types import TensorType
+from nnef_io.syntax import tree, walk
+from nnef_io.weights.blobs import reading
+from nnef_io.weights.tensors import Array
+
+
+def is_nnef(path: Path) -> bool:
+    if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for overlong names
+        return os.path.isdir(path)  # noqa: PTH112
+    with reading(path) as file:
+        head = file.read(sniff.HEAD)
+    return bool(sniff.archive_format(head)) or sniff.is_graph_text(head)
+
+
+class NnefReference(Reference):
+    """The file that is checked may have fewer outputs, pinned inputs, or other fixed sizes."""
+
+    title = "the reference"
+
+    def __init__(self, own: Model, path: Path, model: Model, timeout: float) -> None:
+        self._own, self._path, self._judge = own, path, Judge.of(own.dialect, timeout)
+        self.runtime = self._judge.name
+        dtypes = {name: type.dtype for name, type in own.inputs.items()}
+        self.pinned = {k: x for k, x in pinned_inputs(model, dtypes).items() if k in dtypes}
+        free = [name for name in own.inputs if name not in self.pinned]
+        names = self.matched("input", list(model.inputs), free, free)
+        if missing := [name for name in free if name not in names]:
+            raise UnsupportedError(f"The NNEF file lacks the input {missing[0]!r}.")
+        self.inputs = {
+            name: _shared(name, own.inputs[name], type)
+            for name, type in zip(names, model.inputs.values(), strict=True)
+        }
+        self.outputs = self.matched("output", list(model.outputs), list(own.outputs), own.outputs)
+        self.steps = list(_steps(own))
+
+    @contextmanager
+    def open(self, outputs: Sequence[str]) -> Iterator[Run]:
+        inner = [name for name in outputs if name not in self._own.outputs]
+        with self._judge.probe(self._own, self._path, inner) as child:
+
+            def run(sample: Mapping[str, Array]) -> list[Array]:
+                given = {**sample, **self.pinned}
+                fed = {name: given[name].astype(x.dtype) for name, x in self._own.inputs.items()}
+                results = dict(zip([*inner, *self._own.outputs], child.run(fed), strict=True))
+                return [results[name] for name in outputs]
+
+            yield run
+
+
+def _shared(name: str, own: TensorType, other: TensorType) -> TensorType:
+    """The file's type, with the sizes that only the reference fixes."""
+    pairs = list(zip(own.shape, other.shape, strict=False))
+    if own.rank != other.rank or any(type(a) is type(b) is int and a != b for a, b in pairs):
+        raise UnsupportedError(f"The input {name!r} is {other}, and {own} in the reference.")
+    return other.with_shape(a if isinstance(a, int) else b for a, b in pairs)
+
+
+def _steps(model: Model) -> Iterator[Step]:
+    graph = model.document.graph
+    ends = (end.name for end in (*graph.inputs, *graph.outputs))
+    originals = dict(zip(ends, (*model.inputs, *model.outputs), strict=True))
+    for statement in graph.body:
+        inputs, outputs = (
+            [originals.get(name, name) for name in walk.names(side)]
+            for side in (statement.value, statement.target)
+        )
+        operator = statement.value.name if isinstance(statement.value, tree.Call) else "expression"
+        yield Step(", ".join(outputs), operator, inputs, outputs)

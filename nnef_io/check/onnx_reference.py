@@ -1,0 +1,123 @@
+"""An ONNX model as the reference, run by onnxruntime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnef_io.check.child import Child
+from nnef_io.check.pins import pinned_inputs
+from nnef_io.check.reference import Reference, Run, Step
+from nnef_io.errors import FileError, GraphError, UnsupportedError
+from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.protobuf import messages
+from nnef_io.frontends.onnx.schedule import label, reads, schedule
+from nnef_io.frontends.onnx.source import open_source
+from nnef_io.ir.types import TensorType
+from nnef_io.weights.tensors import Array
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from nnef_io.api.model import Model
+    from nnef_io.frontends.onnx.source import OnnxSource
+
+
+class OnnxReference(Reference):
+    """The part of an ONNX model between the inputs and the outputs of an NNEF model.
+
+    The NNEF model says all that the options did: its ends name the tensors at which the model was
+    cut, its types hold the sizes that were fixed, and its metadata the inputs that were pinned.
+    """
+
+    title, runtime = "the ONNX model", "onnxruntime"
+
+    def __init__(self, source: OnnxSource, model: Model, timeout: float) -> None:
+        self._source, self._timeout = source, timeout
+        opened = open_source(source)
+        graph = self._graph = opened.model.graph
+        self._declared = {x.name: x for x in graph.inputs}
+        self._dtypes = {x.name: elements.holder(x.element) for x in graph.inputs if _is_held(x)}
+        self.pinned = pinned_inputs(model, self._dtypes)
+        free = [x for x in self._declared if x not in graph.initializers and x not in self.pinned]
+        made = (name for node in graph.nodes for name in node.outputs)
+        known = {*self._declared, *graph.initializers, *made}
+        names = self.matched("input", list(model.inputs), free, known)
+        self.inputs = dict(zip(names, model.inputs.values(), strict=True))
+        self.outputs = self.matched("output", list(model.outputs), self._all_outputs(), known)
+        try:
+            nodes = schedule(graph, self.outputs, [*self.inputs, *self.pinned])
+        except GraphError as error:
+            raise FileError(f"{opened.name}: {error}") from None
+        self.steps = [Step(label(n), n.operator, reads(n), n.outputs) for n in nodes]
+        needed = {*self.outputs, *(name for step in self.steps for name in step.inputs)}
+        if missing := [name for name in free if name in needed and name not in self.inputs]:
+            raise UnsupportedError(f"The NNEF file lacks the input {missing[0]!r}.")
+        if not find_spec("onnxruntime"):
+            raise UnsupportedError("onnxruntime is not installed.", "pip install 'nnef_io[check]'")
+
+    @contextmanager
+    def open(self, outputs: Sequence[str]) -> Iterator[Run]:
+        path = self._source if isinstance(self._source, str | os.PathLike) else None
+        folder = str(Path(path).absolute().parent if path else Path.cwd())
+        model: str | bytes
+        if path and outputs == self._all_outputs() and self._runs_unedited():
+            model = os.fspath(path)  # which spares two copies of its weights
+        else:
+            model = self._edited(outputs).SerializeToString()
+        with closing(Child("onnxruntime", model, folder, timeout=self._timeout)) as child:
+            del model
+            yield lambda sample: child.run(self._feed(sample))
+
+    def _feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
+        typed = {name: x.astype(self._dtypes.get(name, x.dtype)) for name, x in sample.items()}
+        return typed | self.pinned
+
+    def _all_outputs(self) -> list[str]:
+        return [y.name for y in self._graph.outputs]
+
+    def _runs_unedited(self) -> bool:
+        free = {name for name in self._declared if name not in self._graph.initializers}
+        takes_our_inputs = free == {*self.inputs, *self.pinned} and all(
+            not isinstance(theirs, int) or theirs < 0 or theirs == ours
+            for name, type in self.inputs.items()
+            for theirs, ours in zip(self._declared[name].shape or (), type.shape, strict=False)
+        )
+        return takes_our_inputs and not _needs_mending(self._graph)
+
+    def _edited(self, outputs: Sequence[str]) -> ModelProto:
+        import onnx
+
+        from nnef_io.check import onnx_edits
+
+        if isinstance(self._source, str | os.PathLike):
+            model = onnx.load(self._source, "protobuf", load_external_data=False)
+        else:
+            model = onnx.ModelProto()
+            model.CopyFrom(self._source)
+        types = self.inputs | {n: TensorType(x.dtype, x.shape) for n, x in self.pinned.items()}
+        types = {n: TensorType(self._dtypes.get(n, x.dtype), x.shape) for n, x in types.items()}
+        kept = {id(node) for node in schedule(self._graph, outputs, types)}
+        onnx_edits.cut(model, [id(node) in kept for node in self._graph.nodes], types, outputs)
+        onnx_edits.mend(model)
+        return model
+
+
+def _is_held(x: messages.ValueInfo) -> bool:
+    return x.element in elements.PLAIN or x.element in elements.NARROW
+
+
+def _needs_mending(graph: messages.Graph) -> bool:
+    """Whether `onnx_edits.mend` would change anything."""
+    parts: list[object] = [*graph.initializers.values()]
+    parts += [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
+    places = (x.external for x in parts if isinstance(x, messages.Tensor) and x.external)
+    return (
+        any("accuracy_level" in node.attributes for node in graph.nodes)
+        or any("\\" in place.get("location", "") for place in places)
+        or any(_needs_mending(x) for x in parts if isinstance(x, messages.Graph))
+    )

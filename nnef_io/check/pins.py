@@ -1,0 +1,29 @@
+"""The inputs that were pinned when a file was made."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnef_io.api.model import Model
+from nnef_io.errors import UsageError
+from nnef_io.frontends.onnx.importer import PINNED
+from nnef_io.weights.tensors import Array, DType
+
+
+def pinned_inputs(model: Model, dtypes: Mapping[str, DType]) -> dict[str, Array]:
+    """Their values, from the metadata, in the item types that the reference declares."""
+    pinned = {}
+    for key, text in model.metadata.items():
+        name = key.removeprefix(PINNED)
+        if name == key or name in model.inputs:
+            continue
+        try:
+            items = np.array(json.loads(text), object)
+            guess = np.dtype("f4" if any(isinstance(item, float) for item in items.flat) else "i8")
+            pinned[name] = items.astype(dtypes.get(name, guess))
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            raise UsageError(f"the pinned value of {name!r} does not fit the model") from None
+    return pinned
