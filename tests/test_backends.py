@@ -15,6 +15,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.graph import with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F32, I64, U8
+from nnef_io.ops.attention import Attention, RotaryEmbedding
 from tests.khronos.support import graph_of
 
 WINDOW = ops.Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
@@ -76,6 +77,8 @@ EXAMPLES = [
     applied(ops.BatchNorm(1e-5), *[(4,)] * 4),
     applied(ops.InstanceNorm(1e-5), (4,), (4,)),
     applied(ops.GroupNorm(2, 1e-5), (4,), (4,)),
+    applied(Attention(1.0), (2, 2, 3, 2), (2, 2, 3, 5)),
+    applied(RotaryEmbedding(), (6, 2), (6, 2)),
     recurrence(ops.Rnn((TANH,)), 1, 1),
     recurrence(ops.Gru((TANH,) * 2), 3, 1),
     recurrence(ops.Lstm((TANH,) * 3), 4, 2),

@@ -7,7 +7,7 @@ import pytest
 
 from nnef_io import ops
 from nnef_io.ir.composite import COMPOSITES
-from nnef_io.ops import recurrent, resize, sampling
+from nnef_io.ops import attention, recurrent, resize, sampling
 from tests.export.support import check, numbers
 
 IMAGE, CHANNELS = (2, 4, 5, 6), (4,)
@@ -37,6 +37,8 @@ FLOATS = [
     (ops.BatchNorm(5.0), [IMAGE, *[CHANNELS] * 4], "BatchNormalization"),
     (ops.InstanceNorm(1e-3), [IMAGE, CHANNELS, CHANNELS], "InstanceNormalization"),
     (ops.GroupNorm(2, 1e-3), [IMAGE, CHANNELS, CHANNELS], "GroupNormalization"),
+    (attention.Attention(0.1, 2.0), [IMAGE, (2, 2, 3, 6), (2, 2, 3, 7), (5, 3), (4,)], "Softmax"),
+    (attention.RotaryEmbedding(True, 4), [IMAGE, (5, 4), (5, 4)], "Neg"),
     (ops.Lrn(3, 0.5, 0.75, 2), [IMAGE], "LRN"),
     (ops.Lrn(2, 0.5, 0.75, 2), [IMAGE], "AveragePool"),
     (ops.Fft(1), [(3, 8, 2)], "DFT"),

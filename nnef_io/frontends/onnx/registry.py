@@ -11,6 +11,9 @@ from nnef_io.errors import GraphError, UnsupportedError
 NEWEST = {"": 29, "ai.onnx.ml": 5}
 """The last opset of each domain whose operators the built-in lowerings know."""
 
+MICROSOFT = "com.microsoft"
+"""The domain of onnxruntime's own operators."""
+
 _RESERVED = ("outputs", "opset")
 _VARIADIC = 0x04  # the flag of a code object that takes *args
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -25,12 +28,15 @@ class Lowering:
         code = getattr(function, "__wrapped__", function).__code__
         count = code.co_argcount
         self.inputs = code.co_varnames[1:count]
-        self.required = len(self.inputs) - len(function.__defaults__ or ())
+        leading = self.inputs[: len(self.inputs) - len(function.__defaults__ or ())]
+        hints = function.__annotations__
+        self.required = [i for i, x in enumerate(leading) if "None" not in str(hints.get(x, ""))]
         self.variadic = bool(code.co_flags & _VARIADIC)
         keywords = code.co_varnames[count : count + code.co_kwonlyargcount]
         self.reserved = [name for name in keywords if name in _RESERVED]
-        self.attributes = {k.removesuffix("_"): k for k in keywords if k not in _RESERVED}
-        defaults = function.__kwdefaults__ or {}
+        named = [k for k in sorted(keywords) if k not in _RESERVED or not self.is_built_in]
+        self.attributes = {k.removesuffix("_"): k for k in named}
+        defaults = [*(function.__kwdefaults__ or {}), *_RESERVED]
         self.mandatory = [name for name, k in self.attributes.items() if k not in defaults]
 
     def check(self, inputs: Sequence[str], attributes: Collection[str]) -> None:
@@ -44,7 +50,7 @@ class Lowering:
         for name in self.mandatory:
             if name not in attributes:
                 raise GraphError(f"It lacks the attribute {name!r}.")
-        for position in range(self.required):
+        for position in self.required:
             if position >= len(inputs) or not inputs[position]:
                 raise GraphError(f"It lacks input {position + 1}, {self.inputs[position]!r}.")
 
@@ -61,9 +67,11 @@ def lowers(
 
     The function takes a `Builder`, the node's inputs by position (None for one left out) and its
     attributes as keyword-only parameters, and returns one `Value` or several. A node with an
-    input or attribute that the function does not name is refused. The keywords `outputs` and
-    `opset` receive the node's number of outputs and its opset. With `any_values`, an input may
-    also be a sequence (a tuple) or an empty optional (None).
+    input or attribute that the function does not name is refused. An input may be left out if it
+    has a default, or is annotated `Value | None`. The keywords `outputs` and `opset` receive the
+    node's number of outputs and its opset, unless it has an attribute of that name. A keyword
+    that ends in `_` is always an attribute. With `any_values`, an input may also be a sequence
+    (a tuple) or an empty optional (None).
 
     It applies from opset `since` until a function with a later one, and comes before any lowering
     that is built in.

@@ -143,7 +143,7 @@ class Translator:
                     raise GraphError(f"Its input {name!r} is not a tensor.")
         keywords = {lowering.attributes[k]: self._argument(x, scope) for k, x in attributes.items()}
         for key in lowering.reserved:
-            keywords[key] = opset if key == "opset" else _output_count(node)
+            keywords.setdefault(key, opset if key == "opset" else _output_count(node))
         given = inputs if lowering.variadic else inputs[: len(lowering.inputs)]
         results = lowering.function(self.b, *given, **keywords)
         single = isinstance(results, Value) or (

@@ -3,7 +3,9 @@
 from nnef_io.frontends.onnx.lower import (  # noqa: F401
     activation,
     arithmetic,
+    attention,
     casts,
+    contrib,
     control,
     creation,
     indexing,

@@ -102,6 +102,12 @@ def one_of(value: str, options: Collection[str], role: str) -> str:
     return value
 
 
+def only_default(advice: str, **options: object) -> None:
+    """Refuse the first of these inputs and attributes that is set."""
+    for name in filter(options.get, options):
+        raise UnsupportedError(f"Its {name} is not handled.", advice)
+
+
 def at_rank(x: Value, *ranks: int) -> None:
     if x.rank not in ranks:
         raise ShapeError(f"{x.type} must have {' or '.join(map(str, ranks))} axes")

@@ -1,0 +1,93 @@
+"""The standard's Attention and RotaryEmbedding."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.errors import GraphError
+from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.lower import heads
+from nnef_io.frontends.onnx.lower.operands import at_rank
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import BOOL, F64
+
+
+@lowers("Attention", since=23)
+def attention(
+    b: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 0,
+) -> list[Value]:
+    """A narrower type than f32 for the softmax would only lose digits."""
+    at_rank(q, 3, 4)
+    heads.both_or_neither(past_key, past_value, "past_key and past_value")
+    if past_key is not None and lengths is not None:
+        raise GraphError("its inputs past_key and nonpad_kv_seqlen exclude each other")
+    if qk_matmul_output_mode not in range(4):
+        raise GraphError(f"its qk_matmul_output_mode {qk_matmul_output_mode} is not 0 to 3")
+    dtype, is_merged = q.dtype, q.rank == 3
+    if is_merged:
+        q = heads.split_heads(q, q_num_heads)
+        k, v = (heads.split_heads(x, kv_num_heads) for x in (k, v))
+    k, v = heads.with_past(past_key, k), heads.with_past(past_value, v)
+    keys, masks = k.shape[2], []
+    offset: Value | Dim = 0 if past_key is None else past_key.shape[2]
+    if mask is not None:
+        mask = heads.penalty(mask) if mask.dtype == BOOL else ops.cast(mask, dtype)
+        masks.append(ops.pad_axis(mask, mask.rank - 1, 0, keys - mask.shape[-1], value=-math.inf))
+    if lengths is not None:
+        lengths = ops.on_axis(lengths, 0, 4)
+        masks.append(heads.penalty(ops.iota(b, keys, 3, 4) < lengths))
+        offset = lengths - q.shape[2]
+    may_hide_all = bool(masks) or left_window_size >= 0
+    distances = heads.distances(q, keys, offset)
+    if is_causal or right_window_size >= 0:
+        masks.append(heads.penalty(distances >= (0 if is_causal else -right_window_size)))
+    if left_window_size >= 0:
+        masks.append(heads.penalty(distances <= left_window_size))
+    if softmax_precision and elements.holder(softmax_precision) == F64:
+        q = ops.cast(q, F64)
+    y, stages = heads.attend(q, k, v, masks, scale, softcap, may_hide_all=may_hide_all)
+    y = ops.cast(heads.merge_heads(y) if is_merged else y, dtype)
+    return [y, k, v, ops.cast(stages[qk_matmul_output_mode], dtype)]
+
+
+@lowers("RotaryEmbedding", since=23)
+def rotary_embedding(
+    b: Builder,
+    x: Value,
+    cos: Value,
+    sin: Value,
+    positions: Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    at_rank(x, 3, 4)
+    if positions is not None:
+        cos, sin = ops.gather(cos, positions), ops.gather(sin, positions)
+    for table in cos, sin:
+        at_rank(table, 3)
+    split = x if x.rank == 4 else heads.split_heads(x, num_heads)
+    y = heads.rotated(split, cos, sin, interleaved, rotary_embedding_dim)
+    return y if x.rank == 4 else heads.merge_heads(y)

@@ -1,0 +1,6 @@
+"""The operators that onnxruntime's optimizer, quantizers and model builder write."""
+
+from nnef_io.frontends.onnx.lower.contrib import (  # noqa: F401
+    group_query_attention,
+    normalization,
+)

@@ -1,0 +1,184 @@
+"""GroupQueryAttention and RotaryEmbedding, of which onnxruntime's decoders are built."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx.lower import heads
+from nnef_io.frontends.onnx.lower.operands import at_rank, only_default, share, size
+from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import I64
+
+
+@lowers("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(
+    b: Builder,
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    seqlens_k: Value,
+    total_sequence_length: Value,
+    cos_cache: Value | None = None,
+    sin_cache: Value | None = None,
+    position_ids: Value | None = None,
+    attention_bias: Value | None = None,
+    head_sink: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_norm_weight: Value | None = None,
+    k_norm_weight: Value | None = None,
+    query_seqlens: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    local_window_size: int = -1,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+    v_quant_type: str = "NONE",
+) -> list[Value]:
+    """Each row of the batch has its own length, and its cache is padded on the right."""
+    only_default(
+        "build the model with a cache of floats, for all positions",
+        k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE",
+        kv_cache_bit_width=kv_cache_bit_width, k_scale=k_scale, v_scale=v_scale,
+        sliding_window_cache=sliding_window_cache,
+    )  # fmt: skip
+    only_default("build the model without padded chunks", query_seqlens=query_seqlens)
+    heads.both_or_neither(key, value, "key and value")
+    heads.both_or_neither(past_key, past_value, "past_key and past_value")
+    heads.both_or_neither(q_norm_weight, k_norm_weight, "q_norm_weight and k_norm_weight")
+    if key is None or value is None:
+        width = share(query.shape[-1], num_heads + 2 * kv_num_heads)
+        query, key, value = ops.split(query, -1, [num_heads * width, *[kv_num_heads * width] * 2])
+    if key.shape[1] != 0 and (do_rotary or past_key is not None):  # else it adds none to the cache
+        query, key, value = ops.agree((query, 1), (key, 1), (value, 1))
+    q = heads.split_heads(query, num_heads)
+    k, v = (heads.split_heads(x, kv_num_heads) for x in (key, value))
+    if q_norm_weight is not None and k_norm_weight is not None:
+        q = b.apply(ops.RmsNorm(3, q_norm_epsilon or qk_norm_epsilon), q) * q_norm_weight
+        k = b.apply(ops.RmsNorm(3, k_norm_epsilon or qk_norm_epsilon), k) * k_norm_weight
+
+    batch, _, steps, width = q.shape
+    longest = size(total_sequence_length, "total_sequence_length")
+    lengths = ops.coerce(ops.on_axis(ops.cast(seqlens_k, I64) + 1, 0, 4), 0, batch)
+    if past_key is not None:
+        cached = past_key.shape[2]
+        fits = ops.equal(b.extents(longest), cached + k.shape[2]) | (b.extents(longest) <= cached)
+        lengths = ops.require(lengths, fits, "the mask must span the cache and the new tokens")
+    offset = ops.maximum(lengths - steps, 0)
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise GraphError("with do_rotary it needs the inputs cos_cache and sin_cache")
+        positions = _positions(ops.squeeze(offset, 2, 3), steps, longest, position_ids)
+        tables = positions, cos_cache, sin_cache, rotary_interleaved
+        q, k = _rotated(q, *tables), k if k.shape[2] == 0 else _rotated(k, *tables)
+    if past_key is not None and past_value is not None:
+        k, v = (_updated(*pair, lengths, longest) for pair in ((past_key, k), (past_value, v)))
+
+    distances = heads.distances(q, k.shape[2], offset)
+    visible = ops.iota(b, k.shape[2], 3, 4) < lengths
+    visible = visible & (distances >= 0) if causal else visible
+    visible = visible & (distances < local_window_size) if local_window_size >= 0 else visible
+    masks = [heads.penalty(visible)]
+    if attention_bias is not None:
+        at_rank(attention_bias, 4)
+        masks.append(ops.pad_axis(attention_bias, 3, 0, k.shape[2] - attention_bias.shape[3]))
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = ops.like(0, q)
+    y, (*_, scores, weights) = heads.attend(
+        ops.coerce(q, 3, k.shape[3]), k, v, masks, scale or _default_scale(width),
+        max(softcap, 0.0), head_sink, may_hide_all=local_window_size >= 0,
+    )  # fmt: skip
+    results = [heads.merge_heads(ops.coerce(y, 3, width)), k, v]
+    if qk_output:
+        shown = ops.where(visible, scores, 0) if qk_output == 1 else weights
+        results.append(ops.cast(ops.narrow(shown, 3, 0, longest), q.dtype))
+    return results
+
+
+def _default_scale(width: Dim) -> float | None:
+    return 1 / math.sqrt(width) if isinstance(width, int) else None
+
+
+def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> Value:
+    """A first prompt counts on from the very first of the given positions."""
+    b = offset.builder
+    counted = ops.iota(b, steps, 1, 2)
+    if given is None:
+        return offset + counted
+    first = ops.narrow(ops.flatten(given), 0, 0, 1)
+    return ops.where(ops.equal(b.extents(longest), steps), first + counted, given)
+
+
+def _updated(past: Value, new: Value, lengths: Value, longest: Dim) -> Value:
+    """The cache with each row's new positions at the end of its length, and zeros after them.
+
+    It keeps its extent if they fit into that, and grows otherwise.
+    """
+    b, (batch, groups, cached, _), added = past.builder, past.shape, new.shape[2]
+    zeros = ops.full(0, [*new.shape[:2], 1, new.shape[3]], new)
+    joined = heads.with_past(past, ops.concat([new, zeros], 2))
+    kept = ops.maximum(ops.coerce(ops.squeeze(lengths, 3), 0, batch) - added, 0)
+    places = ops.iota(b, dims.maximum(longest, cached), 2, 3)
+    sources = ops.where(places < kept, places, ops.minimum(places - kept, added) + cached)
+    starts = ops.reshape(ops.iota(b, batch * groups), [batch, groups, 1]) * joined.shape[2]
+    return ops.gather(ops.flatten(joined, 0, 3), starts + sources)
+
+
+def _rotated(
+    x: Value, positions: Value, cos: Value, sin: Value, interleaved: int, width: int = 0
+) -> Value:
+    """The tables' items form rows of half the `width`, which their own rows give by default."""
+    at_rank(cos, 2)
+    pairs = width // 2 or cos.shape[1]
+    cos, sin = (ops.gather(ops.reshape_inferring(t, [-1, pairs]), positions) for t in (cos, sin))
+    return heads.rotated(x, cos, sin, interleaved, 2 * pairs if isinstance(pairs, int) else 0)
+
+
+@lowers("RotaryEmbedding", domain=MICROSOFT)
+def rotary_embedding(
+    b: Builder,
+    x: Value,
+    position_ids: Value,
+    cos_cache: Value,
+    sin_cache: Value,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    """A single position is that of the first token. Packed batching only lifts a check."""
+    at_rank(x, 3, 4)
+    at_rank(position_ids, 0, 1, 2)
+    only_default("fold it into the tables", scale=scale != 1)
+    split = x
+    if x.rank == 3:
+        count = num_heads or dims.exact_quotient(x.shape[2], 2 * cos_cache.shape[-1])
+        if count is None:
+            raise UnsupportedError("Its number of heads is not fixed.", "fix it with --set or -i")
+        split = heads.split_heads(x, count)
+    if position_ids.rank < 2:
+        position_ids = ops.reshape(position_ids, [1, 1]) + ops.iota(b, split.shape[2], 1, 2)
+    y = _rotated(split, position_ids, cos_cache, sin_cache, interleaved, rotary_embedding_dim)
+    return y if x.rank == 4 else heads.merge_heads(y)
