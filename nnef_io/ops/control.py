@@ -27,11 +27,15 @@ class Scan(Nested):
     body sees a scanned tensor with extent 1 on axis 0. It returns the new states, then pieces
     with extent 1 on axis 0. The results are the last states, then the pieces joined in the order
     of the positions, also when the scan runs in `reverse`.
+
+    One that `keeps_state` starts from the last states of the call before, in a consumer that has
+    any memory of it.
     """
 
     states: int
     scanned: int
     reverse: bool = False
+    keeps_state: bool = False
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         length = operands[self.states].shape[0]
@@ -40,7 +44,11 @@ class Scan(Nested):
 
 
 def scan(
-    step: Step, states: Sequence[Value], scanned: Sequence[Value], reverse: bool = False
+    step: Step,
+    states: Sequence[Value],
+    scanned: Sequence[Value],
+    reverse: bool = False,
+    keeps_state: bool = False,
 ) -> tuple[list[Value], list[Value]]:
     """The last states and the joined pieces of `step(states, items) -> (states, pieces)`."""
     if not scanned or not all(x.rank for x in scanned):
@@ -56,7 +64,7 @@ def scan(
     graph, captured = b.trace(types, body)
     if any(isinstance(node.op, Measure) for node in graph.nodes):
         raise UnsupportedError("A size inside a loop depends on the data of each step.")
-    op = Scan(graph, count, len(scanned), reverse)
+    op = Scan(graph, count, len(scanned), reverse, keeps_state)
     results = b.apply_all(op, *states, *scanned, *captured)
     return list(results[:count]), list(results[count:])
 

@@ -277,5 +277,5 @@ def _scan(p: TractPrinter, op: ops.Scan, *xs: Value) -> tree.Expr:
         full=list(zip(names[fixed:], tensors[fixed:], strict=True)),
         state=[(names[i], tensors[i], gives[i]) for i in range(op.states)],
         output=[(y, "last" if i < op.states else "full", 0, chunk) for i, y in enumerate(gives)],
-        reset_every_turn=True,
+        reset_every_turn=not op.keeps_state,
     )

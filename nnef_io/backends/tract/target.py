@@ -15,6 +15,7 @@ from nnef_io.backends.target import Stage
 from nnef_io.backends.tract import data_sizes, expansions, item_types, native
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
+from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
 from nnef_io.backends.tract.workarounds import arithmetic, barriers, extents, scans, strides
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, with_bodies
@@ -38,6 +39,7 @@ class Tract(NnefTarget):
         return [
             fold_constant_sizes,
             [*arithmetic.COMPOSITES, *native.RULES, *scans.STATES],
+            [restart_at_first_frame],
             kernels,
             [*arithmetic.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
             data_sizes.measure_definitions,

@@ -39,7 +39,8 @@ def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
         return [on & items[0], *after], results[op.states :]
 
     ticks = ops.broadcast_to(true, scanned[0].shape[:1])
-    last, joined = ops.scan(step, [true, *operands[: op.states]], [ticks, *scanned], op.reverse)
+    states = [true, *operands[: op.states]]
+    last, joined = ops.scan(step, states, [ticks, *scanned], op.reverse, op.keeps_state)
     return [*last[1:], *joined]
 
 
@@ -80,7 +81,8 @@ def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
         return [*(-x for x in states[:count]), *results[: op.states]], results[op.states :]
 
     states = [*(ops.iota(b, size, dtype=F32) for size in sizes), *operands[: op.states]]
-    last, joined = ops.scan(step, states, operands[op.states : first_fixed], op.reverse)
+    scanned = operands[op.states : first_fixed]
+    last, joined = ops.scan(step, states, scanned, op.reverse, op.keeps_state)
     return [*last[count:], *joined]
 
 
@@ -136,7 +138,7 @@ def hide_constant(site: Site[ops.Scan], *operands: Value) -> Outcome:
     It never folds a scan while it loads a model, and later removes one of a single step.
     """
     op, hidden = site.op, list(operands)
-    if operands[op.states].shape[0] == 1:
+    if operands[op.states].shape[0] == 1 and not op.keeps_state:
         return None
     for i in range(op.states, op.states + op.scanned):
         if site.original.inputs[i] not in site.analysis(varying) and 0 not in operands[i].shape:

@@ -114,7 +114,8 @@ def scan(
     # tract pairs the states with their results by position, whatever the names say.
     initial = {name: initial[name] for name in parameters if name in initial}
     carried = [name for name in results if name in fed_back]
-    loop = _Loop(r, body, scanned, fixed, initial, carried)
+    keeps_state = bool(initial) and not (reset_every_turn or external_state)
+    loop = _Loop(r, body, scanned, fixed, initial, carried, keeps_state)
     outputs = loop.outputs(wanted)
     if skip:
         reason = "tract_core_scan cannot be run: it skips the start of a stream"
@@ -129,6 +130,7 @@ class _Loop(NamedTuple):
     fixed: Bindings
     initial: Bindings
     carried: list[str]
+    keeps_state: bool
 
     def outputs(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
         r, fragment = self.r, self.r.fragment(self.body)
@@ -159,7 +161,7 @@ class _Loop(NamedTuple):
         r.shared.scans += 1
         try:
             last, pieces = ops.scan(
-                step, [r.tensor(x) for x in self.initial.values()], steps, reverse
+                step, [r.tensor(x) for x in self.initial.values()], steps, reverse, self.keeps_state
             )
         finally:
             r.shared.scans -= 1

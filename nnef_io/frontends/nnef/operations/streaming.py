@@ -10,6 +10,7 @@ from nnef_io.frontends.nnef.signatures import OPERATIONS, Arguments, Operation, 
 from nnef_io.frontends.nnef.terms import Term
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F32
 
 _STATEFUL = "it keeps state between calls"
 
@@ -53,17 +54,20 @@ for _name, _reason, _keeps_shape in (
     OPERATIONS[_name] = _Unrunnable(_name, _reason, _keeps_shape)
 
 
-def _running_mean(r: Context, x: Value, state: Value, axis: int, alpha: float, skip: int) -> Value:
+def _running_mean(
+    r: Context, x: Value, state: Value, axis: int, alpha: float, skip: int, stateless: bool
+) -> Value:
     """The exponential moving average at each position. The first `skip` leave it as it is."""
     x = ops.move_axis(x, axis, 0)
-    counted = ops.iota(r.b, x.shape[0], 0, x.rank) >= skip
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        mean = ops.where(items[1], items[0] * (1 - alpha) + states[0] * alpha, states[0])
-        return [mean], [mean]
+        old, waiting = states
+        mean = ops.where(waiting > 0, old, items[0] * (1 - alpha) + old * alpha)
+        return [mean, ops.maximum(waiting - 1, 0)], [mean]
 
-    first = ops.broadcast_to(state, [1, *x.shape[1:]])
-    return ops.move_axis(ops.scan(step, [first], [x, counted])[1][0], 0, axis)
+    first = [ops.broadcast_to(state, [1, *x.shape[1:]]), r.b.constant([skip], F32)]
+    _, (means,) = ops.scan(step, first, [x], keeps_state=not stateless)
+    return ops.move_axis(means, 0, axis)
 
 
 @reads("tract_extra_exp_unit_norm")
@@ -81,7 +85,8 @@ def exp_unit_norm(
     size = (
         ops.squeeze(ops.sqrt(ops.reduce("sum", input * input, [-1])), -1) if complex else abs(input)
     )
-    norm = ops.sqrt(_running_mean(r, ops.maximum(size, epsilon), state, axis, alpha, skip))
+    floored = ops.maximum(size, epsilon)
+    norm = ops.sqrt(_running_mean(r, floored, state, axis, alpha, skip, stateless))
     return input / (ops.unsqueeze(norm, -1) if complex else norm)
 
 
@@ -96,4 +101,4 @@ def exp_mean_norm(
     stateless: bool = False,
     scaling_factor: float = 1.0,
 ) -> Value:
-    return (input - _running_mean(r, input, state, axis, alpha, skip)) / scaling_factor
+    return (input - _running_mean(r, input, state, axis, alpha, skip, stateless)) / scaling_factor

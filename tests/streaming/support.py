@@ -1,0 +1,45 @@
+"""Pulses a file in tract, and holds the stream to onnxruntime's answer for the whole signal."""
+
+import numpy as np
+
+from tests.consumers import assert_agree, in_child, in_onnxruntime
+
+
+def _on_one_state(path, calls, pulse, symbol):
+    import tract
+
+    model, properties = tract.nnef().load(path), {}
+    if pulse:
+        model.transform(tract.Pulse(pulse, symbol=symbol))
+        for key in "delay", "output_axes":
+            properties[key] = model.property(f"pulse.{key}").to_numpy().tolist()
+    state = model.into_runnable().spawn_state()
+    return [[y.to_numpy() for y in state.run(inputs)] for inputs in calls], properties
+
+
+def on_one_state(path, samples):
+    """The outputs for each sample, all from one state of tract's."""
+    calls = [list(sample.values()) for sample in samples]
+    return in_child(_on_one_state, str(path), calls, None, None)[0]
+
+
+def assert_pulses(source, path, sample, pulse, symbol="T"):
+    """Returns the delay of each output. The sample's length is a multiple of the pulse."""
+    axes = {
+        x.name: axis
+        for x in source.graph.input
+        for axis, n in enumerate(x.type.tensor_type.shape.dim)
+        if n.dim_param == symbol
+    }
+    count = next(sample[name].shape[axis] for name, axis in axes.items()) // pulse
+    parts = [np.split(x, count, axes[k]) if k in axes else [x] * count for k, x in sample.items()]
+    calls = [list(map(np.ascontiguousarray, inputs)) for inputs in zip(*parts, strict=True)]
+    results, properties = in_child(_on_one_state, str(path), calls, pulse, symbol)
+    (expected,) = in_onnxruntime(source, [sample])
+    outputs = zip(*results, strict=True), expected, *properties.values()
+    for pieces, whole, delay, axis in zip(*outputs, strict=True):
+        frames = np.moveaxis(np.concatenate(pieces, axis), axis, 0)[delay:]
+        whole = np.moveaxis(whole, axis, 0)
+        assert len(whole) <= 2 * len(frames) <= 2 * len(whole)
+        assert_agree([[frames]], [[whole[: len(frames)]]])
+    return properties["delay"]
