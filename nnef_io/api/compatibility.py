@@ -1,45 +1,121 @@
-"""Whether each consumer takes a loaded model as it is, judged from its files alone."""
+"""Whether each consumer takes a loaded model as it is.
+
+The consumer is asked where that is quick. The text gives the verdict elsewhere, and it gives a
+clearer reason for a refusal than the consumer does.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from importlib.util import find_spec
+from itertools import zip_longest
+from typing import NamedTuple
+
+from nnef_io.api.model import Model
 from nnef_io.api.repack import repair
-from nnef_io.frontends.nnef.dialects import TRACT
+from nnef_io.errors import NnefError
+from nnef_io.frontends.nnef.dialects import KHRONOS, MISSING_IN_TRACT, TRACT
 from nnef_io.frontends.nnef.operations import OPERATIONS
+from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
+from nnef_io.ir.graph import Graph
 from nnef_io.syntax import tree, walk
-from nnef_io.syntax.tract_compatibility import MISSING, tract_obstacle
+
+MOST_BYTES = 64 << 20
+MOST_STATEMENTS = 10_000
+
+_MODULES = {TRACT: "tract", KHRONOS: "nnef"}
 
 
-def tract_refusal(source: Source, dialect: str) -> str | None:
-    """Why tract would refuse or miscompute the model, with the command that helps."""
-    document = source.document
-    if dialect == TRACT:
-        called = (x.name for x in walk.reached(document) if isinstance(x, tree.Call))
-        reason = next((f"tract has no `{name}`" for name in called if name in MISSING), None)
-    else:
-        reason = tract_obstacle(document, list(source.quant.values()))
-    if reason:
-        return f"{reason}; try: nnef-io pack --target tract"
-    declared = (f.name for f in document.fragments if f.body is None)
-    if custom := next((name for name in declared if name not in OPERATIONS), None):
+class Verdict(NamedTuple):
+    refusal: str | None
+    caveat: str | None = None  # why the consumer has not confirmed it
+
+
+def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
+    source = model.source
+    if source.missing:
+        return Verdict(f"the tensor {source.missing[0]!r} has no file")
+    reason = _tract_refusal(model) if consumer == TRACT else _strict_refusal(model)
+    if consumer == KHRONOS and (model.dialect == TRACT or source.container.incompatibility):
+        return Verdict(reason)  # its parser is given only folders, and reads only the standard
+    if hindrance := "as asked" if from_text else _hindrance(source, _MODULES[consumer]):
+        return Verdict(reason, f"from the text alone: {hindrance}")
+    from nnef_io.check import enquiry
+
+    try:
+        fault = (enquiry.ask_tract if consumer == TRACT else enquiry.ask_khronos)(model)
+    except enquiry.NoAnswer as error:
+        return Verdict(reason, f"from the text alone: {error}")
+    if fault is None:
+        return Verdict(None)
+    return Verdict(reason or (fault if model.obstacle else _with_advice(fault, consumer)))
+
+
+def _hindrance(source: Source, module: str) -> str | None:
+    if not find_spec(module):
+        return f"the package {module} is not installed"
+    size = sum(blob.size for blob in source.container.members.values())
+    if size > MOST_BYTES or len(source.document.graph.body) > MOST_STATEMENTS:
+        return "the model is too large to try quickly"
+    return None
+
+
+def _with_advice(reason: str, consumer: str) -> str:
+    return f"{reason}; try: nnef-io pack --target {consumer}"
+
+
+def _tract_refusal(model: Model) -> str | None:
+    document = model.document
+    declared = {f.name for f in document.fragments if f.body is None} - OPERATIONS.keys()
+    called = [x.name for x in walk.reached(document) if isinstance(x, tree.Call)]
+    if custom := next((name for name in called if name in declared), None):
         return f"`{custom}` is declared without a body"
-    return _packing_refusal(source)
+    missing = MISSING_IN_TRACT - ({"nearest_upsample"} if model.source.registries else set())
+    reason = next((f"tract has no `{name}`" for name in called if name in missing), None)
+    if reason := reason or _misreading(model):
+        return _with_advice(reason, TRACT)
+    return _packing_refusal(model.source)
 
 
-def strict_refusal(source: Source, dialect: str) -> str | None:
-    """Why a consumer of the Khronos standard would refuse it, with the command that helps."""
-    if dialect != TRACT:
+def _misreading(model: Model) -> str | None:
+    """Where a standard text means something else in tract's dialect."""
+    if model.dialect == TRACT or model.obstacle:
+        return None
+    if model.source.quant:
+        return "tract changes the item type of the tensors in graph.quant"
+    try:
+        theirs = read(model.source, TRACT).graph
+    except NnefError as error:
+        return f"it is invalid in tract's dialect: {str(error).removeprefix(f'{model.name}: ')}"
+    if theirs.input_names != model.graph.input_names:
+        return "tract takes the inputs in the order of their `external` statements"
+    for one, other in zip_longest(_steps(model.graph), _steps(theirs), fillvalue=("", None)):
+        if one[1] != other[1]:
+            return f"tract reads `{one[0] or other[0]}` in another way"
+    return None
+
+
+def _steps(graph: Graph) -> Iterator[tuple[str, object]]:
+    """What each node does and what each output is, after the name of its statement."""
+    for node in graph.nodes:
+        operands = [(x.type, repr(x.scalar)) for x in node.inputs]
+        yield node.origin.name if node.origin else graph.name, (node.op, operands)
+    yield from zip(graph.output_names, (y.type for y in graph.outputs), strict=True)
+
+
+def _strict_refusal(model: Model) -> str | None:
+    source = model.source
+    if model.dialect != TRACT:
         return _packing_refusal(source)
     reason = "it is in tract's dialect"
     if source.registries:
         reason = f"it needs {' and '.join(sorted(source.registries))}"
     if any(extension.name == "tract_symbol" for extension in source.document.extensions):
-        return f"{reason} and has symbolic sizes; try: nnef-io pack --target khronos --set ..."
-    return f"{reason}; try: nnef-io pack --target khronos"
+        return _with_advice(f"{reason} and has symbolic sizes", KHRONOS) + " --set ..."
+    return _with_advice(reason, KHRONOS)
 
 
 def _packing_refusal(source: Source) -> str | None:
-    if source.missing:
-        return f"the tensor {source.missing[0]!r} has no file"
     reason = repair(source)
     return reason and f"{reason}; try: nnef-io pack"

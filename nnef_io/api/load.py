@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from pathlib import Path
 from typing import BinaryIO
 
 from nnef_io.api.model import Model
@@ -29,6 +30,7 @@ def load_nnef(
     container = open_container(source)
     try:
         parsed = Source(container)
+        parsed.path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
         needs_weights = not container.is_bare_text if require_weights is None else require_weights
         reading = read(parsed, dialect, needs_weights)
         for message in reading.warnings:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from nnef_io.api import compatibility
@@ -27,7 +27,7 @@ class Summary:
     """`operations` counts the calls in the graph's body, as they are written.
 
     `refusals` has the keys "tract" and "khronos": why that consumer cannot take the model as it
-    is, or None.
+    is, or None. `caveats` has the same keys: why that verdict comes from the text alone, or None.
     """
 
     name: str
@@ -39,6 +39,7 @@ class Summary:
     parameters: dict[str, Share]
     registries: list[str]
     refusals: dict[str, str | None]
+    caveats: dict[str, str | None] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         """The fields as `json` can write them. A symbolic extent is a string."""
@@ -52,8 +53,8 @@ class Summary:
         return record | {name: {"ok": why is None, "reason": why} for name, why in verdicts}
 
 
-def summarize(model: Model) -> Summary:
-    """Describe a model without reading its weights."""
+def summarize(model: Model, *, from_text: bool = False) -> Summary:
+    """Describe a model. A small one is tried in each installed consumer, unless `from_text`."""
     source, inputs = model.source, model.inputs
     written = calls(statement.value for statement in model.document.graph.body)
     operations = Counter(call.name for call in written)
@@ -65,6 +66,9 @@ def summarize(model: Model) -> Summary:
         parameters[name] = Share(
             old.tensors + 1, old.items + weight.size, old.bytes + weight.nbytes
         )
+    verdicts = {
+        name: compatibility.verdict(model, name, from_text) for name in ("tract", "khronos")
+    }
     return Summary(
         model.name,
         model.dialect,
@@ -74,10 +78,8 @@ def summarize(model: Model) -> Summary:
         dict(operations.most_common()),
         parameters,
         sorted(source.registries),
-        {
-            "tract": compatibility.tract_refusal(source, model.dialect),
-            "khronos": compatibility.strict_refusal(source, model.dialect),
-        },
+        {name: verdict.refusal for name, verdict in verdicts.items()},
+        {name: verdict.caveat for name, verdict in verdicts.items()},
     )
 
 

@@ -72,18 +72,25 @@ def _khronos(folder: str) -> Runner:
     return run
 
 
-def _interpreter(path: str) -> Runner:
+def _khronos_parser(folder: str) -> None:
+    import nnef
+
+    nnef.load_graph(folder)
+
+
+def _interpreter(path: str, dialect: str | None = None) -> Runner:
     import nnef_io
 
-    model = nnef_io.load_nnef(path)
+    model = nnef_io.load_nnef(path, dialect)
     names = model.graph.input_names
     return lambda inputs: list(model.run(dict(zip(names, inputs.values(), strict=True))).values())
 
 
-_CONSUMERS: dict[str, tuple[str, Callable[..., Runner]]] = {
+_CONSUMERS: dict[str, tuple[str, Callable[..., Runner | None]]] = {
     "onnxruntime": ("onnxruntime", _onnxruntime),
     "tract": ("tract", _tract),
     "Khronos nnef": ("nnef", _khronos),
+    "Khronos parser": ("nnef", _khronos_parser),
     "Model.run": ("nnef_io.api.load", _interpreter),
 }
 

@@ -33,6 +33,7 @@ def build_parser() -> console.Parser:
 
     sub = add(tools.info, "describe an NNEF model, and say who can run it")
     options.add_nnef_source(sub, "MODEL")
+    sub.add_argument("--from-text", action="store_true", help="do not try it in the consumers")
     options.add_json_flag(sub)
 
     sub = add(tools.shapes, "give the symbolic shape of every tensor of an ONNX model")

@@ -13,7 +13,7 @@ from nnef_io.cli.console import DONE, FAILED, printable, say
 
 def info(arguments: Namespace) -> int:
     with nnef_io.load_nnef(arguments.model, arguments.dialect) as model:
-        summary = nnef_io.summarize(model)
+        summary = nnef_io.summarize(model, from_text=arguments.from_text)
     if arguments.json:
         console.say_json(summary.as_json())
         return DONE
@@ -25,7 +25,7 @@ def info(arguments: Namespace) -> int:
         )
         for name, x in summary.parameters.items()
     )
-    verdicts = ((name, f"no: {why}" if why else "yes") for name, why in summary.refusals.items())
+    verdicts = ((x, _verdict(why, summary.caveats[x])) for x, why in summary.refusals.items())
     _section("inputs", summary.inputs.items())
     _section("outputs", summary.outputs.items())
     _section("operations", summary.operations.items())
@@ -34,6 +34,12 @@ def info(arguments: Namespace) -> int:
         say(printable(f"{title}: {', '.join(names) or 'none'}"))
     _section("consumers", verdicts)
     return DONE
+
+
+def _verdict(refusal: str | None, caveat: str | None) -> str:
+    if caveat is None:
+        return f"no: {refusal}" if refusal else "yes"
+    return f"no ({caveat}): {refusal}" if refusal else f"probably ({caveat})"
 
 
 def _section(title: str, rows: Iterable[tuple[str, object]]) -> None:

@@ -19,7 +19,8 @@ def test_info(run):
     assert record["parameters"] == {"f32": {"tensors": 1, "items": 12, "bytes": 48}}
     assert record["tract"] == {"ok": True, "reason": None}
     assert "--target khronos" in record["khronos"]["reason"]
-    assert "x  f32[N, 4]" in run("nnef-io info m.nnef.tgz").out
+    out = run("nnef-io info m.nnef.tgz --from-text").out
+    assert "x  f32[N, 4]" in out and "tract    probably (from the text alone" in out
 
 
 def test_pack_moves_a_model_to_the_strict_dialect(run):
@@ -30,7 +31,7 @@ def test_pack_moves_a_model_to_the_strict_dialect(run):
 
 
 @needs("tract")
-def test_info_foretells_tract_and_pack_repairs_every_ordinary_form(run, tmp_path):
+def test_the_text_foretells_tract_and_pack_repairs_every_ordinary_form(run, tmp_path):
     def loads(path):
         try:
             answers = in_tract(path, [{"x": archives.INPUT}])
@@ -43,7 +44,7 @@ def test_info_foretells_tract_and_pack_repairs_every_ordinary_form(run, tmp_path
     assert len(forms) == 43
     promised_in_vain = []
     for case in forms:
-        verdict = json.loads(run("nnef-io info --json", case.path).out)["tract"]
+        verdict = json.loads(run("nnef-io info --json --from-text", case.path).out)["tract"]
         if verdict["ok"] and not loads(case.path):
             promised_in_vain.append(case.name)
         assert run("nnef-io pack", case.path, "packed.nnef.tgz").status == 0

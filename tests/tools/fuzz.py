@@ -33,7 +33,7 @@ TWO_INPUTS = model("(float[N,T] x, int64 k) => (float[N,T] y) { y = CumSum(x, k)
 def text(data, scratch):
     document = nnef_io.parse_nnef(data.decode(errors="replace"))
     assert nnef_io.parse_nnef(nnef_io.format_nnef(document)) == document
-    nnef_io.summarize(nnef_io.load_nnef(io.BytesIO(data), require_weights=False))
+    nnef_io.summarize(nnef_io.load_nnef(io.BytesIO(data), require_weights=False), from_text=True)
 
 
 def tensor(data, scratch):

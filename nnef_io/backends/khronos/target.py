@@ -29,9 +29,8 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.report import Report
 from nnef_io.ir.types import BOOL, F32, I64
 from nnef_io.passes.constant_sizes import fold_constant_sizes
-from nnef_io.syntax import tree
+from nnef_io.syntax import tree, walk
 from nnef_io.syntax.printer import format_quant
-from nnef_io.syntax.tract_compatibility import tract_obstacle
 from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.tensors import DType
 
@@ -79,6 +78,14 @@ class Khronos(NnefTarget):
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         assert isinstance(printer, KhronosPrinter)
         entries = [tree.QuantEntry(name, grid) for name, grid in printer.grids.items()]
-        if obstacle := tract_obstacle(text, entries):
+        if obstacle := _obstacle_in_tract(text, entries):
             printer.document.report.note(f"This file is not for tract: {obstacle}.")
         return [("graph.quant", MemoryBlob(format_quant(entries).encode()))] if entries else []
+
+
+def _obstacle_in_tract(text: tree.Document, entries: Sequence[tree.QuantEntry]) -> str | None:
+    """Everything else that the printer writes means the same in tract."""
+    for expr in walk.reached(text):
+        if isinstance(expr, tree.Call) and expr.name in ("cast", "gather"):
+            return f"tract has no `{expr.name}`"
+    return "tract changes the item type of the tensors in graph.quant" if entries else None

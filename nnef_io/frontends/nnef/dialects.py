@@ -7,6 +7,15 @@ from nnef_io.syntax import tree
 
 TRACT, KHRONOS = "tract", "khronos"
 
+MISSING_IN_TRACT = {
+    "constant", "update", "cast", "rcp", "selu", "gelu", "silu", "split", "gather", "argmax_pool",
+    "sample", "desample", "separable_deconv", "nearest_downsample", "area_downsample",
+    "multilinear_upsample", "avg_roi_pool", "max_roi_pool", "roi_resample", "avg_roi_align",
+    "max_roi_align", "min_max_linear_quantize", "linear_quantize", "zero_point_linear_quantize",
+    "logarithmic_quantize", "copy_n", "add_n", "nearest_upsample",
+}  # fmt: skip
+"""Operations of the standard. The registry tract_core has the last."""
+
 
 class WrittenForTract(Exception):
     """A file that was taken for standard NNEF holds something that only tract reads."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from pathlib import Path
 
 from nnef_io.container.dat import open_tensor
 from nnef_io.container.originals import Originals
@@ -20,6 +21,7 @@ class Source:
     def __init__(self, container: Container, document: tree.Document | None = None) -> None:
         self.container = container
         self.name = container.name
+        self.path: Path | None = None  # by which it was opened
         self.files: dict[str, str] = {}  # the member for each label that a variable has named
         self.weights: dict[str, Weight] = {}
         self.missing: list[str] = []  # the labels that have no file

@@ -1,0 +1,152 @@
+"""Asks a consumer whether it takes an NNEF model, with no ONNX model to compare it with."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from nnef_io.api.model import Model
+from nnef_io.check.child import Child, ConsumerError, HangError
+from nnef_io.check.compare import Tolerance, compare
+from nnef_io.check.inputs.generate import Inventor
+from nnef_io.container.writer import write_container
+from nnef_io.errors import NnefError
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Graph, Value, with_bodies
+from nnef_io.ir.op import Trait
+from nnef_io.ir.types import BOOL, F16, F32, I64
+from nnef_io.weights.tensors import Array
+
+TIMEOUT = 10.0
+"""Seconds, to load the model and for each run."""
+MOST_ITEMS = 2**25
+
+_TYPICAL_SIZE = 16
+_ATTEMPTS = 4
+_ROUNDING_RTOL = 0.5  # of a model that rounds its activations, and so amplifies their last bits
+_STANDARD_TYPES = {"f": F32, "b": BOOL, "i": I64, "u": I64}
+
+Sample = dict[str, Array]
+
+
+class NoAnswer(Exception):
+    """Why the consumer's verdict is not known."""
+
+
+def ask_khronos(model: Model) -> str | None:
+    """Why Khronos's parser refuses the model, if it does."""
+    with _on_disk(model, as_folder=True) as path:
+        try:
+            Child("Khronos parser", str(path), timeout=TIMEOUT).close()
+        except HangError:
+            raise NoAnswer(f"Khronos's parser took more than {TIMEOUT:g} s") from None
+        except ConsumerError as error:
+            return f"Khronos's parser refuses it: {error}"
+    return None
+
+
+def ask_tract(model: Model) -> str | None:
+    """Why tract refuses the model, or where it disagrees with `Model.run` on made-up inputs."""
+    if not model.obstacle and max(map(_items, _tensors(model.graph)), default=0) > MOST_ITEMS:
+        raise NoAnswer("its tensors are too large to try quickly")
+    with _on_disk(model) as path:
+        try:
+            with closing(Child("tract", str(path), timeout=TIMEOUT)) as tract:
+                for sample, expected in _examples(model, path):
+                    given = {name: _as_declared(model, x) for name, x in sample.items()}
+                    if output := _first_difference(model, tract.run(given), expected):
+                        return f"tract computes another {output!r} than Model.run does"
+        except HangError:
+            raise NoAnswer(f"tract took more than {TIMEOUT:g} s") from None
+        except ConsumerError as error:
+            return f"tract refuses it: {error}"
+    return None
+
+
+@contextmanager
+def _on_disk(model: Model, as_folder: bool = False) -> Iterator[Path]:
+    """The source itself, since its packing counts too, or else a copy of its files."""
+    path, container = model.source.path, model.source.container
+    if path and container.reads_from(path) and (path.is_dir() or not as_folder):
+        yield path
+        return
+    if container.incompatibility:
+        raise NoAnswer("the source is no file that a consumer could be given")
+    with ExitStack() as resources:
+        try:
+            path = Path(resources.enter_context(tempfile.TemporaryDirectory()), "model.nnef")
+            write_container(path, list(container.members.items()))
+        except (NnefError, OSError) as error:
+            raise NoAnswer(f"it cannot be unpacked: {error}") from None
+        yield path
+
+
+def _tensors(graph: Graph) -> list[Value]:
+    nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
+    return [*graph.inputs, *(y for node in nodes for y in node.outputs)]
+
+
+def _items(x: Value) -> int:
+    sizes = dict.fromkeys(dims.symbols_of(x.shape), _TYPICAL_SIZE)
+    return math.prod(
+        n for extent in x.shape if isinstance(n := dims.substitute(extent, sizes), int)
+    )
+
+
+def _examples(model: Model, path: Path) -> list[tuple[Sample, list[Array]]]:
+    """Inputs that `Model.run` accepts, with its outputs. Each float is tried with both signs."""
+    if model.obstacle:
+        raise NoAnswer("tract loads it, but Model.run has no result to compare")
+    found: list[tuple[Sample, list[Array]]] = []
+    attempts = Inventor(model.graph, list(model.inputs)).attempts(1)
+    with (
+        suppress(ConsumerError),
+        closing(Child("Model.run", str(path), model.dialect, timeout=TIMEOUT)) as interpreter,
+    ):
+        for sample in islice(attempts, _ATTEMPTS):
+            mirrored = {name: -x for name, x in sample.items() if x.dtype.kind == "f"}
+            for inputs in [sample, sample | mirrored] if mirrored else [sample]:
+                try:
+                    found.append((inputs, interpreter.run(inputs)))
+                except HangError:
+                    raise
+                except ConsumerError:
+                    continue
+            if found:
+                break
+    if not found:
+        raise NoAnswer("tract loads it, but Model.run fails or is slow on made-up inputs")
+    return found
+
+
+def _as_declared(model: Model, x: Array) -> Array:
+    """A standard text has one type for each kind of item, whatever the original model had."""
+    return np.asarray(x, x.dtype if model.dialect == "tract" else _STANDARD_TYPES[x.dtype.kind])
+
+
+def _first_difference(
+    model: Model, results: Sequence[Array | None], expected: Sequence[Array]
+) -> str | None:
+    """Consumers are free in what they make of NaN and the infinities, so those are left out."""
+    graph = model.graph
+    if any(Trait.RANDOM in n.op.traits for inner in with_bodies(graph) for n in inner.nodes):
+        return None
+    types = {x.dtype for x in _tensors(graph)}
+    rounds = F16 in types or any(t.kind in "iu" and t.itemsize == 1 for t in types)
+    tolerance = Tolerance(_ROUNDING_RTOL if rounds else None)
+    for name, got, want in zip(model.outputs, results, expected, strict=False):
+        if got is None:  # a symbolic size, which Python cannot receive
+            continue
+        if got.shape != want.shape or (got.dtype.kind == "f") != (want.dtype.kind == "f"):
+            return name
+        finite = np.isfinite(want)
+        pair = got[finite].astype(want.dtype), want[finite]
+        if compare(name, [pair], tolerance).verdict == "differs":
+            return name
+    return None
