@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from nnef_io.advice import IN_COMMAND, QUOTED, worded
 
 
 class NnefError(Exception):
     """The base of every error that bad input can cause."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(worded(x) if isinstance(x, str) else x for x in args))
 
 
 class UsageError(NnefError):
@@ -26,7 +32,7 @@ class ParseError(NnefError):
     """NNEF text breaks the grammar. `line` and `column` count from 1."""
 
     def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
-        super().__init__(message)
+        Exception.__init__(self, message)  # it quotes the text, in which `-i` is no flag
         self.line = line
         self.column = column
 
@@ -44,7 +50,7 @@ class UnsupportedError(NnefError):
 
     def __init__(self, reason: str, advice: str = "") -> None:
         super().__init__(reason)
-        self.advice = advice
+        self.advice = worded(advice)
 
 
 class RunError(NnefError):
@@ -62,7 +68,11 @@ class Blocker:
     advice: str
 
     def __str__(self) -> str:
-        lines = [f"  node {self.node!r} ({self.operator})"]
+        return self._described(0)
+
+    def _described(self, others: int) -> str:
+        count = f", the first of {others + 1:,} such nodes" if others else ""
+        lines = [f"  node {self.node!r} ({self.operator}){count}"]
         if self.inputs:
             lines.append(f"    inputs: {', '.join(self.inputs)}")
         lines.append(f"    {self.reason}")
@@ -76,9 +86,24 @@ class ConversionError(NnefError):
 
     def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
         super().__init__(message)
-        self.blockers = tuple(blockers)
+        self.blockers = tuple(
+            replace(x, reason=worded(x.reason), advice=worded(x.advice)) for x in blockers
+        )
 
     def __str__(self) -> str:
+        """One example stands for the nodes whose reasons differ only in names and numbers."""
+        groups: dict[str, list[Blocker]] = {}
+        for x in self.blockers:
+            operator = re.sub(f", inside (?:{QUOTED})", "", x.operator)
+            reason = re.sub(rf"{QUOTED}|\[[^][]*\]|\b\d[\d,]*", "", x.reason)
+            groups.setdefault(f"{operator}: {reason}", []).append(x)
+        lines = [group[0]._described(len(group) - 1) for group in groups.values()]
+        if len(groups) < len(self.blockers):
+            every = "-v and --json list" if IN_COMMAND.get() else "The error's `blockers` lists"
+            lines.append(f"  {every} every node.")
+        return "\n".join([super().__str__(), *lines])
+
+    def _in_full(self) -> str:
         return "\n".join([super().__str__(), *map(str, self.blockers)])
 
 

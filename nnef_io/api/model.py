@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnef_io.advice import worded
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UnsupportedError, UsageError
 
@@ -47,7 +48,8 @@ class Model:
     ) -> Model:
         """The model with the files that the writer gave. Nothing is read until it is used."""
         model = cls(name)
-        model._members, model._document, model.notes = list(members), document, list(notes)
+        model._members, model._document = list(members), document
+        model.notes = list(map(worded, notes))
         return model
 
     @classmethod
@@ -200,7 +202,8 @@ class Model:
             from nnef_io.backends.khronos.quantization import with_entries
 
             graph = with_entries(graph, self._reading.entries)
-        members, self.notes = repack.rewritten(self.source, graph, target, flat)
+        members, notes = repack.rewritten(self.source, graph, target, flat)
+        self.notes = list(map(worded, notes))
         return members
 
     def to_onnx(self) -> ModelProto:

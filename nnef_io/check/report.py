@@ -6,6 +6,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from nnef_io.advice import worded
 from nnef_io.errors import NnefError, one_line
 
 Verdict = Literal["ok", "differs", "random", "no numbers"]
@@ -65,6 +66,9 @@ class Report:
     load_seconds: float | None = None
     run_seconds: tuple[float, ...] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "explanation", worded(self.explanation))
+
     def __str__(self) -> str:
         outcome = "passed" if self.passed else "failed"
         lines = [f"check {outcome}: {self.judge} against {self.reference}"]
@@ -80,7 +84,7 @@ class Report:
             flags = " ".join(f"--skip {name}" for name in self.skip)
             lines += [
                 "An optimizer pass is to blame: without it the check passes.",
-                f"try: {flags}",
+                worded(f"try: {flags}"),
             ]
         return "\n".join(lines)
 

@@ -125,21 +125,27 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
 
 
 def _guarded(arguments: argparse.Namespace) -> int:
-    from nnef_io.errors import NnefError, UsageError
+    from nnef_io.advice import IN_COMMAND
+    from nnef_io.errors import ConversionError, NnefError, UsageError
 
     arguments.warnings = []
+    token = IN_COMMAND.set(True)
     try:
         with warnings.catch_warnings(), _logged(arguments.verbose), _stoppable():
             warnings.showwarning = lambda message, *_, **__: _warn(arguments, str(message))
             return int(arguments.command(arguments))
     except (NnefError, MemoryError) as error:
         text = str(error) if isinstance(error, NnefError) else "there is not enough memory"
+        if arguments.verbose and isinstance(error, ConversionError):
+            text = error._in_full()
         if advice := getattr(error, "advice", ""):
             text += f"\n  try: {advice}"
         complain("error", text)
         if getattr(arguments, "json", False):
             say_json(_failure(error, text))
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+    finally:
+        IN_COMMAND.reset(token)
 
 
 def _warn(arguments: argparse.Namespace, message: str) -> None:

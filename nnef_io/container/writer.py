@@ -118,7 +118,7 @@ def _folder_conflict(folder: Path, force: bool) -> str | None:
         if not any(name.lower() == GRAPH and (folder / name).is_file() for name in names):
             return "the folder is not empty and is not an NNEF model, so it is never replaced"
         if not force:
-            return "the folder is not empty; use --force (force=True) to replace the model in it"
+            return "the folder is not empty; use --force to replace the model in it"
     if Path.cwd().resolve().is_relative_to(folder):
         return "the folder is or holds the working directory; run from outside it to replace it"
     return None
@@ -129,7 +129,7 @@ def _file_conflict(path: Path, force: bool) -> str | None:
         if sniff.archive_format(file.read(sniff.HEAD)) is None:
             return "this names a folder, but a file is in the way"
     if not force:
-        return "an archive is in the way; use --force (force=True) to replace it with a folder"
+        return "an archive is in the way; use --force to replace it with a folder"
     return None
 
 

@@ -69,7 +69,7 @@ def test_a_report_as_text_and_json():
         "Why.",
         "The first node that diverges is 'n' (Add), in its result 't'.",
         "An optimizer pass is to blame: without it the check passes.",
-        "try: --skip cse",
+        "try: skip=['cse']",
     ]
     record = json.loads(json.dumps(report.as_json(), allow_nan=False))
     assert (record["divergence"]["node"], record["skip"]) == ("n", ["cse"])

@@ -89,7 +89,7 @@ def test_a_model_that_rejects_made_up_inputs_asks_for_real_ones(picky, tmp_path)
     assert not report.passed
     assert "rejects the made-up inputs" in report.explanation
     assert "/y/Gather" in report.explanation
-    assert "--inputs" in report.explanation
+    assert "samples=" in report.explanation
     np.savez(tmp_path / "io.npz", ids=np.int32([1001, 1004]), y=np.zeros(2))
     report = verify(*picky, samples=[tmp_path / "io.npz", {"ids": [1000]}])
     assert (report.passed, report.samples) == (True, ("ids i64[2]", "ids = 1000"))

@@ -57,7 +57,7 @@ def test_nodes_that_were_merged_are_named_too(tmp_path):
 def test_a_faulty_pass_is_named_and_nothing_is_published(tmp_path, monkeypatch):
     faulty = Rule("silu", (ops.Unary("tanh"),), lambda site, x: ops.sigmoid(x))
     monkeypatch.setattr(passes, "RULES", [*passes.RULES, faulty])
-    with pytest.raises(CheckError, match="try: --skip silu") as caught:
+    with pytest.raises(CheckError, match=r"try: skip=\['silu'\]") as caught:
         nnef_io.convert(layers(), tmp_path / "m.nnef.tgz", check=True)
     assert caught.value.report.divergence.node == "/active/Tanh"
     assert not list(tmp_path.iterdir())

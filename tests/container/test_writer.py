@@ -139,7 +139,7 @@ def test_a_model_folder_is_replaced_only_by_force(tmp_path, monkeypatch, exchang
         monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
     (tmp_path / "m").mkdir()
     write_container(tmp_path / "m", blobs(OLD))
-    with pytest.raises(FileError, match="--force"):
+    with pytest.raises(FileError, match="force=True"):
         write_container(tmp_path / "m", blobs(NEW))
     write_container(tmp_path / "m", blobs(NEW), force=True)
     assert stored(tmp_path / "m") == NEW

@@ -1,6 +1,5 @@
 """What a strict model holds beside its statements, and what is refused."""
 
-import shlex
 import subprocess
 import sys
 
@@ -37,8 +36,8 @@ def test_dynamic_axes_are_listed_with_their_flags():
     with pytest.raises(ConversionError, match="no size is given for batch size, T") as caught:
         strict(graph)
     settings, specs = (line.split(": ", 1)[1] for line in str(caught.value).splitlines()[-2:])
-    assert shlex.split(settings) == ["--set", "batch size=1", "--set", "T=1"]
-    assert shlex.split(specs) == ["-i", "x0:1,1,i64", "-i", "x2:3,f32"]
+    assert settings == "symbols={'batch size': 1, 'T': 1}"
+    assert specs == "inputs=['x0:1,1,i64', 'x2:3,f32']"
 
 
 def test_every_blocker_is_listed_once():
@@ -53,7 +52,7 @@ def test_every_blocker_is_listed_once():
     assert "depends on the data" in blockers["Measure"].reason
     assert "bits" in blockers["Binary"].reason
     assert "random" in blockers["Random"].reason
-    assert all("--target tract" in blocker.advice for blocker in blockers.values())
+    assert all("target='tract'" in blocker.advice for blocker in blockers.values())
 
 
 def looped(x):

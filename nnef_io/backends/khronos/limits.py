@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import shlex
-
 from nnef_io import ops
+from nnef_io.advice import flags
 from nnef_io.backends.khronos.item_types import DOUBLE
 from nnef_io.backends.khronos.layout import HIGHEST_RANK
 from nnef_io.errors import ConversionError, UnsupportedError, one_line
@@ -48,16 +47,16 @@ def check_inputs(graph: Graph, source: str) -> None:
     ones = {s: 1 for extent in extents for s in sorted(dims.symbols_of([extent]), key=str)}
     if not ones:
         return
-    settings = [word for symbol in ones for word in ("--set", f"{symbol.name}=1")]
+    settings = flags("--set", (f"{symbol.name}=1" for symbol in ones))
     specs = []
     for name, type in dynamic.items():
         sizes = [str(dims.substitute(extent, dict(ones))) for extent in type.shape]
-        specs += ["-i", f"{name}:{','.join([*sizes, type_name(type.dtype)])}"]
+        specs.append(f"{name}:{','.join([*sizes, type_name(type.dtype)])}")
     lines = [
         f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "
         + ", ".join(symbol.name for symbol in ones),
         *(f"  input {name!r} {type}" for name, type in dynamic.items()),
-        f"    try, with your sizes in place of 1: {shlex.join(settings)}",
-        f"    or: {shlex.join(specs)}",
+        f"    try, with your sizes in place of 1: {settings}",
+        f"    or, when converting from ONNX: {flags('-i', specs)}",
     ]
     raise ConversionError("\n".join(map(one_line, lines)))

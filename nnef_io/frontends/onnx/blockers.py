@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from nnef_io.errors import Blocker, NnefError
+from nnef_io.advice import flags
+from nnef_io.errors import Blocker, ConversionError, NnefError
 from nnef_io.frontends.onnx.context import BlockedError
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label
@@ -32,10 +32,8 @@ def blockers_for(
     origin, cut = origin_of(node, scope, inputs), _cut(node, scope)
     if isinstance(error, BlockedError):
         inside = "" if error.is_continuation else f", inside {origin.name!r}"
-        return [
-            replace(x, operator=x.operator + inside, advice=_either(x.advice, inside and cut))
-            for x in error.blockers
-        ]
+        found = [replace(x, operator=x.operator + inside) for x in error.blockers]
+        return _with_advice(found, inside and cut)
     reason = str(error)
     if not isinstance(error, NnefError):
         reason = f"Its inputs or attributes are not what the operator takes ({error!r})."
@@ -48,24 +46,30 @@ def blockers_for(
     return [Blocker(origin.name, origin.operator, shown, _sentence(reason), _either(advice, cut))]
 
 
+def refusal(source: str, found: Iterable[Blocker], sound: Sequence[str]) -> ConversionError:
+    """The error for a whole model, whose `sound` outputs need none of the nodes that failed."""
+    blockers = _with_advice(list(dict.fromkeys(found)), flags("--output-node", sound))
+    count = f"{len(blockers):,} node{'s' * (len(blockers) > 1)}"
+    return ConversionError(f"{source}: {count} cannot be converted", blockers)
+
+
+def _with_advice(blockers: Sequence[Blocker], advice: str) -> list[Blocker]:
+    """Only the first gets advice that holds for all, since it may be as long as their list."""
+    return [*(replace(x, advice=_either(x.advice, advice)) for x in blockers[:1]), *blockers[1:]]
+
+
 def _cut(node: messages.Node, scope: Scope) -> str:
     """The flags that leave a node of the main graph out."""
     if not scope.is_main:
         return ""
     made = [x for x in node.inputs if isinstance(v := scope.values.get(x), Value) and v.producer]
     used = [name for name in node.outputs if name in scope.needed]
-    outputs = [x.name for x in scope.graph.outputs]
-    if lost := [name for name in used if name in outputs and name not in scope.values]:
-        return _flags("--output-node", [name for name in outputs if name not in lost] + made)
-    return _either(_flags("--output-node", made), _flags("--input-node", used))
-
-
-def _flags(flag: str, names: Sequence[str]) -> str:
-    return " ".join(f"{flag} {shlex.quote(name)}" for name in dict.fromkeys(names))
+    after = "" if scope.wanted.intersection(used) else flags("--input-node", used)
+    return _either(flags("--output-node", dict.fromkeys(made)), after)
 
 
 def _either(*advice: str) -> str:
-    return ", or ".join(filter(None, advice))
+    return ", or ".join(filter(None, dict.fromkeys(advice)))
 
 
 def _sentence(text: str) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from nnef_io.advice import flags
 from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
 from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.blockers import refusal
 from nnef_io.frontends.onnx.inputs import input_types
 from nnef_io.frontends.onnx.kept_axes import notes_on_kept_axes
 from nnef_io.frontends.onnx.protobuf import messages
@@ -82,9 +83,9 @@ def _lowered(
         results = translator.lower(scope, outputs, set(scope.values))
     except (GraphError, UnsupportedError, MalformedError) as error:
         raise ConversionError(f"{source.name}: {error}") from None
-    if blockers := list(dict.fromkeys(blocker for blocker, _ in translator.blockers)):
-        count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
-        raise ConversionError(f"{source.name}: {count} cannot be converted", blockers)
+    if translator.blockers:
+        sound = [name for name, y in zip(outputs, results, strict=True) if isinstance(y, Value)]
+        raise refusal(source.name, (blocker for blocker, _ in translator.blockers), sound)
     for name, result in zip(outputs, results, strict=True):
         if not isinstance(result, Value):
             raise ConversionError(
@@ -193,8 +194,8 @@ def _cut_inputs(
     )
     for x in found:
         if x.name not in given and (x.shape is None or not x.element):
-            flag = shlex.quote(f"{x.name}:1,N,f32")
-            raise UsageError(f"--input-node: the type of {x.name!r} is unknown; add it: -i {flag}")
+            flag = flags("-i", [f"{x.name}:1,N,f32"])
+            raise UsageError(f"--input-node: the type of {x.name!r} is unknown; add it: {flag}")
     return [*kept, *found]
 
 

@@ -30,7 +30,8 @@ class Scope:
     ) -> None:
         self.graph, self.opsets, self.outer = graph, opsets, outer
         self.values: dict[str, Any] = {}
-        self.needed: set[str] = set()
+        self.wanted: set[str] = set()
+        self.needed: set[str] = set()  # those, and what the nodes read
         self.keeps_names = arguments is None
         self.is_main = self.keeps_names and outer is None
         self._constant, self._arguments = constant, arguments

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nnef_io.advice import flags
 from nnef_io.errors import UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
@@ -38,10 +38,14 @@ class Spec(NamedTuple):
     dtype: DType | None
     items: list[str] | None
 
+    @property
+    def flag(self) -> str:
+        return _flag(self.text)
+
     def pinned(self, dtype: DType, shape: Sequence[Dim]) -> Array:
         assert self.items is not None
         if len(self.items) != dims.product(shape):
-            raise UsageError(f"-i {self.text}: {len(self.items)} values do not fill {list(shape)}")
+            raise UsageError(f"{self.flag}: {len(self.items)} values do not fill {list(shape)}")
         words = {"true": 1, "false": 0}
         try:
             read = float if dtype.kind == "f" else int
@@ -51,7 +55,7 @@ class Spec(NamedTuple):
             if dtype.kind != "f" and array.tolist() != numbers:
                 raise ValueError
         except (ValueError, ArithmeticError):
-            raise UsageError(f"-i {self.text}: the values are not {type_name(dtype)}") from None
+            raise UsageError(f"{self.flag}: the values are not {type_name(dtype)}") from None
         return array.reshape(np.array(shape, int))
 
 
@@ -70,7 +74,9 @@ def assign(specs: Specs | None, ordered: Sequence[str], also: Sequence[str]) -> 
     assigned: dict[str, Spec] = {}
     for name, text in pairs:
         if not name and not free:
-            raise UsageError(f"-i {text}: there are more specs than inputs, which are {[*ordered]}")
+            raise UsageError(
+                f"{_flag(text)}: there are more specs than inputs, which are {[*ordered]}"
+            )
         _check_is_single(text, [name, *free] if name else free)
         name = name or free.pop(0)
         if name not in known:
@@ -89,6 +95,10 @@ def parse_spec(text: str) -> Spec:
     return Spec(text, shape, dtype, values.split(",") if pins else None)
 
 
+def _flag(text: str) -> str:
+    return flags("-i", [text])
+
+
 def _named(text: str, known: Sequence[str]) -> tuple[str, str]:
     """A name may hold colons itself, as TensorFlow's do."""
     name = max((name for name in known if text.startswith(f"{name}:")), key=len, default="")
@@ -105,17 +115,19 @@ def _check_is_single(text: str, names: Sequence[str]) -> None:
     specs = [",".join(group) for group in groups if group]
     if len(specs) > 1:
         prefixes = [f"{name}:" for name in names] + [""] * len(specs)
-        flags = " ".join(f"-i {shlex.quote(p + s)}" for p, s in zip(prefixes, specs, strict=False))
-        raise UsageError(f"-i {text}: each input needs a flag of its own; try: {flags}")
+        meant = flags("-i", (p + s for p, s in zip(prefixes, specs, strict=False)))
+        raise UsageError(f"{_flag(text)}: each input needs a spec of its own; try: {meant}")
 
 
 def _extent(word: str, text: str) -> Dim | None:
     if word in ("_", "?", "-1"):
         return None
     if re.fullmatch(r"\d+x\w+", word):
-        raise UsageError(f"-i {text}: commas separate the sizes; try: -i {text.replace('x', ',')}")
+        raise UsageError(
+            f"{_flag(text)}: commas separate the sizes; try: {_flag(text.replace('x', ','))}"
+        )
     if _LOOKS_LIKE_TYPE.fullmatch(word.lower()):
-        raise UsageError(f"-i {text}: the type comes last, and is one of {', '.join(DTYPES)}")
+        raise UsageError(f"{_flag(text)}: the type comes last, and is one of {', '.join(DTYPES)}")
     tokens = [match[match.lastindex or 0] for match in _TOKEN.finditer(word)][::-1]
     try:
         if len(word) > _LONGEST or _TOKEN.sub("", word):
@@ -124,7 +136,7 @@ def _extent(word: str, text: str) -> Dim | None:
         if tokens or (isinstance(extent, int) and not 0 <= extent < 2**31):
             raise ValueError
     except (ValueError, IndexError):
-        raise UsageError(f"-i {text}: {word!r} is not a size; {_EXAMPLE}") from None
+        raise UsageError(f"{_flag(text)}: {word!r} is not a size; {_EXAMPLE}") from None
     return extent
 
 

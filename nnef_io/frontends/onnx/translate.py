@@ -89,6 +89,7 @@ class Translator:
         self._nodes += len(nodes)
         if self._nodes > _MOST_NODES:
             raise LimitError(f"the model expands to more than {_MOST_NODES:,} nodes")
+        scope.wanted = set(wanted)
         scope.needed = {*wanted, *(name for node in nodes for name in reads(node))}
         outer = self.b.origin
         try:

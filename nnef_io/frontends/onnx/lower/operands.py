@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Sequence
 
 from nnef_io import interpreter, ops
+from nnef_io.advice import flags
 from nnef_io.errors import GraphError, ShapeError, UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
@@ -28,7 +28,7 @@ def constant(x: Value, role: str) -> Array:
     advice = "fix the sizes that it comes from, with --set"
     if sources:
         spec = ",".join([*map(str, sources[0].shape), type_name(sources[0].dtype)])
-        advice = f"pin the value: -i {shlex.quote(f'{sources[0].name}:{spec}=VALUES')}"
+        advice = "pin the value: " + flags("-i", [f"{sources[0].name}:{spec}=VALUES"])
         advice = advice if all(is_small(source.type) for source in sources) else ""
     raise UnsupportedError(f"Its {role} must be known before the model runs.", advice)
 

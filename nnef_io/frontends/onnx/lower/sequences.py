@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnef_io import ops
+from nnef_io.advice import flags
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.frontends.onnx.context import Held, Subgraph, tensors
 from nnef_io.frontends.onnx.lower.operands import integer, scalar, sizes
@@ -72,7 +73,7 @@ def split_to_sequence(
     if not isinstance(extent, int):
         raise UnsupportedError(
             f"The length of its sequence depends on {extent}, and NNEF has no sequences.",
-            " ".join(f"--set {s}=SIZE" for s in sorted(dims.symbols_of([extent]), key=str)),
+            flags("--set", sorted(f"{s.name}=SIZE" for s in dims.symbols_of([extent]))),
         )
     pieces = ops.split(x, axis, [min(most, extent - start) for start in range(0, extent, most)])
     return tuple(p if keepdims or split is not None else ops.squeeze(p, axis) for p in pieces)
