@@ -49,6 +49,9 @@ class Symbol:
     def __str__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True, slots=True)
 class Quotient:
@@ -85,8 +88,8 @@ class Expr:
     def __init__(self, terms: Mapping[Monomial, int], least: int | None = None) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: _order(term[0])))
         self.least = least
-        self.symbols: frozenset[Symbol] = frozenset(
-            found for monomial in terms for atom in monomial for found in _atom_symbols(atom)
+        self.symbols: frozenset[Symbol] = frozenset().union(
+            *[_atom_symbols(atom) for monomial in terms for atom in monomial]
         )
         self._hash = hash(tuple(self.terms.items()))
         self._text = _spell(self.terms)
@@ -320,7 +323,12 @@ def _bounds(dim: Dim) -> tuple[float, float]:
 
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether `a >= b` can be proved."""
-    return bounds(a)[0] >= bounds(b)[1] or _never_negative(a - b, _PROOF_DEPTH)
+    if bounds(a)[0] >= bounds(b)[1]:
+        return True
+    is_free = isinstance(b, Expr) and isinstance(free := b.atom, Symbol) and not free.sources
+    if is_free and math.isinf(bounds(b)[1]) and symbols_of([a]).isdisjoint(symbols_of([b])):
+        return False
+    return _never_negative(a - b, _PROOF_DEPTH)
 
 
 def never_equal(a: Dim, b: Dim) -> bool:
@@ -507,9 +515,9 @@ def _never_negative(dim: Dim, depth: int) -> bool:
     for atom, c in sorted(linear, key=lambda term: _proof_order(*term)):
         rest = dim - of_atom(atom) * c
         if isinstance(atom, Symbol):
-            return atom.definition is not None and _never_negative(
-                rest + atom.definition * c, depth - 1
-            )
+            value = atom.definition
+            is_open = value is not None and len(_options("broadcast", value)) == 1
+            return is_open and _never_negative(rest + (value or 0) * c, depth - 1)
         if isinstance(atom, Quotient):
             # An integer above -1 is not negative, which pays for one rounding.
             slack = atom.divisor - 1
@@ -539,8 +547,10 @@ def _atom_bounds(atom: Atom) -> tuple[float, float]:
     return (min(lows), min(highs)) if atom.kind == "min" else (max(lows), max(highs))
 
 
-def _atom_symbols(atom: Atom) -> Iterable[Symbol]:
-    return (atom, *atom.sources) if isinstance(atom, Symbol) else symbols_of(parts(atom))
+def _atom_symbols(atom: Atom) -> frozenset[Symbol]:
+    if isinstance(atom, Symbol):
+        return atom.sources | {atom}
+    return frozenset().union(*[part.symbols for part in parts(atom) if isinstance(part, Expr)])
 
 
 def _order(monomial: Monomial) -> tuple[int, list[str]]:

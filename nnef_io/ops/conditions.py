@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nnef_io.ir import dims
@@ -78,13 +78,25 @@ def clamped_symbols(nodes: Sequence[Node]) -> set[Symbol]:
 def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symbol, Symbol]:
     """Those of the symbols that must be larger than they say, if none of the sizes is negative."""
     raised: dict[Symbol, Symbol] = {}
+    smallest = _smallest(dims.symbols_of(sizes), raised)
     for size in sizes:
+        if dims.bounds(dims.substitute(size, smallest))[0] >= 0:
+            continue
         for symbol in sorted(dims.symbols_of([size]).intersection(symbols), key=str):
             known: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
             current = raised.get(symbol, symbol)
             if (least := _least(dims.substitute(size, known), current)) > current.least:
                 raised[symbol] = replace(symbol, least=least)
+                smallest = _smallest(smallest.keys(), raised)
     return raised
+
+
+def _smallest(symbols: Collection[Symbol], raised: Mapping[Symbol, Symbol]) -> dict[Symbol, Dim]:
+    """The least value of each symbol, and what the defined ones then are."""
+    values: dict[Symbol, Dim] = {s: raised.get(s, s).least for s in symbols if s.definition is None}
+    for symbol in dims.definitions(symbols):
+        values[symbol] = dims.substitute(symbol.definition or 0, values)
+    return values
 
 
 def _least(size: Dim, symbol: Symbol) -> int:

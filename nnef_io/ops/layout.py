@@ -369,12 +369,11 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
             return extent if bound > 0 else 0
         if dims.at_least(bound, 0):
             return dims.minimum(bound + shift if shift else bound, extent)
-        from_front = dims.minimum(dims.maximum(bound + shift, 0), extent)
-        from_back = dims.minimum(dims.maximum(bound + extent + shift, 0), extent)
         is_negative = dims.minimum(bound + 1, 0) - dims.minimum(bound, 0)
         if isinstance(is_negative, int):
-            return from_back if is_negative else from_front
-        return dims.within_budget(from_front + is_negative * (from_back - from_front))
+            return dims.minimum(dims.maximum(bound + is_negative * extent + shift, 0), extent)
+        wrapped = bound + dims.named(dims.known_at_least(is_negative, 0)) * extent + shift
+        return dims.named(dims.minimum(dims.named(dims.maximum(wrapped, 0)), extent))
 
     if step > 0:
         low, high = position(begin, 0, 0), position(end, extent, 0)

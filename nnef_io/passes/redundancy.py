@@ -32,7 +32,7 @@ def common_subexpressions() -> Rule:
 
     def reuse(site: Site[Op], *operands: Value) -> Outcome:
         node = site.node
-        key = (site.graph, node.op, *[x if x.data is None else _identity(x.data) for x in operands])
+        key = (site.graph, node.op, *map(identity, operands))
         twin = seen.setdefault(key, node)
         if twin is node or draws_numbers(node.op):
             return None
@@ -50,7 +50,10 @@ def draws_numbers(op: Op) -> bool:
     return Trait.RANDOM in op.traits or any(draws_numbers(node.op) for node in nodes)
 
 
-def _identity(weight: Weight) -> Hashable:
+def identity(x: Value) -> Hashable:
+    """What is equal for two values only if their items are."""
+    if (weight := x.data) is None:
+        return x
     if weight.size <= _FEW:
         return weight.dtype, weight.shape, weight.read().tobytes()
     return weight.storage, weight.shape

@@ -13,6 +13,8 @@ WEIGHTS = {
     "w": noise(6, 6),
     "gates": noise(1, 8, 4),
     "loop": noise(1, 8, 2),
+    "both": noise(2, 8, 4),
+    "loops": noise(2, 8, 2),
     "hann": (0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10)).astype(np.float32),
 }
 REPRODUCERS = {
@@ -30,6 +32,19 @@ REPRODUCERS = {
     "integer-square": {
         "a large square": """(int64[N,T] x) => (int64[] y) {
             c = Constant<value_int=70001>()  s = Add(x, c)  y = Mul(s, s) }""",
+    },
+    "equal-nodes": {
+        "two packed layers": """(float[T,N,4] x) => (float[] y, float[] h) {
+            t = Shape<end=1>(x)  n = Shape<start=1, end=2>(x)  all = Expand(t, n)
+            sorted, order = TopK(all, n)  lengths = Cast<to=6>(sorted)
+            a, first = LSTM<hidden_size=2, direction="bidirectional">(x, both, loops, , lengths)
+            b = Transpose<perm=[0,2,1,3]>(a)  s = Constant<value_ints=[0,0,4]>()  c = Reshape(b, s)
+            y, last = LSTM<hidden_size=2, direction="bidirectional">(c, both, loops, , lengths)
+            h = Concat<axis=0>(first, last) }""",
+    },
+    "folded-batch": {
+        "windows in the batch": """(float[N,2,3,6] x) => (float[] y) {
+            s = Constant<value_ints=[-1,3,6]>()  r = Reshape(x, s)  y = MatMul(r, w) }""",
     },
     "long-sum": {
         "a sum beyond 32 bits": """(int64[N,T] x) => (int64[] y) {

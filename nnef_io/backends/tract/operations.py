@@ -61,3 +61,13 @@ class SwappedDeconv(ops.Deconv):
     def infer(self, x: TensorType, weights: TensorType, *bias: TensorType) -> TensorType:
         extents = ops.window.spread(self.window, x.shape[2:])
         return x.with_shape((x.shape[0], weights.shape[0], *extents))
+
+
+@dataclass(frozen=True)
+class Einsum(Op):
+    expression: str
+    result: TensorType
+    foldable = False
+
+    def infer(self, *factors: TensorType) -> TensorType:
+        return self.result

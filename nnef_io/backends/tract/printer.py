@@ -13,7 +13,7 @@ from nnef_io.backends.nnef.calls import Attribute, call, expression
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
-from nnef_io.backends.tract.operations import Barrier, Native, SwappedDeconv
+from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SwappedDeconv
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
@@ -256,6 +256,12 @@ def _arg_reduce(p: TractPrinter, op: ops.ArgReduce, x: Value) -> tree.Expr:
 @_prints(ops.MatMul)
 def _matmul(p: TractPrinter, op: ops.MatMul, a: Value, b: Value) -> tree.Expr:
     return calls.matmul_call(op, p.operand(a), p.operand(b))
+
+
+@_prints(Einsum)
+def _einsum(p: TractPrinter, op: Einsum, *xs: Value) -> tree.Expr:
+    factors, sums = [p.operand(x) for x in xs], type_name(op.result.dtype)
+    return call("tract_core_einsum", factors, expr=op.expression, acc=sums, output="")
 
 
 @_prints(ops.Conv, SwappedDeconv, ops.Pool)

@@ -16,7 +16,14 @@ from nnef_io.backends.tract import data_sizes, expansions, item_types, native
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
-from nnef_io.backends.tract.workarounds import arithmetic, barriers, extents, scans, strides
+from nnef_io.backends.tract.workarounds import (
+    arithmetic,
+    barriers,
+    extents,
+    merging,
+    scans,
+    strides,
+)
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.namespace import Names
@@ -46,6 +53,7 @@ class Tract(NnefTarget):
             [*data_sizes.RULES, *extents.RESTATEMENTS],
             [data_sizes.anchor, *barriers.RULES],
             data_sizes.check_bounds,
+            merging.RULES,
             [fragments.inline] if self.flat else [],
         ]
 

@@ -6,14 +6,13 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.shared import computed_in
-from nnef_io.backends.tract.operations import barrier
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import BOOL, F32, F64, I64
-from nnef_io.ops.elementwise import DIV, MUL
+from nnef_io.ops.elementwise import DIV
 
 COMPOSITES, KERNELS, ANALYSED = Rules(), Rules(), Rules()
 
@@ -40,14 +39,6 @@ def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
         if x.dtype.kind != "f" and source.scalar == _ABSORBING[site.op.name]:
             return ops.broadcast_to(x, site.result.shape)
     return None
-
-
-@workaround(KERNELS, "integer-square", MUL, seen_in="0.23.9")
-def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract squares integers through f32, also once it has merged two equal factors."""
-    if x.dtype.kind == "f" or x.is_constant or y.is_constant or x.type.size != y.type.size:
-        return None
-    return x * barrier(y, "square")
 
 
 @workaround(KERNELS, "long-sum", ops.Reduce, seen_in="0.23.9")

@@ -1,0 +1,102 @@
+"""Where tract merges equal nodes, or the axes of a product, and goes wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from string import ascii_uppercase
+
+from nnef_io import ops
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.tract.operations import Einsum, barrier
+from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ops.elementwise import MUL
+from nnef_io.passes.redundancy import common_subexpressions, identity
+
+RULES = Rules()
+
+
+@workaround(RULES, "equal-nodes", Op, seen_in="0.23.9")
+def merge_first(site: Site[Op], *operands: Value) -> Outcome:
+    """tract can merge each of two equal nodes into the other, and so lose both."""
+    return site.analysis(_merger)(site, *operands)
+
+
+def _merger(graph: Graph) -> Callable[..., Outcome]:
+    return common_subexpressions().apply
+
+
+@workaround(RULES, "equal-nodes", Call, seen_in="0.23.9")
+def keep_calls_apart(site: Site[Call], *operands: Value) -> Outcome:
+    """Where two fragments hold the equal nodes, the second gets a copy of an operand."""
+    seen, copies = site.analysis(_calls_so_far)
+    own = list(operands)
+
+    def key(op: Op, places: Sequence[int]) -> Hashable:
+        return op, frozenset(identity(own[i]) for i in places)
+
+    joins = _joins(site.op.body) if any(site.uses(x) > 1 for x in operands) else []
+    for op, places in joins:
+        if (varying := [i for i in places if not own[i].is_constant]) and key(op, places) in seen:
+            x = operands[place := min(varying, key=lambda i: own[i].rank)]
+            own[place] = copies[x] = barrier(copies.get(x, x), "broadcast")
+    seen.update(key(*join) for join in joins)
+    types = [y.type for y in site.node.outputs]
+    return None if own == list(operands) else site.b.add(site.op, tuple(own), types)
+
+
+def _calls_so_far(graph: Graph) -> tuple[set[Hashable], dict[Value, Value]]:
+    return set(), {}
+
+
+def _joins(body: Graph) -> list[tuple[Op, list[int]]]:
+    """Each operation on two different tensors, and the parameters that it depends on."""
+    places = {x: {i} for i, x in enumerate(body.inputs)}
+    joins = []
+    for node in body.nodes:
+        joint = set[int]().union(*(places.get(x, ()) for x in node.inputs))
+        places.update(dict.fromkeys(node.outputs, joint))
+        joins += [(node.op, sorted(joint))] * (len(set(node.inputs)) > 1)
+    return joins
+
+
+@workaround(RULES, "integer-square", MUL, seen_in="0.23.9")
+def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract squares integers through f32, also once it has merged two equal factors."""
+    if x.dtype.kind == "f" or x.is_constant or y.is_constant or x.type.size != y.type.size:
+        return None
+    return site.b.add(MUL, (x, barrier(y, "square")), [site.result.type])
+
+
+@workaround(RULES, "folded-batch", ops.MatMul, seen_in="0.23.9")
+def name_the_batch(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
+    """tract unfolds a reshaped batch axis in both factors, also where one has an extent of 1."""
+    batch = site.result.shape[:-2]
+    units = [[i for i, n in enumerate(batch) if x.shape[i] == 1 != n] for x in (a, b)]
+    stretched = {batch[axis] for axes in units for axis in axes}
+    if not any(_may_be_folded(extent, site) for extent in stretched):
+        return None
+    letters = ascii_uppercase[: len(batch)]
+    ends = "km" if site.op.transpose_a else "mk", "nk" if site.op.transpose_b else "kn"
+    terms = (
+        "".join(c for i, c in enumerate(letters) if i not in axes) + end
+        for axes, end in zip(units, ends, strict=True)
+    )
+    factors = (ops.squeeze(x, *axes) for x, axes in zip((a, b), units, strict=True))
+    return site.b.apply(Einsum(f"{','.join(terms)}->{letters}mn", site.result.type), *factors)
+
+
+def _may_be_folded(extent: Dim, site: Site[Op]) -> bool:
+    if site.parent is None:
+        return extent in site.analysis(_folded_extents)
+    return isinstance(extent, int) or extent.atom is None or dims.is_measured(extent)
+
+
+def _folded_extents(graph: Graph) -> set[Dim]:
+    """Those that a reshape makes."""
+    reshapes = (node for node in graph.nodes if isinstance(node.op, ops.Reshape))
+    return {n for node in reshapes for n in node.outputs[0].shape if n not in node.inputs[0].shape}
