@@ -11,7 +11,16 @@ from nnef_io.errors import UsageError
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.report import Report
 from nnef_io.ir.rewrite import Sweep
-from nnef_io.passes import activations, fold, layers, norms, redundancy, simplify, transposes
+from nnef_io.passes import (
+    activations,
+    attention,
+    fold,
+    layers,
+    norms,
+    redundancy,
+    simplify,
+    transposes,
+)
 
 PASSES = {
     "dead-code": "drop the nodes that no output needs",
@@ -33,6 +42,8 @@ PASSES = {
     "matmul-bn": "fold a batch normalization into the matrix product before it",
     "matmul-mul": "fold a factor for each column into the matrix product before it",
     "matmul-add": "fold an addend for each column into the bias of a matrix product",
+    "matmul-scales": "scale only the queries, where the keys are scaled too",
+    "grouped-heads": "multiply by the keys and values that heads share, without repeating them",
     "cse": "compute equal nodes once",
 }
 """What each pass does, by name."""
@@ -47,6 +58,7 @@ RULES = [
     activations.gelu, activations.silu,
     layers.pad_conv, layers.conv_bn, layers.conv_mul, layers.conv_add,
     layers.matmul_bn, layers.matmul_mul, layers.matmul_add,
+    attention.matmul_scales, attention.grouped_heads,
 ]  # fmt: skip
 """The rules that need no state, in the order in which they are tried on a node."""
 

@@ -47,6 +47,17 @@ def rms(x, axes=(-1,), epsilon=0.25):
     return x / ops.sqrt(mean(x**2, axes) + epsilon)
 
 
+def repeated(x, axis=1, inner=True):
+    """Each head twice in a row, or else all of them twice."""
+    split = ops.unsqueeze(x, axis + inner)
+    twice = ops.broadcast_to(split, split.type.with_extent(axis + inner, 2).shape)
+    return ops.flatten(twice, axis, axis + 2)
+
+
+def scores(m, keys):
+    return ops.matmul(m.x(N, 6, 2, 4), keys, transpose_b=True)
+
+
 def noise(m):
     return m.b.apply(ops.Random("normal", (0, 1), (100,), F32, seed=1))
 
@@ -192,6 +203,24 @@ FIRES = {
         "gemm": (lambda m: (dense(m, transpose_b=True) + 2) * m.w(10), "matmul add"),
     },
     "matmul-add": {"two biases": (lambda m: dense(m) + m.w(10) - m.w(10), "matmul add")},
+    "matmul-scales": {
+        "both": (lambda m: ops.matmul(m.x(N, 4) * 0.5, 0.25 * m.x(4, N)), "mul matmul"),
+    },
+    "grouped-heads": {
+        "keys": (lambda m: scores(m, repeated(m.x(N, 3, N, 4))), "reshape matmul reshape"),
+        "one head": (
+            lambda m: scores(m, ops.broadcast_to(m.x(N, 1, 5, 4), (N, 6, 5, 4))),
+            "reshape matmul reshape",
+        ),
+        "positions first": (
+            lambda m: scores(m, T(repeated(m.x(N, 5, 3, 4), 2), (0, 2, 1, 3)) / 3),
+            "transpose div reshape matmul reshape",
+        ),
+        "merged with the batch": (
+            lambda m: ops.matmul(m.x(12, 2, 5), ops.flatten(repeated(m.x(2, 3, 5, 4)), 0, 2)),
+            "reshape reshape matmul reshape",
+        ),
+    },
 }  # fmt: skip
 
 # pass: {example: (builder, part of the reason that is logged, if the pass sees a pattern)}
@@ -308,6 +337,15 @@ DECLINES = {
         "shared product": (lambda m: (y := dense(m), (y + m.w(10)) * 3), "elsewhere"),
         "integers": (lambda m: dense(m, dtype=I32) * 3, "float32"),
         "bias for rows": (lambda m: (dense(m, 10, 10) + m.w(10, 1)) * m.w(10), ""),
+    },
+    "matmul-scales": {
+        "large": (lambda m: ops.matmul(m.x(N, 4) * 1e30, m.x(4, N) * 1e-30), ""),
+        "shared": (lambda m: (ops.matmul(m.x(N, 4) * 0.5, k := m.x(4, N) * 0.5), k), "elsewhere"),
+    },
+    "grouped-heads": {
+        "tiled": (lambda m: scores(m, repeated(m.x(N, 3, 5, 4), inner=False)), ""),
+        "positions": (lambda m: scores(m, repeated(m.x(N, 6, 5, 4), 2)), ""),
+        "scaled by head": (lambda m: scores(m, repeated(m.x(N, 3, 5, 4)) * m.w(6, 1, 1)), ""),
     },
     "matmul-add": {
         "scalars": (lambda m: (m.x() + 2 + 3) * 4, ""),
