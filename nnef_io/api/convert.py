@@ -27,6 +27,7 @@ def convert(
     destination: str | os.PathLike[str] | None = None,
     *,
     target: str = "tract",
+    tract_version: str | None = None,
     inputs: Specs | None = None,
     symbols: Mapping[str, int] | None = None,
     input_nodes: Sequence[str] = (),
@@ -57,7 +58,12 @@ def convert(
     Raises `ConversionError` with every node that is in the way, or another `NnefError`.
     """
     skip, input_nodes, output_nodes = map(_names, (skip, input_nodes, output_nodes))
-    consumer = target_named(target, flat=flat, extended_identifiers=extended_identifiers)
+    consumer = target_named(
+        target,
+        flat=flat,
+        extended_identifiers=extended_identifiers,
+        tract_version=tract_version,
+    )
     check_level(compression_level)
     passes.enabled_passes(skip)
     if not check and any(x is not None for x in (samples, rtol, atol, timeout)):

@@ -151,6 +151,7 @@ class Model:
         *,
         symbols: Mapping[str, int] | None = None,
         flat: bool = False,
+        tract_version: str | None = None,
         force: bool = False,
         compression_level: int | None = None,
         progress: Progress | None = None,
@@ -158,8 +159,9 @@ class Model:
         """Write the container that the suffix names, and return its size in bytes.
 
         Without a `target` the text is kept as it is. With one, the graph is written anew for that
-        consumer, as it is to fix `symbols` or to be `flat`, without fragments. `force` allows
-        replacing another model's folder. `progress` is told the bytes written and their total.
+        consumer, as it is to fix `symbols`, to be `flat`, without fragments, or for a
+        `tract_version`. `force` allows replacing another model's folder. `progress` is told the
+        bytes written and their total.
         """
         path = Path(destination)
         container = self.source.container if self._members is None else None
@@ -172,7 +174,7 @@ class Model:
         replaces_source = container is not None and container.reads_from(path)
         return write_container(
             path,
-            self.members(target, symbols=symbols, flat=flat),
+            self.members(target, symbols=symbols, flat=flat, tract_version=tract_version),
             force=force,
             level=compression_level,
             progress=progress,
@@ -187,8 +189,11 @@ class Model:
         *,
         symbols: Mapping[str, int] | None = None,
         flat: bool = False,
+        tract_version: str | None = None,
     ) -> list[tuple[str, Blob]]:
         """The paths and the unread contents of the files that `save` writes."""
+        if target is None and tract_version is not None:
+            target = "tract"
         if target is None and (symbols or flat):
             target = self.dialect
         if target is None and self._members is not None:
@@ -197,12 +202,15 @@ class Model:
 
         if target is None:
             return repack.cleaned(self.source)
+        from nnef_io.api.targets import target_named
+
         graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
         if target == "khronos" and self._reading.entries:
             from nnef_io.backends.khronos.quantization import with_entries
 
             graph = with_entries(graph, self._reading.entries)
-        members, notes = repack.rewritten(self.source, graph, target, flat)
+        consumer = target_named(target, flat=flat, tract_version=tract_version)
+        members, notes = repack.rewritten(self.source, graph, consumer)
         self.notes = list(map(worded, notes))
         return members
 

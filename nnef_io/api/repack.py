@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
@@ -16,6 +17,9 @@ from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
+
+if TYPE_CHECKING:
+    from nnef_io.backends.nnef.target import NnefTarget
 
 Members = list[tuple[str, Blob]]
 
@@ -62,15 +66,13 @@ def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
     return read(source, TRACT, sizes=sizes).graph
 
 
-def rewritten(source: Source, graph: Graph, target: str, flat: bool) -> tuple[Members, list[str]]:
+def rewritten(source: Source, graph: Graph, target: NnefTarget) -> tuple[Members, list[str]]:
     """The graph as written for a target with the side files kept, and the writer's notes."""
-    from nnef_io.api.targets import target_named
-
     metadata = source.originals.metadata
-    written = target_named(target, flat=flat).write(graph, metadata, source.name)
+    written = target.write(graph, metadata, source.name)
     files = dict(written.members)
     properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
-    if properties and target == "tract":
+    if properties and target.name == "tract":
         document = replace(written.document, fragments=properties + written.document.fragments)
         files[GRAPH] = MemoryBlob(format_nnef(document).encode())
     taken = {name.lower() for name in files}

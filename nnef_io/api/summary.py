@@ -8,6 +8,7 @@ from typing import Any
 
 from nnef_io.api import compatibility
 from nnef_io.api.model import Model
+from nnef_io.backends.tract.releases import oldest_release
 from nnef_io.ir import dims
 from nnef_io.ir.types import TensorType, type_name
 from nnef_io.syntax.walk import calls
@@ -28,6 +29,7 @@ class Summary:
 
     `refusals` has the keys "tract" and "khronos": why that consumer cannot take the model as it
     is, or None. `caveats` has the same keys: why that verdict comes from the text alone, or None.
+    `oldest_tract` is the first release that the text is fit for, if tract takes the model.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Summary:
     registries: list[str]
     refusals: dict[str, str | None]
     caveats: dict[str, str | None] = field(default_factory=dict)
+    oldest_tract: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         """The fields as `json` can write them. A symbolic extent is a string."""
@@ -80,6 +83,7 @@ def summarize(model: Model, *, from_text: bool = False) -> Summary:
         sorted(source.registries),
         {name: verdict.refusal for name, verdict in verdicts.items()},
         {name: verdict.caveat for name, verdict in verdicts.items()},
+        None if verdicts["tract"].refusal else str(oldest_release(model.document)),
     )
 
 

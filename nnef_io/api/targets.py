@@ -7,16 +7,24 @@ from nnef_io.errors import UsageError
 
 
 def target_named(
-    name: str, *, flat: bool = False, extended_identifiers: bool = False
+    name: str,
+    *,
+    flat: bool = False,
+    extended_identifiers: bool = False,
+    tract_version: str | None = None,
 ) -> NnefTarget:
     if name == "tract":
+        from nnef_io.backends.tract.releases import release_named
         from nnef_io.backends.tract.target import Tract
 
-        return Tract(flat, extended_identifiers)
+        release = None if tract_version is None else release_named(tract_version)
+        return Tract(flat, extended_identifiers, release=release)
     if name == "khronos":
         from nnef_io.backends.khronos.target import Khronos
 
         if extended_identifiers:
             raise UsageError("extended identifiers are tract's, and not part of Khronos NNEF")
+        if tract_version is not None:
+            raise UsageError("--tract-version is for the target 'tract', not 'khronos'")
         return Khronos(flat)
     raise UsageError(f"the target must be 'tract' or 'khronos', not {name!r}")

@@ -75,6 +75,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     from pathlib import Path
 
     from nnef_io.api.convert import convert
+    from nnef_io.backends.tract.releases import oldest_release
     from nnef_io.errors import UsageError
     from nnef_io.passes import PASSES
 
@@ -103,12 +104,14 @@ def _convert(arguments: argparse.Namespace) -> int:
             timeout=arguments.timeout,
             extended_identifiers=arguments.extended_identifiers,
             flat=arguments.flat,
+            tract_version=arguments.tract_version,
             force=arguments.force,
             compression_level=arguments.compression_level,
             progress=progress,
         )
     statements, size = len(model.document.graph.body), _size_of(out)
     tensors = sum(path.endswith(".dat") for path, _ in model.members())
+    oldest = str(oldest_release(model.document)) if arguments.target == "tract" else None
     if arguments.json:
         from nnef_io.api.summary import type_as_json
 
@@ -117,6 +120,7 @@ def _convert(arguments: argparse.Namespace) -> int:
                 "ok": True,
                 "destination": str(out),
                 "target": arguments.target,
+                "oldest_tract": oldest,
                 "bytes": size,
                 "statements": statements,
                 "tensors": tensors,
@@ -132,7 +136,8 @@ def _convert(arguments: argparse.Namespace) -> int:
             console.say(str(model.report))
         counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"
         written = f"{out} for {arguments.target}: {counts}, {console.show_size(size)}"
-        console.say_written(written, model.notes)
+        needs = f"; needs tract {oldest} or later" if oldest else ""
+        console.say_written(written + needs, model.notes)
     return console.DONE
 
 

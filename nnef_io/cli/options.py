@@ -51,6 +51,11 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         default=default_target,
         help=f"the consumer to write for (default: {default_target or 'keep the text as it is'})",
     )
+    parser.add_argument(
+        "--tract-version",
+        metavar="VERSION",
+        help="the oldest tract that must run the file, from 0.21 on; a new one allows faster files",
+    )
     parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
     parser.add_argument("--force", action="store_true", help="replace a folder that holds a model")
     parser.add_argument(

@@ -32,6 +32,8 @@ def info(arguments: Namespace) -> int:
     _section("parameters", shares)
     for title, names in ("symbols", summary.symbols), ("registries", summary.registries):
         say(printable(f"{title}: {', '.join(names) or 'none'}"))
+    if summary.oldest_tract:
+        say(f"oldest tract: {summary.oldest_tract}")
     _section("consumers", verdicts)
     return DONE
 
@@ -132,6 +134,7 @@ def pack(arguments: Namespace) -> int:
             arguments.target,
             symbols=dict(arguments.set),
             flat=arguments.flat,
+            tract_version=arguments.tract_version,
             force=arguments.force,
             compression_level=arguments.compression_level,
             progress=progress,

@@ -9,6 +9,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import call_of
 from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.releases import native_form
 from nnef_io.backends.tract.workarounds.scans import varying
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
@@ -34,7 +35,7 @@ def fft(site: Site[ops.Fft], x: Value) -> Outcome:
     return ops.cast(y, x.dtype)
 
 
-@RULES.add("native-gelu", ops.Gelu(approximate=True))
+@native_form(RULES, "native-gelu", ops.Gelu(approximate=True), calls="tract_core_gelu_approx")
 def gelu(site: Site[ops.Gelu], x: Value) -> Outcome:
     return (
         native("tract_core_gelu_approx", [x], [x], fast_impl=False) if x.dtype == F32 else _SINGLE
@@ -51,7 +52,7 @@ def leaky_relu(site: Site[ops.LeakyRelu], x: Value) -> Outcome:
     return native("leaky_relu", [x], [x], alpha=float(site.op.alpha)) if x.dtype == F32 else _SINGLE
 
 
-@RULES.add("native-rms-norm", ops.RmsNorm)
+@native_form(RULES, "native-rms-norm", ops.RmsNorm, calls="tract_core_rms_norm")
 def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
     if x.dtype != F32:
         return _SINGLE
@@ -60,7 +61,7 @@ def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
     return native("tract_core_rms_norm", [x], [x], axis=site.op.axis, eps=float(site.op.epsilon))
 
 
-@RULES.add("native-resize", ops.Resize)
+@native_form(RULES, "native-resize", ops.Resize, calls="tract_core_resize")
 def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     op = site.op
     factors = tuple(_factor(old, new) for old, new in zip(x.shape, op.sizes, strict=True))

@@ -14,6 +14,7 @@ from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SwappedDeconv
+from nnef_io.backends.tract.releases import Release, check_call, may_write
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
@@ -36,8 +37,11 @@ FORMS: dict[type[Op], _Form] = {}
 
 
 class TractPrinter(Printer):
-    def __init__(self, document: Document, caller: TractPrinter | None = None) -> None:
+    def __init__(
+        self, document: Document, caller: TractPrinter | None = None, release: Release | None = None
+    ) -> None:
         super().__init__(document, caller)
+        self.release: Release | None = caller.release if caller else release
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
         self.sizes: Sizes = Sizes(self, shielded)
 
@@ -69,15 +73,22 @@ class TractPrinter(Printer):
         return self.assign(call("tract_core_cast", literal, to=type_name(value.dtype)), value.name)
 
     def copy(self, value: Value) -> tree.Expr:
-        """tract 0.22 has no `copy`, but an output's name needs one."""
-        return self.operand(value) if self.caller else call("copy", self.operand(value))
+        """An output's name needs an operation of its own."""
+        if self.caller:
+            return self.operand(value)
+        if may_write("copy", self.release):
+            return self.call("copy", value)
+        return self.call("tract_core_cast", value, to=type_name(value.dtype))
 
     def receive(self, value: Value, name: tree.Identifier) -> None:
         super().receive(value, name)
         self.sizes.learn(name, value.shape)
 
     def print_node(self, node: Node) -> None:
-        self.define(node.outputs, FORMS[type(node.op)](self, node.op, *node.inputs))
+        form = FORMS[type(node.op)](self, node.op, *node.inputs)
+        if isinstance(form, tree.Call):
+            check_call(form, self.release)
+        self.define(node.outputs, form)
         if isinstance(node.op, ops.Measure):
             self.sizes.learn(self.operand(node.outputs[0]), node.outputs[0].shape)
 

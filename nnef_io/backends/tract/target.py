@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from nnef_io import ops
 from nnef_io.backends.nnef import fragments
@@ -12,9 +13,10 @@ from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage
-from nnef_io.backends.tract import data_sizes, expansions, item_types, native
+from nnef_io.backends.tract import data_sizes, expansions, item_types, native, releases, substitutes
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
+from nnef_io.backends.tract.releases import Release, ReleaseRule
 from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
@@ -29,23 +31,37 @@ from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.op import Op
 from nnef_io.ir.report import Report
+from nnef_io.ir.rules import Rule
 from nnef_io.passes.constant_sizes import fold_constant_sizes
 from nnef_io.syntax import tree
 from nnef_io.weights.blobs import Blob
 from nnef_io.weights.tensors import DType
 
 
+@dataclass(frozen=True)
 class Tract(NnefTarget):
+    """`release` is the oldest that must run the file, if the user has named one."""
+
     name = "tract"
+    release: Release | None = None
 
     def stages(self, report: Report) -> Sequence[Stage]:
+        return [
+            stage if callable(stage) else list(filter(self._takes, stage))
+            for stage in self._all_stages()
+        ]
+
+    def _takes(self, rule: Rule) -> bool:
+        return not isinstance(rule, ReleaseRule) or rule.is_for(self.release)
+
+    def _all_stages(self) -> Sequence[Stage]:
         kernels = [
             empty_result, *item_types.RULES, *expansions.RULES, *arithmetic.KERNELS,
             *strides.KERNELS, *barriers.KERNELS, *extents.KERNELS,
         ]  # fmt: skip
         return [
             fold_constant_sizes,
-            [*arithmetic.COMPOSITES, *native.RULES, *scans.STATES],
+            [*arithmetic.COMPOSITES, *native.RULES, *substitutes.RULES, *scans.STATES],
             [restart_at_first_frame],
             kernels,
             [*arithmetic.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
@@ -61,7 +77,7 @@ class Tract(NnefTarget):
         return type(op) in FORMS or isinstance(op, fragments.Call)
 
     def printer(self, document: Document) -> Printer:
-        return TractPrinter(document)
+        return TractPrinter(document, release=self.release)
 
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
         """An input may be an output too."""
@@ -75,14 +91,18 @@ class Tract(NnefTarget):
     def extensions(self, document: Document) -> list[tree.Extension]:
         nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
-        registries = ["tract_core", *["tract_onnx"] * ("tract_onnx_random" in called)]
+        registries = ["tract_onnx"] * ("tract_onnx_random" in called)
         return [
+            tree.Extension("tract_registry", "tract_core", releases.heading(self.release)),
             *(tree.Extension("tract_registry", name) for name in registries),
             *(tree.Extension("tract_symbol", name) for name in document.symbols.values()),
         ]
 
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         document = printer.document
+        if not self.release and (oldest := releases.oldest_release(text)) > releases.OLDEST:
+            way_out = "for an older one, add --tract-version VERSION"
+            document.report.note(f"It needs tract {oldest} or later; {way_out}.")
         nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
         extents = (
             n for node in nodes if isinstance(node.op, ops.Conv) for n in node.inputs[0].shape

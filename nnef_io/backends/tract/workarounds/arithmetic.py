@@ -69,7 +69,7 @@ def _is_padded(x: Value, axis: int) -> bool:
     return isinstance(op, ops.Pad) and any(op.amounts[axis])
 
 
-@workaround(KERNELS, "signed-division", DIV, seen_in="0.23.8")
+@workaround(KERNELS, "signed-division", DIV, seen_in="0.23.8", fixed_in="0.23.9")
 def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract shifts to divide by a power of two, and a shift rounds down."""
     divisor = y.scalar

@@ -1,0 +1,129 @@
+"""Which release of tract brought each operation, and so which rules a file for one gets."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nnef_io.errors import UnsupportedError, UsageError
+from nnef_io.ir.rules import Outcome, Root, Rule, Rules
+from nnef_io.syntax import tree, walk
+
+
+class Release(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+def release_named(text: str) -> Release:
+    """`0.22` is the first of its series."""
+    found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", str(text).strip())
+    if not found:
+        raise UsageError(f"{text!r} is not a release of tract, such as 0.22 or 0.23.9")
+    release = Release(*map(int, found.groups("0")))
+    if release < OLDEST:
+        raise UsageError(f"the oldest tract that a file can be written for is {OLDEST}, not {text}")
+    return release
+
+
+OLDEST = Release(0, 21, 0)
+SCATTER_REDUCTION = "reduction"
+_HEADING = re.compile(r"Written for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
+_BROUGHT = {
+    "0.21.5": "tract_core_softmax",
+    "0.21.13": "tract_transformers_apply_rope tract_transformers_gelu_approx "
+    "tract_transformers_rms_norm tract_transformers_scaled_masked_softmax tract_transformers_silu",
+    "0.21.17": "tract_core_log_softmax",
+    "0.22.0": "tract_transformers_sdpa",
+    "0.23.0": "copy all_reduce any_reduce debox tract_core_is_nan tract_core_is_inf "
+    "tract_core_silu tract_core_gelu_approx tract_core_rms_norm tract_onnx_grid_sample "
+    f"tract_onnx_resize tract_transformers_dyn_kv_cache {SCATTER_REDUCTION}",
+    "0.23.2": "tract_core_lstm_epilogue",
+    "0.23.3": "tract_core_resize tract_core_grid_sample",
+    "0.23.5": "tract_onnx_non_zero",
+    "0.23.6": "tract_core_gru_epilogue tract_core_pow_const",
+    "0.23.7": "tract_core_scaled_rms_norm",
+    "0.23.8": "tract_core_gru_seq",
+    "0.23.9": "tract_core_cumsum",
+}
+SINCE = {name: release_named(text) for text, names in _BROUGHT.items() for name in names.split()}
+"""The operations that the oldest release lacks. Before 0.23, a scatter ignores `reduction`."""
+
+_BY_DEFAULT = {
+    "copy", "tract_core_is_nan", "tract_core_gelu_approx", "tract_core_rms_norm",
+    "tract_core_resize", "tract_core_cumsum", SCATTER_REDUCTION,
+}  # fmt: skip
+"""Written where no release is named. One more would break a file that an older tract runs today."""
+
+
+def may_write(name: str, release: Release | None) -> bool:
+    if name not in SINCE:
+        return True
+    return name in _BY_DEFAULT if release is None else SINCE[name] <= release
+
+
+def oldest_release(document: tree.Document) -> Release:
+    """The first that has every operation in the document, or the one that it was written for."""
+    calls = (expr for expr in walk.reached(document) if isinstance(expr, tree.Call))
+    comments = (text for extension in document.extensions for text in extension.comments)
+    named = filter(None, map(_HEADING.search, comments))
+    needed = {SINCE.get(_feature(call), OLDEST) for call in calls}
+    return max({OLDEST, *needed, *(Release(*map(int, found.groups())) for found in named)})
+
+
+def heading(release: Release | None) -> tuple[str, ...]:
+    """The comment that names the release, since the defects of older ones are not avoided."""
+    return (f"Written for tract {release} and later.",) if release else ()
+
+
+def check_call(call: tree.Call, release: Release | None) -> None:
+    """Refuses what the release does not run."""
+    if not may_write(name := _feature(call), release):
+        what = "a scatter with a reduction" if name == SCATTER_REDUCTION else f"`{name}`"
+        reason = f"It needs {what}, which came with tract {SINCE[name]}."
+        raise UnsupportedError(reason, f"--tract-version {SINCE[name]}")
+
+
+def _feature(call: tree.Call) -> str:
+    reduces = call.name.startswith("tract_core_scatter_") and any(
+        x.name == "reduction" and getattr(x.value, "value", None) != "none" for x in call.arguments
+    )
+    return SCATTER_REDUCTION if reduces else call.name
+
+
+@dataclass(frozen=True)
+class ReleaseRule(Rule, ABC):
+    """A rule that only the files for some releases get."""
+
+    @abstractmethod
+    def is_for(self, release: Release | None) -> bool:
+        """None stands for no release named."""
+
+
+@dataclass(frozen=True)
+class _Form(ReleaseRule):
+    operation: str
+    is_native: bool
+
+    def is_for(self, release: Release | None) -> bool:
+        return may_write(self.operation, release) == self.is_native
+
+
+_Decorator = Callable[[Callable[..., Outcome]], Rule]
+
+
+def native_form(rules: Rules, name: str, *roots: Root, calls: str) -> _Decorator:
+    """Make a function a rule for the releases that have the operation which it `calls`."""
+    return lambda function: rules.listed(_Form(name, roots, function, calls, True))
+
+
+def substitute(rules: Rules, name: str, *roots: Root, of: str) -> _Decorator:
+    """Make a function a rule for the releases that lack an operation."""
+    return lambda function: rules.listed(_Form(name, roots, function, of, False))

@@ -1,0 +1,48 @@
+"""Builds the operations that an older release of tract lacks from those that it has."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.backends.tract.releases import substitute
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
+
+RULES = Rules()
+
+
+@substitute(RULES, "older-is-nan", ops.Unary("is_nan"), of="tract_core_is_nan")
+def is_nan(site: Site[Op], x: Value) -> Outcome:
+    return ops.differ(x, x)
+
+
+@substitute(RULES, "older-cumsum", ops.CumSum, of="tract_core_cumsum")
+def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
+    sums = _by_doubling if isinstance(x.shape[site.op.axis], int) else _by_scan
+    return ops.cast(sums(site.op, ops.widened(x)), x.dtype)
+
+
+def _by_doubling(op: ops.CumSum, x: Value) -> Value:
+    """Each round adds the sums so far to those twice as far on as in the round before."""
+    extent = x.shape[op.axis]
+    assert isinstance(extent, int)
+
+    def delayed(y: Value, by: int) -> Value:
+        if op.reverse:
+            return ops.narrow(ops.pad_axis(y, op.axis, 0, by), op.axis, by, extent + by)
+        return ops.narrow(ops.pad_axis(y, op.axis, by, 0), op.axis, 0, extent)
+
+    x = delayed(x, 1) if op.exclusive else x
+    for power in range(max(extent - 1, 0).bit_length()):
+        x = x + delayed(x, 2**power)
+    return x
+
+
+def _by_scan(op: ops.CumSum, x: Value) -> Value:
+    def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        after = [before[0] + items[0]]
+        return after, before if op.exclusive else after
+
+    rows = ops.move_axis(x, op.axis, 0)
+    _, (sums,) = ops.scan(step, [ops.full(0, [1, *rows.shape[1:]], x)], [rows], op.reverse)
+    return ops.move_axis(sums, 0, op.axis)
