@@ -16,6 +16,7 @@ from nnef_io.ir.graph import with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F32, I64, U8
 from nnef_io.ops.attention import Attention, RotaryEmbedding
+from nnef_io.ops.blocks import DequantizeBlocks
 from tests.khronos.support import graph_of
 
 WINDOW = ops.Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
@@ -84,6 +85,7 @@ EXAMPLES = [
     recurrence(ops.Lstm((TANH,) * 3), 4, 2),
     lambda x: x.builder.apply(ops.Quantize(0, 255), x, ones(x), levels(x)[1]),
     lambda x: x.builder.apply(ops.Dequantize(), levels(x)[0], ones(x)),
+    lambda x: x.builder.apply(DequantizeBlocks(4, 23), levels(x)[0], ones(x, 2, 4, 6)),
     lambda x: x.builder.apply(
         ops.IntegerMatMul(), levels(x)[0], ones(x, 2, 3, dtype=U8), levels(x)[1], levels(x)[1]
     ),

@@ -88,7 +88,10 @@ def encode_tensor(weight: Weight, name: str, quantized: bool = False) -> Blob:
     code = _QUANTIZED.get(code, code) if quantized else code
     # tract's size check underflows on booleans without a payload, but lets a spare byte pass.
     spare = b"\0" if code == _LOGICAL and not weight.size else b""
-    size = _byte_count(weight.size, bits) + len(spare)
+    size, vendor, payload = _byte_count(weight.size, bits) + len(spare), _KHRONOS, weight
+    if isinstance(weight, packed.Packed):
+        payload, vendor = weight.blocks, _TRACT
+        size, code, bits = payload.size, packed.Q4_0_CODE, 2**32 - 1
     if max((size, *weight.shape)) > MAX_BYTES:
         raise UnsupportedError(
             f"tensor {name!r}: {dtype}{list(weight.shape)} ({size:,} bytes) is too large;"
@@ -96,8 +99,8 @@ def encode_tensor(weight: Weight, name: str, quantized: bool = False) -> Blob:
             "split it into smaller tensors",
         )
     extents = weight.shape + (0,) * (MAX_RANK - rank)
-    header = _HEADER.pack(_MAGIC, 1, 0, size, rank, *extents, bits, code, _KHRONOS, b"")
-    return _TensorFile(header + spare, weight, HEADER_BYTES + size)
+    header = _HEADER.pack(_MAGIC, 1, 0, size, rank, *extents, bits, code, vendor, b"")
+    return _TensorFile(header + spare, payload, HEADER_BYTES + size)
 
 
 def open_tensor(blob: Blob, name: str) -> Weight:
@@ -121,7 +124,10 @@ def open_tensor(blob: Blob, name: str) -> Weight:
         if rank < 2 or math.prod(shape[1:]) % packed.BLOCK_ITEMS:
             raise _fault(name, f"the shape {shape} does not divide into {layout.name} blocks")
         needed = math.prod(shape) // packed.BLOCK_ITEMS * layout.block_bytes
-        return packed.BlockQuantized(_payload(blob, name, shape, size, needed), layout, shape)
+        blocks = Stored(_payload(blob, name, shape, size, needed), _BYTE, [needed])
+        if not needed:
+            return InMemory(np.zeros(shape, np.float32))
+        return packed.BlockQuantized(blocks, layout, shape)
     code = _SIGNED if code == _UNSIGNED and any(parameters[:4]) else code
     dtype = _item_type(name, vendor, code, bits)
     needed = _byte_count(math.prod(shape), bits)

@@ -4,6 +4,7 @@ A class states an operation's shape rule and its numpy kernel or decomposition. 
 to a graph, after making its operands fit: `ops.concat([x, y], axis=-1)`.
 """
 
+from nnef_io.ops import blocks  # noqa: F401 - a composite must be defined to be read back
 from nnef_io.ops.activation import (
     Elu,
     Gelu,

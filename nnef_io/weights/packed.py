@@ -1,66 +1,110 @@
-"""tract's block-quantized tensors: runs of 32 values that share one float16 scale."""
+"""Several items in a byte, and tract's formats: runs of 32 values that share a float16 scale."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nnef_io.weights.blobs import CHUNK, Blob, Bytes
+from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.tensors import Array, Weight
 
 BLOCK_ITEMS = 32
+Q4_0_CODE = 0x3040
+
+
+def unpack_bits(codes: Array, bits: int) -> Array:
+    """The levels in bytes, along the last axis and from the low bits of each."""
+    levels = np.empty((*codes.shape, 8 // bits), np.uint8)
+    for place in range(8 // bits):
+        levels[..., place] = codes >> place * bits & 2**bits - 1
+    return levels.reshape(*codes.shape[:-1], -1)
+
+
+def pack_bits(levels: Array, bits: int) -> Array:
+    """The inverse of `unpack_bits`. Zeros fill the last byte."""
+    count = 8 // bits
+    codes = levels[..., ::count].astype(np.uint8)
+    for place in range(1, count):
+        part = levels[..., place::count]
+        codes[..., : part.shape[-1]] |= part << place * bits
+    return codes
 
 
 class BlockFormat(NamedTuple):
+    """A block starts with its scale. An item is `(level - 2 ** (bits - 1)) * scale`."""
+
     name: str
+    bits: int
     block_bytes: int
-    integers: Callable[[Array], Array]
-    """From one row of bytes for each block to one row of 32 signed integers."""
+    levels: Callable[[Array], Array]
+    """From the bytes of each block to its 32 levels, on the last axis."""
 
 
-def _nibbles_by_halves(blocks: Array) -> Array:
-    packed = blocks[:, 2:]
-    return np.concatenate([packed & 15, packed >> 4], axis=1).view(np.int8) - 8
+def _by_halves(blocks: Array) -> Array:
+    return np.concatenate([blocks[..., 2:] & 15, blocks[..., 2:] >> 4], -1)
 
 
-def _nibbles_by_pairs(blocks: Array) -> Array:
-    packed = blocks[:, 2:]
-    return np.stack([packed & 15, packed >> 4], axis=2).reshape(-1, BLOCK_ITEMS).view(np.int8) - 8
-
-
-_Q8_1 = BlockFormat("Q8_1", 36, lambda blocks: blocks[:, 4:].view(np.int8))
+Q4_0 = BlockFormat("Q4_0", 4, 18, _by_halves)
+_Q8_1 = BlockFormat("Q8_1", 8, 36, lambda blocks: blocks[..., 4:] ^ 128)
 
 FORMATS = {
-    0x3040: BlockFormat("Q4_0", 18, _nibbles_by_halves),
-    0x2040: BlockFormat("Q4_0", 18, _nibbles_by_pairs),
+    Q4_0_CODE: Q4_0,
+    0x2040: Q4_0._replace(levels=lambda blocks: unpack_bits(blocks[..., 2:], 4)),
     0x3080: _Q8_1,  # the code that tract reads
     0x3081: _Q8_1,  # the code that tract writes
 }
 
 
-class BlockQuantized(Weight):
-    """A float32 weight that is dequantized each time it is read."""
+def scales_of(blocks: Array) -> Array:
+    return blocks[..., :2].copy().view("<f2")[..., 0]
 
-    def __init__(self, blob: Blob, layout: BlockFormat, shape: Sequence[int]) -> None:
-        super().__init__(np.dtype(np.float32), shape)
-        self.blob = blob
+
+class BlockQuantized(Rowwise):
+    """A float32 weight that is dequantized each time it is read. `blocks` holds its bytes."""
+
+    def __init__(self, blocks: Weight, layout: BlockFormat, shape: Sequence[int]) -> None:
+        def dequantized(data: Array) -> Array:
+            levels = layout.levels(data).astype(np.float32) - 2 ** (layout.bits - 1)
+            return levels * scales_of(data).astype(np.float32)[..., None]
+
+        count = math.prod(shape[1:]) // BLOCK_ITEMS
+        self.blocks = blocks.reshaped([shape[0], count, layout.block_bytes])
         self.layout = layout
+        super().__init__(dequantized, [self.blocks], np.dtype(np.float32), shape)
 
-    def read(self) -> Array:
-        items = self._dequantize(self.blob).reshape(self.shape)
-        items.flags.writeable = False
-        return items
 
-    def chunks(self) -> Iterator[Bytes]:
-        step = CHUNK // (BLOCK_ITEMS * self.dtype.itemsize) * self.layout.block_bytes
-        for offset in range(0, self.blob.size, step):
-            part = self.blob.part(offset, min(step, self.blob.size - offset))
-            yield self._dequantize(part).astype("<f4", copy=False).tobytes()
+class Packed(BlockQuantized):
+    """A matrix in Q4_0 that only such operations read as take it, and so is written as it is."""
 
-    def _dequantize(self, blob: Blob) -> Array:
-        blocks = np.frombuffer(blob.read(), np.uint8).reshape(-1, self.layout.block_bytes)
-        with np.errstate(all="ignore"):
-            scales = blocks[:, :2].copy().view("<f2").astype(np.float32)
-            return self.layout.integers(blocks) * scales
+    def __init__(self, blocks: Weight, shape: Sequence[int]) -> None:
+        super().__init__(blocks, Q4_0, shape)
+
+
+def q4_blocks(
+    compute: Callable[..., tuple[Array, Array]], operands: Sequence[Weight], shape: Sequence[int]
+) -> Weight:
+    """The bytes of a matrix in Q4_0. `compute` gives the levels and the scales of some rows."""
+
+    def blocks(*rows: Array) -> Array:
+        levels, scales = compute(*rows)
+        levels, halves = levels.reshape(-1, BLOCK_ITEMS), scales.astype("<f2").reshape(-1, 1)
+        return np.hstack([halves.view(np.uint8), levels[:, :16] | levels[:, 16:] << 4])
+
+    counts = shape[0], shape[1] // BLOCK_ITEMS, Q4_0.block_bytes
+    return Rowwise(blocks, operands, np.dtype(np.uint8), counts)
+
+
+def rounded_to_q4(matrix: Weight) -> BlockQuantized:
+    """In each block the item of the largest magnitude takes the lowest level, as in ggml."""
+
+    def quantized(rows: Array) -> tuple[Array, Array]:
+        items = rows.reshape(-1, BLOCK_ITEMS).astype(np.float32, copy=False)
+        extremes = np.take_along_axis(items, np.abs(items).argmax(1)[:, None], 1)
+        scales = (extremes / -8).astype(np.float16)
+        levels = items / np.where(scales == 0, 1, scales).astype(np.float32) + 8.5
+        return levels.clip(0, 15).astype(np.uint8), scales
+
+    return BlockQuantized(q4_blocks(quantized, [matrix], matrix.shape), Q4_0, matrix.shape)

@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 
 from tests.consumers import assert_agree, in_onnxruntime, in_tract
@@ -15,9 +16,21 @@ WEIGHTS = {
     "loop": noise(1, 8, 2),
     "both": noise(2, 8, 4),
     "loops": noise(2, 8, 2),
+    "nibbles": (noise(8, 64) * 3).clip(-8, 7).astype(ml_dtypes.int4),
+    "steps": np.full((8, 2), 0.25, np.float32),
     "hann": (0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10)).astype(np.float32),
 }
 REPRODUCERS = {
+    "packed-product": {
+        "4-bit weights after a concatenation": """(float[N,32] a, float[N,32] b) => (float[] y) {
+            d = DequantizeLinear<axis=1, block_size=32>(nibbles, steps)
+            x = Concat<axis=1>(a, b)  y = Gemm<transB=1>(x, d) }""",
+    },
+    "packed-gather": {
+        "half of some 4-bit rows": """(int64[N,T] i) => (float[] y) {
+            d = DequantizeLinear<axis=1, block_size=32>(nibbles, steps)
+            rows = Gather(d, i)  y, rest = Split<axis=2, num_outputs=2>(rows) }""",
+    },
     "faint-bins": {
         "the phase of a steady signal": """(float[1,T,1] x) => (bool[] y) {
             step = Constant<value_int=5>()  z = STFT(x, step, hann)
@@ -175,7 +188,7 @@ ANSWERS = {"the phase of a steady signal": [[np.zeros((1, 5, 11, 1), bool)]] * 5
 
 
 def source_of(text):
-    used = {key: x for key, x in WEIGHTS.items() if re.search(rf" {key}[,)]", text)}
+    used = {key: x for key, x in WEIGHTS.items() if re.search(rf"[ (]{key}[,)]", text)}
     return model(text, opset=17 if "<axes" in text else 21, **used)
 
 

@@ -22,6 +22,7 @@ from nnef_io.backends.nnef.fragments import inline
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
+from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.target import Stage
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
@@ -50,6 +51,8 @@ class Khronos(NnefTarget):
         ]  # fmt: skip
         return [
             fold_constant_sizes,
+            explicit_blocks,
+            [gather_first],
             fragments.LOOPS,
             rules,
             partial(item_types.with_standard_outputs, report),

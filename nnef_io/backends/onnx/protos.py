@@ -56,6 +56,7 @@ def outline(
     )
     helper.set_model_props(model, dict(metadata or {}))
     encoder.encode(main, model.graph, graph.name or "network")
+    model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(encoder.domains))
     return model, encoder.weights
 
 
@@ -65,6 +66,7 @@ class _Encoder:
     def __init__(self) -> None:
         self.names: dict[Wire, str] = {}
         self.weights: dict[str, Weight] = {}
+        self.domains: set[str] = set()  # besides the default one
         self._tensors, self._nodes = Names(), Names()
 
     def assign_name(self, wire: Wire, wanted: str) -> None:
@@ -75,9 +77,13 @@ class _Encoder:
         graph.input.extend(self._declared(wire) for wire in block.inputs)
         ends = set(block.outputs)
         for call in block.calls:
-            node = graph.node.add(op_type=call.operator, name=self._nodes.claim(call.hint))
+            domain, _, operator = call.operator.rpartition(".")
+            node = graph.node.add(op_type=operator, name=self._nodes.claim(call.hint))
+            if domain:
+                node.domain = domain
+                self.domains.add(domain)
             node.input.extend(self._name(x, "constant") if x else "" for x in call.inputs)
-            node.output.extend(self._name(x, call.operator.lower()) for x in call.outputs)
+            node.output.extend(self._name(x, operator.lower()) for x in call.outputs)
             for key, value in call.attributes.items():
                 if isinstance(value, Block):
                     body = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnef_io.backends.onnx import item_types, native, windows
+from nnef_io.backends.onnx.packed import n_bits
 from nnef_io.backends.onnx.printer import FORMS
+from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage, Target
 from nnef_io.ir.graph import Graph
@@ -23,7 +25,11 @@ class Onnx(Target):
         self.skip = ["native-rms-norm"] if is_random else []
 
     def stages(self, report: Report) -> Sequence[Stage]:
-        return [[empty_result, *native.RULES, *windows.RULES, *item_types.RULES]]
+        return [
+            explicit_blocks,
+            [n_bits, gather_first],
+            [empty_result, *native.RULES, *windows.RULES, *item_types.RULES],
+        ]
 
     def prints(self, op: Op) -> bool:
         return type(op) in FORMS

@@ -11,9 +11,18 @@ from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
+from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage
-from nnef_io.backends.tract import data_sizes, expansions, item_types, native, releases, substitutes
+from nnef_io.backends.tract import (
+    data_sizes,
+    expansions,
+    item_types,
+    native,
+    releases,
+    substitutes,
+    weights,
+)
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release, ReleaseRule
@@ -61,6 +70,10 @@ class Tract(NnefTarget):
         ]  # fmt: skip
         return [
             fold_constant_sizes,
+            [*weights.packing(), *weights.FLOATS],
+            explicit_blocks,
+            [gather_first],
+            [*weights.EXPANSIONS, *weights.GUARDS],
             [*arithmetic.COMPOSITES, *native.RULES, *substitutes.RULES, *scans.STATES],
             [restart_at_first_frame],
             kernels,

@@ -39,7 +39,10 @@ _DEEPEST = 64
 _MOST_FORKS = 256
 _MOST_NODES = 5_000_000
 _HINTS = ("consumed_inputs",)  # opsets before 6 list the inputs that may be overwritten
-_CONVERTERS = ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "If")
+_CONVERTERS = (
+    "Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized",
+    "If",
+)  # fmt: skip
 # What a lowering raises when an attribute or a rank is not of the kind that the standard asks.
 _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 

@@ -17,6 +17,8 @@ from nnef_io.frontends.onnx.protobuf.messages import SparseTensor, Tensor
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError, Payload, varints, whole
 from nnef_io.ir.types import BOOL, F16, U8, U16
 from nnef_io.weights.blobs import Blob, FileBlob, MemoryBlob
+from nnef_io.weights.packed import unpack_bits
+from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.tensors import Array, DType, Elementwise, Recipe, Stored, Weight
 
 _RAW, _FLOATS, _DOUBLES = 9, 4, 10
@@ -59,6 +61,11 @@ class Weights:
         if narrow and bits >= 8:
             codes, own = Stored(blob, U16 if bits == 16 else U8, tensor.shape), narrow.dtype
             return Elementwise(lambda x: x.view(own), [codes], dtype, tensor.shape)
+        if narrow and bits in (2, 4) and count and count * bits % 8 == 0:
+            own, shape = narrow.dtype, (size, 8 // bits)
+            codes = Stored(blob, U8, [size, 1])
+            levels = Rowwise(lambda x: unpack_bits(x, bits).view(own), [codes], dtype, shape)
+            return levels.reshaped(tensor.shape)
         if narrow:
             packed = Stored(blob, U8, [size])
             own = narrow.dtype

@@ -4,6 +4,7 @@ from nnef_io.frontends.onnx.lower import (  # noqa: F401
     activation,
     arithmetic,
     attention,
+    blocks,
     casts,
     contrib,
     control,

@@ -6,6 +6,7 @@ from nnef_io import ops
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower import casts
+from nnef_io.frontends.onnx.lower.blocks import packed_matrix
 from nnef_io.frontends.onnx.lower.geometry import filter_size, window_of
 from nnef_io.frontends.onnx.lower.operands import Ints, scalar
 from nnef_io.frontends.onnx.registry import lowers
@@ -67,6 +68,8 @@ def dequantize_linear(
     element = elements.FLOAT if element == elements.E8M0 else element
     parameters = [_single(p) for p in (scale, zero) if p is not None]
     axis = x.axis(axis) if parameters[0].rank else 0
+    if matrix := packed_matrix(b, x, parameters, axis, block_size):
+        return b.as_element(ops.cast(matrix, elements.holder(element)), element)
     op = ops.Dequantize(type_name(elements.holder(element)), axis, block_size)
     return b.as_element(b.apply(op, x, *parameters), element)
 

@@ -1,0 +1,229 @@
+"""Large weights in the forms that tract keeps small in memory, or at least prepares only once."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial, reduce
+
+from nnef_io import ops
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.tract import q4
+from nnef_io.backends.tract.operations import Native, barrier, native
+from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rule, Rules, Site
+from nnef_io.ir.types import F16, F32, I64, TensorType
+from nnef_io.ops.blocks import DequantizeBlocks
+from nnef_io.passes.matrices import Matrix, as_linear, blocks_of, matrix_of
+from nnef_io.weights.packed import Packed
+from nnef_io.weights.tensors import Weight
+
+FLOATS, EXPANSIONS, GUARDS = Rules(), Rules(), Rules()
+_FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
+_LARGE = 2**10  # items
+
+_Sums = dict[Hashable, q4.Sum | None]
+
+
+def packing() -> list[Rule]:
+    """The rules for one sweep, in which the readers of a matrix share its files."""
+    sums: _Sums = {}
+    return [
+        Rule("q4-product", (ops.MatMul,), partial(_q4_product, sums)),
+        Rule("q4-gather", (ops.Gather,), partial(_q4_gather, sums)),
+    ]
+
+
+def _as_q4(sums: _Sums, matrix: Matrix | None) -> q4.Sum | None:
+    if matrix is None or matrix.transposed:
+        return None
+    source, weights = matrix.source, blocks_of(matrix.source)
+    op = source.producer and source.producer.op
+    key = matrix.stored, source.shape, op, *(x.storage for x in weights)
+    if key not in sums and source.data is not None:
+        sums[key] = q4.of_constant(source.data)
+    elif key not in sums and isinstance(op, DequantizeBlocks) and not op.codebook:
+        codes, scales, zero_points, *_ = *weights, None
+        sums[key] = q4.of_blocks(op.bits, codes, scales, zero_points)
+    return sums.get(key)
+
+
+def _name(matrix: Matrix) -> str:
+    return (matrix.source.producer.inputs[0] if matrix.source.producer else matrix.source).name
+
+
+def _terms(site: Site[Op], matrix: Matrix, parts: q4.Sum, read: Callable[[Value], Value]) -> Value:
+    if len(parts.terms) > 1:
+        site.report.note(
+            "Q4_0 has float16 scales, so 4-bit weights with finer ones are stored twice to stay "
+            "exact. --weights q4_0 rounds the scales, which halves their size and time."
+        )
+    results = [(read(site.b.constant(w, name=_name(matrix))), by) for w, by in parts.terms]
+    return reduce(operator.add, [y if by == 1 else y * by for y, by in results])
+
+
+def _q4_product(sums: _Sums, site: Site[Op], *operands: Value) -> Outcome:
+    matrix = matrix_of(site.node)
+    if matrix is None or (parts := _as_q4(sums, matrix)) is None:
+        return None
+    b, depth = site.b, parts.terms[0][0].shape[1]
+
+    def product(x: Value) -> Value:
+        x = ops.pad_axis(ops.widened(x), -1, 0, depth - x.shape[-1])
+        y = _terms(site, matrix, parts, partial(_linear, x))
+        if parts.offsets is None:
+            return y
+        count = parts.offsets.shape[1]
+        blocks = ops.reshape(x, [*x.shape[:-1], count, depth // count])
+        totals = ops.squeeze(ops.reduce("sum", blocks, [-1]), -1)
+        offsets = b.constant(parts.offsets, name=f"{_name(matrix)}_offsets")
+        return y + ops.matmul(totals, offsets, transpose_b=True)
+
+    return as_linear(site.node, matrix, product)
+
+
+def _linear(x: Value, matrix: Value) -> Value:
+    """tract cannot reshape Q4_0, but can add axes to it."""
+    result = x.type.with_extent(x.rank - 1, matrix.shape[0])
+    if axes := tuple(range(x.rank - 2)):
+        stacked = matrix.type.with_shape([*[1] * len(axes), *matrix.shape])
+        matrix = _call("unsqueeze", [matrix], stacked, axes=axes)
+    return _call("matmul", [x, matrix], result, transposeB=True)
+
+
+def _call(name: str, operands: Sequence[Value], result: TensorType, **attributes: object) -> Value:
+    return native(name, operands, [operands[0].builder.input(result)], **attributes)[0]
+
+
+def _q4_gather(sums: _Sums, site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
+    """A table that takes more than one term is smaller as it is, unless a product reads it too."""
+    matrix = None if site.op.axis else matrix_of(site.node)
+    if matrix is None or (parts := _as_q4(sums, matrix)) is None:
+        return None
+    if (parts.offsets or len(parts.terms) > 1) and matrix.stored not in site.analysis(_multiplied):
+        return None
+    indices, width = ops.from_front(indices, table.shape[0]), parts.terms[0][0].shape[1]
+    rows = TensorType(F32, (*indices.shape, width))
+
+    def gathered(term: Value) -> Value:
+        return _call("tract_core_gather", [term, indices], rows, axis=0, datum_type="f32")
+
+    y = _terms(site, matrix, parts, gathered)
+    if parts.offsets is not None:
+        count = parts.offsets.shape[1]
+        offsets = ops.gather(
+            site.b.constant(parts.offsets, name=f"{_name(matrix)}_offsets"), indices
+        )
+        blocks = ops.reshape(y, [*indices.shape, count, width // count])
+        y = ops.reshape(blocks + ops.unsqueeze(offsets, -1), rows.shape)
+    return ops.cast(ops.narrow(y, -1, 0, table.shape[1]), table.dtype)
+
+
+def _read_by(kind: type[Op], graph: Graph) -> set[Weight]:
+    matrices = (matrix_of(node) for node in graph.nodes if isinstance(node.op, kind))
+    return {matrix.stored for matrix in matrices if matrix}
+
+
+_multiplied, _looked_up = partial(_read_by, ops.MatMul), partial(_read_by, ops.Gather)
+
+
+@workaround(GUARDS, "packed-product", Native, seen_in="0.23.9")
+def hide_layout(site: Site[Native], *operands: Value) -> Outcome:
+    """tract moves a reshape or a concatenation from before a product onto its weights.
+
+    It does so to Q4_0 too, and then aborts or sums the wrong items.
+    """
+    if site.op.name != "matmul":
+        return None
+    x, matrix = operands
+    data = (matrix.producer.inputs[0] if matrix.producer else matrix).data
+    is_hidden = x.producer is not None and x.producer.op == ops.Binary("max")
+    if is_hidden or not isinstance(data, Packed):
+        return None
+    return site.rebuilt([barrier(x, "broadcast"), matrix])
+
+
+@workaround(GUARDS, "packed-gather", Native, seen_in="0.23.9")
+def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
+    """tract moves a slice up to a gather from Q4_0, and aborts. A plain gather stops the slice."""
+    if site.op.name != "tract_core_gather" or not isinstance(operands[0].data, Packed):
+        return None
+    (rows,) = site.rebuilt(operands)
+    return ops.gather(ops.unsqueeze(rows, 0), site.b.constant(0, I64))
+
+
+@FLOATS.add("float-weights", ops.MatMul)
+def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
+    """tract multiplies f32 by weights in f16 as they are, and sums in f32.
+
+    A large table that a gather reads too it would pack anew in every call. Joining two slices of it
+    gives the product a copy of its own while the model loads.
+    """
+    matrix = matrix_of(site.node)
+    if matrix is None or (data := matrix.source.data) is None or data.size < _LARGE:
+        return None
+    is_tied = data.nbytes > 4 * _FOLDED and matrix.stored in site.analysis(_looked_up)
+    if not is_tied and F16 not in (data.dtype, site.result.dtype):
+        return None
+
+    def product(x: Value) -> Value:
+        w = matrix.source
+        w = ops.concat(ops.split(w, 0, [1, data.shape[0] - 1]), 0) if is_tied else w
+        result = TensorType(F32, (*x.shape[:-1], data.shape[matrix.transposed]))
+        factors = [ops.widened(x), ops.with_rank(w, x.rank)]
+        return _call("matmul", factors, result, transposeB=not matrix.transposed)
+
+    return as_linear(site.node, matrix, product)
+
+
+@FLOATS.add("float-weights", ops.Gather)
+def float_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
+    """Only the rows that are looked up are cast."""
+    node = table.producer
+    if node is None or not isinstance(node.op, ops.Cast) or not node.inputs[0].is_constant:
+        return None
+    if node.inputs[0].dtype.kind != "f":
+        return None
+    return ops.cast(ops.gather(node.inputs[0], indices, site.op.axis), table.dtype)
+
+
+@EXPANSIONS.add("expand-on-loading", DequantizeBlocks)
+def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
+    op = site.op
+    if not blocks_of(site.result):
+        return None
+    site.report.note(
+        "Some quantized weights are small only in the file: tract expands them to f32 as it loads "
+        "them. Those that --weights q4_0 can round stay small in memory too."
+    )
+    codes = operands[0].type.fixed_shape
+    step = max(_FOLDED * op.bits // (8 * math.prod(codes[1:])), 1)
+    if len(codes) < 3 or codes[0] <= step:
+        return None
+    body, _ = Builder().trace(
+        [x.type for x in operands], lambda *xs: [_in_pieces(op.decompose, xs, step)]
+    )
+    for x, name in zip(body.inputs, op.operands, strict=False):
+        x.name = name
+    return site.b.apply(Call(body, op.name, op.signature(), composite=True), *operands)
+
+
+@EXPANSIONS.add("expand-on-loading", ops.Cast(F32))
+def expand_halves(site: Site[Op], x: Value) -> Outcome:
+    if x.data is None or x.dtype != F16 or x.data.size <= _FOLDED:
+        return None
+    axis = next(axis for axis, extent in enumerate(x.shape) if extent != 1)
+    rows = ops.reshape(x, x.shape[axis:])
+    step = max(_FOLDED // math.prod(x.data.shape[axis + 1 :]), 1)
+    return ops.reshape(_in_pieces(ops.widened, [rows], step), x.shape)
+
+
+def _in_pieces(expand: Callable[..., Value], operands: Sequence[Value], step: int) -> Value:
+    """tract would compute a large result in every call, but it joins small ones while it loads."""
+    count = operands[0].type.fixed_shape[0]
+    ranges = [(start, min(start + step, count)) for start in range(0, count, step)]
+    return ops.concat([expand(*(ops.narrow(x, 0, *ends) for x in operands)) for ends in ranges], 0)
