@@ -36,6 +36,7 @@ COORDINATES = (
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
 _TIE = 2.0**-20  # a position so near a half is one that rounding has moved, as in onnxruntime
+_MOST_TAPS = 2048  # each takes several operations
 ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "floor": floor,
     "ceil": ceil,
@@ -138,6 +139,11 @@ class Resize(Composite):
             return gather(x, clamp(cast(ROUNDINGS[self.rounding](position), I64), 0, last), axis)
         squeeze = self._squeeze(factor)
         reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
+        if 2 * reach > _MOST_TAPS:
+            raise UnsupportedError(
+                f"Its antialiasing filter has {2 * reach:,} taps, and the limit is {_MOST_TAPS:,}.",
+                "resize in two steps",
+            )
         taps = on_axis(floor(position), 0, 2) + (
             iota(x.builder, 2 * reach, 1, 2, F32) + (1 - reach)
         )

@@ -6,6 +6,7 @@ misses its symbol when it runs.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, downstream, live_nodes
 from nnef_io.passes.redundancy import draws_numbers
+
+_MOST_ITEMS = 2**26  # that are computed to find one size
 
 
 def fold_constant_sizes(graph: Graph) -> Graph:
@@ -62,5 +65,7 @@ def _evaluated(length: Value) -> int | None:
     if any(draws_numbers(node.op) or node.symbols() for node in source.nodes):
         return None
     if any(x.producer is None and not x.is_constant for x in source.operands()):
+        return None
+    if sum(math.prod(y.type.fixed_shape) for n in source.nodes for y in n.outputs) > _MOST_ITEMS:
         return None
     return int(interpreter.run(source, {})["length"])

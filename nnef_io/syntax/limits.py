@@ -11,6 +11,8 @@ from nnef_io.syntax.faults import LimitFault
 MAX_TEXT_SIZE = 64 * 2**20
 MAX_DEPTH = 200
 MAX_DIGITS = 400
+MAX_INLINED = 500_000
+"""The statements of the fragments that the graph calls, counted for each call."""
 
 # Each of these characters costs far more memory than its byte, in the tree or in a regex.
 MAX_COUNTS = {

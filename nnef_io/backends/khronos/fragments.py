@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from nnef_io import ops
 from nnef_io.backends.khronos import quantization
 from nnef_io.backends.khronos.operations import as_logical, is_integer, scalar
 from nnef_io.backends.khronos.ranges import ROUNDED, Range
 from nnef_io.backends.nnef.fragments import Call, call_of, inline
-from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
-from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32
-
-MOST_STEPS = 4096
-MOST_UNROLLED = 250_000  # operations, those of inner loops included
 
 LOOPS, RULES = Rules(), Rules()
 
@@ -36,13 +31,6 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
     if site.node.symbols() or not all(x.type.is_fixed for x in operands):
         return None
     fixed, length = op.states + op.scanned, operands[op.states].type.fixed_shape[0]
-    if length > MOST_STEPS or length * (1 + _operations(op.body.nodes)) > MOST_UNROLLED:
-        raise UnsupportedError(
-            f"Khronos NNEF has no loops, and unrolling these {length:,} steps would take "
-            f"{length * (1 + _operations(op.body.nodes)):,} operations. The limits are "
-            f"{MOST_STEPS:,} steps and {MOST_UNROLLED:,} operations.",
-            "--target tract, or a shorter sequence with -i or --set",
-        )
     ends = [*op.body.inputs, *op.body.outputs]
     calls = all(x.dtype.kind == "b" or x.dtype == F32 for x in ends)
     calls = calls and not any(0 in x.shape for x in ends)
@@ -60,16 +48,6 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
         return [*states, *(ops.broadcast_to(b.constant(0, y.dtype), y.shape) for y in empty)]
     in_order = reversed(pieces) if op.reverse else pieces
     return [*states, *(ops.concat(parts, 0) for parts in zip(*in_order, strict=True))]
-
-
-def _operations(nodes: Sequence[Node]) -> int:
-    """Inner loops have been unrolled by now."""
-    count = 0
-    for node in nodes:
-        if isinstance(node.op, Composite):
-            count += _operations(node.op.body(*(x.type for x in node.inputs)).nodes)
-        count += 1 + (_operations(node.op.body.nodes) if isinstance(node.op, Call) else 0)
-    return count
 
 
 @RULES.add("nested-fragment", Call)

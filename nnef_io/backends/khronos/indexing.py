@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -194,14 +193,13 @@ class _Run(NamedTuple):
 
 def _runs(indices: Array) -> list[_Run]:
     """The runs that make up the indices, or none if there are too many."""
+    starts = np.flatnonzero(np.diff(indices, prepend=-1))
+    values, counts = indices[starts], np.diff(starts, append=len(indices))
     runs: list[_Run] = []
-    for index, equals in itertools.groupby(map(int, indices)):
-        times, run = sum(1 for _ in equals), runs[-1] if runs else None
-        step = index - run.last if run and run.times == times else 0
-        if run and step > 0 and (run.first == run.last or step == run.step):
-            runs[-1] = run._replace(last=index, step=step)
-        elif len(runs) == _MOST_SLICES:
-            return []
-        else:
-            runs.append(_Run(index, index, 1, times))
-    return runs
+    while len(values) and len(runs) < _MOST_SLICES:
+        step = max(int(values[:2][-1] - values[0]), 1)
+        ends = (np.diff(values) != step) | (counts[1:] != counts[0])
+        length = int(np.append(ends, True).argmax()) + 1
+        runs.append(_Run(int(values[0]), int(values[length - 1]), step, int(counts[0])))
+        values, counts = values[length:], counts[length:]
+    return [] if len(values) else runs

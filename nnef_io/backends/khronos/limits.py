@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from nnef_io import ops
 from nnef_io.advice import flags
 from nnef_io.backends.khronos.item_types import DOUBLE
@@ -14,6 +16,7 @@ from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F64, type_name
 
 RULES = Rules()
+LARGEST_INTEGER = 2**31 - 1
 
 
 @RULES.add("limits", Op)
@@ -26,6 +29,15 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
         )
     if not all(x.type.is_fixed for x in (*operands, *results)) or any(op.expressions()):
         return results  # the node that gives the size has been refused
+    window = getattr(op, "window", None)
+    numbers = [math.prod(y.type.fixed_shape) for y in (*operands, *results)]
+    numbers += [*window.stride, *window.spans, *window.dilation] if window else []
+    if max(numbers) > LARGEST_INTEGER:
+        raise UnsupportedError(
+            f"It has {max(numbers):,} items in a tensor or a step, and Khronos's tools count in "
+            "32 bits.",
+            "--target tract, or smaller sizes with -i or --set",
+        )
     if Trait.RANDOM in op.traits:
         raise UnsupportedError("Khronos NNEF has no random numbers.", "--target tract")
     if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and operands[0].rank > HIGHEST_RANK:

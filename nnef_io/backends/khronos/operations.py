@@ -7,6 +7,7 @@ Floats of any width are scalars. Integers are moved as integers, and computed wi
 from __future__ import annotations
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import BOOL, F32, TensorType
 from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Array, DType, Elementwise, Weight
+
+_RANGES: WeakKeyDictionary[Weight, Range] = WeakKeyDictionary()  # a table may have many readers
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,10 @@ def range_of(x: Value) -> Range:
         return op.bounds
     if held.data is None or is_packed(held):
         return of_type(x.dtype)
-    items = held.data.read()
-    return Range(int(np.min(items)), int(np.max(items))) if items.size else Range(0, 0)
+    if (weight := held.data.storage) not in _RANGES:
+        items = weight.read() if weight.size else 0
+        _RANGES[weight] = Range(int(np.min(items)), int(np.max(items)))
+    return _RANGES[weight]
 
 
 def is_integer(x: Value) -> bool:

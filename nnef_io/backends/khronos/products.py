@@ -49,6 +49,12 @@ def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Ou
     return formulas.call(transposed_conv, x, filters, *bias, op=op)
 
 
+def tap_count(window: ops.Window) -> int:
+    """The items of one channel's filters, for all phases."""
+    axes = zip(window.size, window.stride, window.spans, strict=True)
+    return math.prod(size if step == 1 else -(-span // step) * step for size, step, span in axes)
+
+
 def _taps(window: ops.Window, axis: int) -> Array:
     """For each phase of the stride, the filter's positions. One past the last stands for 0."""
     size, stride, dilation = window.size[axis], window.stride[axis], window.dilation[axis]

@@ -15,6 +15,7 @@ RULES = Rules()
 _LONG_SUM = 2**14  # Khronos's executor adds one item at a time, and loses digits beyond this
 _BLOCK = 256
 _FEW_ROUNDS, _MOST_ROUNDS = 4, 1024
+ROUND_OPERATIONS = 7
 
 
 @RULES.add("reduce", ops.Reduce)
@@ -79,13 +80,20 @@ def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
     shape, k = x.type.fixed_shape, op.k
     assert isinstance(k, int)
     key = ops.where(ops.equal(x, x), x if op.largest else -x, -math.inf)
-    table = math.prod(shape) * shape[op.axis]
-    if k <= _FEW_ROUNDS or (table > LARGEST_TABLE // 16 and k <= _MOST_ROUNDS):
+    if rounds(op, x):
         order = _by_rounds(key, op.axis, k)
     else:
-        check_table(table, "sort")
+        check_table(math.prod(shape) * shape[op.axis], "sort")
         order = _by_ranks(key, op.axis, k)
     return take_elements(x, order, op.axis), as_logical(site.node.outputs[1], order)
+
+
+def rounds(op: ops.TopK, x: Value) -> int:
+    """How many it takes, or 0 if a table of comparisons is better."""
+    shape = x.type.fixed_shape
+    is_long = math.prod(shape) * shape[op.axis] > LARGEST_TABLE // 16
+    most = _MOST_ROUNDS if is_long else _FEW_ROUNDS
+    return op.k if isinstance(op.k, int) and op.k <= most else 0
 
 
 def _by_rounds(key: Value, axis: int, k: int) -> Value:

@@ -9,6 +9,7 @@ from nnef_io.backends.khronos import (
     constants,
     elementwise,
     fragments,
+    growth,
     indexing,
     item_types,
     layout,
@@ -41,21 +42,24 @@ class Khronos(NnefTarget):
 
     def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
         limits.check_inputs(graph, source)
+        graph = fold_constant_sizes(graph)
+        growth.check_unrolled(graph, report)
+        self.raise_blockers(report, source)
         return super().legalize(graph, report, source)
 
     def stages(self, report: Report) -> Sequence[Stage]:
         rules = [
-            *limits.RULES, constants.empty_result, *fragments.RULES, *constants.RULES,
-            *item_types.RULES, *elementwise.RULES, *layout.RULES, *indexing.RULES,
-            *reductions.RULES, *products.RULES,
+            *limits.RULES, constants.empty_result, growth.table_rule(), *fragments.RULES,
+            *constants.RULES, *item_types.RULES, *elementwise.RULES, *layout.RULES,
+            *indexing.RULES, *reductions.RULES, *products.RULES,
         ]  # fmt: skip
         return [
-            fold_constant_sizes,
             explicit_blocks,
             [gather_first],
             fragments.LOOPS,
             rules,
             partial(item_types.with_standard_outputs, report),
+            partial(growth.check_inlined, report),
             [inline] if self.flat else [],
         ]
 

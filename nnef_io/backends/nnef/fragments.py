@@ -30,6 +30,8 @@ def call_of(op: Composite, operands: Sequence[Value]) -> Call:
 @rewrite("flat", Call)
 def inline(site: Site[Call], *operands: Value) -> Outcome:
     """The body's nodes just as they are, so that a flat file computes the very same bits."""
+    if site.report.blockers:  # which may be that there are too many
+        return None
 
     def copy(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         return site.b.add(node.op, tuple(inputs), [y.type for y in node.outputs])

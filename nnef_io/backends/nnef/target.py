@@ -11,13 +11,15 @@ from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.target import Target
+from nnef_io.container.limits import MEMBERS
 from nnef_io.container.originals import Originals
-from nnef_io.errors import PrecisionWarning
+from nnef_io.errors import LimitError, PrecisionWarning
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.report import Report, listed
 from nnef_io.syntax import tree
+from nnef_io.syntax.limits import check_size, check_text
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.tensors import DType
@@ -89,8 +91,10 @@ class NnefTarget(Target):
         members = [
             ("graph.nnef", MemoryBlob(format_nnef(text).encode())),
             *self.finish(printer, text),
+            *originals.members(),
         ]
-        return Written(text, [*members, *originals.members(), *document.tensors], report.notes)
+        _check_readable(members, len(document.tensors), source)
+        return Written(text, [*members, *document.tensors], report.notes)
 
     def _changed(
         self, spelled: Sequence[tree.Identifier], names: Sequence[str], values: Sequence[Value]
@@ -100,6 +104,15 @@ class NnefTarget(Target):
             for identifier, name, value in zip(spelled, names, values, strict=True)
             if (identifier.name, self.interface_dtype(value.dtype)) != (name, value.dtype)
         }
+
+
+def _check_readable(texts: Sequence[tuple[str, Blob]], tensors: int, source: str) -> None:
+    """Refuse what our own reader would."""
+    for name, blob in texts:
+        check_size(blob.size, f"{source}: its {name}")
+        check_text(bytes(blob.read()).decode(), f"{source}: its {name}")
+    if len(texts) + tensors > MEMBERS:
+        raise LimitError(f"{source}: it needs too many files: the limit is {MEMBERS:,}")
 
 
 def _warn_of_losses(graph: Graph, report: Report, source: str) -> None:

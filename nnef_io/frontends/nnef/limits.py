@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from nnef_io.errors import LimitError
 from nnef_io.ir.builder import MOST_AXES
+from nnef_io.syntax import tree
+from nnef_io.syntax.limits import MAX_INLINED
 
 CALL_DEPTH = 10_000
 SCAN_DEPTH = 16
@@ -20,7 +22,11 @@ WORK_PER_STATEMENT = 500
 class Work:
     """What one model, with its submodels, may still spend."""
 
-    def __init__(self, statements: int) -> None:
+    def __init__(self, document: tree.Document) -> None:
+        lengths = {fragment.name: len(fragment.body or ()) for fragment in document.fragments}
+        body = document.graph.body
+        inlined = sum(lengths.get(getattr(x.value, "name", ""), 0) for x in body)
+        statements = len(body) + sum(lengths.values()) + (inlined if inlined <= MAX_INLINED else 0)
         self._left = WORK + WORK_PER_STATEMENT * statements
 
     def spend(self, amount: int) -> None:

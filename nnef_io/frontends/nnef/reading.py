@@ -48,7 +48,7 @@ def read(
     """
 
     def read_as(dialect: str, guessed: bool) -> Reading:
-        shared = Shared(limits.Work(len(source.document.graph.body)), needs_weights, sizes or {})
+        shared = Shared(limits.Work(source.document), needs_weights, sizes or {})
         return _reading(Expansion(source, shared, dialect, guessed))
 
     if dialect is None and not is_marked_for_tract(source.document):

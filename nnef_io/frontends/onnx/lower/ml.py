@@ -9,7 +9,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, one_of
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, check_table, one_of
 from nnef_io.frontends.onnx.lower.refused import STRINGS
 from nnef_io.frontends.onnx.lower.scores import DOMAIN, Classified, labelled, rows_of, transformed
 from nnef_io.frontends.onnx.registry import lowers
@@ -192,6 +192,7 @@ def tf_idf_vectorizer(
                 matches = matches & ops.equal(items, b.constant(grams[:, i]))
             total = total + ops.reduce("sum", ops.cast(matches, F32), [1])
         columns.append(ops.squeeze(total, 1))
+    check_table(max(ngram_indexes))
     sources = np.full(max(ngram_indexes) + 1, len(ngram_indexes))  # the rest read a column of zeros
     sources[list(ngram_indexes)] = np.arange(len(ngram_indexes))
     y = ops.gather(ops.pad_axis(ops.concat(columns, 1), 1, 0, 1), b.constant(sources, I64), 1)

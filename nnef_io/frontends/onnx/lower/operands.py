@@ -14,6 +14,8 @@ from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import I64, type_name
 from nnef_io.weights.tensors import Array
 
+LONGEST_TABLE = 2**24
+
 Ints = Sequence[int]
 Floats = Sequence[float]
 
@@ -125,3 +127,11 @@ def stretched(x: Value, like: Value) -> Value:
     x = ops.with_rank(x, like.rank)
     shape = [1 if own == 1 else n for own, n in zip(x.shape, like.shape, strict=True)]
     return ops.broadcast_to(x, shape)
+
+
+def check_table(items: int) -> None:
+    """Refuse a node whose lowering would compute and store a constant of too many items."""
+    if items > LONGEST_TABLE:
+        raise UnsupportedError(
+            f"It needs a table of {items:,} items, where the limit is {LONGEST_TABLE:,}."
+        )

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.lower.geometry import filter_size, window_of
-from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, one_of, share
+from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, check_table, one_of, share
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
@@ -109,6 +109,7 @@ def deform_conv(
     batch, channels = x.shape[:2]
     images, wide = batch * offset_group, ops.widened(x)
     offsets = ops.reshape(ops.widened(offsets), [images, cells, rank - 2, *counts])
+    check_table(cells * len(size))
     positions = []
     for axis, taps in enumerate(np.indices(size).reshape(len(size), cells)):
         cell = ops.on_axis(b.constant(taps * window.dilation[axis], wide.dtype), 1, rank)

@@ -7,7 +7,7 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.frontends.onnx import elements
-from nnef_io.frontends.onnx.lower.operands import at_rank, constant, integer, size
+from nnef_io.frontends.onnx.lower.operands import at_rank, check_table, constant, integer, size
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -106,6 +106,7 @@ def mel_weight_matrix(
 ) -> Value:
     """A triangle for each band, between the bins of frequencies evenly spaced in mels."""
     count, n = integer(bands, "number of bands"), integer(length, "length")
+    check_table((abs(count) + 1) * (abs(n) // 2 + 1))
     low, high = (np.log1p(constant(edge, "edge").item() / 700) for edge in (lowest, highest))
     hertz = 700 * np.expm1(np.linspace(low, high, count + 2, endpoint=False))
     edges = (n + 1) * hertz // integer(rate, "sample rate")

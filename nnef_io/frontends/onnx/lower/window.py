@@ -9,7 +9,7 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.frontends.onnx.lower.geometry import AUTO_PADS, filter_size, rounding_up, window_of
-from nnef_io.frontends.onnx.lower.operands import Ints, integers, one_of, share, sizes
+from nnef_io.frontends.onnx.lower.operands import Ints, check_table, integers, one_of, share, sizes
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -207,6 +207,7 @@ def col2im(
     counts, channels = window.positions(extents), share(x.shape[1], cells)
     real = x if x.dtype.kind == "f" else ops.cast(x, F64)
     columns = ops.reshape(real, [x.shape[0] * channels, cells, *counts])
+    check_table(cells * cells)
     filters = b.constant(np.eye(cells).reshape(cells, 1, *size), real.dtype)
     rows = zip(window.padding, spread(window.unpadded(), counts), extents, strict=True)
     padding: list[tuple[Dim, Dim]] = [(pair[0], whole - pair[0] - n) for pair, whole, n in rows]

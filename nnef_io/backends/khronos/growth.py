@@ -1,0 +1,119 @@
+"""Limits on what a strict file spells out: unrolled loops, fragments' statements and tables.
+
+Each is counted for the whole graph, and before it is made.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+from nnef_io import ops
+from nnef_io.backends.khronos import products, reductions
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Graph, Nested, Node, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.report import Report
+from nnef_io.ir.rules import Outcome, Rule, Site
+from nnef_io.syntax.limits import MAX_INLINED
+
+MOST_STEPS = 4096
+MOST_UNROLLED = 250_000
+LONGEST_TABLE = 2**24  # all the positions that f32 can tell apart
+ALL_TABLES = 2**26
+
+_SMALLER = "--target tract, or smaller sizes with -i or --set"
+_FREE_GROWTH = 8  # of a filter, which is no table while it stays in proportion
+
+
+def check_unrolled(graph: Graph, report: Report) -> None:
+    """Block each loop or ranking with which the graph would pass the limits."""
+    count, total = _Counter(), 0
+    for node in graph.nodes:
+        if not (steps := count.steps(node)):
+            continue
+        if steps > MOST_STEPS:
+            need = f"{steps:,} steps, where the limit is {MOST_STEPS:,} steps"
+        elif (reached := total + count.operations(node)) > MOST_UNROLLED:
+            need = f"{reached:,} operations in all, where the limit is {MOST_UNROLLED:,} operations"
+        else:
+            total = reached
+            continue
+        reason = f"Khronos NNEF has no loops, and unrolling this node would take {need}."
+        report.block(node, node.origin, UnsupportedError(reason, _SMALLER))
+
+
+def check_inlined(report: Report, graph: Graph) -> Graph:
+    """Block the call with which the fragments' statements would pass the reader's limit."""
+    count, total = _Counter(), 0
+    for node in graph.nodes:
+        total += count.operations(node) if isinstance(node.op, Nested) else 0
+        if total > MAX_INLINED:
+            reason = f"The graph's fragments would expand to over {MAX_INLINED:,} operations."
+            report.block(node, node.origin, UnsupportedError(reason, _SMALLER))
+            break
+    return graph
+
+
+class _Counter:
+    """Measures nodes with the bodies inside them, each of which is visited once."""
+
+    def __init__(self) -> None:
+        self._operations = cache(lambda body: sum(map(self.operations, body.nodes)))
+        self._steps = cache(lambda body: max(map(self.steps, body.nodes), default=0))
+
+    def operations(self, node: Node) -> int:
+        if body := _body(node):
+            return max(_rounds(node), 1) * (1 + self._operations(body))
+        return 1 + reductions.ROUND_OPERATIONS * _rounds(node)
+
+    def steps(self, node: Node) -> int:
+        """Of the longest loop."""
+        return max(_rounds(node), self._steps(body) if (body := _body(node)) else 0)
+
+
+def _body(node: Node) -> Graph | None:
+    if isinstance(node.op, Composite):
+        return node.op.body(*(x.type for x in node.inputs))
+    return node.op.body if isinstance(node.op, Nested) else None
+
+
+def _rounds(node: Node) -> int:
+    op = node.op
+    if not isinstance(op, ops.Scan | ops.TopK) or not all(x.type.is_fixed for x in node.inputs):
+        return 0
+    if isinstance(op, ops.Scan):
+        return node.inputs[op.states].type.fixed_shape[0]
+    return reductions.rounds(op, node.inputs[0])
+
+
+def table_rule() -> Rule:
+    """Counts the items of the tables that later rules make, and refuses a node past the limits."""
+    total = 0
+
+    def count(site: Site[Op], *operands: Value) -> Outcome:
+        nonlocal total
+        items = _table(site.op, site.result, *operands)
+        if items > LONGEST_TABLE or total + items > ALL_TABLES:
+            raise UnsupportedError(
+                f"Khronos NNEF would need a stored table of {items:,} items here. The limits are "
+                f"{LONGEST_TABLE:,} for one table and {ALL_TABLES:,} for all.",
+                _SMALLER,
+            )
+        total += items
+        return None
+
+    roots = ops.Iota, ops.Reverse, ops.ScatterElements, ops.ScatterND, ops.Deconv
+    return Rule("tables", roots, count)
+
+
+def _table(op: Op, y: Value, *operands: Value) -> int:
+    shape = y.type.fixed_shape
+    if isinstance(op, ops.Deconv):
+        filters = math.prod(operands[1].type.fixed_shape)
+        taps = filters // math.prod(op.window.size) * products.tap_count(op.window)
+        return taps if taps > _FREE_GROWTH * filters else 0
+    if isinstance(op, ops.ScatterND):
+        return math.prod(shape[: operands[1].type.fixed_shape[-1]])
+    return shape[getattr(op, "axis", 0)]
