@@ -51,9 +51,15 @@ def pad(
     fixed = [(0, 0)] * x.rank
     for axis, pair in enumerate(amounts):
         before, after = (dims.within_budget(dims.maximum(amount, 0)) for amount in pair)
-        cropped = x.shape[axis] + pair[0] + pair[1] - before - after
-        if mode == "constant" and isinstance(cropped, int) and cropped < 0:  # it crops padding too
-            x = full(fill, x.type.with_extent(axis, cropped + before + after).shape, x)
+        left = x.shape[axis] + pair[0] + pair[1] - before - after
+        left = 0 if (before, after) == (*pair,) else left  # where nothing is cropped
+        is_signed = all(dims.at_least(n, 0) or dims.at_least(0, n) for n in pair)
+        if (
+            mode == "constant"
+            and before + after != 0
+            and not (is_signed and dims.at_least(left, 0))
+        ):
+            x = _shifted(x, axis, *pair, fill)
             continue
         x = narrow(x, axis, before - pair[0], x.shape[axis] - (after - pair[1]))
         if before == after == 0:
@@ -72,6 +78,13 @@ def pad(
     if not any(map(any, fixed)):
         return x
     return x.builder.apply(Pad(tuple(fixed), mode, fill.scalar or 0), x)
+
+
+def _shifted(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
+    """For amounts of either sign, or that may crop more than `x` has, and so its padding too."""
+    extent = x.shape[axis]
+    sources = clamp(iota(x.builder, before + extent + after) - before, -1, extent)
+    return gather(pad_axis(x, axis, 0, 1, fill), sources, axis)
 
 
 def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: Operand = 0) -> Value:

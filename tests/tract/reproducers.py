@@ -37,10 +37,10 @@ REPRODUCERS = {
             real, imaginary = Split<axis=3, num_outputs=2>(z)
             ratio = Div(imaginary, real)  y = IsNaN(ratio) }""",
     },
-    "absorbing-operand": {
-        "a size that is always 0": """(int64[N] x) => (int64[] y) {
-            z = Constant<value_int=0>()  p = Mul(x, z)  places = NonZero(p)
-            y = Add(places, places) }""",
+    "constant-length": {
+        "a count that is always the same": """(int64[2,3] x) => (int64[] y) {
+            c = Constant<value=bool[1,3] {1,1,1}>()  set = Cast<to=9>(x)  all = Or(set, c)
+            places = NonZero(all)  y = Concat<axis=1>(places, x) }""",
     },
     "integer-square": {
         "a large square": """(int64[N,T] x) => (int64[] y) {

@@ -35,14 +35,14 @@ def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value
         return found
     assert isinstance(dim, Expr)
     if (atom := dim.atom) is None:
-        terms = (
-            [
-                *(_as_data(b, dims.of_atom(x), leaf) for x in monomial),
-                *[b.extents(c)] * (c != 1 or not monomial),
-            ]
-            for monomial, c in dim.terms.items()
-        )
-        return reduce(Value.__add__, (reduce(Value.__mul__, factors) for factors in terms))
+        total: Value | None = None
+        for monomial, c in sorted(dim.terms.items(), key=lambda term: term[1] < 0):
+            factors = [_as_data(b, dims.of_atom(x), leaf) for x in monomial]
+            shown = abs(c) if total else c
+            term = reduce(Value.__mul__, factors + [b.extents(shown)] * (shown != 1 or not factors))
+            total = term if total is None else total + term if c > 0 else total - term
+        assert total is not None
+        return total
     parts = [_as_data(b, part, leaf) for part in dims.parts(atom)]
     if isinstance(atom, Quotient):
         if dims.at_least(atom.numerator, 0):
@@ -107,8 +107,9 @@ def extents_from_data(site: Site[Extents]) -> Outcome:
         length = site.current(measured[size].inputs[0])
         return length if size.definition is not None else ops.maximum(length, 0)
 
-    items = ops.stack([_as_data(b, dim, leaf) for dim in op.dims], 0)
-    return ops.cast(ops.reshape(items, op.shape), op.dtype)
+    items = [_as_data(b, dim, leaf) for dim in op.dims]
+    joined = ops.stack(items, 0) if len(items) > 1 else items[0]
+    return ops.cast(ops.reshape(joined, op.shape), op.dtype)
 
 
 @RULES.add("size-from-data", ops.Iota)

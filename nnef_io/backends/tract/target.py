@@ -82,7 +82,7 @@ class Tract(NnefTarget):
             [*data_sizes.RULES, *extents.RESTATEMENTS],
             [data_sizes.anchor, *barriers.RULES],
             data_sizes.check_bounds,
-            merging.RULES,
+            [*merging.RULES, *extents.MEASURES],
             [fragments.inline] if self.flat else [],
         ]
 

@@ -16,7 +16,6 @@ from nnef_io.ops.elementwise import DIV
 
 COMPOSITES, KERNELS, ANALYSED = Rules(), Rules(), Rules()
 
-_ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
 _ROUNDS = ("floor", "ceil", "round_even", "eq", "ne")
 _KEEPS_LAST_BIT = ("neg", "abs", "relu", "add", "sub", "mul", "div", "min", "max")
 
@@ -27,18 +26,6 @@ def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Valu
     if frames.dtype != F32:
         return None
     return ops.cast(site.op.decompose(ops.cast(frames, F64), ops.cast(window, F64)), F32)
-
-
-@workaround(KERNELS, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
-def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
-    """tract finds `x * 0` constant only after loading, and then forgets the sizes made of it."""
-    for x in operands:
-        source = (
-            x.producer.inputs[0] if x.producer and isinstance(x.producer.op, ops.Broadcast) else x
-        )
-        if x.dtype.kind != "f" and source.scalar == _ABSORBING[site.op.name]:
-            return ops.broadcast_to(x, site.result.shape)
-    return None
 
 
 @workaround(KERNELS, "long-sum", ops.Reduce, seen_in="0.23.9")

@@ -7,11 +7,12 @@ from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
-from nnef_io.ir.graph import Value
+from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import I64
 
-KERNELS, RESTATEMENTS = Rules(), Rules()
+KERNELS, RESTATEMENTS, MEASURES = Rules(), Rules(), Rules()
 
 
 @workaround(KERNELS, "dynamic-broadcast", ops.Binary, ops.Select, seen_in="0.23.9")
@@ -53,3 +54,23 @@ def _derives_alike(op: Op, axis: int, old: Dim, new: Dim) -> bool:
     if isinstance(op, Native) and op.name == "tract_core_topk":  # a symbolic k gives a new symbol
         return isinstance(new, int) or axis != dict(op.attributes)["axis"]
     return old == new or dims.is_linear(new)
+
+
+@workaround(MEASURES, "constant-length", ops.Measure, seen_in="0.23.9")
+def keep_length_unknown(site: Site[ops.Measure], length: Value) -> Outcome:
+    """tract forgets a range's symbol if it finds the length constant after loading.
+
+    It does so behind `x * 0`, and wherever the host fixes the symbols. But it never folds a scan.
+    """
+    zeros = site.analysis(_unknown_zeros)
+    if not zeros:
+        rows = site.b.constant([[0, 0]], I64)
+        _, (shown,) = ops.scan(lambda _, items: ([], items), [], [rows])
+        start, items = site.b.constant([0], I64), ops.squeeze(shown, 0)
+        (total,), _ = ops.scan(lambda before, x: ([before[0] + x[0]], []), [start], [items])
+        zeros.append(ops.squeeze(total, 0))
+    return site.rebuilt([length + zeros[0]])
+
+
+def _unknown_zeros(graph: Graph) -> list[Value]:
+    return []
