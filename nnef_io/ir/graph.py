@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from nnef_io.errors import ShapeError
 from nnef_io.ir.dims import Dim, Symbol, symbols_of
-from nnef_io.ir.op import Op
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import Shape, TensorType
 from nnef_io.weights.tensors import DType, Weight
 
@@ -185,7 +185,16 @@ class Nested(Op):
     foldable = False
 
     def symbols(self) -> set[Symbol]:
-        return {found for node in self.body.nodes for found in node.symbols()}
+        """Without those that the body measures itself, or defines by such."""
+        own = {size for node in self.body.nodes if (size := getattr(node.op, "measures", None))}
+        named = {found for node in self.body.nodes for found in node.symbols()}
+        return {found for found in named - own if own.isdisjoint(found.sources)}
+
+
+def draws_numbers(op: Op) -> bool:
+    """Whether the operation is random, or has a body with one that is."""
+    nodes = op.body.nodes if isinstance(op, Nested) else ()
+    return Trait.RANDOM in op.traits or any(draws_numbers(node.op) for node in nodes)
 
 
 def with_bodies(graph: Graph) -> list[Graph]:
@@ -215,6 +224,22 @@ def downstream(graph: Graph, sources: Iterable[Value]) -> set[Value]:
         if not reached.isdisjoint(node.inputs):
             reached.update(node.outputs)
     return reached
+
+
+def ancestry(x: Value) -> tuple[list[Node], list[Value]]:
+    """The nodes that lead to a value, in order, and the inputs that they start from."""
+    nodes: dict[Node, None] = {}
+    sources: dict[Value, None] = {}
+    pending = [(x, False)]
+    while pending:
+        value, is_ready = pending.pop()
+        if value.producer is None:
+            sources.update({} if value.is_constant else {value: None})
+        elif is_ready:
+            nodes[value.producer] = None
+        elif value.producer not in nodes:
+            pending += [(value, True), *((operand, False) for operand in value.producer.inputs)]
+    return list(nodes), list(sources)
 
 
 def live_nodes(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:

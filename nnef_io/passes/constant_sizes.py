@@ -14,8 +14,7 @@ from nnef_io import interpreter, ops
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
-from nnef_io.ir.graph import Graph, Node, Value, downstream, live_nodes
-from nnef_io.passes.redundancy import draws_numbers
+from nnef_io.ir.graph import Graph, Node, Value, downstream, draws_numbers, live_nodes
 
 _MOST_ITEMS = 2**26  # that are computed to find one size
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from nnef_io.ir.graph import Graph, Nested, Node, Value, live_nodes, with_bodies
-from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.graph import Graph, Node, Value, draws_numbers, live_nodes, with_bodies
+from nnef_io.ir.op import Op
 from nnef_io.ir.report import Report, place_of
 from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.weights.blobs import CHUNK
@@ -42,12 +42,6 @@ def common_subexpressions() -> Rule:
         return twin.outputs
 
     return Rule("cse", (Op,), reuse)
-
-
-def draws_numbers(op: Op) -> bool:
-    """Whether the operation is random, or has a body with one that is."""
-    nodes = op.body.nodes if isinstance(op, Nested) else ()
-    return Trait.RANDOM in op.traits or any(draws_numbers(node.op) for node in nodes)
 
 
 def identity(x: Value) -> Hashable:

@@ -10,10 +10,9 @@ from nnef_io.backends.onnx.printer import FORMS
 from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage, Target
-from nnef_io.ir.graph import Graph
+from nnef_io.ir.graph import Graph, draws_numbers
 from nnef_io.ir.op import Op
 from nnef_io.ir.report import Report
-from nnef_io.passes.redundancy import draws_numbers
 
 
 class Onnx(Target):

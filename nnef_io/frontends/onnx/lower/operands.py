@@ -9,7 +9,7 @@ from nnef_io.advice import flags
 from nnef_io.errors import GraphError, ShapeError, UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
-from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.graph import Graph, Node, Value, ancestry
 from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import I64, type_name
 from nnef_io.weights.tensors import Array
@@ -24,7 +24,7 @@ def constant(x: Value, role: str) -> Array:
     """The items of an input that must not depend on the model's inputs."""
     if x.data is not None:
         return x.data.read()
-    nodes, sources = _ancestry(x)
+    nodes, sources = ancestry(x)
     if not sources and all(_is_fixed(node) for node in nodes):
         return interpreter.run(Graph([], nodes, [x], [], ["x"]), {})["x"]
     advice = "fix the sizes that it comes from, with --set"
@@ -37,22 +37,6 @@ def constant(x: Value, role: str) -> Array:
 
 def _is_fixed(node: Node) -> bool:
     return not isinstance(node.op, ops.Random) and not node.symbols()
-
-
-def _ancestry(x: Value) -> tuple[list[Node], list[Value]]:
-    """The nodes that lead to a value, in order, and the inputs that they start from."""
-    nodes: dict[Node, None] = {}
-    sources: dict[Value, None] = {}
-    pending = [(x, False)]
-    while pending:
-        value, is_ready = pending.pop()
-        if value.producer is None:
-            sources.update({} if value.is_constant else {value: None})
-        elif is_ready:
-            nodes[value.producer] = None
-        elif value.producer not in nodes:
-            pending += [(value, True), *((operand, False) for operand in value.producer.inputs)]
-    return list(nodes), list(sources)
 
 
 def integers(x: Value, role: str) -> list[int]:
