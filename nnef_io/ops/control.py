@@ -11,7 +11,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Nested, Node, Value
 from nnef_io.ir.op import Trait
 from nnef_io.ir.types import TensorType
-from nnef_io.ops.elementwise import Binary, equal, where
+from nnef_io.ops.elementwise import Binary, equal, full, where
 from nnef_io.ops.layout import Coerce, agree, coerce, coerce_shape, narrow, reshape
 from nnef_io.ops.padding import pad_axis
 from nnef_io.ops.sizes import Measure, Require, known_dims, measure, require
@@ -65,6 +65,8 @@ def scan(
     if any(isinstance(node.op, Measure) for node in graph.nodes):
         raise UnsupportedError("A size inside a loop depends on the data of each step.")
     op = Scan(graph, count, len(scanned), reverse, keeps_state)
+    if scanned[0].shape[0] == 0:
+        return list(states), [full(0, (0, *y.shape[1:]), y) for y in graph.outputs[count:]]
     results = b.apply_all(op, *states, *scanned, *captured)
     return list(results[:count]), list(results[count:])
 

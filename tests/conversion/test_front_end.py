@@ -66,9 +66,25 @@ def test_an_unknown_attribute_is_refused():
     assert "'leak' is not handled" in blocker.reason
 
 
-def test_an_opset_from_the_future_is_refused():
-    (blocker,) = blockers(model("(float[2] x) => (float[2] y) { y = Relu(x) }", opset=99))
+@pytest.mark.parametrize("call", ["Relu(x)", "Attention(x, x, x)"])
+def test_an_opset_from_the_future_is_refused(call):
+    (blocker,) = blockers(model(f"(float[1,2,3,4] x) => (float[] y) {{ y = {call} }}", opset=99))
     assert "Opset 99" in blocker.reason
+
+
+def test_attention_does_not_depend_on_the_onnx_package(monkeypatch):
+    """Up to onnx 1.22, the package's function for it is wrong."""
+    source = model("(float[1,2,3,4] x) => (float[] y) { y = Attention(x, x, x) }", opset=23)
+    monkeypatch.delattr(onnx.defs, "get_schema")
+    assert nnef_io.convert(source).outputs["y"].shape == (1, 2, 3, 4)
+
+
+def test_every_operator_that_the_standard_defines_by_a_function_is_lowered():
+    registry.load_built_ins()
+    schemas = onnx.defs.get_all_schemas_with_history()
+    defined = [x for x in schemas if x.has_function or x.has_context_dependent_function]
+    known = [x for x in defined if x.since_version <= registry.NEWEST.get(x.domain, 1)]
+    assert [x.name for x in known if not registry.find(x.domain, x.name, x.since_version)] == []
 
 
 def test_a_shape_conflict_names_the_node_and_both_shapes():

@@ -19,8 +19,7 @@ HEAD = """\
 `python -m tests.tools.operator_table` writes this file.
 
 Opsets 6 to {} of the default domain are read, and up to {} of `ai.onnx.ml`. An operator that has
-changed in a later opset is refused. *How* gives the opsets from which each lowering applies, or
-says that the operator's function body is used.
+changed in a later opset is refused. *How* gives the opsets from which each lowering applies.
 
 The last columns count the trials that convert for each [target](targets.md): ONNX's own tests of
 the operator, or one graph where it has none. Sizes, axes and the like are constants in them. A
@@ -48,14 +47,12 @@ def _converts(source, symbols, target):
     return True
 
 
-def _row(key, schema, trials):
+def _row(key, trials):
     if built_in := [x for x in registry.LOWERINGS.get(key, ()) if x.is_built_in]:
         how = ", ".join(str(since) for since in sorted(x.since for x in built_in))
         how = "lowered" if how == "1" else f"lowered: {how}"
-    elif schema.has_function or schema.has_context_dependent_function:
-        how = "function body"
     else:
-        return f"| {key[1]} | refused. {registry.REFUSALS.get(key, 'It has no lowering.')} | | |"
+        return f"| {key[1]} | refused. {registry.refusal(*key, 1)} | | |"
     counts = [sum(_converts(*trial, to) for trial in trials) for to in ("tract", "khronos")]
     cells = [f"{count} of {len(trials)}" if trials else "" for count in counts]
     return f"| {key[1]} | {how} | {' | '.join(cells)} |"
@@ -63,13 +60,13 @@ def _row(key, schema, trials):
 
 def table():
     registry.load_built_ins()
-    schemas, trials = {(x.domain, x.name): x for x in onnx.defs.get_all_schemas()}, _trials()
+    schemas, trials = {(x.domain, x.name) for x in onnx.defs.get_all_schemas()}, _trials()
     lines = [HEAD.format(*registry.NEWEST.values())]
     for domain in registry.NEWEST:
         lines += [f"## {domain or 'ai.onnx'}\n", "| Operator | How | tract | khronos |"]
         lines.append("|---|---|---|---|")
         keys = sorted(key for key in schemas if key[0] == domain)
-        lines += [*(_row(key, schemas[key], trials[key[1]]) for key in keys), ""]
+        lines += [*(_row(key, trials[key[1]]) for key in keys), ""]
     return "\n".join(lines)
 
 

@@ -56,8 +56,8 @@ class Lowering:
 
 
 LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
-REFUSALS: dict[tuple[str, str], str] = {}
-"""Why some standard operators have no lowering."""
+REFUSALS: dict[tuple[str, str], tuple[str, str]] = {}
+"""Why some operators have no lowering, and what to try. `*` stands for all of a domain."""
 
 
 def lowers(
@@ -100,3 +100,17 @@ def find(domain: str, operator: str, opset: int) -> Lowering | None:
         if lowering.since <= opset:
             return lowering
     return None
+
+
+def refusal(domain: str, operator: str, opset: int) -> UnsupportedError:
+    """Why there is no lowering. The onnx package's functions differ by release, so none is used."""
+    if known := REFUSALS.get((domain, operator)) or REFUSALS.get((domain, "*")):
+        return UnsupportedError(*known)
+    if opset > (newest := NEWEST.get(domain, opset)):
+        return UnsupportedError(
+            f"The operator changed after opset {newest}, which is the newest that is known.",
+            f"upgrade nnef_io, or export the model at opset {newest}",
+        )
+    return UnsupportedError(
+        "There is no lowering for this operator at this opset.", "register one with @nnef_io.lowers"
+    )

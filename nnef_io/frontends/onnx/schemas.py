@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import whole
 
@@ -26,46 +26,6 @@ def version_in_force(domain: str, operator: str, opset: int) -> int:
         )
     schema = _schema(domain, operator, opset)
     return schema.since_version if schema else opset
-
-
-def has_function(node: messages.Node, opset: int) -> bool:
-    schema = _schema(node.domain, node.operator, opset)
-    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
-
-
-def function_body(
-    node: messages.Node,
-    attributes: Mapping[str, messages.Attribute],
-    opset: int,
-    types: Sequence[Described],
-) -> messages.Function | None:
-    """The function by which the standard defines this node, if there is one."""
-    schema = _schema(node.domain, node.operator, opset)
-    if schema is None:
-        return None
-    plain = schema.function_opset_versions
-    versions = plain or schema.context_dependent_function_opset_versions
-    if not versions:
-        return None
-    version = max((v for v in versions if v <= opset), default=min(versions))
-    if plain:
-        encoded = schema.get_function_with_opset_version(version)
-    else:
-        try:
-            encoded = schema.get_context_dependent_function_with_opset_version(
-                version,
-                _node(node, attributes).SerializeToString(),
-                [_type(type).SerializeToString() for type in types],
-            )
-        except Exception as error:  # the C++ layer raises several unrelated kinds
-            raise GraphError(f"The standard's definition rejects it: {error}") from None
-    function = messages.read_function(encoded)
-    if not function.body.nodes:
-        raise GraphError("The standard's definition rejects its inputs or attributes.")
-    for name, attribute in schema.attributes.items():
-        default = attribute.default_value.SerializeToString()
-        function.defaults[name] = messages.read_attribute(default)[1] if default else None
-    return function
 
 
 def inferred_outputs(

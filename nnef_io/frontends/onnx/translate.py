@@ -136,8 +136,9 @@ class Translator:
         if lowering and lowering.is_built_in and opset > registry.NEWEST.get(node.domain, opset):
             lowering = lowering if _is_unchanged(node, opset) else None
         if lowering is None:
-            function = function or self._standard_function(node, attributes, opset, inputs)
-            return function and self._call(node, function, attributes, scope, inputs)
+            if function is None:
+                raise registry.refusal(node.domain, node.operator, opset)
+            return self._call(node, function, attributes, scope, inputs)
         lowering.check(node.inputs, attributes)
         if POISON in inputs:
             return None
@@ -195,28 +196,6 @@ class Translator:
         for name, argument in zip(formal, arguments, strict=False):
             self.define(scope, name, argument)
         return self._apart(partial(self.lower, scope, [x.name for x in graph.outputs]))
-
-    def _standard_function(
-        self, node: messages.Node, attributes: Mapping[str, Any], opset: int, inputs: Sequence[Any]
-    ) -> messages.Function | None:
-        from nnef_io.frontends.onnx import schemas
-
-        if reason := registry.REFUSALS.get((node.domain, node.operator)):
-            raise UnsupportedError(reason)
-        if POISON in inputs and schemas.has_function(node, opset):
-            return None
-        if function := schemas.function_body(node, attributes, opset, self.described(inputs)):
-            return function
-        if opset > registry.NEWEST.get(node.domain, opset):
-            newest = registry.NEWEST[node.domain]
-            raise UnsupportedError(
-                f"The operator changed after opset {newest}, which is the newest that is known.",
-                f"upgrade nnef_io, or export the model at opset {newest}",
-            )
-        raise UnsupportedError(
-            "There is no lowering for this operator at this opset.",
-            "register one with @nnef_io.lowers",
-        )
 
     def described(self, inputs: Sequence[Any]) -> list[tuple[int, list[int | str | None]] | None]:
         """The types of a node's inputs in ONNX's terms."""

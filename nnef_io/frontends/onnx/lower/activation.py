@@ -47,6 +47,16 @@ def swish(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     return b.apply(ops.Silu(), x) if alpha == 1 else x * ops.sigmoid(x * alpha)
 
 
+@lowers("GeGLU", since=29)
+def geglu(b: Builder, gate: Value, x: Value, *, approximate: str = "none") -> Value:
+    return ops.cast(gelu(b, ops.widened(gate), approximate=approximate) * ops.widened(x), x.dtype)
+
+
+@lowers("SwiGLU", since=28)
+def swiglu(b: Builder, gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
+    return swish(b, gate, alpha=alpha) * x
+
+
 @lowers("LeakyRelu")
 def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
     return b.apply(ops.LeakyRelu(alpha), x)

@@ -7,6 +7,7 @@ import math
 from nnef_io import ops
 from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.context import Subgraph, tensors
 from nnef_io.frontends.onnx.lower import heads
 from nnef_io.frontends.onnx.lower.operands import at_rank
 from nnef_io.frontends.onnx.registry import lowers
@@ -14,6 +15,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F64
+from nnef_io.ops.attention import grouped_matmul, prepared
 
 
 @lowers("Attention", since=23)
@@ -91,3 +93,29 @@ def rotary_embedding(
     split = x if x.rank == 4 else heads.split_heads(x, num_heads)
     y = heads.rotated(split, cos, sin, interleaved, rotary_embedding_dim)
     return y if x.rank == 4 else heads.merge_heads(y)
+
+
+@lowers("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(
+    b: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    *,
+    prob_mod: Subgraph | None = None,
+    scale: float | None = None,
+    score_mod: Subgraph | None = None,
+    softmax_precision: int = 0,
+) -> Value:
+    """The two subgraphs change the scores and the weights, in the precision of the softmax."""
+    op, q, k, v = prepared(q, k, v, scale)
+    dtype = elements.holder(softmax_precision) if softmax_precision else ops.widened(q).dtype
+    if not (score_mod or prob_mod or dtype == F64):
+        return b.apply(op, q, k, v)
+
+    def modified(x: Value, graph: Subgraph | None) -> Value:
+        return ops.coerce_shape(tensors(graph.run(x))[0], x.shape) if graph else x
+
+    scores = modified(ops.cast(op.stages(q, k)[0], dtype), score_mod)
+    weights = modified(ops.softmax(scores, [3]), prob_mod)
+    return ops.cast(grouped_matmul(weights, ops.cast(v, dtype)), q.dtype)

@@ -43,6 +43,24 @@ def gemm(
     return ops.cast(product, dtype)
 
 
+@lowers("GroupedMatMul", since=29)
+def grouped_matmul(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    groups: Value,
+    bias: Value | None = None,
+    *,
+    transB: int = 0,
+) -> Value:
+    """The products with every group take less memory than a matrix for each choice would."""
+    at_rank(x, 2)
+    at_rank(weights, 3)
+    every = ops.move_axis(ops.matmul(x, weights, transpose_b=bool(transB)), 0, 1)
+    every = every if bias is None else every + bias
+    return ops.gather_nd(every, ops.unsqueeze(groups, 2), batch=1)
+
+
 @lowers("Einsum")
 def einsum(b: Builder, *operands: Value, equation: str) -> Value:
     return ops.einsum(equation, operands)

@@ -116,6 +116,20 @@ def cumprod(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: i
     return _on_any_axis(x, axis, along)
 
 
+@lowers("LogCumSumExp", since=29)
+def log_cumsum_exp(b: Builder, x: Value, *, axis: int = 0) -> Value:
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        (before,), (item,) = states, items
+        gap = ops.where(ops.equal(before, item), 0, abs(before - item))  # also of infinities
+        total = ops.maximum(before, item) + ops.log1p(ops.exp(-gap))
+        total = ops.where(ops.is_nan(gap), gap, total)
+        return [total], [total]
+
+    rows = ops.move_axis(ops.widened(x), axis, 0)
+    _, (totals,) = ops.scan(step, [ops.full(-math.inf, (1, *rows.shape[1:]), rows)], [rows])
+    return ops.cast(ops.move_axis(totals, 0, axis), x.dtype)
+
+
 def _on_any_axis(x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
     """Where the axis is data, each is tried, since the result's shape is the same."""
     if axis.is_constant:

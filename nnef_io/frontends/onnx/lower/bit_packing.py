@@ -1,0 +1,79 @@
+"""Pack and Unpack: small codes as the digits of groups, whose bits follow each other in words."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.errors import GraphError
+from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.lower.operands import size
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import I64, U8, U32
+
+
+def _grouping(bits: int, radix: int, group_size: int) -> tuple[int, int, int]:
+    """The radix, the digits in a group and the bits of one."""
+    if 1 <= bits <= 8 and not radix and not group_size:
+        return 2**bits, 1, bits
+    if bits or not (2 <= radix <= 256 and 1 <= group_size < 63 and radix**group_size < 2**63):
+        raise GraphError("it needs bits from 1 to 8, or a radix and a group_size that fit 63 bits")
+    return radix, group_size, (radix**group_size - 1).bit_length()
+
+
+def _powers(x: Value, radix: int, count: int) -> Value:
+    return x.builder.constant([radix**k for k in range(count)], I64)
+
+
+def _digits(numbers: Value, radix: int, count: int) -> Value:
+    """So many for each number on the last axis, the least significant first."""
+    shifted = ops.unsqueeze(numbers, -1) / _powers(numbers, radix, count)
+    return ops.flatten(shifted - shifted / radix * radix, numbers.rank - 1)
+
+
+def _numbers(digits: Value, radix: int, count: int) -> Value:
+    """The inverse of `_digits`. Zeros complete the last number."""
+    *rows, length = digits.shape
+    groups = dims.ceil_divide(length, count)
+    whole = ops.reshape(
+        ops.pad_axis(digits, -1, 0, groups * count - length), [*rows, groups, count]
+    )
+    return ops.squeeze(ops.reduce("sum", whole * _powers(digits, radix, count), [-1]), -1)
+
+
+@lowers("Pack", since=29)
+def pack(
+    b: Builder,
+    x: Value,
+    *,
+    axis: int = -1,
+    bits: int = 0,
+    group_size: int = 0,
+    output_type: int = elements.UINT8,
+    radix: int = 0,
+) -> Value:
+    radix, group_size, width = _grouping(bits, radix, group_size)
+    if (word := elements.holder(output_type)) not in (U8, U32):
+        raise GraphError("its output_type must be uint8 or uint32")
+    groups = _numbers(ops.cast(ops.move_axis(x, axis, -1), I64), radix, group_size)
+    words = _numbers(_digits(groups, 2, width), 2, 8 * word.itemsize)
+    return ops.move_axis(ops.cast(words, word), -1, axis)
+
+
+@lowers("Unpack", since=29)
+def unpack(
+    b: Builder,
+    x: Value,
+    count: Value,
+    *,
+    axis: int = -1,
+    bits: int = 0,
+    group_size: int = 0,
+    radix: int = 0,
+) -> Value:
+    radix, group_size, width = _grouping(bits, radix, group_size)
+    stream = _digits(ops.cast(ops.move_axis(x, axis, -1), I64), 2, 8 * x.dtype.itemsize)
+    codes = _digits(_numbers(stream, 2, width), radix, group_size)
+    length = 0 if codes.shape[-1] == 0 else size(count, "count")
+    return ops.move_axis(ops.narrow(ops.cast(codes, U8), -1, 0, length), -1, axis)

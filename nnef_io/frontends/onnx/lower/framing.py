@@ -1,0 +1,40 @@
+"""AffineGrid and CenterCropPad, which choose the part of an image that is looked at."""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.errors import ShapeError
+from nnef_io.frontends.onnx.lower.operands import Ints, sizes
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+
+
+@lowers("AffineGrid", since=20)
+def affine_grid(b: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    """The columns of `theta` are for the last axis first, and its last one is the shift."""
+    extents = sizes(size, "size")[2:]
+    if len(extents) not in (2, 3):
+        raise ShapeError(f"its size {size.type} must have 4 or 5 items")
+    count = len(extents)
+    wide = ops.coerce_shape(ops.widened(theta), (theta.shape[0], count, count + 1))
+    *columns, grid = (
+        ops.unsqueeze(ops.pick(wide, 2, i), *range(1, count + 1)) for i in range(count + 1)
+    )
+    for axis, (extent, column) in enumerate(zip(extents, reversed(columns), strict=True), 1):
+        steps = ops.iota(b, extent, axis, count + 2, wide.dtype) * 2
+        length = ops.like(extent, wide)
+        places = steps / ops.maximum(length - 1, 1) if align_corners else (steps + 1) / length
+        grid = grid + (places - 1) * column
+    return ops.cast(grid, theta.dtype)
+
+
+@lowers("CenterCropPad", since=18)
+def center_crop_pad(b: Builder, x: Value, shape: Value, *, axes: Ints = ()) -> Value:
+    for axis, wanted in zip(axes or range(x.rank), sizes(shape, "shape"), strict=True):
+        extent = x.shape[x.axis(axis)]
+        missing, spare = dims.maximum(wanted - extent, 0), dims.maximum(extent - wanted, 0)
+        x = ops.pad_axis(x, axis, missing // 2, missing - missing // 2)
+        x = ops.narrow(x, axis, spare // 2, spare // 2 + wanted)
+    return x
