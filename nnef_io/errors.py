@@ -111,6 +111,14 @@ class PrecisionWarning(UserWarning):
     """The target computes something in a narrower type than the model asks for."""
 
 
+def show_size(size: float) -> str:
+    for unit in "bytes", "KiB", "MiB":
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"
+
+
 def one_line(text: str) -> str:
     """Text that holds a model's names, such that they cannot add a line to a message."""
     return text.replace("\n", "\\n")

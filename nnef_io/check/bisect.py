@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from nnef_io.check.rounding import Rounded
 from nnef_io.check.trial import Trial
 from nnef_io.errors import NnefError
 from nnef_io.passes import enabled_passes
@@ -17,12 +18,16 @@ from nnef_io.passes import enabled_passes
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a file was made. `convert(path, skip)` makes it again, with other passes skipped."""
+    """How a file was made. `convert(path, skip)` makes it again, with other passes skipped.
+
+    `rounded` is the same conversion with rounded weights, which is checked next.
+    """
 
     convert: Callable[[Path, Sequence[str]], object]
     target: str = "tract"
     optimize: bool = True
     skip: tuple[str, ...] = ()
+    rounded: Rounded | None = None
 
 
 def curing_skip(trial: Trial, recipe: Recipe) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from nnef_io.advice import worded
@@ -53,6 +53,7 @@ class Report:
     """`samples` describes the inputs that were used, and `skip` the passes to blame.
 
     `reference` names who gave the right answers. The times are the judge's, one run for a sample.
+    `rounding` has the relative change of each output that rounding the weights causes.
     """
 
     passed: bool
@@ -65,6 +66,7 @@ class Report:
     reference: str = "onnxruntime"
     load_seconds: float | None = None
     run_seconds: tuple[float, ...] = ()
+    rounding: dict[str, float | None] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "explanation", worded(self.explanation))
@@ -78,6 +80,7 @@ class Report:
             load, runs = _duration(self.load_seconds), ", ".join(map(_duration, self.run_seconds))
             lines.append(f"{self.judge} loaded the file in {load}, and ran it in {runs}.")
         lines += self.explanation.splitlines()
+        lines += self._cost() if self.rounding else []
         if self.divergence:
             lines.append(str(self.divergence))
         if self.skip:
@@ -94,6 +97,20 @@ class Report:
         for row in record["rows"]:
             row.update({key: None for key in ("absolute", "relative") if row[key] == math.inf})
         return record
+
+    def _cost(self) -> list[str]:
+        costs = {name: math.inf if x is None else x for name, x in self.rounding.items()}
+        named = dict.fromkeys([next(iter(costs)), max(costs, key=costs.__getitem__)])
+        changes = (
+            f"{name!r} by {costs[name] * 100:.3g}%"
+            if costs[name] < math.inf
+            else f"{name!r} wholly"
+            for name in named
+        )
+        return [
+            "Both sides had the rounded weights. Rounding itself changes "
+            f"{', and most of all '.join(changes)}."
+        ]
 
     def _table(self) -> list[str]:
         cells = [("output", "absolute", "relative", "")]

@@ -19,12 +19,13 @@ from nnef_io.passes import (
     norms,
     redundancy,
     simplify,
+    tied,
     transposes,
 )
 
 PASSES = {
     "dead-code": "drop the nodes that no output needs",
-    "dedupe": "store equal weights once",
+    "dedupe": "store equal weights once, and a table and its transpose too",
     "fold": "compute the nodes whose operands are constant, unless that enlarges the file",
     "no-op": "drop operations that change nothing, such as x * 1",
     "merge-reshapes": "make one reshape of two",
@@ -53,7 +54,7 @@ RULES = [
     simplify.same_type, simplify.neutral_operand, simplify.own_inverse, simplify.idempotent,
     simplify.settled_choice, simplify.settled_check, simplify.implied_broadcast,
     simplify.merge_reshapes, simplify.merge_slices, simplify.merge_casts,
-    transposes.merge_transposes, transposes.transposed_factor,
+    transposes.merge_transposes, transposes.transposed_factor, tied.tied_table,
     norms.layer_norm, norms.layer_norm_parameter, norms.rms_norm,
     activations.gelu, activations.silu,
     layers.pad_conv, layers.conv_bn, layers.conv_mul, layers.conv_add,

@@ -15,6 +15,9 @@ from nnef_io.ir.types import F16, F32
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.weights.tensors import Weight
 
+LARGE = 2**10
+"""The items from which a matrix is worth a form of its own."""
+
 
 class Matrix(NamedTuple):
     """A weight as a node reads it: each row gives one result of a product, or is looked up."""

@@ -60,7 +60,7 @@ def of_blocks(bits: int, codes: Weight, scales: Weight, zero_points: Weight | No
         data = q4_blocks(partial(term, gain, is_rest), [codes, scales], shape)
         return Packed(data, shape), 1 / (gain * _REST if is_rest else gain)
 
-    gain = 1.0 if _fit(scales, 1) else 2.0 ** (15 - math.frexp(top)[1])
+    gain = 1.0 if _fit(scales, 1) else 2.0 ** (12 - math.frexp(top)[1])
     terms = [packed(gain, False), *([] if _fit(scales, gain) else [packed(gain, True)])]
     if zero_points is None or all((slab == middle).all() for slab in slabs(zero_points)):
         return Sum(terms)

@@ -35,9 +35,11 @@ def release_named(text: str) -> Release:
 
 OLDEST = Release(0, 21, 0)
 SCATTER_REDUCTION = "reduction"
+NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
 _HEADING = re.compile(r"Written for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
 _BROUGHT = {
     "0.21.5": "tract_core_softmax",
+    "0.21.11": NARROW_WEIGHTS,
     "0.21.13": "tract_transformers_apply_rope tract_transformers_gelu_approx "
     "tract_transformers_rms_norm tract_transformers_scaled_masked_softmax tract_transformers_silu",
     "0.21.17": "tract_core_log_softmax",
@@ -58,7 +60,7 @@ SINCE = {name: release_named(text) for text, names in _BROUGHT.items() for name 
 
 _BY_DEFAULT = {
     "copy", "tract_core_is_nan", "tract_core_gelu_approx", "tract_core_rms_norm",
-    "tract_core_resize", "tract_core_cumsum", SCATTER_REDUCTION,
+    "tract_core_resize", "tract_core_cumsum", SCATTER_REDUCTION, NARROW_WEIGHTS,
 }  # fmt: skip
 """Written where no release is named. One more would break a file that an older tract runs today."""
 

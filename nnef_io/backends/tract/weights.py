@@ -11,6 +11,7 @@ from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract import q4
 from nnef_io.backends.tract.operations import Native, barrier, native
+from nnef_io.backends.tract.releases import NARROW_WEIGHTS, native_form
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Value
@@ -18,13 +19,12 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rule, Rules, Site
 from nnef_io.ir.types import F16, F32, I64, TensorType
 from nnef_io.ops.blocks import DequantizeBlocks
-from nnef_io.passes.matrices import Matrix, as_linear, blocks_of, matrix_of
+from nnef_io.passes.matrices import LARGE, Matrix, as_linear, blocks_of, matrix_of
 from nnef_io.weights.packed import Packed
 from nnef_io.weights.tensors import Weight
 
 FLOATS, EXPANSIONS, GUARDS = Rules(), Rules(), Rules()
 _FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
-_LARGE = 2**10  # items
 
 _Sums = dict[Hashable, q4.Sum | None]
 
@@ -32,10 +32,10 @@ _Sums = dict[Hashable, q4.Sum | None]
 def packing() -> list[Rule]:
     """The rules for one sweep, in which the readers of a matrix share its files."""
     sums: _Sums = {}
-    return [
-        Rule("q4-product", (ops.MatMul,), partial(_q4_product, sums)),
-        Rule("q4-gather", (ops.Gather,), partial(_q4_gather, sums)),
-    ]
+    rules = Rules()
+    native_form(rules, "native-q4", ops.MatMul, calls=NARROW_WEIGHTS)(partial(_q4_product, sums))
+    native_form(rules, "native-q4", ops.Gather, calls=NARROW_WEIGHTS)(partial(_q4_gather, sums))
+    return rules
 
 
 def _as_q4(sums: _Sums, matrix: Matrix | None) -> q4.Sum | None:
@@ -156,7 +156,7 @@ def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
     return ops.gather(ops.unsqueeze(rows, 0), site.b.constant(0, I64))
 
 
-@FLOATS.add("float-weights", ops.MatMul)
+@native_form(FLOATS, "float-weights", ops.MatMul, calls=NARROW_WEIGHTS)
 def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     """tract multiplies f32 by weights in f16 as they are, and sums in f32.
 
@@ -164,7 +164,7 @@ def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     gives the product a copy of its own while the model loads.
     """
     matrix = matrix_of(site.node)
-    if matrix is None or (data := matrix.source.data) is None or data.size < _LARGE:
+    if matrix is None or (data := matrix.source.data) is None or data.size < LARGE:
         return None
     is_tied = data.nbytes > 4 * _FOLDED and matrix.stored in site.analysis(_looked_up)
     if not is_tied and F16 not in (data.dtype, site.result.dtype):

@@ -1,0 +1,56 @@
+"""The `weights` option: its values, and what the summary says of the outcome."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from nnef_io.container.dat import open_tensor
+from nnef_io.container.paths import TENSOR_SUFFIX
+from nnef_io.errors import UsageError, show_size
+from nnef_io.ir.graph import Graph, with_bodies
+from nnef_io.ir.report import listed
+from nnef_io.ir.types import type_name
+from nnef_io.passes.storage import FORMATS, Stored, with_weights
+from nnef_io.weights.blobs import Blob
+from nnef_io.weights.packed import BlockQuantized
+from nnef_io.weights.tensors import Weight
+
+
+def check_format(format: str | None, target: str) -> None:
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"--weights must be one of {', '.join(FORMATS)}, not {format!r}")
+    if format == "f16" and target == "khronos":
+        raise UsageError(
+            "Khronos's executor aborts on weights in f16; use --weights q4_0, or --target tract"
+        )
+
+
+def stored_as(graph: Graph, format: str | None) -> Stored:
+    return Stored(graph, False, {}) if format is None else with_weights(graph, format)
+
+
+def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]]) -> list[str]:
+    """The sizes of the weights in the model and in its files, and which ones kept their type."""
+    operands = (x for inner in with_bodies(before) for x in inner.operands())
+    given = {x.data.storage for x in operands if x.data is not None}
+    sizes: Counter[str] = Counter()
+    for path, blob in members:
+        if path.endswith(TENSOR_SUFFIX):
+            format, size = _storage(open_tensor(blob, path))
+            sizes[format] += size
+    parts = ", ".join(f"{show_size(size)} of {format}" for format, size in sizes.most_common())
+    total = show_size(sum(_storage(weight)[1] for weight in given))
+    return [
+        f"The weights took {total}, and are now {parts or 'all in the text'}.",
+        *(
+            f"Weights keep their type, {why}: {listed(names)}."
+            for why, names in stored.kept.items()
+        ),
+    ]
+
+
+def _storage(weight: Weight) -> tuple[str, int]:
+    if isinstance(weight, BlockQuantized):
+        return weight.layout.name.lower(), weight.blocks.nbytes
+    return type_name(weight.dtype), weight.nbytes

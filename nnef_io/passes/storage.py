@@ -1,0 +1,177 @@
+"""Stores a graph's large weights as the user asks: as floats of one width, or rounded to Q4_0."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
+from nnef_io.ir.op import Trait
+from nnef_io.ir.rules import Outcome, Rule, Site
+from nnef_io.ir.types import DTYPES, F16, F32
+from nnef_io.ops.blocks import DequantizeBlocks
+from nnef_io.ops.elementwise import MUL
+from nnef_io.passes.matrices import LARGE, Matrix, blocks_of, matrix_of, with_expressions
+from nnef_io.weights.packed import BLOCK_ITEMS, BlockQuantized, rounded_to_q4
+from nnef_io.weights.rows import Rowwise, Transposed, peak
+from nnef_io.weights.tensors import Weight
+
+FORMATS = "f32", "f16", "q4_0"
+_RANGE = "as float16 lacks the range for them"
+
+
+class Stored(NamedTuple):
+    graph: Graph
+    is_rounded: bool
+    kept: dict[str, list[str]]
+    """The names of the weights that keep their type, by the reason."""
+
+
+def with_weights(graph: Graph, format: str) -> Stored:
+    """Every value keeps its type. Each reader of a weight sees the same rounded items."""
+    store = _Store(graph, format)
+
+    def blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
+        new = store.expression(site.result)
+        return new and ops.cast(ops.reshape(new, site.result.shape), F32)
+
+    graph = with_expressions(graph, store.expression, [Rule("blocks", (DequantizeBlocks,), blocks)])
+    return Stored(graph, store.is_rounded, store.kept)
+
+
+class _Store:
+    def __init__(self, graph: Graph, format: str) -> None:
+        self.is_rounded = False
+        self.kept: dict[str, list[str]] = defaultdict(list)
+        self._format = format
+        weights = _uses(graph, {}).weights
+        self._matrices: dict[Hashable, Matrix] = {}
+        for node in (node for inner in with_bodies(graph) for node in inner.nodes):
+            if (matrix := matrix_of(node)) and node.inputs[matrix.position] in weights:
+                is_table = isinstance(node.op, ops.Gather)
+                if not (is_table and matrix.transposed):
+                    self._matrices.setdefault(_key(matrix.source), matrix)
+        self._sources = {_key(x): x for x in weights if _is_large(x)}
+        self._stored: dict[Hashable, Weight | None] = {}
+
+    def expression(self, x: Value) -> Value | None:
+        """What stands for a constant or the result of `DequantizeBlocks`, if it is a weight."""
+        if (key := _key(x)) not in self._sources:
+            return None
+        b, matrix, node = x.builder, self._matrices.get(key), x.producer
+        name = node.inputs[0].name if node else x.name
+        keeps_levels = self._format == "q4_0" and node and _has_q4_levels(node)
+        if key not in self._stored:
+            if self._format != "q4_0":
+                new = _as_floats(_items(self._sources[key]), self._format, node is not None)
+            else:
+                new = _as_floats(blocks_of(x)[1], "f16") if keeps_levels else _as_q4(matrix)
+            if isinstance(new, str):
+                self.kept[new].append(name)
+            self._stored[key] = None if isinstance(new, str) else new
+        if (weight := self._stored[key]) is None:
+            return None
+        self.is_rounded |= self._format != "f32"
+        if node and keeps_levels:
+            codes, scales, *rest = node.inputs
+            return b.apply(node.op, codes, b.constant(weight, name=scales.name), *rest)
+        y = b.constant(weight, name=name)
+        return (
+            ops.transpose(y, [1, 0])
+            if self._format == "q4_0" and matrix and matrix.transposed
+            else y
+        )
+
+
+def _key(x: Value) -> Hashable:
+    if x.data is not None:
+        return x.data.storage
+    weights = blocks_of(x)
+    return (x.producer.op, x.shape, *(w.storage for w in weights)) if weights and x.producer else x
+
+
+def _is_large(x: Value) -> bool:
+    if x.dtype not in (F16, F32) or not (x.is_constant or blocks_of(x)):
+        return False
+    shape = x.type.fixed_shape
+    return LARGE <= int(np.prod(shape)) > max(shape, default=0)
+
+
+def _items(x: Value) -> Weight:
+    """Under a shape whose first axis is not 1, so that they can be read by rows."""
+    if x.data is not None:
+        return x.data.reshaped([n for n in x.data.shape if n != 1])
+    assert x.producer is not None
+    return Rowwise(x.producer.op.evaluate, blocks_of(x), F32, x.type.fixed_shape)
+
+
+def _has_q4_levels(node: Node) -> bool:
+    op = node.op
+    assert isinstance(op, DequantizeBlocks)
+    block = node.inputs[0].type.fixed_shape[-1] * 8 // op.bits
+    return op.bits <= 4 and not op.codebook and block % BLOCK_ITEMS == 0
+
+
+def _as_floats(weight: Weight, format: str, is_packed: bool = False) -> Weight | str | None:
+    """The weight in that format, the reason why it does not fit, or None if it has it already."""
+    dtype = DTYPES[format]
+    if weight.dtype == dtype and not (is_packed or isinstance(weight.storage, BlockQuantized)):
+        return None
+    if dtype == F16 and not _fits_half(peak(weight)):
+        return _RANGE
+    return Rowwise(np.asarray, [weight], dtype, weight.shape)
+
+
+def _as_q4(matrix: Matrix | None) -> Weight | str | None:
+    if matrix is None:
+        return "as Q4_0 is for matrix products and lookups"
+    weight = _items(matrix.source)
+    if isinstance(weight.storage, BlockQuantized) and weight.storage.layout.bits == 4:
+        return None
+    if weight.shape[not matrix.transposed] % BLOCK_ITEMS:
+        return f"as their rows do not divide into blocks of {BLOCK_ITEMS}"
+    if not _fits_half(peak(weight) / 8):
+        return _RANGE
+    return rounded_to_q4(Transposed(weight) if matrix.transposed else weight)
+
+
+def _fits_half(largest: float) -> bool:
+    limits = np.finfo(F16)
+    return largest == 0 or float(limits.smallest_normal) <= largest <= float(limits.max)
+
+
+class _Uses(NamedTuple):
+    weights: set[Value]
+    """What products, convolutions and lookups read, or what is moved or cast on its way there."""
+    signals: set[Value]
+    """What is more than a factor of another tensor, as the cosines of a rotary embedding are."""
+
+
+def _uses(graph: Graph, known: dict[Graph, _Uses]) -> _Uses:
+    if graph in known:
+        return known[graph]
+    uses = weights, signals = _Uses(set(), set(graph.outputs))
+    for node in reversed(graph.nodes):
+        op, operands = node.op, node.inputs
+        if isinstance(op, Composite | Nested) and not isinstance(op, DequantizeBlocks):
+            body = op.body if isinstance(op, Nested) else op.body(*(x.type for x in operands))
+            for own, inner in zip(uses, _uses(body, known), strict=True):
+                own.update(x for x, y in zip(operands, body.inputs, strict=False) if y in inner)
+                own.update(inner if isinstance(op, Nested) else ())
+        elif isinstance(op, ops.Gather):
+            for own in uses if node.outputs[0] in signals else ():
+                own.add(operands[0])
+        elif Trait.MOVES_ITEMS in op.traits or isinstance(op, ops.Cast):
+            for own in uses:
+                own.update(operands if node.outputs[0] in own else ())
+        elif op != MUL or operands[0] is operands[1] or any(x.is_constant for x in operands):
+            signals.update(operands)
+            if isinstance(op, ops.MatMul | ops.Conv | ops.Deconv):
+                weights.update(operands[:2])
+    known[graph] = uses
+    return uses
