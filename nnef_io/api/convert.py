@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from nnef_io import passes
 from nnef_io.api.model import Model
+from nnef_io.api.storage import Storage
 from nnef_io.api.targets import target_named
+from nnef_io.container.guard import Guard
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
-from nnef_io.frontends.onnx.source import open_source
+from nnef_io.frontends.onnx.source import open_source, repeatable
 from nnef_io.frontends.onnx.specs import Specs
 
 if TYPE_CHECKING:
@@ -68,8 +70,11 @@ def convert(
     passes.enabled_passes(skip)
     if not check and any(x is not None for x in (samples, rtol, atol, timeout)):
         raise UsageError("--inputs, --rtol, --atol and --timeout belong to the check; add --check")
+    given = [source, *(samples if isinstance(samples, list | tuple) else [samples])]
+    reads = [Path(x) for x in given if isinstance(x, str | os.PathLike)]
     if destination is not None:
-        check_destination(Path(destination), force)
+        check_destination(Path(destination), Guard(reads, force=force))
+    source = repeatable(source) if check else source
     opened = open_source(source)
     lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
 
@@ -77,7 +82,10 @@ def convert(
         graph = passes.optimize(lowered, skipped) if optimize else lowered
         written = consumer.write(graph, metadata, opened.name)
         name = opened.name if destination is None else os.fspath(destination)
-        return Model.from_members(name, written.members, written.document, notes + written.notes)
+        files = opened.files()
+        paths = [*(Path(file.name) for file in files), *opened.data_paths()]
+        storage = Storage(name, written.members, written.document, files=files, inputs=paths)
+        return Model(storage, notes, written.notes)
 
     def prove(draft: Path) -> None:
         from nnef_io.check import CheckError, Recipe, verify
@@ -94,11 +102,12 @@ def convert(
         write_container(
             Path(destination),
             model.members(),
-            force=force,
+            guard=Guard([*reads, *model.reads()], force=force),
             level=compression_level,
             progress=progress,
             before_publish=prove if check else None,
         )
+        model._storage.note_copy(Path(destination), model.members())
     elif check:
         import tempfile
 

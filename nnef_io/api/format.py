@@ -44,7 +44,7 @@ def format_file(path: str | os.PathLike[str], check: bool = False) -> bool:
     text = _formatted(text.replace("\r\n", "\n") if on_windows else text, name)
     after = (text.replace("\n", "\r\n") if on_windows else text).encode(errors="surrogateescape")
     if after != before and not check:
-        with atomic_file(name) as file:
+        with atomic_file(name, sniff.TEXT) as file:
             file.write(after)
     return after != before
 

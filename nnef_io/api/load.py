@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nnef_io.api.model import Model
+from nnef_io.api.storage import Storage
 from nnef_io.container.reader import open_container
 from nnef_io.frontends.nnef.dialects import check_dialect
 from nnef_io.frontends.nnef.reading import read
@@ -35,7 +36,7 @@ def load_nnef(
         reading = read(parsed, dialect, needs_weights)
         for message in reading.warnings:
             warnings.warn(message, stacklevel=2)
-        return Model.from_reading(parsed, reading)
+        return Model(Storage.of(parsed, reading))
     except BaseException:
         container.close()
         raise

@@ -4,79 +4,58 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnef_io.advice import worded
-from nnef_io.container.writer import check_destination, check_level, write_container
-from nnef_io.errors import UnsupportedError, UsageError
+from nnef_io.api.storage import Storage
+from nnef_io.container.writer import Members, check_level
+from nnef_io.errors import FileError, UnsupportedError, UsageError
 
 if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
     from onnx import ModelProto
 
+    from nnef_io.backends.nnef.target import NnefTarget
     from nnef_io.frontends.nnef.reading import Reading
     from nnef_io.frontends.nnef.source import Source
     from nnef_io.ir.graph import Graph, Value
     from nnef_io.ir.types import TensorType
     from nnef_io.syntax.tree import Document
-    from nnef_io.weights.blobs import Blob, Progress
-    from nnef_io.weights.tensors import Array, Weight
+    from nnef_io.weights.blobs import Progress
+    from nnef_io.weights.tensors import Array
 
 
 class Model:
     """What `load_nnef` and `convert` return. Weights are read only when they are needed.
 
-    `notes` holds what the writer wants whoever deploys the model to know, and `report` what a
-    conversion's check found.
+    `notes` holds what whoever deploys the file that was written last should know, and `report`
+    what a conversion's check found.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.notes: list[str] = []
+    def __init__(
+        self, storage: Storage, notes: Sequence[str] = (), writers_notes: Sequence[str] = ()
+    ) -> None:
+        """The first `notes` hold for any file of the model, and the others for its own."""
+        self.name = storage.name
+        self.notes = [worded(note) for note in (*notes, *writers_notes)]
         self.report: Any = None
-        self._members: list[tuple[str, Blob]] | None = None
-        self._document: Document | None = None
+        self._storage = storage
+        self._lasting_notes, self._own_notes = self.notes[: len(notes)], list(self.notes)
 
-    @classmethod
-    def from_members(
-        cls,
-        name: str,
-        members: Sequence[tuple[str, Blob]],
-        document: Document | None = None,
-        notes: Sequence[str] = (),
-    ) -> Model:
-        """The model with the files that the writer gave. Nothing is read until it is used."""
-        model = cls(name)
-        model._members, model._document = list(members), document
-        model.notes = list(map(worded, notes))
-        return model
-
-    @classmethod
-    def from_reading(cls, source: Source, reading: Reading) -> Model:
-        """The model that has been read from a container."""
-        model = cls(source.name)
-        model.source, model._reading = source, reading
-        return model
-
-    @cached_property
+    @property
     def source(self) -> Source:
         """The model's files. This is not part of the public interface."""
-        from nnef_io.container.reader import container_of
-        from nnef_io.frontends.nnef.source import Source
+        return self._storage.source()
 
-        return Source(container_of(self.name, self._members or ()), self._document)
-
-    @cached_property
+    @property
     def _reading(self) -> Reading:
-        from nnef_io.frontends.nnef.reading import read
-
-        return read(self.source)
+        return self._storage.reading()
 
     @property
     def document(self) -> Document:
         """The syntax tree of graph.nnef."""
-        return self._document or self.source.document
+        return self._storage.document or self.source.document
 
     @property
     def dialect(self) -> str:
@@ -102,7 +81,7 @@ class Model:
     @property
     def tensors(self) -> Mapping[str, Array]:
         """The variables by label, as read-only arrays."""
-        return _Tensors(self._reading.weights)
+        return _Tensors(self._storage)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -164,55 +143,45 @@ class Model:
         bytes written and their total.
         """
         path = Path(destination)
-        container = self.source.container if self._members is None else None
-        if container is not None and container.is_at(path):
-            from nnef_io.api.repack import keeps_every_file
-
-            force = force or keeps_every_file(self.source)
         check_level(compression_level)
-        check_destination(path, force)
-        replaces_source = container is not None and container.reads_from(path)
-        return write_container(
-            path,
-            self.members(target, symbols=symbols, flat=flat, tract_version=tract_version),
-            force=force,
-            level=compression_level,
-            progress=progress,
-            before_publish=(lambda _: container.detach())
-            if container and replaces_source
-            else None,
-        )
+        guard = self._storage.guard(path, force)
+        if tract_version is not None:
+            target = target or "tract"
+        if symbols or flat:
+            target = target or self.dialect
+        if target is None:
+            members, notes = self.members(), self._own_notes
+        else:
+            from nnef_io.api.targets import target_named
 
-    def members(
-        self,
-        target: str | None = None,
-        *,
-        symbols: Mapping[str, int] | None = None,
-        flat: bool = False,
-        tract_version: str | None = None,
-    ) -> list[tuple[str, Blob]]:
-        """The paths and the unread contents of the files that `save` writes."""
-        if target is None and tract_version is not None:
-            target = "tract"
-        if target is None and (symbols or flat):
-            target = self.dialect
-        if target is None and self._members is not None:
-            return list(self._members)
+            consumer = target_named(target, flat=flat, tract_version=tract_version)
+            members, notes = self._rewritten(consumer, symbols)
+        size = self._storage.write(path, members, guard, compression_level, progress)
+        self.notes = list(notes)
+        if target is None:
+            self._storage.note_copy(path, members)
+        return size
+
+    def members(self) -> Members:
+        """The paths and the unread contents of the files that `save` writes without a target."""
+        return self._storage.as_it_is()
+
+    def reads(self) -> list[Path]:
+        """The files that no output may replace. This is not part of the public interface."""
+        return self._storage.reads()
+
+    def _rewritten(
+        self, consumer: NnefTarget, symbols: Mapping[str, int] | None
+    ) -> tuple[Members, list[str]]:
         from nnef_io.api import repack
 
-        if target is None:
-            return repack.cleaned(self.source)
-        from nnef_io.api.targets import target_named
-
         graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
-        if target == "khronos" and self._reading.entries:
+        if consumer.name == "khronos" and self._reading.entries:
             from nnef_io.backends.khronos.quantization import with_entries
 
             graph = with_entries(graph, self._reading.entries)
-        consumer = target_named(target, flat=flat, tract_version=tract_version)
         members, notes = repack.rewritten(self.source, graph, consumer)
-        self.notes = list(map(worded, notes))
-        return members
+        return members, [*self._lasting_notes, *map(worded, notes)]
 
     def to_onnx(self) -> ModelProto:
         """The same model in ONNX."""
@@ -226,12 +195,11 @@ class Model:
         """Stream the model to an ONNX file, and return the files: past 2 GB, also its `.data`."""
         from nnef_io.backends.onnx import save_onnx
 
-        return save_onnx(self.graph, destination, self.metadata, progress)
+        return save_onnx(self.graph, destination, self.metadata, progress, self.reads())
 
     def close(self) -> None:
         """Let go of the model's files. Arrays that have been read stay valid."""
-        if self._members is None:
-            self.source.container.close()
+        self._storage.close()
 
     def __enter__(self) -> Model:
         return self
@@ -252,10 +220,14 @@ def _types(values: Mapping[str, Value | None]) -> dict[str, TensorType | None]:
 
 
 class _Tensors(Mapping[str, "Array"]):
-    def __init__(self, weights: Mapping[str, Weight]) -> None:
-        self._weights = weights
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._weights = (storage.read or storage.reading()).weights
 
     def __getitem__(self, label: str) -> Array:
+        with suppress(FileError):
+            return self._weights[label].read()
+        self._weights = self._storage.reading().weights  # of a copy, if the source has changed
         return self._weights[label].read()
 
     def __contains__(self, label: object) -> bool:

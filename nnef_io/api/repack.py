@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 from nnef_io.container import originals
@@ -50,7 +51,7 @@ def repair(source: Source) -> str | None:
             return f"the label {label!r} does not match its file, {member!r}"
         if with_current_header(blob := container.members[member]) is not blob:
             return f"{member!r} has an outdated header"
-    if not keeps_every_file(source):
+    if container.members.keys() - kept(source):
         return f"it holds a {TENSOR_SUFFIX} file that is no tensor"
     return container.incompatibility
 
@@ -61,9 +62,9 @@ def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
     for name, size in sizes.items():
         if name not in known:
             raise UsageError(f"the model has no symbol {name!r}; it has {known or 'none'}")
-        if type(size) is not int or size < 0:
+        if not isinstance(size, Integral) or not 0 <= int(size) < 2**31:
             raise UsageError(f"the symbol {name!r} must be given a whole number, not {size!r}")
-    return read(source, TRACT, sizes=sizes).graph
+    return read(source, TRACT, sizes={name: int(size) for name, size in sizes.items()}).graph
 
 
 def rewritten(source: Source, graph: Graph, target: NnefTarget) -> tuple[Members, list[str]]:
@@ -78,18 +79,28 @@ def rewritten(source: Source, graph: Graph, target: NnefTarget) -> tuple[Members
     taken = {name.lower() for name in files}
     if source.originals != originals.Originals():
         taken.add(originals.MEMBER)
-    inlined = {label + suffix for label in source.submodels for suffix in SUBMODEL_SUFFIXES}
-    folders = tuple(f"{label}/" for label in source.submodels)
+    inlined = _submodel_files(source)
     for name, blob in _others(source).items():
-        if name.lower() not in taken and name not in inlined and not name.startswith(folders):
+        if name.lower() not in taken and name not in inlined:
             files[name] = blob
     return list(files.items()), written.notes
 
 
-def keeps_every_file(source: Source) -> bool:
-    """Whether saving leaves none of the model's files out."""
-    kept = {GRAPH, QUANT, *source.files.values(), *_others(source)}
-    return kept >= source.container.members.keys()
+def needed(source: Source) -> set[str]:
+    """The members that make the model."""
+    known = source.container.members.keys() & {GRAPH, QUANT, originals.MEMBER}
+    return {*known, *source.files.values(), *_submodel_files(source)}
+
+
+def kept(source: Source) -> set[str]:
+    """The members that saving does not leave out."""
+    return {GRAPH, QUANT, *source.files.values(), *_others(source)}
+
+
+def _submodel_files(source: Source) -> set[str]:
+    archives = {label + suffix for label in source.submodels for suffix in SUBMODEL_SUFFIXES}
+    folders = tuple(f"{label}/" for label in source.submodels)
+    return {x for x in source.container.members if x in archives or x.startswith(folders)}
 
 
 def _others(source: Source) -> dict[str, Blob]:

@@ -73,7 +73,7 @@ def ask_tract(model: Model) -> str | None:
 def _on_disk(model: Model, as_folder: bool = False) -> Iterator[Path]:
     """The source itself, since its packing counts too, or else a copy of its files."""
     path, container = model.source.path, model.source.container
-    if path and container.reads_from(path) and (path.is_dir() or not as_folder):
+    if path and container.path and (path.is_dir() or not as_folder):
         yield path
         return
     if container.incompatibility:

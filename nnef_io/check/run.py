@@ -26,6 +26,7 @@ from nnef_io.check.reference import Reference
 from nnef_io.check.report import Report
 from nnef_io.check.trial import Trial, summary
 from nnef_io.errors import UnsupportedError, UsageError
+from nnef_io.frontends.onnx.source import repeatable
 from nnef_io.ir.types import F16
 from nnef_io.weights.tensors import Array
 
@@ -82,7 +83,7 @@ def _reference(source: OnnxSource, model: Model, timeout: float) -> Iterator[Ref
         with load_nnef(source) as own:
             yield NnefReference(own, Path(source), model, timeout)
     else:
-        yield OnnxReference(source, model, timeout)
+        yield OnnxReference(repeatable(source), model, timeout)
 
 
 def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -> None:

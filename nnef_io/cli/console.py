@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from nnef_io import __version__
 
@@ -165,18 +165,26 @@ def _failure(error: Exception, text: str) -> dict[str, object]:
 
 @contextmanager
 def _stoppable() -> Iterator[None]:
-    """Treat a request to terminate like Ctrl-C, so that unfinished output is removed."""
+    """Treat a hang-up or a request to end like Ctrl-C, so that unfinished output is removed."""
     import signal
 
-    try:
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    except ValueError:  # only the main thread may set a handler
-        yield
-        return
+    known = (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGBREAK"))
+    numbers = [x for x in known if x and signal.getsignal(x) == signal.SIG_DFL]  # nohup stays
+
+    def handle(handler: Callable[..., None] | signal.Handlers) -> None:
+        with suppress(ValueError):  # only the main thread may set a handler
+            for number in numbers:
+                signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        handle(signal.SIG_IGN)  # a closing terminal and its shell both hang up
+        raise KeyboardInterrupt
+
+    handle(stop)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        handle(signal.SIG_DFL)
 
 
 @contextmanager

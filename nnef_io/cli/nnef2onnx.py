@@ -44,8 +44,6 @@ def _convert(arguments: argparse.Namespace) -> int:
         source = source.resolve() if source.name in ("", "..") else source
         stem = re.sub(r"(?i)(\.nnef)?(\.tar)?(\.(t?gz|t?xz|t?bz2|zip))?$", "", source.name)
         out = Path(arguments.out or source.with_name(f"{stem or 'model'}.onnx"))
-        if out.exists() and out.samefile(source):
-            raise FileError(f"{out}: this is the model itself; name another output")
         if out.exists() and not (arguments.out or arguments.force):  # it is probably the original
             raise FileError(f"{out}: the file exists; name the output, or replace it with --force")
         with console.progress_bar(arguments.quiet) as progress:

@@ -77,6 +77,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     from nnef_io.api.convert import convert
     from nnef_io.backends.tract.releases import oldest_release
     from nnef_io.errors import UsageError
+    from nnef_io.frontends.onnx.source import is_pipe
     from nnef_io.passes import PASSES
 
     if arguments.list_passes:
@@ -84,6 +85,8 @@ def _convert(arguments: argparse.Namespace) -> int:
         return console.DONE
     if not arguments.model:
         raise UsageError("name the ONNX model to convert\n  see: onnx2nnef --help")
+    if is_pipe(arguments.model) and not arguments.out:
+        raise UsageError("name the output: a model from a pipe has no name")
     stem = arguments.model[:-5] if arguments.model.lower().endswith(".onnx") else arguments.model
     out = Path(arguments.out or f"{stem}.nnef.tgz")
     with console.progress_bar(arguments.quiet) as progress:

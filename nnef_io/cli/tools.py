@@ -99,7 +99,7 @@ def run(arguments: Namespace) -> int:
             raise RunError(f"{arguments.inputs}: there is no {missing[0]!r}, only {list(stored)}")
         outputs = model.run({name: stored[name] for name in model.inputs})
     if arguments.out:
-        write_npz(arguments.out, outputs)
+        write_npz(arguments.out, outputs, [*model.reads(), *filter(None, [arguments.inputs])])
     for name, array in () if arguments.out and arguments.quiet else outputs.items():
         say(printable(f"{name}  {nnef_io.TensorType(array.dtype, array.shape)}"))
         if not arguments.out:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from nnef_io.container.guard import AnyPath, Guard
 from nnef_io.errors import FileError
 
 _AT_FDCWD = -100
@@ -17,30 +18,28 @@ _RENAME_EXCHANGE = 2
 
 
 @contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_file(path: AnyPath, kind: str, reads: Collection[AnyPath] = ()) -> Iterator[BinaryIO]:
     """A binary file that replaces `path` once the block has ended without an exception."""
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        raise FileError(f"{path}: cannot be written: it is a folder")
-    with staged(Path(path)) as temporary, temporary.open("xb") as file:
+    with staged(Path(path), kind, Guard(reads)) as temporary, temporary.open("xb") as file:
         yield file
 
 
 @contextmanager
-def staged(destination: Path) -> Iterator[Path]:
+def staged(destination: Path, kind: str, guard: Guard) -> Iterator[Path]:
     """A free path at which to build a file or folder that then replaces `destination`.
 
     On failure nothing is left behind, not even the parent folders made on the way.
     A destination that is a link is written through.
     """
-    with writing(destination):
+    guard.check(destination, kind)
+    with _writing(destination):
         target = Path(os.path.realpath(destination))
-        if target.exists() and not (target.is_file() or target.is_dir()):
-            raise FileError(f"{destination}: cannot be written: it is not a regular file")
         missing = [parent for parent in target.parents if not parent.exists()]
         temporary = _temporary_name(target)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
+            guard.check(destination, kind)  # something may have appeared there meanwhile
             _publish(temporary, target)
         except BaseException:
             _remove(temporary)
@@ -51,7 +50,7 @@ def staged(destination: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(destination: Path) -> Iterator[None]:
+def _writing(destination: Path) -> Iterator[None]:
     """Turn the system's complaints into a `FileError` that names `destination`."""
     try:
         yield
@@ -64,16 +63,26 @@ def _temporary_name(target: Path) -> Path:
 
 
 def _publish(temporary: Path, target: Path) -> None:
-    if not target.exists():
-        temporary.replace(target)
-    elif temporary.is_file() and target.is_file():
-        with suppress(OSError):  # some file systems have no permissions
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode) & 0o777)
+    if target.exists():
+        _copy_modes(target, temporary)
+    if not target.exists() or (temporary.is_file() and target.is_file()):
         temporary.replace(target)
     elif _exchange(temporary, target):
         _remove(temporary)
     else:
         _replace_in_two_steps(temporary, target)
+
+
+def _copy_modes(old: Path, new: Path) -> None:
+    """Give a file, or a folder and all in it, the group and the permissions of what it replaces."""
+    with suppress(OSError):  # it is new, or the file system has no permissions
+        status, is_folder = old.lstat(), new.is_dir()
+        if stat.S_IFMT(status.st_mode) == stat.S_IFMT(new.stat().st_mode):
+            for inner in list(new.iterdir()) if is_folder else ():
+                _copy_modes(old / inner.name, inner)
+            with suppress(OSError, AttributeError):  # we are not in the group, or on Windows
+                os.chown(new, -1, status.st_gid)
+            new.chmod(status.st_mode & (0o7777 if is_folder else 0o777))
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -105,5 +114,10 @@ def _remove(path: Path) -> None:
             import shutil
 
             shutil.rmtree(path, ignore_errors=True)
+            if path.exists():  # Windows keeps a read-only file, and POSIX what is in such a folder
+                for inner in path.rglob("*"):
+                    if not inner.is_symlink() and (inner.is_dir() or os.name == "nt"):
+                        inner.chmod(0o700)
+                shutil.rmtree(path, ignore_errors=True)
         else:
             path.unlink()

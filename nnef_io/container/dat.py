@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from nnef_io.container.atomic import atomic_file
-from nnef_io.container.sniff import HEAD, describe_bad_download
+from nnef_io.container.sniff import HEAD, TENSOR, describe_bad_download
 from nnef_io.errors import FileError, UnsupportedError
 from nnef_io.weights import packed
 from nnef_io.weights.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
@@ -63,7 +63,7 @@ def read_tensor(path: str | os.PathLike[str]) -> Array:
 def write_tensor(path: str | os.PathLike[str], array: Array) -> None:
     """Write `array` as an NNEF tensor file (.dat), atomically."""
     blob = encode_tensor(InMemory(np.asarray(array)), os.fspath(path))
-    with atomic_file(path) as file:
+    with atomic_file(path, TENSOR) as file:
         file.writelines(blob.chunks())
 
 

@@ -16,6 +16,7 @@ from nnef_io.container.paths import (
     QUANT,
     SUBMODEL_SUFFIXES,
     TENSOR_SUFFIX,
+    VERSION_CONTROL,
     is_os_metadata,
     normalise,
 )
@@ -37,6 +38,7 @@ class Listing:
         self.source = source
         self.budget = budget
         self.incompatibility: str | None = None  # why the consumers would not read it
+        self.left_out: str | None = None  # an entry of some worth that is no member
         self._files: dict[str, Blob] = {}
         self._links: dict[str, str | None] = {}
 
@@ -47,6 +49,8 @@ class Listing:
         path = normalise(name)
         if path is None:
             raise FileError(f"{self.source}: the entry {name!r} points outside the archive")
+        if VERSION_CONTROL.intersection(path.split("/")):
+            self.left_out = path
         if not path or name.endswith(("/", "\\")) or any(map(is_os_metadata, path.split("/"))):
             return None
         if "\\" in name:
@@ -83,6 +87,8 @@ class Listing:
         if graph != GRAPH:
             self.incompatibility = f"the graph is at {graph!r}"
         folder = graph[: -len(GRAPH)]
+        beside = (path for path in self._files if not path.startswith(folder))
+        self.left_out = self.left_out or next(iter(self._links), None) or next(beside, None)
         members = below(self._files, folder) if folder else self._files
         members[GRAPH] = members.pop(graph[len(folder) :])
         if QUANT not in members:

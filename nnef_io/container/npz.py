@@ -9,6 +9,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from nnef_io.container.atomic import atomic_file
+from nnef_io.container.guard import AnyPath
+from nnef_io.container.sniff import ARRAYS
 from nnef_io.errors import FileError
 from nnef_io.weights.blobs import reading
 from nnef_io.weights.tensors import Array
@@ -24,9 +26,9 @@ def read_npz(path: str | os.PathLike[str], wanted: Collection[str]) -> dict[str,
             raise FileError(f"{path}: this is not an .npz file of numeric arrays") from None
 
 
-def write_npz(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
+def write_npz(path: AnyPath, arrays: Mapping[str, Array], reads: Collection[AnyPath] = ()) -> None:
     """Unlike `numpy.savez`, this is atomic, and takes any name, such as `file`."""
-    with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_file(path, ARRAYS, reads) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             entry = zipfile.ZipInfo()
             entry.filename = name.replace("\0", "\\0") + ".npy"

@@ -88,6 +88,11 @@ def normalise(path: str) -> str | None:
     return "/".join(parts)
 
 
+def folded(path: str) -> str:
+    """The same for all the paths that some file system takes for one."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", path).casefold())
+
+
 def is_os_metadata(part: str) -> bool:
     """Whether a file or folder of this name is the system's, or version control's."""
     return part.startswith("._") or part.lower() in _OS_METADATA

@@ -7,15 +7,15 @@ import os
 import stat
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
 from nnef_io.container import limits, sniff
 from nnef_io.container.archive import list_archive
+from nnef_io.container.guard import place_in
 from nnef_io.container.listing import Listing, below, find_model_folder, list_folder
-from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
+from nnef_io.container.paths import GRAPH, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, folded, normalise
 from nnef_io.errors import FileError, LimitError, UsageError
 from nnef_io.weights.blobs import CHUNK, Blob, MemoryBlob, reading
 from nnef_io.weights.stores import DiskFile, Spool
@@ -28,6 +28,7 @@ class _Origin:
 
     def __init__(self, name: str, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
         self.path = self.home = path  # `path` only while it is read from
+        self.is_folder = path is not None and path.is_dir()
         self.files = files
         self.spool = Spool(name)
         self._copies: Spool | None = None
@@ -66,6 +67,7 @@ class Container:
         self.members = members
         self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
         self.incompatibility: str | None = None  # why the consumers would not read it
+        self.left_out: str | None = None  # an entry of some worth that is no member
         self._origin = origin
         self._budget = budget
         self._depth = depth
@@ -80,7 +82,7 @@ class Container:
             raise FileError(f"{self.name}: the path {path!r} points outside the model")
         if plain in self.members:
             return plain
-        alike = self._by_folded_path.get(_folded(plain), [])
+        alike = self._by_folded_path.get(folded(plain), [])
         if len(alike) > 1:
             alike = [key for key in alike if _composed(key) == _composed(plain)]
         return alike[0] if len(alike) == 1 else None
@@ -95,17 +97,35 @@ class Container:
             self._submodels[key] = self._open_submodel(key)
         return self._submodels[key]
 
-    def is_at(self, path: Path) -> bool:
-        """Whether `path` is the source itself."""
-        return self._origin.home == Path(os.path.realpath(path))
+    def place_of(self, path: Path) -> str | None:
+        """ "." if `path` is the source itself, or its path from there if it lies inside."""
+        home = self._origin.home
+        place = (
+            place_in(Path(os.path.realpath(path)), home) if home and "\0" not in str(path) else None
+        )
+        return None if place is None else place.as_posix()
 
-    def reads_from(self, path: Path) -> bool:
-        """Whether `path` is the source, lies in it or holds it, so that replacing it matters."""
-        source = self._origin.path
-        if source is None:
-            return False
-        target = Path(os.path.realpath(path))
-        return _is_within(source, target) or (_is_within(target, source) and target.exists())
+    def paths(self, members: Iterable[str]) -> list[Path]:
+        """The source, and in a folder the files of these members."""
+        home = self._origin.home
+        return [home, *(home / key for key in members if self._origin.is_folder)] if home else []
+
+    def forget(self, place: str) -> None:
+        """Drop the members at or below a path."""
+        for key in list(self.members):
+            if f"{folded(key)}/".startswith(f"{folded(place)}/"):
+                del self.members[key]
+        self.__dict__.pop("_by_folded_path", None)
+
+    @property
+    def path(self) -> Path | None:
+        """The source, unless the model has let go of it."""
+        return self._origin.path
+
+    @property
+    def files(self) -> Sequence[DiskFile]:
+        """Those that are still to be read from."""
+        return self._origin.files
 
     def detach(self) -> None:
         """Make every blob independent of the source, which may then be replaced or deleted."""
@@ -120,7 +140,7 @@ class Container:
     def _by_folded_path(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for key in self.members:
-            index.setdefault(_folded(key), []).append(key)
+            index.setdefault(folded(key), []).append(key)
         return index
 
     def _open_submodel(self, key: str) -> Container:
@@ -233,22 +253,9 @@ def _open_blob(blob: Blob, name: str, origin: _Origin) -> Container:
 
 def _listed(listing: Listing, origin: _Origin) -> Container:
     container = Container(listing.source, listing.members(), origin, listing.budget)
-    container.incompatibility = listing.incompatibility
+    container.incompatibility, container.left_out = listing.incompatibility, listing.left_out
     return container
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    """Compares files rather than names, which some file systems match loosely."""
-    for place in (path, *path.parents):
-        with suppress(OSError):
-            if place.samefile(folder):
-                return True
-    return False
 
 
 def _composed(path: str) -> str:
     return unicodedata.normalize("NFC", path)
-
-
-def _folded(path: str) -> str:
-    return _composed(unicodedata.normalize("NFD", path).casefold())

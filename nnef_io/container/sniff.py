@@ -12,18 +12,29 @@ HEAD = 4096
 """How many leading bytes the functions here want to see."""
 
 GZIP, XZ, BZIP2 = b"\x1f\x8b", b"\xfd7zXZ\x00", b"BZh"
+ARCHIVE, TEXT, TENSOR = "an archive", "NNEF text", "an NNEF tensor"
+ARRAYS, ONNX = "an .npz file", "an ONNX model"
+
 _SIGNATURES = {GZIP: "gzip", XZ: "xz", b"PK\x03\x04": "zip", b"PK\x05\x06": "zip"}
-_REPACK = "which is not supported; unpack it and load the folder"
-_OTHER_FORMATS = {
-    b"\x28\xb5\x2f\xfd": f"a Zstandard archive, {_REPACK}",
-    b"7z\xbc\xaf\x27\x1c": f"a 7-Zip archive, {_REPACK}",
-    b"Rar!\x1a\x07": f"a RAR archive, {_REPACK}",
-    b"\x4e\xef": "a single NNEF tensor, not a model; load the folder that holds graph.nnef",
-    b"\x93NUMPY": "a NumPy array, not an NNEF model",
-    b"GGUF": "a GGUF model, not an NNEF model",
-    b"\x89HDF": "an HDF5 file, not an NNEF model",
+_OTHER_ARCHIVES = {
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    b"7z\xbc\xaf\x27\x1c": "a 7-Zip archive",
+    b"Rar!\x1a\x07": "a RAR archive",
 }
-_FLATBUFFERS = {b"TFL3": "a TensorFlow Lite model", b"ORTM": "an ONNX Runtime (.ort) model"}
+ONNX_TEXT = rb'\s*[<{]?\s*"?(ir_version|irVersion)"?\s*:'
+"""The pattern of ONNX's own syntax, of protobuf's text and of JSON."""
+_KINDS = {
+    rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]|" + ONNX_TEXT: ONNX,
+    rb"\x4e\xef": TENSOR,
+    rb"PK\x03\x04.{26}[^\0]*?\.npy": ARRAYS,
+    rb"PK\x03\x04.{26}[^\0]*?/data\.pkl": "a PyTorch model",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"GGUF": "a GGUF model",
+    rb"\x89HDF": "an HDF5 file",
+    rb"....TFL3": "a TensorFlow Lite model",
+    rb"....ORTM": "an ONNX Runtime (.ort) model",
+    rb'....\0\0\0\0\{"': "a safetensors file",
+}
 
 
 def describe_bad_download(head: bytes) -> str | None:
@@ -45,16 +56,31 @@ def describe_other_format(head: bytes) -> str:
     """Explain a file that is no NNEF container, in a clause of the same kind."""
     if reason := describe_bad_download(head):
         return reason
-    for signature, description in _OTHER_FORMATS.items():
+    for signature, archive in _OTHER_ARCHIVES.items():
         if head.startswith(signature):
-            return f"the file is {description}"
-    if head[4:8] in _FLATBUFFERS:
-        return f"the file is {_FLATBUFFERS[head[4:8]]}, not an NNEF model"
-    if re.match(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
-        return "the file is an ONNX model, not an NNEF model; convert it with onnx2nnef"
+            return f"the file is {archive}, which is not supported; unpack it and load the folder"
+    kind = kind_of(head)
+    if kind == TENSOR:
+        return (
+            "the file is a single NNEF tensor, not a model; load the folder that holds graph.nnef"
+        )
+    if kind:
+        return (
+            f"the file is {kind}, not an NNEF model{'; convert it with onnx2nnef' * (kind == ONNX)}"
+        )
     if not head.strip(b"\0"):
         return "the file starts with nothing but zeros: an empty archive or an incomplete download"
     return "not an NNEF model: expected a folder, a tar or zip archive, or the text of graph.nnef"
+
+
+def kind_of(head: bytes) -> str | None:
+    """What messages call a file, if it is a model or a part of one. An `ARCHIVE` may be any."""
+    packing = archive_format(head)
+    if packing in (None, "zip"):  # a tar starts with a name, which may look like anything
+        for pattern, kind in _KINDS.items():
+            if re.match(pattern, head, re.DOTALL):
+                return kind
+    return ARCHIVE if packing else TEXT if is_graph_text(head) else None
 
 
 def archive_format(head: bytes) -> str | None:

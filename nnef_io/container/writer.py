@@ -13,16 +13,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from nnef_io.container import sniff
-from nnef_io.container.atomic import staged, writing
-from nnef_io.container.paths import (
-    GRAPH,
-    VERSION_CONTROL,
-    is_legal_on_windows,
-    is_os_metadata,
-    normalise,
-)
+from nnef_io.container.atomic import staged
+from nnef_io.container.guard import FOLDER, Guard
+from nnef_io.container.paths import is_legal_on_windows, normalise
 from nnef_io.errors import FileError, UsageError
-from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally, reading
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally
 
 Members = Sequence[tuple[str, Blob]]
 Write = Callable[[Bytes], object]
@@ -43,7 +38,7 @@ def write_container(
     destination: Path,
     members: Members,
     *,
-    force: bool = False,
+    guard: Guard | None = None,
     level: int | None = None,
     progress: Progress | None = None,
     before_publish: Callable[[Path], None] | None = None,
@@ -54,11 +49,10 @@ def write_container(
     nothing is published.
     """
     check_level(level)
-    check_destination(destination, force)
     kind = _kind_of(destination)
     _check_paths(destination, members, on_windows=kind == "folder" and os.name == "nt")
     tally = Tally(sum(blob.size for _, blob in members), progress)
-    with staged(destination) as temporary:
+    with staged(destination, _guarded_kind(destination), guard or Guard()) as temporary:
         if kind == "folder":
             size = _write_folder(temporary, members, tally)
         elif kind == "tar":
@@ -67,7 +61,6 @@ def write_container(
             size = _write_tgz(temporary, members, tally, level)
         if before_publish is not None:
             before_publish(temporary)
-        check_destination(destination, force)  # something may have appeared there meanwhile
     return size
 
 
@@ -90,47 +83,13 @@ def _kind_of(destination: Path) -> Literal["tgz", "tar", "folder"]:
     return "folder"
 
 
-def check_destination(destination: Path, force: bool = False) -> None:
+def check_destination(destination: Path, guard: Guard) -> None:
     """Raise now what writing a model to `destination` would raise in the end."""
-    kind = _kind_of(destination)
-    with writing(destination):
-        target = Path(os.path.realpath(destination))
-        parent = next((parent for parent in target.parents if parent.exists()), target)
-        if not parent.is_dir():
-            raise FileError(f"{destination}: cannot be written: {parent} is not a folder")
-        if not os.access(parent, os.W_OK):
-            raise FileError(f"{destination}: cannot be written: {parent} is read-only")
-        if target.is_dir():
-            conflict = _folder_conflict(target, force)
-        elif target.is_file():
-            conflict = _file_conflict(target, force) if kind == "folder" else None
-        else:
-            conflict = "it is not a regular file" if target.exists() else None
-    if conflict:
-        raise FileError(f"{destination}: {conflict}")
+    guard.check(destination, _guarded_kind(destination))
 
 
-def _folder_conflict(folder: Path, force: bool) -> str | None:
-    names = {entry.name for entry in folder.iterdir()}
-    if names & VERSION_CONTROL:
-        return "the folder is not empty and holds a repository, so it is never replaced"
-    if not all(map(is_os_metadata, names)):
-        if not any(name.lower() == GRAPH and (folder / name).is_file() for name in names):
-            return "the folder is not empty and is not an NNEF model, so it is never replaced"
-        if not force:
-            return "the folder is not empty; use --force to replace the model in it"
-    if Path.cwd().resolve().is_relative_to(folder):
-        return "the folder is or holds the working directory; run from outside it to replace it"
-    return None
-
-
-def _file_conflict(path: Path, force: bool) -> str | None:
-    with reading(path) as file:
-        if sniff.archive_format(file.read(sniff.HEAD)) is None:
-            return "this names a folder, but a file is in the way"
-    if not force:
-        return "an archive is in the way; use --force to replace it with a folder"
-    return None
+def _guarded_kind(destination: Path) -> str:
+    return FOLDER if _kind_of(destination) == "folder" else sniff.ARCHIVE
 
 
 def _check_paths(destination: Path, members: Members, *, on_windows: bool) -> None:

@@ -72,6 +72,10 @@ class Blob(ABC):
         """The first `size` bytes, or all of them if there are fewer."""
         return bytes(self.part(0, min(size, self.size)).read())
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle holds the bytes themselves, and so outlives their file."""
+        return MemoryBlob, (bytes(self.read()),)
+
 
 class MemoryBlob(Blob):
     """Bytes that are in memory already."""
@@ -88,30 +92,6 @@ class MemoryBlob(Blob):
 
     def head(self, size: int) -> bytes:
         return self._view[:size].tobytes()
-
-
-class FileBlob(Blob):
-    """A range of a file. The file is open only while it is being read."""
-
-    def __init__(self, path: Path, offset: int, size: int) -> None:
-        self.path = path
-        self.offset = offset
-        self.size = size
-
-    def read(self) -> Bytes:
-        with reading(self.path) as file:
-            return FileRange(file, self.offset, self.size).read()
-
-    def chunks(self) -> Iterator[Bytes]:
-        with reading(self.path) as file:
-            yield from FileRange(file, self.offset, self.size).chunks()
-
-    def pieces(self) -> Iterator[Bytes | FileRange]:
-        with reading(self.path) as file:
-            yield FileRange(file, self.offset, self.size)
-
-    def part(self, offset: int, size: int) -> Blob:
-        return FileBlob(self.path, self.offset + offset, size)
 
 
 class Tally:

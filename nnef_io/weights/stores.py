@@ -6,11 +6,14 @@ import mmap
 import os
 import tempfile
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
+from pathlib import Path
 from typing import IO, BinaryIO
 
 from nnef_io.errors import FileError, LimitError
@@ -19,7 +22,10 @@ from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, MemoryBlob, rea
 SPOOL_MEMORY = 112 << 20  # common models, such as ResNet-50, then need no temporary file
 _MAX_READ = 1 << 30  # systems cut a larger read short
 _MAP_AT_LEAST = 1 << 16
+_TICK = 0.016  # of the coarsest clock by which systems stamp files
 _MAX_MAPPINGS = 64  # each holds a file descriptor
+_CONTENT = attrgetter("st_ino", "st_size", "st_mtime_ns")
+_ATTRIBUTES = attrgetter("st_mode", "st_nlink", "st_uid", "st_gid")
 _mappings: weakref.WeakValueDictionary[DiskFile, mmap.mmap] = weakref.WeakValueDictionary()
 
 
@@ -70,17 +76,31 @@ class StoreBlob(Blob):
 
 
 class DiskFile(Store):
-    """A file as it was when the model was opened. It is open only while it is being read."""
+    """A file as it was when the model was opened. It is open only while it is being read.
 
-    def __init__(self, path: str, status: os.stat_result) -> None:
+    If it `maps`, large ranges are not copied, and stay resident once they have been touched.
+    """
+
+    def __init__(self, path: str, status: os.stat_result, *, maps: bool = True) -> None:
         self.name = path
         self.size = status.st_size
-        self._stamp = _stamp(status)
+        self._status = status
+        self._maps = maps and os.name != "nt"  # there a mapping locks the file while it lives
         self._copy: Blob | None = None
         self._closed = False
 
     def blob(self) -> Blob:
+        """A file that is changed twice within one tick may keep its stamp, so wait that out."""
+        if 0 <= (age := time.time() - self._status.st_mtime) < _TICK:
+            time.sleep(_TICK - age)
         return StoreBlob(self, 0, self.size)
+
+    def has_changed(self) -> bool:
+        """Whether reading would fail because the file is not what it was."""
+        try:
+            return self._copy is None and _differ(self._status, os.stat(self.name))  # noqa: PTH116
+        except OSError:
+            return True
 
     def read(self, offset: int, size: int) -> Bytes:
         if self._copy is not None:
@@ -89,8 +109,7 @@ class DiskFile(Store):
             return FileRange(file, offset, size).read()
 
     def view(self, offset: int, size: int) -> Bytes:
-        # On Windows a mapping would lock the file for as long as any array over it lives.
-        if size >= _MAP_AT_LEAST and self._copy is None and os.name != "nt":
+        if size >= _MAP_AT_LEAST and self._copy is None and self._maps:
             with self.open() as file, suppress(OSError, ValueError):
                 if (mapping := self._mapping(file)) is not None:
                     return memoryview(mapping)[offset : offset + size]
@@ -117,9 +136,13 @@ class DiskFile(Store):
         if self._closed:
             raise FileError(f"{self.name}: the model has been closed")
         with reading(self.name) as file:
-            if _stamp(os.fstat(file.fileno())) != self._stamp:
-                raise FileError(f"{self.name}: the file has changed since the model was loaded")
+            self._check(file)
             yield file
+            self._check(file)
+
+    def _check(self, file: BinaryIO) -> None:
+        if _differ(self._status, os.fstat(file.fileno())):
+            raise FileError(f"{self.name}: the file has changed since it was opened; open it again")
 
     def _mapping(self, file: BinaryIO) -> mmap.mmap | None:
         """The file's one mapping, which lasts while something looks into it."""
@@ -129,8 +152,18 @@ class DiskFile(Store):
         return mapping
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def open_file(path: Path) -> DiskFile:
+    """A file that is read a piece at a time."""
+    with reading(path) as file:
+        return DiskFile(str(path.absolute()), os.fstat(file.fileno()), maps=False)
+
+
+def _differ(old: os.stat_result, new: os.stat_result) -> bool:
+    """tar and `cp -p` set `mtime` as they like. `ctime` tells, unless chmod or ln has moved it."""
+    if _CONTENT(old) != _CONTENT(new):
+        return True
+    moved = old.st_ctime_ns != new.st_ctime_ns and os.name != "nt"
+    return moved and _ATTRIBUTES(old) == _ATTRIBUTES(new)
 
 
 class Spool(Store):

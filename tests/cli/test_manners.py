@@ -73,16 +73,32 @@ def test_a_closed_pipe():
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_nothing(tmp_path, number):
-    child = start("onnx2nnef", FIXTURES / "transformer.onnx", tmp_path / "m.tgz", "--check")
-    while child.poll() is None and not any(tmp_path.iterdir()):  # the draft waits for the check
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interruption_leaves_nothing(tmp_path, name):
+    assert signalled(tmp_path, name, signal.SIG_DFL) == (
+        console.INTERRUPTED,
+        b"error: interrupted\n",
+    )
+    assert list(tmp_path.iterdir()) == []
+
+
+@posix_only
+def test_nohup_holds(tmp_path):
+    assert signalled(tmp_path, "SIGHUP", signal.SIG_IGN) == (console.DONE, b"")
+    assert list(tmp_path.iterdir()) == [tmp_path / "m.tgz"]
+
+
+def signalled(folder, name, inherited):
+    """A background job ignores SIGINT, and its children would inherit that."""
+    number = getattr(signal, name)
+    arguments = FIXTURES / "transformer.onnx", folder / "m.tgz", "--check"
+    child = start("onnx2nnef", *arguments, preexec_fn=lambda: signal.signal(number, inherited))
+    while child.poll() is None and not any(folder.iterdir()):  # the draft waits for the check
         time.sleep(0.005)
     time.sleep(0.05)
     child.send_signal(number)
     _, err = child.communicate()
-    assert (child.returncode, err) == (console.INTERRUPTED, b"error: interrupted\n")
-    assert list(tmp_path.iterdir()) == []
+    return child.returncode, err
 
 
 @posix_only

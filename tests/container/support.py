@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from nnef_io.container.guard import Guard
 from nnef_io.container.reader import open_container
 from nnef_io.weights.blobs import MemoryBlob
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
+FORCE = Guard(force=True)
 KINDS = ["m.nnef.tgz", "m.nnef.tar", "m.nnef"]
 
 

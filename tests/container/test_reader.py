@@ -22,7 +22,7 @@ from nnef_io.syntax.limits import MAX_TEXT_SIZE
 from nnef_io.weights import stores
 from tests.container import archives
 from tests.container.archives import Special, tar_of, tgz_of, zip_of
-from tests.container.support import KINDS, blobs, contents, names, posix_only, python, stored
+from tests.container.support import FORCE, KINDS, blobs, contents, names, posix_only, python, stored
 
 MODEL = archives.model_files()
 NOISE = np.random.default_rng(0).integers(0, 4, 5_000_000, "u1").tobytes()
@@ -371,7 +371,7 @@ def test_a_changed_source_fails_loudly(tmp_path, lazy, kind):
     write_container(tmp_path / kind, blobs(LARGE))
     blob = open_container(tmp_path / kind).members["a.dat"]
     before = blob.read()
-    write_container(tmp_path / kind, blobs(LARGE | {"a.dat": LARGE["a.dat"][::-1]}), force=True)
+    write_container(tmp_path / kind, blobs(LARGE | {"a.dat": LARGE["a.dat"][::-1]}), guard=FORCE)
     assert before == LARGE["a.dat"]
     with pytest.raises(FileError, match="has changed"):
         blob.read()
@@ -383,15 +383,13 @@ def test_saving_over_the_source(tmp_path, either_way, kind):
     write_container(path, blobs(LARGE))
     container = open_container(path)
     part, whole = container.members["b.dat"].part(1000, 70_000), container.members["a.dat"].read()
-    assert container.reads_from(path) and container.reads_from(tmp_path)
-    assert not container.reads_from(tmp_path / "other")
+    assert (container.place_of(path), container.place_of(tmp_path / "other")) == (".", None)
     members = list(container.members.items())[::-1]
-    write_container(path, members, force=True, before_publish=lambda _: container.detach())
+    write_container(path, members, guard=FORCE, before_publish=lambda _: container.detach())
     assert stored(path) == LARGE
     shutil.rmtree(path) if path.is_dir() else path.unlink()
     assert contents(container) == LARGE
     assert (part.read(), whole) == (LARGE["b.dat"][1000:71_000], LARGE["a.dat"])
-    assert not container.reads_from(path)
     assert names(tmp_path) == []
 
 

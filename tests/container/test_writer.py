@@ -11,10 +11,12 @@ import pytest
 
 from nnef_io.container import atomic, writer
 from nnef_io.container.atomic import atomic_file
+from nnef_io.container.guard import Guard
 from nnef_io.container.writer import check_destination, write_container
 from nnef_io.errors import FileError, UsageError
-from nnef_io.weights.blobs import CHUNK, FileBlob, MemoryBlob
-from tests.container.support import KINDS, blobs, names, posix_only, python, stored
+from nnef_io.weights.blobs import CHUNK, MemoryBlob
+from nnef_io.weights.stores import open_file
+from tests.container.support import FORCE, KINDS, blobs, names, posix_only, python, stored
 
 WEIGHTS = np.random.default_rng(0).integers(0, 50, 3_000_001, "u1").tobytes()
 OLD = {"graph.nnef": b"old", "stale/w.dat": b"1"}
@@ -44,7 +46,7 @@ def test_the_suffix_chooses_the_kind(tmp_path, name, start):
 @pytest.mark.parametrize("name", ["m.zip", "m.tar.xz", "m.nnef.gz", "m.TAR.ZST"])
 def test_other_archive_suffixes_are_refused(tmp_path, name):
     with pytest.raises(UsageError, match="tgz"):
-        check_destination(tmp_path / name, False)
+        check_destination(tmp_path / name, Guard())
 
 
 @pytest.mark.parametrize("level", [-1, 10, 1.0, True, "9"])
@@ -119,11 +121,13 @@ def test_file_ranges_are_copied(tmp_path, monkeypatch, kernel):
     elif kernel == "absent":
         monkeypatch.delattr(os, "copy_file_range", raising=False)
     (tmp_path / "data").write_bytes(WEIGHTS)
-    members = [(name, FileBlob(tmp_path / "data", 7, 2_000_001)) for name in "ab"]
+    members = [(name, open_file(tmp_path / "data").blob().part(7, 2_000_001)) for name in "ab"]
     write_container(tmp_path / "m.tar", members + blobs(OLD))
     assert stored(tmp_path / "m.tar") == OLD | dict.fromkeys("ab", WEIGHTS[7:2_000_008])
     with pytest.raises(FileError, match="truncated"):
-        write_container(tmp_path / "m.tar", [("a", FileBlob(tmp_path / "data", 7, len(WEIGHTS)))])
+        write_container(
+            tmp_path / "m.tar", [("a", open_file(tmp_path / "data").blob().part(7, len(WEIGHTS)))]
+        )
 
 
 def test_a_blob_of_the_wrong_size(tmp_path):
@@ -141,7 +145,7 @@ def test_a_model_folder_is_replaced_only_by_force(tmp_path, monkeypatch, exchang
     write_container(tmp_path / "m", blobs(OLD))
     with pytest.raises(FileError, match="force=True"):
         write_container(tmp_path / "m", blobs(NEW))
-    write_container(tmp_path / "m", blobs(NEW), force=True)
+    write_container(tmp_path / "m", blobs(NEW), guard=FORCE)
     assert stored(tmp_path / "m") == NEW
     assert names(tmp_path) == ["m"]
 
@@ -151,7 +155,7 @@ def test_other_folders_are_never_replaced(tmp_path, files):
     for name in files:
         (tmp_path / name).touch()
     with pytest.raises(FileError, match="never replaced"):
-        write_container(tmp_path, blobs(NEW), force=True)
+        write_container(tmp_path, blobs(NEW), guard=FORCE)
 
 
 def test_obstacles(tmp_path, monkeypatch):
@@ -160,7 +164,7 @@ def test_obstacles(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "here")
     for name, cause in ("file", "in the way"), ("file/m.tgz", "not a folder"), ("here", "working"):
         with pytest.raises(FileError, match=cause):
-            check_destination(tmp_path / name, True)
+            check_destination(tmp_path / name, FORCE)
 
 
 @kinds
@@ -172,7 +176,7 @@ def test_an_interruption_leaves_the_old_output_and_no_temporary_file(tmp_path, k
     write_container(tmp_path / kind, blobs(OLD))
     for path in tmp_path / kind, tmp_path / "new" / "parents" / kind:
         with pytest.raises(KeyboardInterrupt):
-            write_container(path, blobs(NEW), force=True, **{hook: interrupt})
+            write_container(path, blobs(NEW), guard=FORCE, **{hook: interrupt})
     assert stored(tmp_path / kind) == OLD
     assert names(tmp_path) == [kind]
 
@@ -184,7 +188,7 @@ def test_before_publish_sees_the_finished_draft(tmp_path, kind):
     write_container(
         tmp_path / kind,
         blobs(NEW),
-        force=True,
+        guard=FORCE,
         before_publish=lambda draft: seen.extend([stored(draft), stored(tmp_path / kind)]),
     )
     assert seen == [NEW, OLD]
@@ -193,10 +197,11 @@ def test_before_publish_sees_the_finished_draft(tmp_path, kind):
 CHILD = """
 import os, pathlib, signal, sys
 from nnef_io.weights.blobs import MemoryBlob
+from nnef_io.container.guard import Guard
 from nnef_io.container.writer import write_container
 def write(**options):
     members = [("graph.nnef", MemoryBlob(b"new")), ("w", MemoryBlob(os.urandom(3_000_000)))]
-    write_container(pathlib.Path(sys.argv[1]), members, force=True, **options)
+    write_container(pathlib.Path(sys.argv[1]), members, guard=Guard(force=True), **options)
 """
 
 
@@ -249,12 +254,12 @@ def test_permissions_follow_the_umask(tmp_path):
 
 
 def test_atomic_file(tmp_path):
-    with atomic_file(tmp_path / "f") as file:
+    with atomic_file(tmp_path / "f", "text") as file:
         file.write(b"old")
-    with pytest.raises(ZeroDivisionError), atomic_file(tmp_path / "f") as file:
+    with pytest.raises(ZeroDivisionError), atomic_file(tmp_path / "f", "text") as file:
         file.write(b"%d" % (1 // 0))
     assert (names(tmp_path), (tmp_path / "f").read_bytes()) == (["f"], b"old")
-    with pytest.raises(FileError, match="folder"), atomic_file(tmp_path):
+    with pytest.raises(FileError, match="folder"), atomic_file(tmp_path, "text"):
         pass
 
 
@@ -262,10 +267,13 @@ def test_atomic_file(tmp_path):
 def test_atomic_file_keeps_links_and_modes_and_spares_pipes(tmp_path):
     (tmp_path / "real").touch(0o600)
     (tmp_path / "link").symlink_to("real")
-    with atomic_file(tmp_path / "link") as file:
+    with atomic_file(tmp_path / "link", "text") as file:
         file.write(b"new")
     assert (tmp_path / "real").read_bytes() == b"new"
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(FileError, match="not a regular file"), atomic_file(tmp_path / "pipe"):
+    with (
+        pytest.raises(FileError, match="not a regular file"),
+        atomic_file(tmp_path / "pipe", "text"),
+    ):
         pass

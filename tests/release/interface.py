@@ -13,7 +13,7 @@ PINNED = Path(__file__).with_name("interface.txt")
 INTERNAL = {
     "Builder": {"add", "inline", "input", "new_symbol", "region", "trace"},
     "Expr": {"atom"},
-    "Model": {"from_members", "from_reading", "graph", "members", "source"},
+    "Model": {"graph", "members", "reads", "source"},
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -13,7 +13,9 @@ from onnx import helper
 
 from nnef_io.backends.onnx.protos import outline
 from nnef_io.container.atomic import atomic_file
-from nnef_io.errors import LimitError
+from nnef_io.container.guard import AnyPath
+from nnef_io.container.sniff import ONNX
+from nnef_io.errors import FileError, LimitError
 from nnef_io.ir.graph import Graph
 from nnef_io.weights.blobs import Progress, Tally
 from nnef_io.weights.tensors import Weight
@@ -38,20 +40,24 @@ def save_onnx(
     path: str | os.PathLike[str],
     metadata: Mapping[str, str] | None = None,
     progress: Progress | None = None,
+    reads: Collection[AnyPath] = (),
 ) -> list[Path]:
     """Write the graph as an ONNX file, atomically, and return the paths of the files written.
 
     Past 2 GB the weights go to a second file, whose name is the first one's with `.data` added.
     `progress` hears how many bytes of weights are written so far, and how many there are.
+    Neither file replaces one that the graph `reads`.
     """
     model, weights = outline(graph, metadata)
     tally = Tally(sum(weight.nbytes for weight in weights.values()), progress)
     paths = [Path(path)]
     with ExitStack() as files:  # the model is published last
-        file = files.enter_context(atomic_file(path))
+        file = files.enter_context(atomic_file(path, ONNX, reads))
         if _Layout(model, weights).size > LARGEST_FILE:
             paths.append(paths[0].with_name(f"{paths[0].name}.data"))
-            data = files.enter_context(atomic_file(paths[1]))
+            if paths[1].exists() and not paths[0].exists():
+                raise FileError(f"{paths[1]}: it may be another model's; name another output")
+            data = files.enter_context(atomic_file(paths[1], "a file of weights", reads))
             for name in [name for name in weights if weights[name].nbytes >= _SMALLEST_EXTERNAL]:
                 tensor = _write_external(name, weights.pop(name), data, paths[1].name, tally)
                 model.graph.initializer.append(tensor)

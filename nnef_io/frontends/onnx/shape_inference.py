@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnef_io.container.atomic import atomic_file
+from nnef_io.container.sniff import ONNX
 from nnef_io.errors import ConversionError, FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements, schemas
 from nnef_io.frontends.onnx.context import Held
@@ -22,7 +23,6 @@ from nnef_io.frontends.onnx.translate import Translator
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import TensorType
-from nnef_io.weights.blobs import reading
 
 if TYPE_CHECKING:
     import onnx
@@ -138,26 +138,20 @@ def annotate_shapes(
 ) -> dict[str, TensorType | None]:
     """Write an ONNX model whose declared shapes are those of `infer_shapes`, and return them.
 
-    External data is not copied, so such a model must be written into its own folder.
+    External data is not copied, so such a model must be written into its own folder. It may
+    replace its source.
     """
-    import onnx
-
-    survey = _Survey(open_source(source))
+    opened = open_source(source)
+    survey = _Survey(opened)
     survey.survey(inputs, symbols)
-    model = onnx.ModelProto()
-    if isinstance(source, str | os.PathLike):
-        with reading(Path(source)) as file:
-            try:
-                model.ParseFromString(file.read())
-            except Exception as error:  # each protobuf backend has its own
-                raise FileError(f"{source}: the ONNX model is damaged: {error}") from None
-        moves = Path(source).resolve().parent != Path(destination).resolve().parent
-        if moves and any(tensor.external_data for tensor in model.graph.initializer):
-            raise FileError(f"{destination}: the model has external data; write it beside {source}")
-    else:
-        model.CopyFrom(source)
-    _annotate(model.graph, survey.source.model.graph, survey)
-    with atomic_file(destination) as file:
+    data = opened.data_paths()
+    if data and Path(opened.name).parent.resolve() != Path(destination).parent.resolve():
+        raise FileError(
+            f"{destination}: the model has external data; write it beside {opened.name}"
+        )
+    model = opened.proto()
+    _annotate(model.graph, opened.model.graph, survey)
+    with atomic_file(destination, ONNX, data) as file:
         file.write(model.SerializeToString())
     return _types(survey)
 

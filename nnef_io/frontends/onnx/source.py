@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +13,8 @@ from nnef_io.errors import FileError, UsageError
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError, TruncatedError
 from nnef_io.frontends.onnx.weights import Weights
-from nnef_io.weights.blobs import Blob, FileBlob, MemoryBlob, reading
+from nnef_io.weights.blobs import Blob, MemoryBlob, reading
+from nnef_io.weights.stores import DiskFile, open_file
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -30,12 +33,54 @@ class Source(NamedTuple):
     name: str
     model: messages.Model
     weights: Weights
+    blob: Blob
+    file: DiskFile | None
+
+    def files(self) -> list[DiskFile]:
+        """Those that the weights opened so far are read from."""
+        return [self.file, *self.weights.opened] if self.file else []
+
+    def data_paths(self) -> list[Path]:
+        """The files of external data, needed or not."""
+        if self.file is None:
+            return []
+        tensors = (
+            x for x in self.model.graph.initializers.values() if isinstance(x, messages.Tensor)
+        )
+        locations = {x.external.get("location") for x in tensors if x.external}
+        named = [self.weights.path_of(x).absolute() for x in sorted(filter(None, locations))]
+        return [*named, *(Path(file.name) for file in self.weights.opened)]
+
+    def proto(self) -> ModelProto:
+        """The whole model in onnx's own form, without its external data."""
+        import onnx
+
+        data = bytes(self.blob.read())
+        try:
+            return onnx.ModelProto.FromString(data)
+        except Exception as error:  # each protobuf backend has its own
+            raise FileError(f"{self.name}: the ONNX model is damaged: {error}") from None
+
+
+def is_pipe(source: OnnxSource) -> bool:
+    """Whether it can be read only once, or only by this process."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    with suppress(OSError, ValueError):
+        return os.fspath(source).startswith(("/dev/stdin", "/dev/fd/")) or Path(source).is_fifo()
+    return False
+
+
+def repeatable(source: OnnxSource) -> OnnxSource:
+    """The same model, for a job that opens it several times."""
+    return open_source(source).proto() if is_pipe(source) else source
 
 
 def open_source(source: OnnxSource) -> Source:
+    file = None
     if isinstance(source, str | os.PathLike):
         name, path = os.fspath(source), Path(source)
-        blob = _file(path)
+        blob, file = _file(path)
     elif hasattr(source, "SerializeToString"):
         name, path = "the model", None
         try:
@@ -51,16 +96,17 @@ def open_source(source: OnnxSource) -> Source:
             raise TruncatedError("it names no opset")
     except MalformedError as error:
         raise FileError(f"{name}: {_explain(blob.head(sniff.HEAD), error)}") from None
-    return Source(name, model, Weights(name, path))
+    return Source(name, model, Weights(name, path), blob, file)
 
 
-def _file(path: Path) -> Blob:
+def _file(path: Path) -> tuple[Blob, DiskFile | None]:
     if os.path.isdir(path):  # noqa: PTH112 - `Path.is_dir` raises for overlong names
         raise FileError(f"{path}: this is a folder; name the .onnx file")
-    with reading(path) as file:
-        if not file.seekable():
-            return MemoryBlob(file.read())
-        return FileBlob(path.absolute(), 0, file.seek(0, os.SEEK_END))
+    if is_pipe(path) and not path.is_file():
+        with reading(path) as stream:
+            return MemoryBlob(stream.read()), None
+    file = open_file(path)
+    return file.blob(), file
 
 
 def _explain(head: bytes, error: MalformedError) -> str:
@@ -75,6 +121,8 @@ def _explain(head: bytes, error: MalformedError) -> str:
             f"the file is a {kind} archive, not an ONNX model; unpack it, export it to ONNX if"
             " it is a checkpoint, or use nnef2onnx if it is NNEF"
         )
+    if re.match(sniff.ONNX_TEXT, head):
+        return "the file is ONNX in a text form; try: onnx.save(onnx.load(FILE), 'model.onnx')"
     if not head.startswith(b"\x08"):
         return "the file is not an ONNX model"
     if isinstance(error, TruncatedError) or "no graph" in str(error):

@@ -16,9 +16,10 @@ from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf.messages import SparseTensor, Tensor
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError, Payload, varints, whole
 from nnef_io.ir.types import BOOL, F16, U8, U16
-from nnef_io.weights.blobs import Blob, FileBlob, MemoryBlob
+from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.packed import unpack_bits
 from nnef_io.weights.rows import Rowwise
+from nnef_io.weights.stores import DiskFile, open_file
 from nnef_io.weights.tensors import Array, DType, Elementwise, Recipe, Stored, Weight
 
 _RAW, _FLOATS, _DOUBLES = 9, 4, 10
@@ -32,6 +33,13 @@ class Weights:
         self._source = source
         self._path = path
         self._files: dict[str, Blob] = {}
+        self.opened: list[DiskFile] = []
+
+    def path_of(self, location: str) -> Path:
+        """Where the external data of this name belongs."""
+        assert self._path is not None
+        spelled = PureWindowsPath(location)  # it takes both kinds of separator
+        return self._path.parent.joinpath(*() if spelled.anchor else spelled.parts)
 
     def open(self, tensor: Tensor | SparseTensor) -> Weight:
         named = tensor if isinstance(tensor, Tensor) else tensor.values
@@ -115,16 +123,15 @@ class Weights:
             raise FileError(f"{fault} is not loaded; pass the model's path instead of a ModelProto")
         if "\0" in location:
             raise MalformedError("the name of its external data holds a null character")
-        spelled = PureWindowsPath(location)  # it takes both kinds of separator
-        inside = self._path.parent.joinpath(*() if spelled.anchor else spelled.parts)
-        path = Path(os.path.realpath(inside))
+        path = Path(os.path.realpath(self.path_of(location)))
         # A download cache links a model and its data into one other folder.
         homes = Path(os.path.realpath(self._path.parent)), Path(os.path.realpath(self._path)).parent
-        if spelled.anchor or not any(map(path.is_relative_to, homes)):
+        if PureWindowsPath(location).anchor or not any(map(path.is_relative_to, homes)):
             raise FileError(f"{fault} lies outside the model's folder; copy it beside the model")
         if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for overlong names
             raise FileError(f"{fault} is missing; it belongs beside the model")
-        file = FileBlob(path, 0, path.stat().st_size)
+        self.opened.append(open_file(path))
+        file = self.opened[-1].blob()
         if file.size and (reason := describe_bad_download(file.head(HEAD))):
             raise FileError(f"{fault} is not there: {reason}")
         return file

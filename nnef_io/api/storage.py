@@ -1,0 +1,154 @@
+"""Where a model's bytes are, and what writing it must spare."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnef_io.container.guard import Guard, would_lose
+from nnef_io.container.writer import Members, check_destination, write_container
+from nnef_io.errors import FileError
+from nnef_io.weights.stores import DiskFile
+
+if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
+    from nnef_io.frontends.nnef.reading import Reading
+    from nnef_io.frontends.nnef.source import Source
+    from nnef_io.syntax.tree import Document
+    from nnef_io.weights.blobs import Progress
+
+
+@dataclass
+class Storage:
+    """Either the `members` that a writer gave, or a source that was `opened`.
+
+    The weights are in `files`. Once one of those has changed, the last true copy takes over.
+    """
+
+    name: str
+    members: Members | None = None
+    document: Document | None = None
+    dialect: str | None = None
+    files: Sequence[DiskFile] = ()
+    inputs: Sequence[Path] = ()  # what the members were made from
+    opened: Source | None = None
+    read: Reading | None = None
+    _copy: tuple[Path, list[DiskFile]] | None = None
+    _written_in_place: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, source: Source, reading: Reading) -> Storage:
+        files = source.container.files
+        return cls(source.name, dialect=reading.dialect, files=files, opened=source, read=reading)
+
+    def source(self) -> Source:
+        from nnef_io.container.reader import container_of
+        from nnef_io.frontends.nnef.source import Source
+
+        self._refresh()
+        if self.opened is None:
+            self.opened = Source(container_of(self.name, self.members or ()), self.document)
+        return self.opened
+
+    def reading(self) -> Reading:
+        from nnef_io.frontends.nnef.reading import read
+
+        source = self.source()
+        if self.read is None:
+            self.read = read(source, self.dialect, needs_weights=False)
+        return self.read
+
+    def _refresh(self) -> None:
+        """Move to the copy, if that is needed and possible."""
+        if not (self._copy and _any_changed(self.files)) or _any_changed(self._copy[1]):
+            return
+        from nnef_io.container.reader import open_container
+        from nnef_io.frontends.nnef.reading import read
+        from nnef_io.frontends.nnef.source import Source
+
+        source = Source(open_container(self._copy[0]))
+        self.opened, self.read = source, read(source, self.dialect, needs_weights=False)
+        self.files, self.inputs = source.container.files, ()
+        self.members = self.document = self._copy = None
+
+    def as_it_is(self) -> Members:
+        """The files of a true copy."""
+        self._refresh()
+        if self.members is not None:
+            return self.members
+        from nnef_io.api.repack import cleaned
+
+        return cleaned(self.source())
+
+    def reads(self) -> list[Path]:
+        """The files that make the model. A side file is not among them."""
+        self._refresh()
+        if self.members is not None:
+            return list(self.inputs)
+        from nnef_io.api.repack import needed
+
+        return self.source().container.paths(needed(self.source()))
+
+    def guard(self, path: Path, force: bool) -> Guard:
+        """Prepare to write the model to `path`, or raise `FileError`."""
+        reads = self.reads()
+        if self.members is not None:
+            guard = Guard(reads, force=force)
+            check_destination(path, guard)
+            return guard
+        from nnef_io.api.repack import kept
+
+        container, keeps = self.source().container, kept(self.source())
+        place = container.place_of(path)
+        if place == ".":
+            lost = container.left_out or min(container.members.keys() - keeps, default=None)
+            if lost and not force and not path.is_dir():  # the guard looks into a folder itself
+                raise FileError(f"{path}: {would_lose(lost)}")
+            guard = Guard((), keeps | self._written_in_place, force, in_place=True)
+        else:
+            guard = Guard(reads, keeps, force)
+        check_destination(path, guard)
+        if place not in (None, "."):
+            container.forget(place)  # an earlier output
+        return guard
+
+    def write(
+        self,
+        path: Path,
+        members: Members,
+        guard: Guard,
+        level: int | None,
+        progress: Progress | None,
+    ) -> int:
+        """Write these files, which may be read from the model's own, and return their size."""
+
+        def let_go(_: Path) -> None:
+            if guard.in_place:
+                self.source().container.detach()
+
+        size = write_container(
+            path, members, guard=guard, level=level, progress=progress, before_publish=let_go
+        )
+        self._written_in_place.update(name for name, _ in members if guard.in_place)
+        return size
+
+    def note_copy(self, path: Path, members: Members) -> None:
+        """The same model has just been written there."""
+        with suppress(OSError):
+            path = path.resolve()
+            paths = [path / name for name, _ in members] if path.is_dir() else [path]
+            self._copy = path, [DiskFile(str(file), file.stat()) for file in paths]
+
+    def close(self) -> None:
+        self._copy = None
+        if self.members is None:
+            self.source().container.close()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Storage, (self.name, self.as_it_is(), None, self.dialect)
+
+
+def _any_changed(files: Sequence[DiskFile]) -> bool:
+    return any(file.has_changed() for file in files)

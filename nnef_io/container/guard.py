@@ -1,0 +1,142 @@
+"""What an output may replace. Every write asks first, and again just before it is published."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnef_io.container import sniff
+from nnef_io.container.paths import GRAPH, TENSOR_SUFFIX, VERSION_CONTROL, folded, is_os_metadata
+from nnef_io.errors import FileError
+from nnef_io.weights.blobs import reading
+
+AnyPath = str | os.PathLike[str]
+FOLDER = "a model's folder"
+"""A kind of output, beside those of files in `sniff`."""
+
+_NNEF_KINDS = (None, sniff.ARCHIVE, sniff.TEXT, sniff.TENSOR, sniff.ARRAYS)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What a job knows about its output.
+
+    It `reads` some files, and `keeps` those with these paths inside a folder that it replaces.
+    If it works `in_place`, that folder is the model itself, and needs no `force`.
+    """
+
+    reads: Collection[AnyPath] = ()
+    keeps: Collection[str] = ()
+    force: bool = False
+    in_place: bool = False
+
+    def check(self, destination: Path, kind: str) -> None:
+        """Raise `FileError` unless an output of this kind may go to `destination`."""
+        try:
+            conflict = self._conflict(Path(os.path.realpath(destination)), kind)
+        except (OSError, ValueError) as error:
+            conflict = f"cannot be written: {getattr(error, 'strerror', None) or error}"
+        if conflict:
+            raise FileError(f"{destination}: {conflict}")
+
+    def _conflict(self, target: Path, kind: str) -> str | None:
+        parent = next((parent for parent in target.parents if parent.exists()), target)
+        if not parent.is_dir():
+            return f"cannot be written: {parent} is not a folder"
+        if not os.access(parent, os.W_OK):
+            return f"cannot be written: {parent} is read-only"
+        if not target.exists():
+            return None
+        if read := self._read_within(target):
+            relation = "holds" if target.is_dir() else "is"
+            return f"this {relation} {read}, which is being read; name another output"
+        if not os.access(target, os.W_OK):
+            return "cannot be written: it is read-only"
+        if target.is_file():
+            return self._file_conflict(target, kind)
+        if not target.is_dir():
+            return "cannot be written: it is not a regular file"
+        if kind not in (FOLDER, sniff.ARCHIVE):
+            return "cannot be written: it is a folder"
+        return self._folder_conflict(target)
+
+    def _read_within(self, target: Path) -> AnyPath | None:
+        """A file may be reached through a link inside the target, or a link may lead into it."""
+        for read in self.reads:
+            with suppress(ValueError):  # a null character, in a name from a model
+                path = Path(read)
+                places = path.parent.resolve() / path.name, Path(os.path.realpath(path))
+                if any(place_in(place, target) is not None for place in set(places)):
+                    return read
+        return None
+
+    def _file_conflict(self, file: Path, kind: str) -> str | None:
+        found = _kind_of(file)
+        if found not in (None, sniff.ARCHIVE if kind == FOLDER else kind):
+            return f"this is {found}, which {kind} never replaces; name another output"
+        if kind == FOLDER and found is None:
+            return "this names a folder, but a file is in the way"
+        if kind == FOLDER and not (self.force or self.in_place):
+            return "an archive is in the way; use --force to replace it with a folder"
+        return None
+
+    def _folder_conflict(self, folder: Path) -> str | None:
+        names = [entry.name for entry in folder.iterdir()]
+        if any(name in VERSION_CONTROL or not is_os_metadata(name) for name in names):
+            if not any(name.lower() == GRAPH and (folder / name).is_file() for name in names):
+                return "the folder is not empty and is not an NNEF model, so it is never replaced"
+            if loss := self._loss(folder):
+                return loss
+            if not (self.force or self.in_place):
+                return "the folder is not empty; use --force to replace the model in it"
+        if place_in(Path.cwd(), folder) is not None:
+            return "the folder is or holds the working directory; run from outside it to replace it"
+        return None
+
+    def _loss(self, folder: Path) -> str | None:
+        kept = {folded(x.as_posix()) for p in map(Path, self.keeps) for x in (p, *p.parents)}
+        stranger = None
+        for path in _contents(folder):
+            name = path.relative_to(folder).as_posix()
+            if path.name.lower() in VERSION_CONTROL:
+                return f"the folder holds a repository, {name!r}, so it is never replaced"
+            if folded(name) in kept or any(map(is_os_metadata, name.split("/"))):
+                continue
+            is_opaque = name.endswith(TENSOR_SUFFIX) or path.is_symlink() or not path.is_file()
+            if not is_opaque and (found := _kind_of(path)) not in _NNEF_KINDS:
+                return f"the folder holds {found}, {name!r}, so it is never replaced"
+            stranger = stranger or name
+        return would_lose(stranger) if stranger and self.in_place and not self.force else None
+
+
+def would_lose(name: str) -> str:
+    return f"saving in place would lose {name!r}; name another output, or use --force"
+
+
+def place_in(path: Path, folder: Path) -> Path | None:
+    """`path` as seen from `folder`, if it is or lies in it.
+
+    This compares files, and not names, which some file systems match loosely.
+    """
+    for place in (path, *path.parents):
+        with suppress(OSError):
+            if place.samefile(folder) and (place.stat().st_ino or place == folder):
+                return path.relative_to(place)
+    return None
+
+
+def _contents(folder: Path) -> Iterator[Path]:
+    """The files and links at any depth, and the folders of repositories."""
+    for entry in folder.iterdir():
+        if entry.is_dir() and entry.resolve() == entry and entry.name not in VERSION_CONTROL:
+            yield from _contents(entry)
+        else:
+            yield entry
+
+
+def _kind_of(path: Path) -> str | None:
+    with reading(path) as file:
+        return sniff.kind_of(file.read(sniff.HEAD))
