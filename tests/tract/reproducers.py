@@ -14,7 +14,7 @@ WEIGHTS = {
     "w": noise(6, 6),
     "gates": noise(1, 8, 4),
     "loop": noise(1, 8, 2),
-    "both": noise(2, 8, 4),
+    "twofold": noise(2, 8, 4),
     "loops": noise(2, 8, 2),
     "nibbles": (noise(8, 64) * 3).clip(-8, 7).astype(ml_dtypes.int4),
     "steps": np.full((8, 2), 0.25, np.float32),
@@ -50,9 +50,9 @@ REPRODUCERS = {
         "two packed layers": """(float[T,N,4] x) => (float[] y, float[] h) {
             t = Shape<end=1>(x)  n = Shape<start=1, end=2>(x)  all = Expand(t, n)
             sorted, order = TopK(all, n)  lengths = Cast<to=6>(sorted)
-            a, first = LSTM<hidden_size=2, direction="bidirectional">(x, both, loops, , lengths)
+            a, first = LSTM<hidden_size=2, direction="bidirectional">(x, twofold, loops, , lengths)
             b = Transpose<perm=[0,2,1,3]>(a)  s = Constant<value_ints=[0,0,4]>()  c = Reshape(b, s)
-            y, last = LSTM<hidden_size=2, direction="bidirectional">(c, both, loops, , lengths)
+            y, last = LSTM<hidden_size=2, direction="bidirectional">(c, twofold, loops, , lengths)
             h = Concat<axis=0>(first, last) }""",
     },
     "folded-batch": {

@@ -19,7 +19,7 @@ KERNELS, RULES = Rules(), Rules()
 
 _PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, Call, Native
 _SOURCES = ops.Iota, ops.Measure, Extents
-_MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", *COMPARISONS)))
+_MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", "min", "max", *COMPARISONS)))
 
 
 @KERNELS.add("item-types", Extents)
@@ -46,7 +46,7 @@ def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
 
     It folds a mask of such items into pieces of the wrong shape, and takes a factor for a mask. It
     keeps the expression through a cast to floats, where it takes `x * 0.5` for an integer
-    quotient, and into a scan's body, where every step looks like the first.
+    quotient, and into a scan's body, where every step looks like the first. Clamps take it seconds.
     """
     if not _misleads(site.op):
         return None
