@@ -30,6 +30,7 @@ def convert(
     *,
     target: str = "tract",
     tract_version: str | None = None,
+    stream: str | None = None,
     inputs: Specs | None = None,
     symbols: Mapping[str, int] | None = None,
     input_nodes: Sequence[str] = (),
@@ -65,6 +66,7 @@ def convert(
         flat=flat,
         extended_identifiers=extended_identifiers,
         tract_version=tract_version,
+        stream=stream,
     )
     check_level(compression_level)
     passes.enabled_passes(skip)

@@ -131,6 +131,7 @@ class Model:
         symbols: Mapping[str, int] | None = None,
         flat: bool = False,
         tract_version: str | None = None,
+        stream: str | None = None,
         force: bool = False,
         compression_level: int | None = None,
         progress: Progress | None = None,
@@ -138,14 +139,14 @@ class Model:
         """Write the container that the suffix names, and return its size in bytes.
 
         Without a `target` the text is kept as it is. With one, the graph is written anew for that
-        consumer, as it is to fix `symbols`, to be `flat`, without fragments, or for a
-        `tract_version`. `force` allows replacing another model's folder. `progress` is told the
+        consumer, as it is to fix `symbols`, to be `flat`, without fragments, for a `tract_version`
+        or to `stream`. `force` allows replacing another model's folder. `progress` is told the
         bytes written and their total.
         """
         path = Path(destination)
         check_level(compression_level)
         guard = self._storage.guard(path, force)
-        if tract_version is not None:
+        if (tract_version, stream) != (None, None):
             target = target or "tract"
         if symbols or flat:
             target = target or self.dialect
@@ -154,7 +155,7 @@ class Model:
         else:
             from nnef_io.api.targets import target_named
 
-            consumer = target_named(target, flat=flat, tract_version=tract_version)
+            consumer = target_named(target, flat=flat, tract_version=tract_version, stream=stream)
             members, notes = self._rewritten(consumer, symbols)
         size = self._storage.write(path, members, guard, compression_level, progress)
         self.notes = list(notes)

@@ -12,13 +12,20 @@ def target_named(
     flat: bool = False,
     extended_identifiers: bool = False,
     tract_version: str | None = None,
+    stream: str | None = None,
 ) -> NnefTarget:
     if name == "tract":
         from nnef_io.backends.tract.releases import release_named
+        from nnef_io.backends.tract.streaming.stream import Stream
         from nnef_io.backends.tract.target import Tract
 
         release = None if tract_version is None else release_named(tract_version)
-        return Tract(flat, extended_identifiers, release=release)
+        return Tract(
+            flat,
+            extended_identifiers,
+            release=release,
+            stream=None if stream is None else Stream(stream),
+        )
     if name == "khronos":
         from nnef_io.backends.khronos.target import Khronos
 
@@ -26,5 +33,7 @@ def target_named(
             raise UsageError("extended identifiers are tract's, and not part of Khronos NNEF")
         if tract_version is not None:
             raise UsageError("--tract-version is for the target 'tract', not 'khronos'")
+        if stream is not None:
+            raise UsageError("--stream is for the target 'tract', not 'khronos'")
         return Khronos(flat)
     raise UsageError(f"the target must be 'tract' or 'khronos', not {name!r}")

@@ -108,6 +108,7 @@ def _convert(arguments: argparse.Namespace) -> int:
             extended_identifiers=arguments.extended_identifiers,
             flat=arguments.flat,
             tract_version=arguments.tract_version,
+            stream=arguments.stream,
             force=arguments.force,
             compression_level=arguments.compression_level,
             progress=progress,

@@ -56,6 +56,7 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         metavar="VERSION",
         help="the oldest tract that must run the file, from 0.21 on; a new one allows faster files",
     )
+    parser.add_argument("--stream", metavar="SYMBOL", help="the size that tract will pulse along")
     parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
     parser.add_argument("--force", action="store_true", help="replace a folder that holds a model")
     parser.add_argument(

@@ -135,6 +135,7 @@ def pack(arguments: Namespace) -> int:
             symbols=dict(arguments.set),
             flat=arguments.flat,
             tract_version=arguments.tract_version,
+            stream=arguments.stream,
             force=arguments.force,
             compression_level=arguments.compression_level,
             progress=progress,

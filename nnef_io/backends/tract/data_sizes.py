@@ -12,6 +12,7 @@ from functools import reduce
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import barrier
+from nnef_io.backends.tract.streaming.guards import with_bound_in_a_slice
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
@@ -75,12 +76,15 @@ def measure_definitions(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes) if known else graph
 
 
-def check_bounds(graph: Graph) -> Graph:
-    """The graph, failing on an input below a bound that its sizes rely on."""
+def check_bounds(graph: Graph, streamed: str | None = None) -> Graph:
+    """The graph, failing on an input below a bound that its sizes rely on. A stream has none."""
     extents = (extent for x in graph.inputs for extent in x.shape)
     bounded = sorted((size for size in dims.symbols_of(extents) if size.least), key=str)
+    bounded = [size for size in bounded if size.name != streamed]
     if not bounded:
         return graph
+    if len(bounded) == 1 and not streamed and (sliced := with_bound_in_a_slice(graph, *bounded)):
+        return sliced
     typical = dict.fromkeys(dims.symbols_of(n for y in graph.outputs for n in y.shape), 64)
     y = min(
         graph.outputs,

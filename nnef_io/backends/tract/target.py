@@ -27,6 +27,8 @@ from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release, ReleaseRule
 from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
+from nnef_io.backends.tract.streaming.stages import stages_for
+from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
     barriers,
@@ -49,27 +51,30 @@ from nnef_io.weights.tensors import DType
 
 @dataclass(frozen=True)
 class Tract(NnefTarget):
-    """`release` is the oldest that must run the file, if the user has named one."""
+    """`release` is the oldest that must run the file, and `stream` the size to pulse it along."""
 
     name = "tract"
     release: Release | None = None
+    stream: Stream | None = None
 
     def stages(self, report: Report) -> Sequence[Stage]:
         return [
             stage if callable(stage) else list(filter(self._takes, stage))
-            for stage in self._all_stages()
+            for stage in self._all_stages(report)
         ]
 
     def _takes(self, rule: Rule) -> bool:
         return not isinstance(rule, ReleaseRule) or rule.is_for(self.release)
 
-    def _all_stages(self) -> Sequence[Stage]:
+    def _all_stages(self, report: Report) -> Sequence[Stage]:
+        streaming = stages_for(self.stream, report)
         kernels = [
-            empty_result, *item_types.RULES, *expansions.RULES, *arithmetic.KERNELS,
-            *strides.KERNELS, *barriers.KERNELS, *extents.KERNELS,
+            *streaming.kernels, empty_result, *item_types.RULES, *expansions.RULES,
+            *arithmetic.KERNELS, *strides.KERNELS, *barriers.KERNELS, *extents.KERNELS,
         ]  # fmt: skip
         return [
             fold_constant_sizes,
+            *streaming.first,
             [*weights.packing(), *weights.FLOATS],
             explicit_blocks,
             [gather_first],
@@ -81,7 +86,7 @@ class Tract(NnefTarget):
             data_sizes.measure_definitions,
             [*data_sizes.RULES, *extents.RESTATEMENTS],
             [data_sizes.anchor, *barriers.RULES],
-            data_sizes.check_bounds,
+            streaming.last,
             [*merging.RULES, *extents.MEASURES],
             [fragments.inline] if self.flat else [],
         ]
@@ -120,7 +125,7 @@ class Tract(NnefTarget):
         extents = (
             n for node in nodes if isinstance(node.op, ops.Conv) for n in node.inputs[0].shape
         )
-        slow = {size.name for size in dims.symbols_of(extents)}
+        slow = {size.name for size in dims.symbols_of(extents)} - {self.stream and self.stream.name}
         if flags := [f"--set {name}=SIZE" for key, name in document.symbols.items() if key in slow]:
             advice = "tract runs convolutions several times faster on fixed shapes"
             document.report.note(f"{advice}: add {' '.join(flags)}.")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import Native
+from nnef_io.backends.tract.streaming.frames import fenced
+from nnef_io.backends.tract.streaming.guards import uneven_axis
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
@@ -21,6 +23,9 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
     shape = site.result.shape
     if all(x.shape == shape or x.type.is_fixed for x in operands):
         return None
+    if (axis := uneven_axis(operands, site.result)) is not None:
+        (y,) = site.b.add(site.op, operands, [site.result.type])
+        return fenced(y, axis, shape[axis])  # in a pulse, a broadcast would lose its delay
     wanted = [
         [1 if own == 1 else n for own, n in zip(x.shape, shape, strict=True)] for x in operands
     ]

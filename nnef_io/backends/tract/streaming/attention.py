@@ -1,0 +1,215 @@
+"""Computes attention whose mask is a band over that band alone, which leaves one axis to pulse.
+
+The queries are cut into blocks, of one frame or of the mask's chunk, and each block meets a window
+of keys. A tensor `[..., queries, keys]` becomes `[..., blocks, queries of a block, window]`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.tract.streaming import frames
+from nnef_io.backends.tract.streaming.positions import Formula, formulas
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.op import Trait
+from nnef_io.ir.rules import Outcome, Site, rewrite
+from nnef_io.ir.types import BOOL
+from nnef_io.ops.elementwise import BINARY, COMPARISONS
+from nnef_io.weights.tensors import Array
+
+_MASKED = -1e4  # a softmax gives no weight to a score that has this added
+_WIDEST = 2048
+
+
+class _Comparison(NamedTuple):
+    """`sign * (query // chunk - key // chunk) + offset`, compared with 0."""
+
+    name: str
+    sign: int
+    chunk: int
+    offset: int
+
+    def table(self, block: int, keys: Array) -> Array:
+        """For the queries of the block that starts at 0."""
+        distance = np.arange(block)[:, None] // self.chunk - keys // self.chunk
+        return BINARY[self.name][0](self.sign * distance + self.offset, np.array(0))
+
+
+class _Band(NamedTuple):
+    """The nodes that give the weights, and how many blocks of keys are seen on either side."""
+
+    nodes: list[Node]
+    comparisons: dict[Node, _Comparison]
+    block: int
+    before: int
+    after: int
+
+
+@rewrite("chunked-attention", ops.MatMul, needs=(ops.Iota,))
+def over_chunks(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
+    """A mask by chunks is made for streaming, and behind our guards tract would miss it."""
+    band = _band(site)
+    return _attended(site, band, values) if band and band.block > 1 else None
+
+
+@rewrite("banded-attention", ops.MatMul, needs=(ops.Iota,))
+def over_any_band(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
+    band = _band(site)
+    return _attended(site, band, values) if band else None
+
+
+def _band(site: Site[ops.MatMul]) -> _Band | None:
+    """None unless the weights are 0 outside a band."""
+    weights = site.original.inputs[0]
+    length = weights.shape[-1]
+    if site.op.transpose_a or isinstance(length, int) or weights.shape[-2] != length:
+        return None
+    nodes, comparisons = _section(weights, site)
+    block = math.lcm(*(comparison.chunk for comparison in comparisons.values()))
+    reach = max((c.chunk * (abs(c.offset) + 1) for c in comparisons.values()), default=0)
+    if not 0 < reach <= _WIDEST or block > _WIDEST:
+        return None
+    keys = np.arange(-reach - 1, block + reach + 1)
+    tables = {node: comparison.table(block, keys) for node, comparison in comparisons.items()}
+    for side in 0, -1:
+        if not _vanishes(nodes, {node: table[0, side] for node, table in tables.items()}):
+            return None
+    first = min(keys[(table != table[0, 0]).any(0)].min() for table in tables.values())
+    last = max(keys[(table != table[0, -1]).any(0)].max() for table in tables.values())
+    before, after = max(-(int(first) // block), 0), max(int(last) // block, 0)
+    return _Band(nodes, comparisons, block, before, after)
+
+
+def _section(weights: Value, site: Site[ops.MatMul]) -> tuple[list[Node], dict[Node, _Comparison]]:
+    """The nodes before the weights that have both axes, in order, back to products and masks."""
+    square, pending = weights.shape[-2:], [weights]
+    found: set[Node] = set()
+    comparisons = {}
+    while pending:
+        node = (x := pending.pop()).producer
+        if x.shape[-2:] != square or node in found:
+            continue
+        if node is None:
+            return [], {}
+        found.add(node)
+        if comparison := _comparison(node, site.analysis(formulas)):
+            comparisons[node] = comparison
+        elif _is_by_rows(node):
+            pending += node.inputs
+        elif not isinstance(node.op, ops.MatMul):
+            return [], {}
+    return sorted(found, key=site.analysis(_order).__getitem__), comparisons
+
+
+def _order(graph: Graph) -> dict[Node, int]:
+    return {node: position for position, node in enumerate(graph.nodes)}
+
+
+def _comparison(node: Node, known: dict[Value, Formula]) -> _Comparison | None:
+    op, rank = node.op, node.outputs[0].rank
+    if not isinstance(op, ops.Binary) or op.name not in COMPARISONS:
+        return None
+    if not all(x in known for x in node.inputs) or node.outputs[0].shape[:-2] != (1,) * (rank - 2):
+        return None
+    slopes, offset = known[node.inputs[0]].plus(known[node.inputs[1]].times(-1))
+    for (_, chunk), sign in sorted(slopes.items())[:1]:
+        if abs(sign) == 1 and slopes == {(rank - 2, chunk): sign, (rank - 1, chunk): -sign}:
+            return _Comparison(op.name, sign, chunk, int(offset.item()))
+    return None
+
+
+def _is_by_rows(node: Node) -> bool:
+    op, y = node.op, node.outputs[0]
+    if isinstance(op, ops.Softmax):
+        return op.axes == (y.rank - 1,)
+    if isinstance(op, ops.Reshape):
+        return node.inputs[0].shape[-2:] == y.shape[-2:]
+    is_plain = isinstance(op, ops.Broadcast) or Trait.ELEMENTWISE in op.traits
+    ends: Collection[Dim] = (1, y.shape[-1])
+    return is_plain and all(n in ends for x in node.inputs for n in x.shape[-2:])
+
+
+def _vanishes(nodes: list[Node], masks: dict[Node, np.bool_]) -> bool:
+    """Whether the last result is 0 where the comparisons have these values."""
+    known: dict[Value, float | None] = {}
+    # Beside a mask of other keys, a finite score may be the largest of its row.
+    others = (x for node in nodes if _is_by_rows(node) and node not in masks for x in node.inputs)
+    is_alone = all(x.shape[-2:] in ((1, 1), nodes[-1].outputs[0].shape[-2:]) for x in others)
+    masked = _MASKED if is_alone else -math.inf
+    for node in nodes:
+        op, items = node.op, [known.get(x, x.scalar) for x in node.inputs]
+        is_masked = any(item is not None and item <= masked for item in items)
+        item: float | None = None
+        if node in masks:
+            item = bool(masks[node])
+        elif isinstance(op, ops.Softmax):
+            if not is_masked:
+                return False
+            item = 0
+        elif isinstance(op, ops.Reshape | ops.Broadcast):
+            item = items[0]
+        elif isinstance(op, ops.Select):
+            item = items[2 - bool(items[0])] if items[0] is not None else None
+            item = items[1] if items[1] == items[2] else item
+        elif isinstance(op, ops.Unary | ops.Binary | ops.Cast) and None not in items:
+            item = op.evaluate(*map(np.array, items, (x.dtype for x in node.inputs))).item()
+        elif op == ops.Binary("add") and is_masked:
+            item = -math.inf
+        elif op in (ops.Binary("mul"), ops.Binary("and")) and 0 in items:
+            item = 0
+        known[node.outputs[0]] = item
+    return known[nodes[-1].outputs[0]] == 0
+
+
+def _attended(site: Site[ops.MatMul], band: _Band, values: Value) -> Value:
+    b, block, length = site.b, band.block, site.result.shape[-2]
+    count = band.before + 1 + band.after
+
+    def of_queries(x: Value) -> Value:
+        return frames.blocks(x, x.rank - 2, block)
+
+    def of_keys(x: Value) -> Value:
+        joined = frames.windows(ops.pad_axis(of_queries(x), -3, 0, band.after), x.rank - 2, count)
+        return ops.narrow(joined, -3, band.after, joined.shape[-3])
+
+    def swapped(x: Value, is_needed: bool = True) -> Value:
+        return ops.move_axis(x, -1, -2) if is_needed else x
+
+    def operand(x: Value) -> Value:
+        if x in banded:
+            return banded[x]
+        x = site.current(x)
+        if x.shape[-2] != 1:
+            return of_queries(x)
+        return ops.unsqueeze(x, -3) if x.shape[-1] == 1 else swapped(of_keys(swapped(x)))
+
+    exists = swapped(of_keys(ops.cast(ops.iota(b, length, 0, 2) + 1, values.dtype))) > 0
+    keys = np.arange(count * block) - band.before * block
+    banded: dict[Value, Value] = {}
+    for node in band.nodes:
+        op, y = node.op, node.outputs[0]
+        if node in band.comparisons:
+            table = b.constant(band.comparisons[node].table(block, keys), BOOL)
+            banded[y] = ops.with_rank(table, y.rank + 1)
+        elif isinstance(op, ops.MatMul):
+            q, k = map(site.current, node.inputs)
+            q, k = of_queries(swapped(q, op.transpose_a)), of_keys(swapped(k, not op.transpose_b))
+            banded[y] = ops.matmul(q, k, transpose_b=True)
+        elif isinstance(op, ops.Softmax):
+            scores = ops.where(exists, operand(node.inputs[0]), -math.inf)
+            banded[y] = b.apply(ops.Softmax((y.rank,)), scores)
+        elif isinstance(op, ops.Reshape | ops.Broadcast):
+            x = operand(node.inputs[0])
+            shaped = ops.reshape if isinstance(op, ops.Reshape) else ops.broadcast_to
+            banded[y] = shaped(x, [*y.shape[:-2], *x.shape[-3:]])
+        else:
+            banded[y] = b.apply(op, *map(operand, node.inputs))
+    weights = ops.where(exists, banded[site.original.inputs[0]], 0)
+    result = ops.matmul(weights, of_keys(swapped(values, site.op.transpose_b)))
+    return ops.narrow(ops.flatten(result, result.rank - 3, result.rank - 1), -2, 0, length)

@@ -1,0 +1,170 @@
+"""Follows the streamed axis through a legal graph: what tract can pulse, and how late it is.
+
+Whatever this does not know is refused, since tract pulses much else without an error, and wrongly.
+A delay is in frames of its tensor. tract's own may be smaller, as it fuses padding into windows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+from nnef_io import ops
+from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.tract.operations import Barrier, Einsum, Native
+from nnef_io.backends.tract.streaming.stream import Stream
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
+from nnef_io.ir.op import Trait
+from nnef_io.ir.report import Report
+
+_CUT = "cut the model at this node, with --output-node or --input-node, and do the rest on the host"
+_BY_FRAME = (
+    ops.Transpose, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce, ops.Gather,
+    ops.Coerce, ops.Require, ops.Conv, ops.Deconv, ops.MatMul, Einsum, Barrier,
+)  # fmt: skip
+_NATIVES_BY_FRAME = (
+    "softmax", "leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish",
+    "tract_core_rms_norm", "tract_core_fft", "tract_core_downsample",
+)  # fmt: skip
+
+
+class Delays:
+    def __init__(self, stream: Stream, report: Report) -> None:
+        self.stream, self.report = stream, report
+        self.of: dict[Value, int] = {}
+        self.period = 1
+        """A pulse is a multiple of this,"""
+        self.shortest = 1
+        """and no shorter than this."""
+
+    def follow(self, graph: Graph, wanted: Sequence[Value], outer: Origin | None = None) -> None:
+        """Find the delays that the wanted values need. An input's is 0 unless it has one."""
+        nodes = live_nodes(graph.nodes, wanted)
+        read = {*wanted, *(x for node in nodes for x in node.inputs)}
+        for node in nodes:
+            origin, op = node.origin or outer, node.op
+            if isinstance(op, Call):
+                self._call(op.body, node, read, origin)
+            elif any(map(self.stream.axes, (*node.inputs, *node.outputs))) or any(
+                map(self.stream.is_in, op.expressions())
+            ):
+                try:
+                    self.of |= dict.fromkeys(node.outputs, self._delay(node, read))
+                except UnsupportedError as error:
+                    self.report.block(node, origin, error)
+
+    def _call(self, body: Graph, node: Node, read: Collection[Value], outer: Origin | None) -> None:
+        self.of |= zip(body.inputs, [self.of.get(x, 0) for x in node.inputs], strict=True)
+        results = dict(zip(node.outputs, body.outputs, strict=True))
+        self.follow(body, [inner for y, inner in results.items() if y in read], outer)
+        self.of |= {y: self.of.get(inner, 0) for y, inner in results.items()}
+
+    def _delay(self, node: Node, read: Collection[Value]) -> int:
+        stream, op, y = self.stream, node.op, node.outputs[0]
+        streamed = [x for x in node.inputs if stream.axes(x)]
+        delay = max((self.of.get(x, 0) for x in streamed), default=0)
+        if isinstance(op, ops.Scan):
+            self._check_scan(op, node, read)
+            return delay
+        if any(len(stream.axes(x)) > 1 for x in streamed):
+            return delay  # the node that made it has been refused
+        if len(stream.axes(y)) > 1:
+            raise UnsupportedError(
+                "It pairs every frame with every other. Only attention that is masked to a band "
+                "of frames, or of chunks, can be streamed.",
+                "export the model with a cache as input and output, and drop --stream",
+            )
+        if not streamed:
+            return self._source(node)
+        x = streamed[0]
+        (axis,), along = stream.axes(x), stream.axis(y)
+        if along is None or not (growth := stream.growth(y.shape[along])).rate:
+            raise UnsupportedError("Its result needs the whole signal, or one end of it.", _CUT)
+        self.period = math.lcm(self.period, growth.period)
+        if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and streamed != [node.inputs[0]]:
+            raise UnsupportedError("tract cannot pulse a filter that changes.", _CUT)
+        if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and axis > 1:
+            return _of_window(op, axis - 2, delay)
+        if isinstance(op, ops.Reshape):
+            return math.ceil(delay * growth.rate / stream.growth(x.shape[axis]).rate)
+        if isinstance(op, ops.Pad):
+            return self._of_padding(op, x, axis, delay)
+        attributes = dict(op.attributes) if isinstance(op, Native) else vars(op)
+        named = attributes.get("axes", [attributes.get("axis")])
+        if axis in named and x is node.inputs[0] and not isinstance(op, ops.Transpose | ops.Concat):
+            return self._along(node, x, axis, delay)
+        if isinstance(op, ops.Concat) and axis == op.axis:
+            ahead = dims.total(part.shape[axis] for part in node.inputs[: node.inputs.index(x)])
+            if len(streamed) > 1 or not isinstance(ahead, int):
+                raise UnsupportedError(*self._varies("What it joins to the stream"))
+            return max(delay - ahead, 0)
+        is_native = isinstance(op, Native) and op.name in _NATIVES_BY_FRAME
+        if not (is_native or isinstance(op, _BY_FRAME) or Trait.ELEMENTWISE in op.traits):
+            raise UnsupportedError("tract cannot pulse this operation.", _CUT)
+        return delay
+
+    def _source(self, node: Node) -> int:
+        y, axis = node.outputs[0], self.stream.axis(node.outputs[0])
+        if axis is not None and not self.stream.growth(y.shape[axis]).rate:
+            raise UnsupportedError(*self._varies("Its padding"))
+        if axis is None or not isinstance(node.op, ops.Iota | ops.Broadcast):
+            raise UnsupportedError("It needs the signal's length, which a stream lacks.", _CUT)
+        return 0
+
+    def _along(self, node: Node, x: Value, axis: int, delay: int) -> int:
+        op, rate = node.op, self.stream.growth(x.shape[axis]).rate
+        if isinstance(op, Native) and op.name == "tract_core_downsample":
+            steps = dict(op.attributes)
+            return int((delay + steps["modulo"]) // steps["stride"])
+        if not isinstance(op, ops.Slice):
+            raise UnsupportedError("Each frame of its result needs the whole signal.", _CUT)
+        if not isinstance(op.begin, int) or self.stream.growth(op.end).rate != rate:
+            raise UnsupportedError(*self._varies("The part that it cuts off"))
+        return delay + op.begin
+
+    def _of_padding(self, op: ops.Pad, x: Value, axis: int, delay: int) -> int:
+        before = op.amounts[axis][0]
+        if op.mode == "constant" or not any(op.amounts[axis]):
+            return max(delay - before, 0)
+        if op.mode == "reflect":
+            raise UnsupportedError(
+                "tract cannot pulse padding by reflection.",
+                "pad with a constant or with the edge, or cut the model at this node",
+            )
+        rate = self.stream.growth(x.shape[axis]).rate
+        self.shortest = max(self.shortest, math.ceil((before + 1) / rate))
+        return delay if delay > before else 0
+
+    def _check_scan(self, op: ops.Scan, node: Node, read: Collection[Value]) -> None:
+        scanned = node.inputs[op.states : op.states + op.scanned]
+        inner = (x for step in op.body.nodes for x in (*step.inputs, *step.outputs))
+        named = (size for size in op.symbols() if self.stream.is_in(dims.of_atom(size)))
+        if self.stream.axis(scanned[0]) != 0 or any(map(self.stream.axes, inner)) or any(named):
+            raise UnsupportedError(
+                "tract pulses a loop only if it has a step for each frame.", _CUT
+            )
+        if op.reverse:
+            raise UnsupportedError("It runs backwards, from the signal's end.", _CUT)
+        if any(last in read for last in node.outputs[: op.states]):
+            raise UnsupportedError(
+                "Its last state is used, and a pulsed model keeps its states to itself.",
+                "leave that output out, with --output-node for the others; or drop --stream, and "
+                "feed the state back yourself",
+            )
+
+    def _varies(self, subject: str) -> tuple[str, str]:
+        advice = (
+            f"if lengths are multiples of the stride, say so with -i, as in 2*{self.stream.name}"
+        )
+        return f"{subject} varies with the signal's length.", advice
+
+
+def _of_window(op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:
+    stride, before = op.window.stride[axis], op.window.padding[axis][0]
+    assert isinstance(before, int)
+    if isinstance(op, ops.Deconv):
+        return delay * stride + before
+    overlap = max(op.window.spans[axis] - stride, 0)
+    return math.ceil(max(delay + overlap - before, 0) / stride)

@@ -1,0 +1,61 @@
+"""Cuts an axis into frames by operations that tract can pulse. A gather is not among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from nnef_io import ops
+from nnef_io.backends.tract.operations import Native
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+
+
+def fenced(x: Value, axis: int, end: Dim) -> Value:
+    """`x[:end]`, behind a padding, over which tract moves no slice and no stride."""
+    return ops.narrow(ops.pad_axis(x, axis, 0, 1), axis, 0, end)
+
+
+def strided(x: Value, axis: int, stride: int, count: Dim) -> Value:
+    """`x[::stride][:count]`"""
+    return _phases(x, axis, stride, [0], count)[0] if stride > 1 else ops.narrow(x, axis, 0, count)
+
+
+def blocks(x: Value, axis: int, size: int) -> Value:
+    """Replace an axis by two: blocks, and the positions in a block. Zeros fill the last block."""
+    x = ops.unsqueeze(x, axis + 1)
+    for factor in _prime_factors(size):
+        count = dims.ceil_divide(x.shape[axis], factor)
+        x = ops.concat(_phases(x, axis, factor, range(factor), count), axis + 1)
+    return x
+
+
+def windows(x: Value, axis: int, count: int) -> Value:
+    """Each block behind those before it, `count` in all, or behind zeros. A step doubles them."""
+    size, joined = x.shape[axis + 1], 1
+    while joined < count:
+        more = min(joined, count - joined)
+        earlier = ops.pad_axis(ops.narrow(x, axis + 1, 0, more * size), axis, more, 0)
+        x, joined = (
+            ops.concat([ops.narrow(earlier, axis, 0, x.shape[axis]), x], axis + 1),
+            joined + more,
+        )
+    return x
+
+
+def _phases(x: Value, axis: int, stride: int, starts: Iterable[int], count: Dim) -> list[Value]:
+    """The padding also keeps tract from moving the stride."""
+    padded, phases = ops.pad_axis(x, axis, 0, stride), []
+    for start in starts:
+        type = x.type.with_extent(axis, dims.ceil_divide(padded.shape[axis] - start, stride))
+        attributes = ("axis", axis), ("stride", stride), ("modulo", start)
+        phase = x.builder.apply(Native("tract_core_downsample", attributes, (type,)), padded)
+        phases.append(x.builder.apply(ops.Slice(axis, 0, count), phase))
+    return phases
+
+
+def _prime_factors(number: int) -> Iterator[int]:
+    for factor in range(2, number + 1):
+        while number % factor == 0:
+            number //= factor
+            yield factor

@@ -1,0 +1,49 @@
+"""Forms of our own guards that leave a pulsed result right. They are written with no flag."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nnef_io import ops
+from nnef_io.backends.tract.streaming.frames import fenced
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Symbol
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.rules import Outcome, Site, rewrite
+from nnef_io.ir.types import BOOL
+
+
+@rewrite("pulsed-slice", ops.Slice)
+def begin_at_a_number(site: Site[ops.Slice], x: Value) -> Outcome:
+    """tract would clamp the beginning to the length of a pulse. Padding spares the clamp."""
+    op, extent = site.op, x.shape[site.op.axis]
+    if len(symbols := dims.symbols_of([op.begin, extent])) != 1 or dims.is_measured(extent):
+        return None
+    at_one, begin = (dims.substitute(op.begin, dict.fromkeys(symbols, n)) for n in (1, 1 << 24))
+    if at_one == begin or op.begin != dims.minimum(begin, extent):
+        return None
+    padded = ops.pad_axis(x, op.axis, 0, begin)
+    return ops.narrow(padded, op.axis, begin, begin + op.end - op.begin, op.stride)
+
+
+def uneven_axis(operands: Sequence[Value], y: Value) -> int | None:
+    """The one axis to broadcast along, if all its extents but 1 are functions of one symbol."""
+    axes = {axis for x in operands for axis, n in enumerate(x.shape) if n not in (1, y.shape[axis])}
+    extents = [x.shape[axis] for x in operands for axis in axes if x.shape[axis] != 1]
+    is_alike = len(dims.symbols_of(extents)) == 1 and not any(isinstance(n, int) for n in extents)
+    return axes.pop() if len(axes) == 1 and is_alike and not dims.is_measured(extents[0]) else None
+
+
+def with_bound_in_a_slice(graph: Graph, size: Symbol) -> Graph | None:
+    """A slice of an output that is out of range below the size's bound, and nothing in a pulse."""
+    shortfall = dims.maximum(size.least - dims.of_atom(replace(size, least=0)), 0)
+    for y in graph.outputs:
+        axes = [axis for axis, n in enumerate(y.shape) if size in dims.symbols_of([n])]
+        if len(axes) == 1 and y.dtype != BOOL and not dims.is_measured(y.shape[axes[0]]):
+            with y.builder.region() as added:
+                reaching = fenced(y, axes[0], y.shape[axes[0]] + 2 * shortfall)
+                checked = fenced(reaching, axes[0], y.shape[axes[0]])
+            outputs = [checked if x is y else x for x in graph.outputs]
+            return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
+    return None

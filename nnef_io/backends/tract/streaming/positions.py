@@ -1,0 +1,85 @@
+"""Finds the integer tensors that are formulas of their own positions: indices, and masks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.weights.tensors import Array
+
+_MOST_ITEMS = 1 << 16
+
+
+class Formula(NamedTuple):
+    """`offset`, plus `slope * (position // chunk)` for each symbolic `(axis, chunk)`."""
+
+    slopes: dict[tuple[int, int], int]
+    offset: Array
+
+    def times(self, factor: int) -> Formula:
+        slopes = {key: slope * factor for key, slope in self.slopes.items() if factor}
+        return Formula(slopes, self.offset * factor)
+
+    def plus(self, other: Formula) -> Formula:
+        keys = self.slopes | other.slopes
+        slopes = {key: self.slopes.get(key, 0) + other.slopes.get(key, 0) for key in keys}
+        return Formula({key: n for key, n in slopes.items() if n}, self.offset + other.offset)
+
+
+def formulas(graph: Graph) -> dict[Value, Formula]:
+    found: dict[Value, Formula] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Iota) or not found.keys().isdisjoint(node.inputs):
+            for x in node.inputs:
+                if x.data is not None and x.dtype.kind == "i" and x.data.size <= _MOST_ITEMS:
+                    found[x] = Formula({}, x.data.read().astype(np.int64))
+            operands = [found[x] for x in node.inputs if x in found]
+            is_known = len(operands) == len(node.inputs) and node.outputs[0].dtype.kind == "i"
+            if is_known and (formula := _of_node(node, *operands)):
+                found[node.outputs[0]] = formula
+    return found
+
+
+def _of_node(node: Node, *operands: Formula) -> Formula | None:
+    op, y = node.op, node.outputs[0]
+    if isinstance(op, ops.Iota):
+        if not isinstance(op.length, int):
+            return Formula({(0, 1): 1}, np.zeros(1, np.int64))
+        return Formula({}, np.arange(op.length)) if op.length <= _MOST_ITEMS else None
+    if isinstance(op, ops.Cast) and y.dtype.itemsize >= 4:
+        return operands[0]
+    if isinstance(op, ops.Reshape):
+        return _with_other_unit_axes(operands[0], node.inputs[0], y)
+    if isinstance(op, ops.Binary):
+        return _arithmetic(op.name, *operands)
+    return None
+
+
+def _with_other_unit_axes(formula: Formula, x: Value, y: Value) -> Formula | None:
+    old, new = ([axis for axis, n in enumerate(v.shape) if n != 1] for v in (x, y))
+    if [x.shape[axis] for axis in old] != [y.shape[axis] for axis in new]:
+        return None
+    moved, shape = dict(zip(old, new, strict=True)), [1] * y.rank
+    for axis in old:
+        shape[moved[axis]] = formula.offset.shape[axis]
+    slopes = {(moved[axis], chunk): n for (axis, chunk), n in formula.slopes.items()}
+    return Formula(slopes, formula.offset.reshape(shape))
+
+
+def _arithmetic(name: str, a: Formula, b: Formula) -> Formula | None:
+    if name in ("add", "sub"):
+        fits = np.broadcast(a.offset, b.offset).size <= _MOST_ITEMS
+        return a.plus(b if name == "add" else b.times(-1)) if fits else None
+    if name == "mul" and not a.slopes and a.offset.size == 1:
+        a, b = b, a
+    if b.slopes or b.offset.size != 1:
+        return None
+    number = int(b.offset.item())
+    if name == "mul":
+        return a.times(number)
+    if name == "div" and number > 0 and [*a.slopes.values()] == [1] and not a.offset.any():
+        return Formula({(axis, chunk * number): 1 for axis, chunk in a.slopes}, a.offset)
+    return None

@@ -1,0 +1,273 @@
+"""Rules that write an operation along the streamed axis in a form that tract pulses rightly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from nnef_io import interpreter, ops
+from nnef_io.backends.shared import with_separate_padding
+from nnef_io.backends.tract.streaming import frames
+from nnef_io.backends.tract.streaming.positions import Formula, formulas
+from nnef_io.backends.tract.streaming.stream import Stream
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.types import F32, TensorType
+from nnef_io.weights.tensors import Array
+
+COMPOSITES, GATHERS, KERNELS = Rules(), Rules(), Rules()
+"""Each rule takes the `Stream` first."""
+
+_SHIFT_INVARIANT = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+_RESIZE_REACH = 2
+
+
+@COMPOSITES.add("stream-resize", ops.Resize)
+def resize(stream: Stream, site: Site[ops.Resize], x: Value) -> Outcome:
+    """Enlarging by a whole factor treats all frames alike, so it is a transposed convolution."""
+    op, axis = site.op, stream.axis(x)
+    if axis is None:
+        return None
+    old, new = x.shape[axis], op.sizes[axis]
+    factor = dims.exact_quotient(new, old)
+    if factor == 1 and op.scales[axis] in (0, 1):
+        return op.decompose(x)
+    is_regular = op.coordinates in _SHIFT_INVARIANT and not op.exclude_outside
+    if not (isinstance(factor, int) and op.scales[axis] in (0, factor) and is_regular):
+        raise UnsupportedError(
+            "A stream can be resized only by a whole factor, and with corners that are not aligned."
+        )
+    scales = tuple(0 if i == axis else scale for i, scale in enumerate(op.scales))
+    x = replace(op, sizes=site.result.type.with_extent(axis, old).shape, scales=scales).decompose(x)
+    count = 4 * _RESIZE_REACH + 1
+    alone = replace(op, sizes=(count * factor,), scales=(factor,))
+    impulse = np.eye(count, dtype=F32)[count // 2]
+    body = replace(alone.body(TensorType(F32, (count,))), input_names=["x"], output_names=["y"])
+    response = interpreter.run(body, {"x": impulse})["y"].reshape(count, factor)
+    reached = np.flatnonzero(response.any(1)) - count // 2
+    before, after = max(int(reached[-1]), 0), max(-int(reached[0]), 0)
+    taps = response[count // 2 - after : count // 2 + before + 1].reshape(1, -1)
+    padded = ops.unsqueeze(_edge_padded(x, axis, before, after), axis + 1)
+    return _spread(padded, axis, taps, factor, (before + after) * factor)
+
+
+@COMPOSITES.add("stream-square", Composite)
+def open_square(stream: Stream, site: Site[Composite], *operands: Value) -> Outcome:
+    """Attention is recognised by its parts."""
+    body = site.op.body(*(x.type for x in operands))
+    has_square = any(len(stream.axes(y)) > 1 for node in body.nodes for y in node.outputs)
+    return site.op.decompose(*operands) if has_square and not stream.axes(site.result)[1:] else None
+
+
+@GATHERS.add("stream-gather", ops.Gather)
+def gather(stream: Stream, site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
+    axis, given = site.op.axis, site.original.inputs[1]
+    if stream.axis(x) != axis:
+        return None
+    along, known = stream.axis(indices), site.analysis(formulas)
+    if (shifted := known.get(_unclamped(given, x.shape[axis]))) and indices.rank == 1:
+        before = -int(shifted.offset.item(0))
+        after = indices.shape[0] - x.shape[axis] - before
+        if shifted.slopes == {(0, 1): 1} and isinstance(after, int) and min(before, after) >= 0:
+            return _edge_padded(x, axis, before, after)
+    formula = known.get(given, Formula({}, np.zeros(1)))
+    step = formula.slopes.get((along or 0, 1), 0)
+    if along is None or len(formula.slopes) != 1 or step < 1 or formula.offset.min() < 0:
+        raise UnsupportedError(
+            "It takes frames in an order that a stream cannot give, as padding by reflection does.",
+            "pad with a constant or with the edge, or cut the model at this node",
+        )
+    shape, count = indices.type.with_extent(along, 1).fixed_shape, indices.shape[along]
+    first = int(formula.offset.min())
+    offsets = np.broadcast_to(formula.offset - first, shape).squeeze(along)
+    x = ops.narrow(x, axis, first, x.shape[axis])
+    if indices.rank == 1:
+        return frames.strided(x, axis, step, count)
+    ahead = int(offsets.max()) // step
+    framed = frames.windows(frames.blocks(x, axis, step), axis, ahead + 1)
+    framed = ops.narrow(framed, axis, ahead, ahead + count)
+    if np.array_equal(offsets, np.arange(offsets.size)):
+        return ops.move_axis(ops.narrow(framed, axis + 1, 0, offsets.size), axis, axis + along)
+    return ops.move_axis(ops.gather(framed, site.b.constant(offsets), axis + 1), axis, axis + along)
+
+
+def _unclamped(indices: Value, extent: Dim) -> Value:
+    """What has been clamped to an axis of this extent, or else the indices."""
+    upper = indices.producer
+    lower = upper.inputs[0].producer if upper and upper.op == ops.Binary("min") else None
+    if not (upper and lower and lower.op == ops.Binary("max") and lower.inputs[1].scalar == 0):
+        return indices
+    last = upper.inputs[1].producer
+    is_last = last and isinstance(last.op, Extents) and last.op.dims == (extent - 1,)
+    return lower.inputs[0] if is_last else indices
+
+
+def _edge_padded(x: Value, axis: int, before: int, after: int) -> Value:
+    amounts = tuple((before, after) if i == axis else (0, 0) for i in range(x.rank))
+    return x.builder.apply(ops.Pad(amounts, "replicated"), x) if before or after else x
+
+
+@KERNELS.add("stream-slice", ops.Slice)
+def slice_(stream: Stream, site: Site[ops.Slice], x: Value) -> Outcome:
+    op = site.op
+    if stream.axis(x) != op.axis or op.stride == 1:
+        return None
+    x = ops.narrow(x, op.axis, op.begin, x.shape[op.axis])
+    return frames.strided(x, op.axis, op.stride, site.result.shape[op.axis])
+
+
+@KERNELS.add("stream-extent", ops.Coerce)
+def coerce(stream: Stream, site: Site[ops.Coerce], x: Value) -> Outcome:
+    """tract's own check needs the length."""
+    axis = site.op.axis
+    return frames.fenced(x, axis, site.op.extent) if stream.axis(x) == axis else None
+
+
+@KERNELS.add("stream-window", ops.Conv, ops.Pool)
+def window(stream: Stream, site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
+    """tract pulses no mean with padding, no padding that varies, and no pool along its batch."""
+    op, axis = site.op, stream.axis(x)
+    if axis is None or (axis < 2 and isinstance(op, ops.Conv)):
+        return None
+    if axis < 2 and isinstance(op, ops.Pool):
+        added = zip((1, 1, 1, (0, 0)), op.window, strict=True)
+        wider = ops.Window(*((first, *entries) for first, entries in added))  # type: ignore[arg-type]
+        pooled = ops.pool(op.name, ops.unsqueeze(ops.move_axis(x, axis, 1), 0), wider)
+        return ops.move_axis(ops.squeeze(pooled, 0), 1, axis)
+    size, stride, dilation, padding = (entries[axis - 2] for entries in op.window)
+    is_mean = isinstance(op, ops.Pool) and op.name != "max"
+    if op.symbols() or (is_mean and padding != (0, 0)):
+        return with_separate_padding(op, x, *rest)
+    assert isinstance(stride, int) and isinstance(dilation, int)
+    if isinstance(op, ops.Pool) or stride == 1 or not (size == 1 or dilation % stride == 0):
+        return None
+    if padding != (0, 0):  # the stride would be moved once the pulse has taken the padding out
+        return with_separate_padding(op, x, *rest)
+    strides, dilations = list(op.window.stride), list(op.window.dilation)
+    strides[axis - 2], dilations[axis - 2] = 1, max(dilation // stride, 1)
+    dense = op.window._replace(stride=tuple(strides), dilation=tuple(dilations))
+    kept = frames.strided(x, axis, stride, dims.ceil_divide(x.shape[axis], stride))
+    return site.b.apply(ops.Conv(dense, op.groups), kept, *rest)
+
+
+@KERNELS.add("stream-padding", ops.Concat)
+def padding(stream: Stream, site: Site[ops.Concat], *parts: Value) -> Outcome:
+    """Padding at the end that varies with the length is added in full, and cut."""
+    axis, last = site.op.axis, parts[-1]
+    if stream.axis(last) != axis or (growth := stream.growth(last.shape[axis])).rate:
+        return None
+    node = last.producer
+    if not node or not isinstance(node.op, ops.Broadcast) or stream.axes(node.inputs[0]):
+        return None
+    longest = ops.broadcast_to(node.inputs[0], last.type.with_extent(axis, int(growth.high)).shape)
+    return ops.narrow(ops.concat([*parts[:-1], longest], axis), axis, 0, site.result.shape[axis])
+
+
+@KERNELS.add("stream-range", ops.Iota)
+def range_(stream: Stream, site: Site[ops.Iota]) -> Outcome:
+    sampled = _sampled(stream, site.result, lambda length: ops.iota(site.b, length))
+    return sampled and sampled / stream.growth(site.op.length).rate.denominator
+
+
+@KERNELS.add("stream-broadcast", ops.Broadcast, ops.Tile)
+def broadcast(stream: Stream, site: Site[Op], x: Value) -> Outcome:
+    """tract forgets the delay of what it broadcasts, and pulses no tile."""
+    y, along = site.result, stream.axis(site.result)
+    if along is None or (x.shape[along] != 1 and stream.axis(x) != along):
+        return None
+    if not stream.axes(x):
+        return _sampled(
+            stream, y, lambda n: ops.broadcast_to(x, y.type.with_extent(along, n).shape)
+        )
+    for axis, (old, new) in enumerate(zip(x.shape, y.shape, strict=True)):
+        if old != new and axis == along:
+            x = frames.fenced(x, axis, new)
+        elif old != new:
+            x = ops.gather(x, ops.remainder(ops.iota(site.b, new), site.b.extents(old), True), axis)
+    return x
+
+
+def _sampled(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value | None:
+    """tract makes frames from nothing only at a whole rate. Every so many of those are kept."""
+    axis = stream.axis(y)
+    if axis is None or dims.is_linear(y.shape[axis]):
+        return None
+    rate, _, high, _ = stream.growth(y.shape[axis])
+    if not rate:
+        return None
+    length = stream.length(y.shape[axis]) * rate.numerator
+    made = source(length + max(math.ceil(high), 0) * rate.denominator)
+    return frames.strided(made, axis, rate.denominator, y.shape[axis])
+
+
+@KERNELS.add("stream-sum", ops.CumSum)
+def running_sum(stream: Stream, site: Site[ops.CumSum], x: Value) -> Outcome:
+    op = site.op
+    if stream.axis(x) != op.axis or op.reverse:
+        return None
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        total = states[0] + items[0]
+        return [total], [states[0] if op.exclusive else total]
+
+    x = ops.move_axis(x, op.axis, 0)
+    _, (sums,) = ops.scan(step, [ops.full(0, (1, *x.shape[1:]), x)], [x])
+    return ops.move_axis(sums, 0, op.axis)
+
+
+@KERNELS.add("stream-reshape", ops.Reshape)
+def reshape(stream: Stream, site: Site[ops.Reshape], x: Value) -> Outcome:
+    """tract reshapes a pulse as if it were the whole signal, so the frames are left out of it."""
+    y, old, new = site.result, stream.axis(x), stream.axis(site.result)
+    if old is None or new is None:
+        return None
+    outer, inner = y.shape[:new], y.shape[new + 1 :]
+    if dims.product(x.shape[:old]) != dims.product(outer):
+        raise UnsupportedError(
+            "It mixes the streamed axis with one before it.", "give that axis an extent of 1"
+        )
+    if x.shape[:old] != outer and x.shape[old:] != y.shape[new:]:
+        return ops.reshape(ops.reshape(x, (*outer, *x.shape[old:])), y.shape)
+    if x.shape[old] == y.shape[new]:
+        return None
+    count, wanted = x.shape[old], y.shape[new]
+    factor, block = (stream.growth(wanted).rate / stream.growth(count).rate).as_integer_ratio()
+    if block == 1 and not stream.surplus(count):
+        return None
+    if factor > 1:
+        rest = dims.exact_quotient(dims.product(x.shape[old + 1 :]), factor)
+        if rest is None:
+            return None
+        x = _merged(stream, ops.reshape(x, (*outer, count, factor, rest)), new)
+    x = ops.narrow(frames.blocks(x, new, block), new, 0, wanted)
+    return ops.reshape(x, (*outer, wanted, *inner))
+
+
+def _merged(stream: Stream, x: Value, axis: int) -> Value:
+    """The streamed axis and the next as one."""
+    count, factor, surplus = x.shape[axis], x.shape[axis + 1], stream.surplus(x.shape[axis])
+    assert isinstance(factor, int)
+    if surplus > 0:
+        return _spread(x, axis, np.eye(factor), factor, 0)
+    merged = ops.flatten(ops.pad_axis(x, axis, 0, -surplus), axis, axis + 2)
+    return ops.narrow(merged, axis, 0, count * factor)
+
+
+def _spread(x: Value, axis: int, taps: Array, stride: int, crop: int) -> Value:
+    """A transposed convolution along an axis. The next axis has a row of taps for each item."""
+    if x.dtype.kind != "f":
+        raise UnsupportedError("Only a stream of floats can be made longer here.")
+    others = [i for i in range(x.rank) if i not in (axis, axis + 1)]
+    rows = ops.flatten(ops.unsqueeze(ops.transpose(x, [*others, axis + 1, axis]), 0), 0, x.rank - 1)
+    window = ops.Window(taps.shape[1:], (stride,), (1,), ((crop, crop),))
+    y = ops.deconv(rows, x.builder.constant(taps[:, None], x.dtype), None, window)
+    return ops.move_axis(ops.reshape(y, [*(x.shape[i] for i in others), y.shape[2]]), -1, axis)

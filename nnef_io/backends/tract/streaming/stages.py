@@ -1,0 +1,88 @@
+"""What pulsing adds to the stages of the tract target, with `--stream` and without."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from nnef_io import ops
+from nnef_io.backends.target import Stage
+from nnef_io.backends.tract.data_sizes import check_bounds
+from nnef_io.backends.tract.streaming import attention, guards, spellings
+from nnef_io.backends.tract.streaming.delays import Delays
+from nnef_io.backends.tract.streaming.stream import Stream
+from nnef_io.errors import UsageError
+from nnef_io.ir import dims
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.report import Report
+from nnef_io.ir.rewrite import Sweep
+from nnef_io.ir.rules import Outcome, Rule, Site
+
+
+class Stages(NamedTuple):
+    """What goes before the target's stages, before its rules for kernels, and after its guards."""
+
+    first: list[Stage]
+    kernels: list[Rule]
+    last: Stage
+
+
+def stages_for(stream: Stream | None, report: Report) -> Stages:
+    if stream is None:
+        return Stages([[attention.over_chunks]], [guards.begin_at_a_number], check_bounds)
+    kernels = _for(stream, spellings.KERNELS)
+    first: list[Stage] = [
+        partial(_with_pulsed_inputs, stream),
+        stream.lengthened,
+        _for(stream, spellings.COMPOSITES),
+        [attention.over_any_band, *_for(stream, spellings.GATHERS)],
+        kernels,
+    ]
+    return Stages(first, kernels, partial(_pulsable, stream, report))
+
+
+def _pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
+    """Refuses what is left that cannot be pulsed, and says which pulses fit."""
+    graph = check_bounds(graph, stream.name)
+    delays = Delays(stream, report)
+    delays.follow(graph, graph.outputs)
+    shortest = dims.ceil_divide(delays.shortest, delays.period) * delays.period
+    limits = [f"a multiple of {delays.period}"] * (delays.period > 1)
+    limits += [f"at least {shortest}"] * (shortest != delays.period)
+    if limits:
+        report.note(f"A pulse along {stream.name} must be {', and '.join(limits)}.")
+    if (least := stream.symbol(graph).least) > 1:
+        report.note(f"To run the file on a whole signal, {stream.name} must be at least {least}.")
+    rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
+    return Sweep(graph, [rule], report).run()
+
+
+def _for(stream: Stream, rules: Iterable[Rule]) -> list[Rule]:
+    return [replace(rule, apply=partial(rule.apply, stream)) for rule in rules]
+
+
+def _with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
+    length = dims.of_atom(stream.symbol(graph))
+    for name, x in zip(graph.input_names, graph.inputs, strict=True):
+        factors = [dims.exact_quotient(x.shape[axis], length) for axis in stream.axes(x)]
+        if factors and [type(factor) for factor in factors] != [int]:
+            raise UsageError(
+                f"--stream: the input {name!r} is {x.type}, and needs one axis that is a fixed "
+                f"multiple of {stream.name}, or none"
+            )
+    return graph
+
+
+def _deconv_in_time(delays: Delays, site: Site[ops.Deconv], x: Value, *rest: Value) -> Outcome:
+    """tract does not multiply a delay by the stride. Padding takes the delay up, and is cropped."""
+    op, axis = site.op, delays.stream.axis(x)
+    delay = delays.of.get(site.original.inputs[0], 0)
+    if axis is None or axis < 2 or not delay or op.window.stride[axis - 2] == 1:
+        return None
+    padding = list(op.window.padding)
+    before, after = padding[axis - 2]
+    padding[axis - 2] = before + delay * op.window.stride[axis - 2], after
+    cropping = replace(op, window=op.window._replace(padding=tuple(padding)))
+    return site.b.apply(cropping, ops.pad_axis(x, axis, delay, 0), *rest)

@@ -1,0 +1,149 @@
+"""The size along which a model is pulsed, and how the other sizes grow with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from nnef_io.errors import UnsupportedError, UsageError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Atom, Dim, Expr, Quotient, Symbol
+from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
+
+_LONG = 1 << 24
+
+
+class Growth(NamedTuple):
+    """A size lies between `rate * length + low` and `rate * length + high`.
+
+    What it has above `rate * length` repeats with the `period`.
+    """
+
+    rate: Fraction
+    low: Fraction
+    high: Fraction
+    period: int = 1
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+
+    def is_in(self, size: Dim) -> bool:
+        return any(map(self._is, _symbols(size)))
+
+    def length(self, size: Dim) -> Expr:
+        """The stream's symbol as this size has it, with its range."""
+        return dims.of_atom(next(filter(self._is, _symbols(size))))
+
+    def axes(self, x: Value) -> list[int]:
+        return [axis for axis, extent in enumerate(x.shape) if self.is_in(extent)]
+
+    def axis(self, x: Value) -> int | None:
+        """The streamed axis, if there is exactly one."""
+        axes = self.axes(x)
+        return axes[0] if len(axes) == 1 else None
+
+    def growth(self, size: Dim) -> Growth:
+        rate = low = high = Fraction(0)
+        period = 1
+        for monomial, c in dims.terms(size).items():
+            part = self._of_term(monomial, size)
+            ends = c * part.low, c * part.high
+            rate, low, high = rate + c * part.rate, low + min(ends), high + max(ends)
+            period = math.lcm(period, part.period)
+        return Growth(rate, low, high, period)
+
+    def surplus(self, size: Dim) -> int:
+        """How many more frames there are than `rate * length`, after any number of pulses."""
+        growth = self.growth(size)
+        values = dict.fromkeys(filter(self._is, _symbols(size)), growth.period * _LONG)
+        frames = dims.substitute(size, values)
+        assert isinstance(frames, int)
+        return frames - int(growth.rate * growth.period * _LONG)
+
+    def symbol(self, graph: Graph) -> Symbol:
+        symbols = dims.symbols_of(extent for x in graph.inputs for extent in x.shape)
+        for symbol in filter(self._is, symbols):
+            return symbol
+        known = ", ".join(sorted(repr(symbol.name) for symbol in symbols))
+        have = f"they have {known}" if known else "make one symbolic with -i, as in -i 1,T,80"
+        raise UsageError(f"--stream: the inputs have no symbolic size {self.name!r}; {have}")
+
+    def lengthened(self, graph: Graph) -> Graph:
+        """The graph for a signal so long that no slice is clamped, and no frame is broadcast.
+
+        tract takes a pulse for the whole signal where it computes a size.
+        """
+        symbol = self.symbol(graph)
+        nodes = [node for inner in with_bodies(graph) for node in inner.nodes]
+        sizes = {*filter(self.is_in, (size for node in nodes for size in _sizes(node)))}
+
+        def at_least(least: int) -> dict[Symbol, Dim]:
+            return {symbol: dims.of_atom(replace(symbol, least=least))}
+
+        def spelled(least: int) -> list[str]:
+            return [str(dims.substitute(size, at_least(least))) for size in sizes]
+
+        least, step, settled = symbol.least, 1, spelled(_LONG)
+        while step:
+            is_short = spelled(least + step - 1) != settled and least < _LONG
+            least, step = (least + step, step * 2) if is_short else (least, step // 2)
+        return graph if least == symbol.least else _bound(graph, at_least(least))
+
+    def _is(self, symbol: Symbol) -> bool:
+        return symbol.name == self.name and not symbol.measured
+
+    def _of_term(self, monomial: Sequence[Atom], size: Dim) -> Growth:
+        if not monomial:
+            return Growth(Fraction(0), Fraction(1), Fraction(1))
+        atom = monomial[0]
+        if len(monomial) > 1 or not self.is_in(dims.of_atom(atom)):
+            raise UnsupportedError(
+                f"A pulse would have no fixed number of frames: {size} has other sizes too.",
+                "--set for each of the others",
+            )
+        if isinstance(atom, Symbol):
+            if atom.definition is not None:
+                return self.growth(atom.definition)
+            return Growth(Fraction(1), Fraction(0), Fraction(0))
+        if isinstance(atom, Quotient):
+            (rate, low, high, period), n = self.growth(atom.numerator), atom.divisor
+            period *= (rate * period / n).denominator
+            return Growth(rate / n, (low - n + 1) / n, high / n, period)
+        rates, lows, highs, periods = zip(*map(self.growth, atom.options), strict=True)
+        if len({*rates}) > 1:
+            raise UnsupportedError(f"The parts of {size} grow at different rates.")
+        return Growth(rates[0], min(lows), max(highs), math.lcm(*periods))
+
+
+def _symbols(size: Dim) -> set[Symbol]:
+    return {found for symbol in dims.symbols_of([size]) for found in (symbol, *symbol.sources)}
+
+
+def _sizes(node: Node) -> list[Dim]:
+    return [*node.op.expressions(), *(n for y in node.outputs for n in y.shape if type(n) is Expr)]
+
+
+def _bound(graph: Graph, values: dict[Symbol, Dim]) -> Graph:
+    """The same nodes, with these symbols replaced."""
+    copies: dict[Value, Value] = {}
+
+    def copied(x: Value) -> Value:
+        type = x.type.with_shape(dims.substitute(extent, values) for extent in x.shape)
+        copies[x] = Value(x.builder, type, x.name)
+        return copies[x]
+
+    inputs, nodes = [*map(copied, graph.inputs)], []
+    for node in graph.nodes:
+        op = node.op.bound(values)
+        op = replace(op, body=_bound(op.body, values)) if isinstance(op, Nested) else op
+        operands = tuple(copies.get(x, x) for x in node.inputs)
+        nodes.append(Node(op, operands, tuple(map(copied, node.outputs)), node.origin))
+        for y in nodes[-1].outputs:
+            y.producer = nodes[-1]
+    outputs = [copies.get(y, y) for y in graph.outputs]
+    return replace(graph, inputs=inputs, nodes=nodes, outputs=outputs)
