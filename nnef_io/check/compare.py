@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -49,27 +48,30 @@ def compare(name: str, pairs: Sequence[tuple[Array, Array]], tolerance: Toleranc
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             return Row(name, "differs", detail=f"{described(got)} instead of {described(want)}")
     got, want = (np.concatenate([pair[side].reshape(-1) for pair in pairs]) for side in (0, 1))
+    counts = [want.size for _, want in pairs]
     if want.dtype.kind != "f":
-        return _exactly(name, got, want)
+        return _exactly(name, got, want, counts)
     finite = np.isfinite(want)
-    strays = np.count_nonzero(~finite & (got != want) & ~(np.isnan(got) & np.isnan(want)))
+    strays = ~finite & (got != want) & ~(np.isnan(got) & np.isnan(want))
     if not finite.any():
-        return (
-            Row(name, "differs", detail=_count(strays, want)) if strays else Row(name, "no numbers")
-        )
-    expected = want[finite].astype(np.float64)
-    sizes = np.abs(expected)
-    rtol, atol = tolerance.limits(sizes, want.dtype == F16)
+        return Row(name, "differs" if strays.any() else "no numbers", detail=_count(strays, counts))
+    expected = np.where(finite, want, 0).astype(np.float64)
+    sizes, half = np.abs(expected), want.dtype == F16
+    rtol, least = tolerance.limits(sizes, half)
+    parts = np.split(sizes, np.cumsum(counts)[:-1])
+    own = [tolerance.limits(part, half)[1] if part.any() else 0 for part in parts]
+    atol = np.repeat(np.maximum(own, least), counts)  # a sample of large items has its own
     with np.errstate(all="ignore"):
-        errors = np.nan_to_num(np.abs(got[finite] - expected), nan=math.inf, posinf=math.inf)
-        wrong = strays + np.count_nonzero(errors > atol + rtol * sizes)
+        errors = np.abs(np.where(finite, got, 0) - expected)
+        errors = np.nan_to_num(errors, nan=math.inf, posinf=math.inf)
+        wrong = strays | (errors > atol + rtol * sizes)
         scales = sizes + (atol / rtol if rtol else 0)
         relative = np.where(errors > 0, errors / scales, 0).max()
     largest = float(errors.max()), float(relative)
-    return Row(name, "differs" if wrong else "ok", *largest, _count(wrong, want))
+    return Row(name, "differs" if wrong.any() else "ok", *largest, _count(wrong, counts))
 
 
-def _exactly(name: str, got: Array, want: Array) -> Row:
+def _exactly(name: str, got: Array, want: Array, counts: Sequence[int]) -> Row:
     if not want.size:
         return Row(name, "no numbers")
     wrong = got != want
@@ -78,11 +80,16 @@ def _exactly(name: str, got: Array, want: Array) -> Row:
     expected = want[wrong].astype(np.float64)
     errors = np.maximum(np.abs(got[wrong] - expected), 1)
     relative = (errors / np.maximum(np.abs(expected), 1)).max()
-    return Row(name, "differs", float(errors.max()), float(relative), _count(len(errors), want))
+    return Row(name, "differs", float(errors.max()), float(relative), _count(wrong, counts))
 
 
-def _count(wrong: int | np.integer[Any], want: Array) -> str:
-    return f"{wrong:,} of {want.size:,} items" if wrong else ""
+def _count(wrong: Array, counts: Sequence[int]) -> str:
+    """How many items are wrong, and in which samples unless it is all of them."""
+    parts = np.split(wrong, np.cumsum(counts)[:-1])
+    numbers = [str(number) for number, part in enumerate(parts, 1) if part.any()]
+    place = f", in sample{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+    text = f"{np.count_nonzero(wrong):,} of {wrong.size:,} items"
+    return text + place * (len(numbers) < len(parts)) if numbers else ""
 
 
 def described(x: Array) -> str:

@@ -17,6 +17,7 @@ from typing import Any
 
 Runner = Callable[[dict[str, Any]], list[Any]]
 
+_TO_IMPORT = 10  # seconds more, since that is no part of the time to load a model
 _LONGEST_WAIT = 1e6  # seconds; a timer on Windows holds little more
 
 # The standard operations that Khronos's executor runs only through their definitions.
@@ -101,12 +102,12 @@ def _serve() -> None:
     sys.path[:], consumer, arguments, timeout = pickle.load(requests)
     module, load = _CONSUMERS[consumer]
 
-    def timed(job: Callable[..., Any], *arguments: Any) -> tuple[Any, float, str | None]:
+    def timed(limit: float, job: Callable[..., Any], *given: Any) -> tuple[Any, float, str | None]:
         # This watchdog exits with status 1. It needs neither the interpreter's lock nor a parent.
-        faulthandler.dump_traceback_later(min(timeout, _LONGEST_WAIT), exit=True)
+        faulthandler.dump_traceback_later(min(limit, _LONGEST_WAIT), exit=True)
         start = time.perf_counter()
         try:
-            return job(*arguments), time.perf_counter() - start, None
+            return job(*given), time.perf_counter() - start, None
         except Exception as error:
             return None, 0, str(error) or repr(error)
         finally:
@@ -116,11 +117,11 @@ def _serve() -> None:
         pickle.dump(fields, answers)
         answers.flush()
 
-    timed(importlib.import_module, module)  # apart, since it is no part of the time to load
-    run, seconds, error = timed(load, *arguments)
+    timed(timeout + _TO_IMPORT, importlib.import_module, module)
+    run, seconds, error = timed(timeout, load, *arguments)
     answer(None, seconds, error)
     while run and requests.peek(1):
-        answer(*timed(run, pickle.load(requests)))
+        answer(*timed(timeout, run, pickle.load(requests)))
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ def _examples(model: Model, path: Path) -> list[tuple[Sample, list[Array]]]:
         suppress(ConsumerError),
         closing(Child("Model.run", str(path), model.dialect, timeout=TIMEOUT)) as interpreter,
     ):
-        for sample in islice(attempts, _ATTEMPTS):
+        for _, sample in islice(attempts, _ATTEMPTS):
             mirrored = {name: -x for name, x in sample.items() if x.dtype.kind == "f"}
             for inputs in [sample, sample | mirrored] if mirrored else [sample]:
                 try:

@@ -14,6 +14,7 @@ from nnef_io.backends.nnef.names import plain
 from nnef_io.check.child import ConsumerError
 from nnef_io.check.reference import Step
 from nnef_io.check.report import Divergence
+from nnef_io.check.spread import spreads
 from nnef_io.check.trial import Results, Trial
 from nnef_io.ir import dims
 from nnef_io.weights.tensors import Array
@@ -56,10 +57,7 @@ def _upstream(
 
 def _merged(trial: Trial, node: Step, agrees: Mapping[str, bool]) -> tuple[str, ...]:
     """The nearest nodes before this one that compute on data, and could not be compared."""
-    data = set(trial.reference.inputs)
-    for earlier in trial.reference.steps:
-        if earlier.operator not in ("Shape", "Size") and not data.isdisjoint(earlier.inputs):
-            data.update(earlier.outputs)
+    data = trial.reference.data_tensors(through_sizes=False)
     unseen = _upstream(trial.reference.steps, node.inputs, lambda x: x in data and x not in agrees)
     return tuple(step.name for step in unseen[-_MOST_MERGED:])
 
@@ -108,8 +106,13 @@ def _compared(
         expected = run(sample)
     with trial.judge.probe(model, path, list(group.values())) as child:
         results = child.run(sample)
-    agrees = {}
-    for name, got, want in zip(group, results, expected, strict=False):
+    names, agrees = list(group), {}
+    wrong: dict[int, tuple[Array, Array]] = {}
+    for i, (name, got, want) in enumerate(zip(names, results, expected, strict=False)):
         if got is not None and isinstance(want, np.ndarray) and got.shape == want.shape:
             agrees[name] = trial.row(name, [(got.astype(want.dtype), want)]).verdict != "differs"
+            wrong |= {} if agrees[name] else {i: (got, want)}
+    if wrong and trial.allows_rounding:
+        with trial.reference.open_disturbed(names) as run:
+            agrees |= {names[i]: x.is_rounding for i, x in spreads(run, sample, wrong).items()}
     return agrees

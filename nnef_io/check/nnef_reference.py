@@ -47,6 +47,10 @@ class NnefReference(Reference):
         }
         self.outputs = self.matched("output", list(model.outputs), list(own.outputs), own.outputs)
         self.steps = list(_steps(own))
+        results = (y for node in own.graph.nodes for y in node.outputs)
+        self.is_quantized = any(
+            y.dtype.kind in "iu" and y.dtype.itemsize == 1 for y in results
+        ) or any("quantize" in step.operator.replace("dequantize", "") for step in self.steps)
 
     @contextmanager
     def open(self, outputs: Sequence[str]) -> Iterator[Run]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
+from onnx.helper import make_node
 
 from nnef_io.ir.types import TensorType
 
@@ -46,6 +48,29 @@ def mend(model: onnx.ModelProto) -> None:
             for entry in tensor.external_data:
                 if entry.key == "location":
                     entry.value = entry.value.replace("\\", "/")
+
+
+def disturb(model: onnx.ModelProto, positions: Mapping[str, int], share: float) -> None:
+    """Multiply the input of each of these operators by seeded noise, which is new in each run."""
+    seeds = itertools.count()
+    for graph in graphs(model.graph):
+        for index, node in reversed(list(enumerate(graph.node))):
+            if (position := positions.get(node.op_type)) is None:
+                continue
+            x, seed = node.input[position], next(seeds)
+            noise, node.input[position] = f"{x} (noise {seed})", f"{x} (noisy {seed})"
+            graph.node.insert(index, make_node("Mul", [x, noise], [node.input[position]]))
+            graph.node.insert(
+                index,
+                make_node(
+                    "RandomUniformLike",
+                    [x],
+                    [noise],
+                    low=1 - share,
+                    high=1 + share,
+                    seed=float(seed),
+                ),
+            )
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnef_io.check.child import Child
 from nnef_io.check.pins import pinned_inputs
-from nnef_io.check.reference import Reference, Run, Step
+from nnef_io.check.reference import DISTURBANCE, Reference, Run, Step
 from nnef_io.errors import FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf import messages
@@ -26,6 +26,19 @@ if TYPE_CHECKING:
     from nnef_io.api.model import Model
     from nnef_io.frontends.onnx.source import OnnxSource
 
+# The operators that round to integers, each with a float input that decides how.
+_QUANTIZERS = {
+    "QuantizeLinear": 0, "DynamicQuantizeLinear": 0, "DynamicQuantizeMatMul": 0,
+    "DynamicQuantizeLSTM": 0, "QLinearConcat": 0, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1,
+    "QLinearAdd": 1, "QLinearMul": 1, "QLinearAveragePool": 1, "QLinearGlobalAveragePool": 1,
+    "QLinearSigmoid": 1, "QLinearLeakyRelu": 1, "QLinearSoftmax": 1, "QLinearWhere": 2,
+}  # fmt: skip
+_ROLES = {
+    ("GroupQueryAttention", 5): "seqlens_k",
+    ("GroupQueryAttention", 6): "total_sequence_length",
+    ("GroupQueryAttention", 9): "position_ids",
+}
+
 
 class OnnxReference(Reference):
     """The part of an ONNX model between the inputs and the outputs of an NNEF model.
@@ -38,6 +51,7 @@ class OnnxReference(Reference):
 
     def __init__(self, source: OnnxSource, model: Model, timeout: float) -> None:
         self._source, self._timeout = source, timeout
+        self._path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         opened = open_source(source)
         graph = self._graph = opened.model.graph
         self._declared = {x.name: x for x in graph.inputs}
@@ -54,23 +68,40 @@ class OnnxReference(Reference):
         except GraphError as error:
             raise FileError(f"{opened.name}: {error}") from None
         self.steps = [Step(label(n), n.operator, reads(n), n.outputs) for n in nodes]
+        self.is_quantized = any(
+            node.operator in _QUANTIZERS for inner in _graphs(graph) for node in inner.nodes
+        )
+        self.roles = {
+            name: _ROLES[node.operator, position]
+            for node in nodes
+            for position, name in enumerate(node.inputs)
+            if (node.operator, position) in _ROLES
+        }
         needed = {*self.outputs, *(name for step in self.steps for name in step.inputs)}
         if missing := [name for name in free if name in needed and name not in self.inputs]:
             raise UnsupportedError(f"The NNEF file lacks the input {missing[0]!r}.")
         if not find_spec("onnxruntime"):
             raise UnsupportedError("onnxruntime is not installed.", "pip install 'nnef_io[check]'")
 
+    def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
+        if self._path and outputs == self._all_outputs() and self._runs_unedited():
+            return self._loaded(self._path)  # which spares two copies of its weights
+        return self._loaded(self._edited(outputs).SerializeToString())
+
+    def open_disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
+        """A quantized model gets them at each quantizer, since its inputs may be tokens."""
+        if not self.is_quantized:
+            return super().open_disturbed(outputs)
+        from nnef_io.check import onnx_edits
+
+        model = self._edited(outputs)
+        onnx_edits.disturb(model, _QUANTIZERS, DISTURBANCE)
+        return self._loaded(model.SerializeToString())
+
     @contextmanager
-    def open(self, outputs: Sequence[str]) -> Iterator[Run]:
-        path = self._source if isinstance(self._source, str | os.PathLike) else None
-        folder = str(Path(path).absolute().parent if path else Path.cwd())
-        model: str | bytes
-        if path and outputs == self._all_outputs() and self._runs_unedited():
-            model = os.fspath(path)  # which spares two copies of its weights
-        else:
-            model = self._edited(outputs).SerializeToString()
+    def _loaded(self, model: str | bytes) -> Iterator[Run]:
+        folder = str(Path(self._path).absolute().parent if self._path else Path.cwd())
         with closing(Child("onnxruntime", model, folder, timeout=self._timeout)) as child:
-            del model
             yield lambda sample: child.run(self._feed(sample))
 
     def _feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
@@ -87,7 +118,7 @@ class OnnxReference(Reference):
             for name, type in self.inputs.items()
             for theirs, ours in zip(self._declared[name].shape or (), type.shape, strict=False)
         )
-        return takes_our_inputs and not _needs_mending(self._graph)
+        return takes_our_inputs and not any(map(_needs_mending, _graphs(self._graph)))
 
     def _edited(self, outputs: Sequence[str]) -> ModelProto:
         import onnx
@@ -111,13 +142,20 @@ def _is_held(x: messages.ValueInfo) -> bool:
     return x.element in elements.PLAIN or x.element in elements.NARROW
 
 
+def _graphs(graph: messages.Graph) -> Iterator[messages.Graph]:
+    yield graph
+    for node in graph.nodes:
+        for attribute in node.attributes.values():
+            if isinstance(attribute.value, messages.Graph):
+                yield from _graphs(attribute.value)
+
+
 def _needs_mending(graph: messages.Graph) -> bool:
     """Whether `onnx_edits.mend` would change anything."""
-    parts: list[object] = [*graph.initializers.values()]
-    parts += [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
-    places = (x.external for x in parts if isinstance(x, messages.Tensor) and x.external)
-    return (
-        any("accuracy_level" in node.attributes for node in graph.nodes)
-        or any("\\" in place.get("location", "") for place in places)
-        or any(_needs_mending(x) for x in parts if isinstance(x, messages.Graph))
+    attributes = [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
+    tensors = (
+        x for x in (*graph.initializers.values(), *attributes) if isinstance(x, messages.Tensor)
+    )
+    return any("accuracy_level" in node.attributes for node in graph.nodes) or any(
+        "\\" in x.external.get("location", "") for x in tensors if x.external
     )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
+
+import numpy as np
 
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.types import TensorType
@@ -13,6 +15,9 @@ from nnef_io.weights.tensors import Array
 
 Run = Callable[[Mapping[str, Array]], list[Array]]
 """Gives the results for the inputs of the file that is checked. Raises `ConsumerError`."""
+
+DISTURBANCE = 1e-5
+"""The relative error by which two right runtimes can differ in a long sum."""
 
 
 class Step(NamedTuple):
@@ -33,10 +38,27 @@ class Reference(ABC):
     outputs: list[str]
     pinned: dict[str, Array]
     steps: list[Step]
+    is_quantized: bool  # whether it rounds its activations to integers
+    roles: Mapping[
+        str, str
+    ] = {}  # an operator's own name for an input, where that tells its values
 
     @abstractmethod
     def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
         """The model, loaded and ready to give these tensors. Raises `ConsumerError`."""
+
+    def open_disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
+        """The same, with errors as rounding makes them, and other ones in each run."""
+        return _with_noisy_inputs(self.open(outputs))
+
+    def data_tensors(self, through_sizes: bool = True) -> set[str]:
+        """The inputs, and the tensors that are computed from them."""
+        data = set(self.inputs)
+        for step in self.steps:
+            is_size = step.operator in ("Shape", "Size")
+            if (through_sizes or not is_size) and not data.isdisjoint(step.inputs):
+                data.update(filter(None, step.outputs))
+        return data
 
     def matched(
         self, end: str, names: list[str], declared: list[str], known: Collection[str]
@@ -49,3 +71,17 @@ class Reference(ABC):
         raise UnsupportedError(
             f"The NNEF file has the {end}s {names}, and {self.title} has {declared}."
         )
+
+
+@contextmanager
+def _with_noisy_inputs(opening: AbstractContextManager[Run]) -> Iterator[Run]:
+    random = np.random.default_rng(0)
+
+    def noisy(x: Array) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        moved = x * random.uniform(1 - DISTURBANCE, 1 + DISTURBANCE, x.shape)
+        return np.where(x == np.rint(x), x, moved).astype(x.dtype)  # whole numbers may be indices
+
+    with opening as run:
+        yield lambda sample: run({name: noisy(x) for name, x in sample.items()})

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from nnef_io.advice import worded
 from nnef_io.errors import NnefError, one_line
 
-Verdict = Literal["ok", "differs", "random", "no numbers"]
+Verdict = Literal["ok", "rounding", "differs", "random", "no numbers"]
 
 _STEPWISE = (
     "ArgMax", "ArgMin", "Ceil", "DynamicQuantizeLinear", "Floor", "NonMaxSuppression",

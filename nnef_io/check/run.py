@@ -24,7 +24,8 @@ from nnef_io.check.nnef_reference import NnefReference, is_nnef
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import Report
-from nnef_io.check.trial import Trial, summary
+from nnef_io.check.trial import Results, Trial, summary
+from nnef_io.check.undefined import undefined_edges
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.frontends.onnx.source import repeatable
 from nnef_io.ir.types import F16
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 _UNCHECKED = "The model could not be checked."
 _REAL_INPUTS = "--inputs FILE.npz, with real inputs under their names"
+_AGREEMENT = {"ok", "rounding"}
 _MORE_TIME = "a longer --timeout"
 
 
@@ -97,7 +99,7 @@ def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -
             for sample in given or ():
                 trial.add(run, sample)
             if given is None:
-                trial.invent(run, Inventor(model.graph, list(reference.inputs)))
+                trial.invent(run, Inventor(model.graph, reference.inputs, reference.roles))
             if any(isinstance(node.op, ops.Random | ops.Scan) for node in model.graph.nodes):
                 trial.find_random_outputs(run)
     except HangError as error:
@@ -108,28 +110,37 @@ def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -
 
 
 def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None) -> Report:
+    """The report, with the causes of a failure."""
     judge = trial.judge.name
     try:
-        results, load_seconds, run_seconds = trial.run(path)
+        report, results = _tried(trial, path)
+        if not report.passed and (undefined := undefined_edges(trial)):
+            trial.leave_out(undefined)
+            report, results = _tried(trial, path)
     except HangError as error:
         return Report(False, judge, f"{judge} cannot run the file: {error}.\ntry: {_MORE_TIME}")
+    if any(row.verdict == "differs" for row in report.rows):
+        explanation = "\n".join([report.explanation, *_sensitivity(trial)])
+        divergence = first_divergence(trial, model, path, results)
+        report = replace(report, explanation=explanation, divergence=divergence)
+    elif report.rows:
+        return report
+    return replace(report, skip=curing_skip(trial, recipe)) if recipe else report
+
+
+def _tried(trial: Trial, path: Path) -> tuple[Report, Results]:
+    judge = trial.judge.name
+    try:
+        results, load, runs = trial.run(path)
+    except HangError:
+        raise
     except ConsumerError as error:
-        skip = curing_skip(trial, recipe) if recipe else ()
-        return Report(False, judge, f"{judge} cannot run the file: {error}.", skip=skip)
+        return Report(False, judge, f"{judge} cannot run the file: {error}."), ()
     rows = tuple(trial.rows(results))
     verdicts = {row.verdict for row in rows}
-    report = Report(
-        "ok" in verdicts and "differs" not in verdicts,
-        judge,
-        "\n".join(_explanation(trial, verdicts)),
-        rows,
-        load_seconds=load_seconds,
-        run_seconds=run_seconds,
-    )
-    if "differs" not in verdicts:
-        return report
-    skip = curing_skip(trial, recipe) if recipe else ()
-    return replace(report, divergence=first_divergence(trial, model, path, results), skip=skip)
+    passed = bool(verdicts & _AGREEMENT) and "differs" not in verdicts
+    explanation = "\n".join(_explanation(trial, verdicts))
+    return Report(passed, judge, explanation, rows, load_seconds=load, run_seconds=runs), results
 
 
 def _explanation(trial: Trial, verdicts: Set[str]) -> Iterator[str]:
@@ -142,7 +153,11 @@ def _explanation(trial: Trial, verdicts: Set[str]) -> Iterator[str]:
         yield f"An output with no numbers is empty, NaN or infinite in {reference.title} too."
     if "differs" in verdicts:
         yield f"The NNEF file does not compute what {reference.title} does."
-        yield from _sensitivity(trial)
+    elif "rounding" in verdicts:
+        yield (
+            "The model is quantized, and amplifies rounding: the file differs about as much as"
+            f" {reference.runtime} does from itself when the last bits of its sums change."
+        )
     elif "ok" in verdicts:
         yield f"{'The other outputs' if len(verdicts) > 1 else 'All outputs'} agree."
     else:
@@ -167,12 +182,12 @@ def _sensitivity(trial: Trial) -> list[str]:
             " of a few percent can be rounding.",
             "try: a wider --rtol",
         ]
-    reference = trial.reference
-    with suppress(ConsumerError), reference.open(reference.outputs) as run:
-        if noisy := [row for row in trial.own_noise(run) if row.verdict == "differs"]:
+    with suppress(ConsumerError):
+        noise = () if trial.allows_rounding else trial.own_noise()
+        if noisy := [row.output for row in noise if row.verdict == "differs"]:
             return [
-                f"The model amplifies rounding: in {reference.title} itself {noisy[0].output!r}"
-                " changes by more than the tolerance when the inputs change in their last bit.",
+                f"The model amplifies rounding: in {trial.reference.title} itself {noisy[0]!r}"
+                " changes by more than the tolerance when the last bits of its numbers do.",
                 f"try: a wider --rtol, or {_REAL_INPUTS}",
             ]
     return []

@@ -39,3 +39,8 @@ def layers():
 def written(model, folder, name="m.nnef", **options):
     nnef_io.convert(model, folder / name, **options)
     return folder / name
+
+
+def tamper(folder, label):
+    (path,) = folder.rglob(f"{label}.dat")
+    nnef_io.write_tensor(path, nnef_io.read_tensor(path) * np.float32(1.05))

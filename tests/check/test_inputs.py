@@ -1,5 +1,7 @@
 """Made-up inputs suit the model, and the user's own are checked."""
 
+from itertools import chain, islice
+
 import numpy as np
 import pytest
 
@@ -10,11 +12,15 @@ from nnef_io.errors import FileError, UsageError
 from tests.check.support import layers, model_of, written
 
 
-def invented(model):
-    """The first choice for each sample, before onnxruntime has had a say."""
+def invented(model, edges=False):
+    """The first attempt at each sample, before onnxruntime has had a say."""
     with nnef_io.convert(model) as converted:
-        inventor = Inventor(converted.graph, list(converted.inputs))
-        return [next(inventor.attempts(number)) for number in range(3)]
+        inventor, samples = Inventor(converted.graph, list(converted.inputs)), []
+        for attempts in chain(map(inventor.attempts, range(3)), inventor.edges() if edges else ()):
+            for plan, sample in islice(attempts, 1):
+                inventor.accepted.append(plan)
+                samples.append(sample)
+        return samples
 
 
 def test_samples_are_seeded_and_differ_in_size():
@@ -64,6 +70,42 @@ def test_indices_lengths_and_masks():
         assert mask[0].all()
         assert set(mask.flat) <= {0, 1}
         assert (np.diff(mask) <= 0).all()
+
+
+def test_a_mask_covers_the_cache_and_the_new_tokens():
+    model = model_of(
+        """(float[B, S, 2] x, int64[B, T] mask, int64[B, S] position_ids, float[B, P, 2] past)
+        => (float[B, U, 2] present, int64[B, 1] count, int64[B, S] places) {
+            present = Concat <axis = 1> (past, x)
+            count = ReduceSum(mask, last)
+            places = Neg(position_ids)
+        }""",
+        last=np.int64([1]),
+    )
+    lengths = set()
+    for x, mask, positions, past in (sample.values() for sample in invented(model, edges=True)):
+        new, old = x.shape[1], past.shape[1]
+        assert mask.shape[1] == old + new
+        assert mask.all() or not old
+        assert (positions == np.arange(old, old + new)).all()
+        lengths.add((min(new, 2), min(old, 1)))
+    assert lengths == {(2, 1), (1, 1), (2, 0)}
+
+
+def test_axes_that_only_a_branch_ties_are_equal():
+    model = model_of(
+        """(float[?, 2] a, float[?, 3] b, int64 mode) => (float[?, 5] y) {
+            first = Equal(mode, seven)
+            y = If(first) <
+                then_branch = t () => (float[?, 5] u) { u = Concat <axis = 1> (a, b) },
+                else_branch = e () => (float[?, 5] v) { v = Concat <axis = 1> (b, a) }
+            >
+        }""",
+        seven=np.int64(7),
+    )
+    samples = invented(model)
+    assert [(len(x["a"]), len(x["b"])) for x in samples] == [(1, 1), (2, 2), (3, 3)]
+    assert {x["mode"] == 7 for x in samples} == {True, False}
 
 
 def test_values_that_give_nan_are_replaced(tmp_path):

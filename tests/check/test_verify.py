@@ -1,5 +1,6 @@
 """Whole checks, with the real consumers."""
 
+import os
 from contextlib import closing
 
 import numpy as np
@@ -9,26 +10,23 @@ import pytest
 import nnef_io
 from nnef_io import ops, passes
 from nnef_io.check import CheckError, judges, onnx_reference, verify
-from nnef_io.check.child import Child, ConsumerError
+from nnef_io.check.child import Child, ConsumerError, HangError
 from nnef_io.ir.rules import Rule
-from tests.check.support import layers, model_of, written
+from tests.check.support import layers, model_of, tamper, written
 
 pytest.importorskip("tract")
 
 FIXED = {"x": "1,3,5,6"}
 
 
-def tamper(folder, label):
-    (path,) = folder.rglob(f"{label}.dat")
-    nnef_io.write_tensor(path, nnef_io.read_tensor(path) * np.float32(1.05))
-
-
 def test_a_right_file_passes(tmp_path):
     onnx.save(layers(), tmp_path / "m.onnx")
     report = verify(tmp_path / "m.onnx", written(layers(), tmp_path, "m.nnef.tgz"))
-    assert (report.passed, report.judge, len(set(report.samples))) == (True, "tract", 3)
+    assert (report.passed, report.judge, len(set(report.samples))) == (True, "tract", 6)
     assert [(row.output, row.verdict) for row in report.rows] == [("y", "ok")]
     assert report.rows[0].absolute < 1e-4
+    assert report.load_seconds > 0
+    assert len(report.run_seconds) == len(report.samples)
 
 
 @pytest.mark.parametrize("judge", ["tract", "Khronos nnef", "Model.run"])
@@ -146,3 +144,25 @@ def test_a_consumer_that_aborts_is_started_again(tmp_path):
         with pytest.raises(ConsumerError, match="died"):
             child.run({"i": np.int64([5])})
         assert child.run({"i": np.int64([1])})[0].tolist() == [8]
+
+
+def test_a_consumer_that_hangs_while_running_is_stopped(tmp_path):
+    products = " ".join(f"p{i + 1} = MatMul(p{i}, p{i})" for i in range(200))
+    text = f"(float[1] x) => (float[1, 1] y) {{ p0 = Expand(x, s) {products} y = ReduceMax(p200) }}"
+    slow = written(model_of(text, s=np.int64([2048, 2048])), tmp_path)
+    report = verify(model_of("(float[1] x) => (float[1] y) { y = Neg(x) }"), slow, timeout=2)
+    assert not report.passed
+    assert "tract cannot run the file: on sample 1, it hung while running" in report.explanation
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
+def test_a_consumer_that_hangs_while_loading_is_stopped(tmp_path):
+    os.mkfifo(tmp_path / "m.nnef.tar")
+    with pytest.raises(HangError, match=r"hung while loading.* 0\.1 s"):
+        Child("tract", str(tmp_path / "m.nnef.tar"), timeout=0.1)
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), "1"])
+def test_a_bad_timeout_is_a_usage_error(timeout):
+    with pytest.raises(nnef_io.UsageError, match="timeout"):
+        verify("m.onnx", "m.nnef", timeout=timeout)

@@ -1,135 +1,151 @@
-"""Makes up seeded inputs that suit a model."""
+"""Makes up seeded samples that suit a model: ordinary ones, then its edges."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from nnef_io.check.inputs.sizes import SizeChooser, Sizes
-from nnef_io.check.inputs.usage import Use, uses_of
+from nnef_io.check.inputs.edges import Edges, choices
+from nnef_io.check.inputs.sizes import Plan, SizeChooser
+from nnef_io.check.inputs.usage import uses_of
+from nnef_io.check.inputs.values import Cache, Input, Maker
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Dim, Symbol
+from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph
-from nnef_io.weights.tensors import Array, DType
+from nnef_io.ir.types import TensorType
+from nnef_io.weights.tensors import Array
 
 SAMPLES = 3
 
 # The extents wished for in each sample: of a batch, of a picture, and of any other axis.
 _BATCHES, _SIDES, _LENGTHS = (1, 2, 3), (96, 64, 75), (24, 13, 7)
-_RATES = 16000, 8000
-_FEW = 4  # an input of so few items is a setting, such as a speed or a scale
+_GAINS = 8, -8, 1 / 64  # on positive floats, to tip a branch that depends on them
+
+
+class Attempt(NamedTuple):
+    plan: Plan
+    sample: dict[str, Array]
 
 
 class Inventor:
-    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
-        self._inputs = list(zip(names, graph.inputs, uses_of(graph), strict=True))
-        self._chooser = SizeChooser(graph)
+    """Gives attempts at each sample, the most telling first. The caller notes which it `accepted`.
+
+    `names` are those of the graph's inputs. If it maps them to types, their fixed sizes hold.
+    """
+
+    def __init__(
+        self, graph: Graph, names: Collection[str], roles: Mapping[str, str] | None = None
+    ) -> None:
+        self.accepted: list[Plan] = []
+        self._graph = graph
+        self._inputs = [
+            Input(name, (roles or {}).get(name, name), x, use)
+            for name, x, use in zip(names, graph.inputs, uses_of(graph), strict=True)
+        ]
         self._axes: dict[Symbol, tuple[int, int]] = {}  # where each first occurs: axis and rank
         for x in sorted(graph.inputs, key=lambda x: -x.rank):
             for axis, extent in enumerate(x.shape):
                 for size in sorted(dims.symbols_of([extent]), key=str):
                     self._axes.setdefault(size, (axis, x.rank))
-        self._earlier: list[Sizes] = []
+        caches = [Cache(*x.use.cache) for x in self._inputs if x.use.cache]
+        caches = [cache for cache in caches if _symbol(cache.past) in self._axes]
+        self._pasts = dims.symbols_of(cache.past for cache in caches)
+        tokens = next((x.shape[1] for x in graph.inputs if x.rank > 1), 1)
+        self._cache = caches[0] if caches else Cache(0, tokens)
+        settings = {x.value: x.settings for x in self._inputs if x.settings}
+        fixed = self._fixed(list(names.values())) if isinstance(names, Mapping) else {}
+        masks = {size: self._cache.total for size in self._mask_lengths() if size not in fixed}
+        self._chooser = SizeChooser(graph, settings, fixed | masks)
+        if masks and not any(map(self._chooser.is_valid, self._ordinary(0))):
+            self._chooser = SizeChooser(graph, settings, fixed)
 
-    def attempts(self, number: int) -> Iterator[dict[str, Array]]:
-        """Candidates for one sample, the most telling first. The caller stops at one that works."""
-        choices = [self._chooser.near(wished, self._earlier) for wished in self._wishes(number)]
-        distinct = [sizes for i, sizes in enumerate(choices) if sizes not in choices[:i]]
-        self._earlier.append({})
-        for attempt, (sizes, caution) in enumerate(product(distinct, range(3))):
-            self._earlier[-1] = sizes
-            maker = _Maker(np.random.default_rng([number, attempt]), sizes, number, caution)
-            yield {name: maker.make(name, x.dtype, x.shape, use) for name, x, use in self._inputs}
+    def attempts(self, number: int) -> Iterator[Attempt]:
+        """At an ordinary sample, whose sizes differ from each other and from earlier ones."""
+        return self._attempts(self._ordinary(number), number, [])
 
-    def _wishes(self, number: int) -> Iterator[Sizes]:
-        """Small and uneven sizes, then common ones, then common ones with no batch, then tiny."""
-        uneven, common, single = {}, {}, {}
-        for order, (size, (axis, rank)) in enumerate(self._axes.items()):
+    def edges(self) -> Iterator[Iterator[Attempt]]:
+        edges, free = Edges(self._chooser, self.accepted), self._free()
+        for plans in edges.least_sizes([size for size in free if size not in self._pasts]):
+            yield self._attempts(plans, len(self.accepted), self.accepted)
+        if growing := [size for size in free if size in self._pasts]:
+            plans = edges.empty_caches(growing, self._other_caches())
+            yield self._attempts(plans, len(self.accepted), self.accepted)
+        for plans in edges.branches(self._graph):
+            yield self._attempts(plans, len(self.accepted), self.accepted)
+        plan, tame = self._attempt(self.accepted[0], 0, caution=1)
+        signals = [x.name for x in self._inputs if x.value.dtype.kind == "f" and not x.settings]
+        if signals and not all(map(self._chooser.sources, choices(self._graph))):
+            for gain in _GAINS:
+                yield iter([Attempt(plan, tame | {x: np.array(tame[x] * gain) for x in signals})])
+
+    def _free(self) -> list[Symbol]:
+        return [size for size in self._axes if size not in self._chooser.tied]
+
+    def _fixed(self, types: Sequence[TensorType]) -> dict[Symbol, Dim]:
+        return {
+            size: fixed
+            for x, type in zip(self._graph.inputs, types, strict=True)
+            for extent, fixed in zip(x.shape, type.shape, strict=True)
+            if (size := _symbol(extent)) and isinstance(fixed, int)
+        }
+
+    def _mask_lengths(self) -> list[Symbol]:
+        """Those that no other input has. Such a mask covers the cache and the new tokens."""
+        uses = Counter(size for x in self._graph.inputs for size in dims.symbols_of(x.shape))
+        lasts = (_symbol(n) for x in self._inputs if "mask" in x.words for n in x.value.shape[-1:])
+        taken = dims.symbols_of([self._cache.total]) if self._pasts else uses
+        return [size for size in lasts if size and uses[size] == 1 and size not in taken]
+
+    def _other_caches(self) -> list[Symbol]:
+        """The lengths of those that do not grow, as an encoder's does not."""
+        others = (x.value for x in self._inputs if not x.words & {"past", "cache"})
+        used = dims.symbols_of(n for x in others for n in x.shape)
+        places = {self._axes[size] for size in self._pasts}
+        return [size for size in self._free() if self._axes[size] in places and size not in used]
+
+    def _ordinary(self, number: int) -> Iterator[Plan]:
+        """Small and uneven sizes, then common ones, each also with no batch, then tiny ones."""
+        uneven, common, alone = {}, {}, {}
+        for order, size in enumerate(self._free()):
+            axis, rank = self._axes[size]
             if axis == 0 and rank > 1:
-                wishes = _BATCHES[number], _BATCHES[number], 1
-            elif rank == 4:
-                wishes = _SIDES[number] + 16 * (order % 2), 224, 224
+                wishes, alone[size] = (_BATCHES[number], _BATCHES[number]), 1
+            elif size in self._pasts:
+                wishes = _LENGTHS[number] - 2, _LENGTHS[number] - 2
+            elif rank == 4 and not self._pasts:
+                wishes = _SIDES[number] + 16 * (order % 2), 224
             else:
-                long = 32 if rank > 4 else 512
-                wishes = _LENGTHS[number] + 2 * order, long, long
-            uneven[size], common[size], single[size] = wishes
-        yield from (uneven, common, single)
-        yield from (dict.fromkeys(uneven, size) for size in (number + 2, 1))
+                wishes = _LENGTHS[number] + 2 * (order % 8), 32 if rank > 4 else 512
+            uneven[size], common[size] = wishes
+        tiny = (dict.fromkeys(uneven, size) for size in (number + 2, 1))
+        ladder = uneven, uneven | alone, common, common | alone, *tiny
+        avoided = [plan.sizes | dict.fromkeys(alone, 0) for plan in self.accepted]
+        for turn, sizes in product(dict.fromkeys([number, 0]), ladder):
+            switches = {x: own[turn % len(own)] for x, own in self._chooser.settings.items()}
+            yield self._chooser.near(Plan(sizes, switches), avoided)
+
+    def _attempts(
+        self, plans: Iterable[Plan], number: int, known: Sequence[Plan]
+    ) -> Iterator[Attempt]:
+        tried = list(known)
+        for plan in plans:
+            if plan not in tried:
+                tried.append(plan)
+                yield from (self._attempt(plan, number, caution) for caution in range(3))
+
+    def _attempt(self, plan: Plan, number: int, caution: int) -> Attempt:
+        sizes = dict(plan.sizes)
+        for size, definition in self._chooser.tied.items():
+            if isinstance(value := dims.substitute(definition, sizes), int):
+                sizes[size] = value
+        maker = Maker(np.random.default_rng([number, caution]), sizes, self._cache, number, caution)
+        sample = {x.name: maker.make(x, plan.switches.get(x.value)) for x in self._inputs}
+        return Attempt(plan, sample)
 
 
-class _Maker:
-    """With a `caution` of 1 floats are positive, and with 2 integers are 0 or 1 as well."""
-
-    def __init__(self, random: Generator, sizes: Sizes, number: int, caution: int) -> None:
-        self._random, self._sizes, self._number, self._caution = random, sizes, number, caution
-
-    def make(self, name: str, dtype: DType, shape: Sequence[Dim], use: Use) -> Array:
-        extents = self._known(shape)
-        words = set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
-        counts = self._known(use.counts)
-        if dtype.kind == "b" or "mask" in words or (use.is_flag and not use.indexes):
-            items = self._mask(extents, padded="mask" in words)
-        elif use.counts or (dtype.kind != "f" and words & {"len", "lens", "length", "lengths"}):
-            items = self._lengths(extents, min(counts, default=self._longest()))
-        elif indexes := self._known(use.indexes):
-            items = self._random.integers(
-                0, 1 if self._caution > 1 else max(min(indexes), 1), extents
-            )
-        elif dtype.kind == "f" and not use.is_size:
-            items = self._floats(extents)
-        elif words & {"sr", "rate"} and dtype.itemsize > 1:
-            items = np.full(extents, _RATES[self._number % 2 if not self._caution else 0])
-        else:
-            items = self._integers(extents, dtype, use)
-        return np.asarray(items).astype(dtype)
-
-    def _known(self, extents: Sequence[Dim]) -> list[int]:
-        values = (dims.substitute(extent, self._sizes) for extent in extents)
-        return [max(value, 0) for value in values if isinstance(value, int)]
-
-    def _longest(self) -> int:
-        return max(self._sizes.values(), default=1)
-
-    def _mask(self, extents: list[int], padded: bool) -> Array:
-        if np.prod(extents) <= 1:
-            return np.full(extents, self._number % 2 == 0)
-        if not padded:
-            return self._random.random(extents) < 0.6
-        return np.arange(extents[-1]) < self._lengths([*extents[:-1], 1], extents[-1])
-
-    def _lengths(self, extents: list[int], longest: int) -> Array:
-        """The first is the longest, as in a padded batch."""
-        shortest = longest if self._caution else (longest + 1) // 2
-        lengths = -np.sort(-self._random.integers(shortest, longest + 1, int(np.prod(extents))))
-        lengths[:1] = longest
-        return lengths.reshape(extents)
-
-    def _floats(self, extents: list[int]) -> Array:
-        if self._caution or (np.prod(extents) <= _FEW and len(extents) < 2):
-            return self._random.uniform(0.5, 1, extents)
-        noise = self._random.standard_normal(extents)
-        if len(extents) != 4 or self._number % 2:
-            return noise
-        channels = 3 if extents[3] < extents[1] and extents[3] <= _FEW else 1
-        return self._page(extents, channels) + noise / 20
-
-    def _page(self, extents: list[int], channels: int) -> Array:
-        """Lines of dark marks on a light ground, since detectors find nothing in noise."""
-        height, width = (n for axis, n in enumerate(extents) if axis not in (0, channels))
-        rows, columns = np.ogrid[:height, :width]
-        marks = self._random.random((extents[0], height, width))[:, rows // 4, columns // 3] < 0.6
-        inked = marks & (rows // 20 % 2 == 1) & (columns // 3 % 5 > 0)
-        return np.expand_dims(np.where(inked, -0.8, 0.9), channels)
-
-    def _integers(self, extents: list[int], dtype: DType, use: Use) -> Array:
-        if self._caution > 1:
-            return np.ones(extents)
-        if len(use.choices) > 1 or (use.choices and not self._number):
-            return self._random.choice(sorted(use.choices), extents)
-        if dtype.itemsize == 1 and not (use.is_size or self._caution):
-            return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, extents)
-        return self._random.integers(1, 3 if self._caution else 8, extents)
+def _symbol(extent: Dim) -> Symbol | None:
+    return extent.atom if isinstance(extent, Expr) and isinstance(extent.atom, Symbol) else None

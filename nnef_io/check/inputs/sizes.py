@@ -3,103 +3,117 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnef_io import ops
+from nnef_io.check.inputs.formulas import Formula, Point, UnknownError
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Atom, Dim, Expr, Quotient, Symbol
+from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ops.conditions import conditions
 
 Sizes = dict[Symbol, int]
 
-_CANDIDATES = np.concatenate([np.arange(1, 1025), np.arange(1056, 65537, 32)])
+_CANDIDATES = np.concatenate([np.arange(1025), np.arange(1056, 65537, 32)])
 
-# What a choice costs, beside the logarithm of its distance from the wish.
-_MUST, _SHOULD, _EMPTY, _REPEATED = 1e6, 1e3, 3.0, 2.0
+# What it costs to break a condition, beside the logarithm of a size's distance from the wish.
+# What is sought outranks the file's own needs, since a fault may be that it needs too much.
+_UNDEFINED, _SOUGHT, _ZERO, _MUST, _SHOULD, _EMPTY, _REPEATED = 1e12, 1e10, 1e8, 1e5, 1e2, 3, 2
 
 
-class _Condition(NamedTuple):
-    """`extent` should be 0, or at least 0."""
+class Plan(NamedTuple):
+    """What decides the course of a run. A switch is an input of one item."""
 
-    extent: Expr
-    is_equation: bool
-    cost: float
+    sizes: Sizes
+    switches: dict[Value, float]
+
+
+class Condition(NamedTuple):
+    """`test(formula, bound)` should hold."""
+
+    formula: Formula
+    test: Callable[[Any, float], Any]
+    cost: float = _SOUGHT
+    bound: float = 0
 
 
 class SizeChooser:
-    def __init__(self, graph: Graph) -> None:
-        self._conditions: dict[Symbol, set[_Condition]] = defaultdict(set)
-        extents = {n for node in graph.nodes for y in node.outputs for n in y.shape}
-        extents |= {n for x in graph.inputs for n in x.shape}
-        found = [condition for node in graph.nodes for condition in _conditions(node)]
-        for extent in extents:
-            found += [(extent, False, _MUST), (extent - 1, False, _EMPTY)]
-        for extent, is_equation, cost in found:
-            if isinstance(extent, Expr) and not dims.is_measured(extent):
-                for size in extent.symbols:
-                    self._conditions[size].add(_Condition(extent, is_equation, cost))
+    """Chooses the inputs' symbols, but those `tied` to others. `settings` lists the switches."""
 
-    def near(self, wished: Sizes, earlier: Sequence[Sizes]) -> Sizes:
-        """Improve one size at a time, the largest first. Those of earlier samples are avoided."""
-        sizes = dict(wished)
+    def __init__(
+        self, graph: Graph, settings: Mapping[Value, Sequence[float]], tied: Mapping[Symbol, Dim]
+    ) -> None:
+        self.settings, self.tied = settings, tied
+        symbols = dims.symbols_of(n for x in graph.inputs for n in x.shape)
+        self._ones = dict.fromkeys([*symbols.difference(tied), *settings], 1)
+        self._conditions: dict[Symbol | Value, list[Condition]] = defaultdict(list)
+        for condition in dict.fromkeys(_conditions(graph)):
+            for source in self.sources(condition.formula):
+                self._conditions[source].append(condition)
+
+    def sources(self, formula: Formula) -> set[Symbol | Value]:
+        """The symbols and switches that decide a formula, or none if other data does."""
+        point = Point(self._ones, self.tied)
+        try:
+            point(formula)
+        except UnknownError:
+            return set()
+        return point.read
+
+    def meets(self, plan: Plan, conditions: Sequence[Condition]) -> bool:
+        return not self._cost(conditions, {**plan.sizes, **plan.switches})
+
+    def is_valid(self, plan: Plan) -> bool:
+        """Whether the graph has all that it needs."""
+        needs = [c for found in self._conditions.values() for c in found if c.cost >= _MUST]
+        return self.meets(plan, needs)
+
+    def near(
+        self, wished: Plan, avoided: Sequence[Sizes] = (), sought: Sequence[Condition] = ()
+    ) -> Plan:
+        """Improve one size at a time, the largest first."""
+        sizes = dict(wished.sizes)
+        extra = [(condition, self.sources(condition.formula)) for condition in sought]
         for _ in range(len(sizes) + 1):
             before = dict(sizes)
-            for size, wish in sorted(wished.items(), key=lambda item: -item[1]):
-                costs = np.abs(np.log(_CANDIDATES / wish))
-                costs += _REPEATED * np.isin(_CANDIDATES, [other[size] for other in earlier])
-                trial: dict[Symbol, Any] = {**sizes, size: _CANDIDATES}
-                for extent, is_equation, cost in self._conditions[size]:
-                    if extent.symbols <= trial.keys():
-                        value = _evaluate(extent, trial)
-                        costs += cost * (value != 0 if is_equation else value < 0)
+            for size, wish in sorted(wished.sizes.items(), key=lambda item: -item[1]):
+                costs = np.abs(np.log(np.maximum(_CANDIDATES, 1) / max(wish, 1)))
+                costs += _ZERO * (_CANDIDATES == 0)
+                costs += _REPEATED * np.isin(_CANDIDATES, [other[size] for other in avoided])
+                own = [*self._conditions[size], *(c for c, sources in extra if size in sources)]
+                costs += self._cost(own, {**sizes, **wished.switches, size: _CANDIDATES})
                 sizes[size] = int(_CANDIDATES[costs.argmin()])
             if sizes == before:
                 break
-        return sizes
+        return wished._replace(sizes=sizes)
+
+    def _cost(self, conditions: Sequence[Condition], values: Mapping[Any, Any]) -> Any:
+        point = Point(values, self.tied)
+        return sum(c.cost * ~c.test(point(c.formula), c.bound) for c in conditions)
 
 
-def _conditions(node: Node) -> Iterator[tuple[Dim, bool, float]]:
-    op = node.op
-    if isinstance(op, ops.Coerce):
-        yield node.inputs[0].shape[op.axis] - op.extent, True, _MUST
-    elif isinstance(op, ops.Slice):
-        yield op.begin, False, _MUST
-        yield node.inputs[0].shape[op.axis] - op.end, False, _MUST
-    elif isinstance(op, ops.TopK):
-        yield node.inputs[0].shape[op.axis] - op.k, False, _MUST
+def _conditions(graph: Graph) -> Iterator[Condition]:
+    for size in conditions(graph.nodes):
+        yield Condition(size, np.greater_equal, _MUST)
+    for symbol in dims.symbols_of(n for x in graph.inputs for n in x.shape):
+        yield Condition(dims.of_atom(symbol), np.greater_equal, _UNDEFINED, symbol.least)
+    for extent in {n for node in graph.nodes for y in node.outputs for n in y.shape}:
+        yield Condition(extent, np.greater, _EMPTY)
+    for node in graph.nodes:
+        yield from _of_node(node)
+
+
+def _of_node(node: Node) -> Iterator[Condition]:
+    op, shape = node.op, node.outputs[0].shape
+    if isinstance(op, ops.Pool):  # onnxruntime answers for a window that is larger than its input
+        yield from (Condition(count, np.greater, _UNDEFINED) for count in shape[2:])
     elif isinstance(op, ops.Require):
-        condition = node.inputs[1]
-        yield from _truth(condition, _MUST)
-        while condition.producer and condition.producer.op == ops.Binary("or"):
-            condition = condition.producer.inputs[0]  # of a branch that may not be taken
-            yield from _truth(condition, _SHOULD)
+        yield Condition(node.inputs[1], np.not_equal, _MUST)
     elif isinstance(op, ops.Binary | ops.Select | ops.Broadcast):
         for x in node.inputs:
-            for old, new in zip(x.shape, node.outputs[0].shape, strict=True):
-                if isinstance(old, Expr) and old != new:
-                    yield (old - new) * (old - 1), True, _MUST
-                    yield old - new, True, _SHOULD
-
-
-def _truth(condition: Value, cost: float) -> Iterator[tuple[Dim, bool, float]]:
-    if condition.items is not None and isinstance(holds := condition.items[0], Expr):
-        yield holds - 1, False, cost
-
-
-def _evaluate(extent: Dim, sizes: Mapping[Symbol, Any]) -> Any:
-    """For many sizes at once."""
-
-    def value(atom: Atom) -> Any:
-        if isinstance(atom, Symbol):
-            return sizes[atom]
-        if isinstance(atom, Quotient):
-            return _evaluate(atom.numerator, sizes) // atom.divisor
-        options = (_evaluate(option, sizes) for option in atom.options)
-        return reduce(np.minimum if atom.kind == "min" else np.maximum, options)
-
-    terms = dims.terms(extent).items()
-    return sum(reduce(np.multiply, map(value, atoms), np.float64(c)) for atoms, c in terms)
+            for own, joint in zip(x.shape, shape, strict=True):
+                if isinstance(own, Expr) and own != joint:
+                    yield Condition(own - joint, np.equal, _SHOULD)

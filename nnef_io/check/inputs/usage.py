@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.ir.dims import Dim
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.types import BOOL
 from nnef_io.ops.layout import Rearrangement
@@ -24,6 +25,8 @@ class Use:
     indexes: list[Dim] = field(default_factory=list)  # the extents of the axes that it indexes
     counts: list[Dim] = field(default_factory=list)  # the extents of those it gives a length on
     choices: set[float] = field(default_factory=set)  # the constants that it is compared with
+    limits: set[float] = field(default_factory=set)  # those that it may be above or below
+    cache: tuple[Dim, Dim] | None = None  # its length, and that after something is appended
     is_size: bool = False
     is_flag: bool = False
 
@@ -69,12 +72,19 @@ def _note(use: Use, node: Node, position: int, ramps: dict[Value, Dim]) -> None:
         use.counts.append(x.shape[0])
     elif isinstance(op, ops.Measure):
         use.is_size = True
+    elif isinstance(op, ops.Concat) and position == 0 and x.dtype.kind == "f":
+        past, total = x.shape[op.axis], node.outputs[0].shape[op.axis]
+        is_appended = dims.symbols_of([past]).isdisjoint(dims.symbols_of([total - past]))
+        if isinstance(past, Expr) and is_appended and not node.inputs[-1].is_constant:
+            use.cache = use.cache or (past, total)
     elif op == ops.Cast(BOOL):
         use.is_flag = True
     elif isinstance(op, ops.Binary):
         other = node.inputs[1 - position]
         if op.name in ("lt", "le", "gt", "ge") and other in ramps:
             use.counts.append(ramps[other])
+        elif op.name in ("lt", "le", "gt", "ge") and other.scalar is not None:
+            use.limits.add(other.scalar)
         elif op.name in ("eq", "ne") and other in ramps:
             use.indexes.append(ramps[other])
         elif op.name in ("eq", "ne") and other.data and other.data.size <= _MOST_CHOICES:

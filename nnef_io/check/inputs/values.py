@@ -1,0 +1,145 @@
+"""Makes up the values of one sample, from each input's name and what the graph does with it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from nnef_io.check.inputs.sizes import Sizes
+from nnef_io.check.inputs.usage import Use
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.weights.tensors import Array, DType
+
+_RATES = 16000, 8000
+_FEW = 4  # an input of so few items is a setting, such as a speed or a scale
+_MOST_SETTINGS = 8
+_LENGTHS = {"len", "lens", "length", "lengths"}
+_TOTALS = {"total_sequence_length": 0, "seqlens_k": -1}  # as GroupQueryAttention counts them
+
+
+class Input(NamedTuple):
+    """`role` is its name, or the name that the operator that reads it has for it."""
+
+    name: str
+    role: str
+    value: Value
+    use: Use
+
+    @property
+    def words(self) -> set[str]:
+        return set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.role).lower()))
+
+    @property
+    def settings(self) -> list[float]:
+        """For a switch, which is one item that can decide a branch: the values to try."""
+        use, dtype = self.use, self.value.dtype
+        if self.value.type.size != 1 or use.indexes or use.counts or self.role in _TOTALS:
+            return []
+        if dtype.kind == "b" or use.is_flag:
+            return [1, 0]
+        if self.words & {"sr", "rate"} and dtype.kind != "f" and dtype.itemsize > 1:
+            return [*_RATES]
+        if use.is_size or self.words & _LENGTHS:
+            return []
+        near = [*sorted(use.choices), *(max(use.choices, default=0) + 1 for _ in use.choices)]
+        near += [limit + side for limit in sorted(use.limits) for side in (1, -1)]
+        with np.errstate(all="ignore"):
+            held = np.array(near).astype(dtype).tolist()
+        return list(dict.fromkeys(held))[:_MOST_SETTINGS]
+
+
+class Cache(NamedTuple):
+    """The length of a cache, and its length with the new tokens."""
+
+    past: Dim
+    total: Dim
+
+
+class Maker:
+    """With a `caution` of 1 floats are positive, and with 2 integers are 0 or 1 as well."""
+
+    def __init__(
+        self, random: Generator, sizes: Sizes, cache: Cache, number: int, caution: int
+    ) -> None:
+        self._random, self._sizes, self._number, self._caution = random, sizes, number, caution
+        self._past, self._total = (max(self._known([length]), default=0) for length in cache)
+
+    def make(self, x: Input, setting: float | None) -> Array:
+        use, words, dtype = x.use, x.words, x.value.dtype
+        extents, counts, indexes = map(self._known, (x.value.shape, use.counts, use.indexes))
+        if setting is not None:
+            items = np.full(extents, setting)
+        elif x.role in _TOTALS:
+            items = np.full(extents, self._total + _TOTALS[x.role])
+        elif dtype.kind == "b" or "mask" in words or (use.is_flag and not use.indexes):
+            # The mask tells where the new tokens go in a cache, which leaves no room for padding.
+            is_full = "mask" in words and self._past and extents[-1:] == [self._total]
+            items = np.ones(extents) if is_full else self._mask(extents, padded="mask" in words)
+        elif dtype.kind != "f" and "position" in words and extents:
+            positions = self._past + np.arange(extents[-1])
+            items = np.broadcast_to(positions % max(min(indexes, default=2**31), 1), extents)
+        elif use.counts or (dtype.kind != "f" and words & _LENGTHS):
+            items = self._lengths(extents, min(counts, default=self._longest()))
+        elif dtype.kind != "f" and "offsets" in words and len(extents) == 1:
+            items = np.arange(extents[0]) * self._longest() // max(extents[0], 1)
+        elif indexes:
+            end = 1 if self._caution > 1 else max(min(indexes), 1)
+            items = self._random.integers(0, end, extents)
+        elif dtype.kind == "f" and not use.is_size:
+            items = self._floats(extents, is_picture=not use.cache)
+        else:
+            items = self._integers(extents, dtype, use)
+        return np.asarray(items).astype(dtype, order="C")
+
+    def _known(self, extents: Sequence[Dim]) -> list[int]:
+        values = (dims.substitute(extent, self._sizes) for extent in extents)
+        return [max(value, 0) for value in values if isinstance(value, int)]
+
+    def _longest(self) -> int:
+        return max(self._sizes.values(), default=1)
+
+    def _mask(self, extents: list[int], padded: bool) -> Array:
+        if np.prod(extents) <= 1:
+            return np.full(extents, padded or self._number % 2 == 0)
+        if not padded:
+            return self._random.random(extents) < 0.6
+        return np.arange(extents[-1]) < self._lengths([*extents[:-1], 1], extents[-1])
+
+    def _lengths(self, extents: list[int], longest: int) -> Array:
+        """The first is the longest, as in a padded batch."""
+        shortest = longest if self._caution else (longest + 1) // 2
+        lengths = -np.sort(-self._random.integers(shortest, longest + 1, int(np.prod(extents))))
+        lengths[:1] = longest
+        return lengths.reshape(extents)
+
+    def _floats(self, extents: list[int], is_picture: bool) -> Array:
+        if self._caution or (np.prod(extents) <= _FEW and len(extents) < 2):
+            return self._random.uniform(0.5, 1, extents)
+        noise = self._random.standard_normal(extents)
+        if len(extents) != 4 or self._number % 2 or not is_picture:
+            return noise
+        channels = 3 if extents[3] < extents[1] and extents[3] <= _FEW else 1
+        return self._page(extents, channels) + noise / 20
+
+    def _page(self, extents: list[int], channels: int) -> Array:
+        """Lines of dark marks on a light ground, since detectors find nothing in noise."""
+        height, width = (n for axis, n in enumerate(extents) if axis not in (0, channels))
+        rows, columns = np.ogrid[:height, :width]
+        marks = self._random.random((extents[0], height, width))[:, rows // 4, columns // 3] < 0.6
+        inked = marks & (rows // 20 % 2 == 1) & (columns // 3 % 5 > 0)
+        return np.expand_dims(np.where(inked, -0.8, 0.9), channels)
+
+    def _integers(self, extents: list[int], dtype: DType, use: Use) -> Array:
+        if self._caution > 1:
+            return np.ones(extents)
+        if len(use.choices) > 1 or (use.choices and not self._number):
+            return self._random.choice(sorted(use.choices), extents)
+        if dtype.itemsize == 1 and not (use.is_size or self._caution):
+            return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, extents)
+        return self._random.integers(1, 3 if self._caution else 8, extents)

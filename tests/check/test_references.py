@@ -1,0 +1,80 @@
+"""How the right answers are got: from another NNEF file, or from a mended ONNX model."""
+
+import numpy as np
+import onnx
+import pytest
+
+import nnef_io
+from nnef_io.check import onnx_edits, verify
+from tests.check.support import layers, model_of, tamper, written
+
+pytest.importorskip("tract")
+
+
+def test_an_nnef_reference_finds_a_changed_weight(tmp_path):
+    reference = written(layers(), tmp_path, "a.nnef.tgz", optimize=False)
+    path = written(layers(), tmp_path, optimize=False)
+    report = verify(reference, path)
+    assert (report.passed, report.reference) == (True, "tract")
+    tamper(path, "w2")
+    report = verify(reference, path)
+    assert (report.passed, report.divergence.tensor) == (False, "w2")
+
+
+def test_a_strict_reference_fixes_the_sizes(tmp_path):
+    pytest.importorskip("nnef")
+    reference = written(layers(), tmp_path, "a.nnef", target="khronos", inputs={"x": "2,3,5,6"})
+    report = verify(reference, written(layers(), tmp_path))
+    assert (report.passed, set(report.samples)) == (True, {"x f32[2, 3, 5, 6]"})
+    assert str(report).startswith("check passed: tract against Khronos nnef")
+    other = written(layers(), tmp_path, "b.nnef", symbols={"N": 1})
+    assert "and f32[2, 3, 5, 6] in the reference" in verify(reference, other).explanation
+
+
+def test_an_nnef_reference_gets_the_pinned_values(tmp_path):
+    model = model_of("(float k, float[N] x) => (float[N] y) { y = Mul(x, k) }")
+    pinned = written(model, tmp_path, "pinned.nnef", inputs={"k": "f32=2.5"})
+    assert verify(written(model, tmp_path), pinned).passed
+
+
+def test_external_data_that_was_named_on_windows(tmp_path):
+    (tmp_path / "weights").mkdir()
+    path, model = tmp_path / "m.onnx", layers()
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0, location="weights/w.bin")
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = "weights\\w.bin"
+    path.write_bytes(model.SerializeToString())
+    assert nnef_io.convert(path, check=True).report.passed
+
+
+def test_onnxruntime_may_not_round_the_activations_of_a_packed_product():
+    model = model_of(
+        "(float[1] x) => (float[1] y) { y = com.microsoft.MatMulNBits <accuracy_level = 4> (x) }"
+    )
+    onnx_edits.mend(model)
+    assert model.graph.node[0].attribute[0].i == 0
+
+
+def quantized(gain):
+    """Tokens, through layers that each round their input."""
+    layer = """
+        q{0}, s{0}, z{0} = DynamicQuantizeLinear(x{0})
+        d{0} = DequantizeLinear(q{0}, s{0}, z{0})
+        p{0} = MatMul(d{0}, w{0})
+        x{1} = Tanh(p{0})"""
+    body = "".join(layer.format(i, i + 1) for i in range(6))
+    random = np.random.default_rng(0)
+    weights = {f"w{i}": random.standard_normal((128, 128), np.float32) / 8 for i in range(6)}
+    weights["w3"] *= gain
+    text = f"(int64[400] ids) => (float[400, 128] x6) {{ x0 = Gather(table, ids) {body} }}"
+    return model_of(text, table=(1000, 128), **weights)
+
+
+def test_amplified_rounding_passes_and_a_fault_beside_it_does_not(tmp_path):
+    path = written(quantized(1), tmp_path, optimize=False)
+    report = verify(quantized(1.000001), path)
+    assert (report.passed, report.rows[0].verdict) == (True, "rounding")
+    assert not verify(quantized(1.000001), path, rtol=1e-3).passed
+    report = verify(quantized(1.1), path)
+    assert (report.passed, report.divergence.node) == (False, "/p3/MatMul")
+    assert "onnxruntime itself moves by" in report.rows[0].detail
