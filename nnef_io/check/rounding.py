@@ -43,7 +43,8 @@ def judge_rounded(
             reference = OnnxReference(source, model, exact.judge.timeout)
             reference.title, reference.pinned = "the model with rounded weights", {}
             with reference.open(reference.outputs) as run:
-                trial = replace(exact, reference=reference, expected=list(map(run, exact.samples)))
+                expected = list(map(run, exact.samples))
+            trial = replace(exact, reference=reference, expected=expected, ordinary=len(expected))
         except (ConversionError, ConsumerError) as error:
             reason = f"The rounded weights could not be checked: {error}"
             return Report(False, exact.judge.name, f"{reason}\ntry: the check without --weights")
