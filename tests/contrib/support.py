@@ -47,7 +47,7 @@ def given(name, *shape, dtype=np.int32):
     return Fed(*shape, dtype=dtype, draw=lambda random, shape, sizes: sizes[name])
 
 
-def node(operator, *inputs, outputs=1, domain=MICROSOFT, opset=23, **attributes):
+def node(operator, *inputs, outputs=1, domain=MICROSOFT, **attributes):
     """An input is `Fed`, None or a constant. `outputs` is a count, or a mark for each: "x--x"."""
     names = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
     marks = "x" * outputs if isinstance(outputs, int) else outputs
@@ -61,7 +61,7 @@ def node(operator, *inputs, outputs=1, domain=MICROSOFT, opset=23, **attributes)
         [onnx.ValueInfoProto(name=name) for name in results if name],
         [numpy_helper.from_array(np.asarray(x), k) for k, x in named.items() if k not in fed],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    opsets = [helper.make_opsetid("", 23), helper.make_opsetid(MICROSOFT, 1)]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets), fed
 
 

@@ -62,8 +62,9 @@ def operators(op, *arrays, **options):
 
 
 def test_every_composite_is_tested():
+    contrib = {"quantizing_lstm"}  # tests/contrib takes it there and back
     quantized = {"quantize", "dequantize", "integer_matmul", "integer_conv"}
-    assert {op.name for op, _, _ in FLOATS} | quantized == set(COMPOSITES)
+    assert {op.name for op, _, _ in FLOATS} | quantized | contrib == set(COMPOSITES)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

@@ -12,16 +12,17 @@ from nnef_io.frontends.onnx.lower.operands import Ints, scalar
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, I32, U8, type_name
+from nnef_io.ops.dynamic_quantization import dynamic_range
 from nnef_io.ops.quantized import spread
 
 
-def _single(parameter: Value) -> Value:
+def single(parameter: Value) -> Value:
     """A scale or zero point of one item as a tensor of rank 0."""
     return scalar(parameter) if parameter.type.size == 1 else parameter
 
 
 def _zero_point(zero: Value | None, x: Value) -> Value:
-    return ops.like(0, x) if zero is None else _single(zero)
+    return ops.like(0, x) if zero is None else single(zero)
 
 
 @lowers("QuantizeLinear")
@@ -38,8 +39,8 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Value:
     element = b.element(zero) if zero is not None else output_dtype or elements.UINT8
-    dtype, scale = elements.holder(element), _single(scale)
-    zero = b.constant(0, dtype) if zero is None else _single(zero)
+    dtype, scale = elements.holder(element), single(scale)
+    zero = b.constant(0, dtype) if zero is None else single(zero)
     axis = x.axis(axis) if scale.rank else 0
     if precision:
         x, scale = (casts.cast(b, v, to=precision) for v in (x, scale))
@@ -66,7 +67,7 @@ def dequantize_linear(
 ) -> Value:
     element = output_dtype or b.element(scale)
     element = elements.FLOAT if element == elements.E8M0 else element
-    parameters = [_single(p) for p in (scale, zero) if p is not None]
+    parameters = [single(p) for p in (scale, zero) if p is not None]
     axis = x.axis(axis) if parameters[0].rank else 0
     if matrix := packed_matrix(b, x, parameters, axis, block_size):
         return b.as_element(ops.cast(matrix, elements.holder(element)), element)
@@ -76,10 +77,8 @@ def dequantize_linear(
 
 @lowers("DynamicQuantizeLinear")
 def dynamic_quantize_linear(b: OnnxBuilder, x: Value) -> list[Value]:
-    low = ops.minimum(scalar(ops.reduce("min", x)), 0)
-    high = ops.maximum(scalar(ops.reduce("max", x)), 0)
-    scale = ops.where(high > low, (high - low) / 255, 1)
-    zero = ops.cast(ops.round_even(ops.clamp(-low / scale, 0, 255)), U8)
+    scale, level = dynamic_range(x)
+    zero = ops.cast(level, U8)
     return [b.apply(ops.Quantize(0, 255, 0), x, scale, zero), scale, zero]
 
 
@@ -91,7 +90,7 @@ def matmul_integer(
     return b.apply(ops.IntegerMatMul(), x, y, _zero_point(x_zero, x), _zero_point(y_zero, y))
 
 
-def _requantized(b: OnnxBuilder, total: Value, factor: Value, zero: Value) -> Value:
+def requantized(b: OnnxBuilder, total: Value, factor: Value, zero: Value) -> Value:
     levels = ops.round_even(ops.cast(total, F32) * factor) + ops.cast(zero, F32)
     return ops.cast(ops.clamp(levels, *elements.integer_range(b.element(zero))), zero.dtype)
 
@@ -108,13 +107,13 @@ def qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
-    x_scale, y_scale, scale = (ops.widened(_single(s)) for s in (x_scale, y_scale, scale))
+    x_scale, y_scale, scale = (ops.widened(single(s)) for s in (x_scale, y_scale, scale))
     by_row = ops.unsqueeze(x_scale, 1) if x_scale.rank == 1 else x_scale
     if x.dtype.kind != "f" and y.dtype.kind != "f" and zero.dtype.kind != "f":
         total = matmul_integer(b, x, y, x_zero, y_zero)
-        return _requantized(b, total, by_row * y_scale / scale, _single(zero))
+        return requantized(b, total, by_row * y_scale / scale, single(zero))
     left = ops.cast(x, F32) - ops.reshape(ops.cast(x_zero, F32), by_row.shape)
-    right = ops.cast(y, F32) - ops.cast(_single(y_zero), F32)
+    right = ops.cast(y, F32) - ops.cast(single(y_zero), F32)
     return quantize_linear(b, ops.matmul(left, right) * by_row * y_scale, scale, zero)
 
 
@@ -165,4 +164,4 @@ def qlinear_conv(
     if bias is not None:
         total = total + ops.on_axis(ops.cast(bias, I32), 1, x.rank)
     factor = scalar(x_scale) * ops.on_axis(w_scale, 1, x.rank) / scalar(scale)
-    return _requantized(b, total, factor, scalar(zero))
+    return requantized(b, total, factor, scalar(zero))

@@ -22,7 +22,7 @@ _PARAMETERS = {
 }  # fmt: skip
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
     op: Callable[..., Recurrence]
     gates: int
     functions: tuple[str, ...]
@@ -40,8 +40,8 @@ def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Ac
     return found
 
 
-def _layer(
-    kind: _Kind,
+def layer(
+    kind: Kind,
     operands: tuple[Value, Value, Value, Value | None, Value | None],
     states: Sequence[Value | None],
     extras: Sequence[Value],
@@ -113,8 +113,8 @@ def rnn(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> list[Value]:
-    kind = _Kind(ops.Rnn, 1, ("Tanh",))
-    return _layer(
+    kind = Kind(ops.Rnn, 1, ("Tanh",))
+    return layer(
         kind, (x, w, r, bias, lengths), [h0], [],
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=layout,
@@ -142,8 +142,8 @@ def gru(
     linear_before_reset: int = 0,
 ) -> list[Value]:
     op = functools.partial(ops.Gru, linear_before_reset=bool(linear_before_reset))
-    kind = _Kind(op, 3, ("Sigmoid", "Tanh"))
-    return _layer(
+    kind = Kind(op, 3, ("Sigmoid", "Tanh"))
+    return layer(
         kind, (x, w, r, bias, lengths), [h0], [],
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=layout,
@@ -174,8 +174,8 @@ def lstm(
 ) -> list[Value]:
     extras = [] if peepholes is None else [peepholes]
     op = functools.partial(ops.Lstm, peepholes=bool(extras), input_forget=bool(input_forget))
-    kind = _Kind(op, 4, ("Sigmoid", "Tanh", "Tanh"))
-    return _layer(
+    kind = Kind(op, 4, ("Sigmoid", "Tanh", "Tanh"))
+    return layer(
         kind, (x, w, r, bias, lengths), [h0, c0], extras,
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=layout,
