@@ -20,6 +20,7 @@ _PROOF_DEPTH = 5
 _MOST_INNER_ATOMS = 10
 _MOST_ATOMS = 12
 _MOST_CLAMPS = 3
+_MOST_QUOTIENTS = 5
 _LONGEST_NAME = 200
 
 
@@ -241,12 +242,18 @@ def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
 
 
 def within_budget(dim: Dim) -> Dim:
-    """The dimension, or one that is `named` if it has too many atoms or clamps."""
-    if isinstance(dim, int) or len(dim.terms) == 1:
-        return dim
-    atoms = [atom for monomial in dim.terms for atom in monomial]
-    is_wide = len(set(atoms)) > _MOST_ATOMS or sum(map(_is_clamp, atoms)) > _MOST_CLAMPS
-    return named(dim) if is_wide else dim
+    """The dimension, or one that is `named` if it is a sum that is too large."""
+    return named(dim) if len(terms(dim)) > 1 and exceed_budget([dim]) else dim
+
+
+def exceed_budget(dims: Iterable[Dim]) -> bool:
+    """Whether the sizes have too many atoms, clamps or quotients between them."""
+    atoms = [atom for dim in dims for monomial in terms(dim) for atom in monomial]
+    quotients = {atom for atom in atoms if isinstance(atom, Quotient)}
+    clamps = sum(len(parts(atom)) - 1 for atom in atoms if _is_clamp(atom))
+    return (
+        len(set(atoms)) > _MOST_ATOMS or len(quotients) > _MOST_QUOTIENTS or clamps > _MOST_CLAMPS
+    )
 
 
 def _is_clamp(atom: Atom) -> bool:

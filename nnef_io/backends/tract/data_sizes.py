@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import barrier
@@ -55,21 +55,22 @@ def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value
     return reduce(lambda p, q: ops.binary(atom.kind, p, q), parts)
 
 
+def _linear(b: Builder, dim: Dim) -> Value | None:
+    if isinstance(dim, int):
+        return b.extents(dim)
+    return barrier(b.extents(dim), "expressions") if dims.is_linear(dim) else None
+
+
 def measure_definitions(graph: Graph) -> Graph:
     """The graph with a `Measure` for each defined symbol, before the first node that names it."""
     known: set[Symbol] = set()
     nodes: list[Node] = []
 
-    def leaf(dim: Dim) -> Value | None:
-        if isinstance(dim, int):
-            return b.extents(dim)
-        return barrier(b.extents(dim), "expressions") if dims.is_linear(dim) else None
-
     for node in graph.nodes:
         for size in dims.definitions(node.symbols(), known):
             b = node.outputs[0].builder
             with b.region() as added:
-                b.apply(ops.Measure(size), _as_data(b, size.definition or 0, leaf))
+                b.apply(ops.Measure(size), _as_data(b, size.definition or 0, partial(_linear, b)))
             nodes += added
             known.add(size)
         nodes.append(node)
@@ -100,12 +101,13 @@ def check_bounds(graph: Graph, streamed: str | None = None) -> Graph:
 @RULES.add("size-from-data", Extents)
 def extents_from_data(site: Site[Extents]) -> Outcome:
     op, b, measured = site.op, site.b, site.analysis(measures)
-    if measured.keys().isdisjoint(op.symbols()):
+    is_large = dims.exceed_budget(n for n in op.dims if not dims.is_linear(n))
+    if not is_large and measured.keys().isdisjoint(op.symbols()):
         return None
 
     def leaf(dim: Dim) -> Value | None:
         if isinstance(dim, int) or measured.keys().isdisjoint(dim.symbols):
-            return b.extents(dim)
+            return _linear(b, dim) if is_large else b.extents(dim)
         if not isinstance(size := dim.atom, Symbol):
             return None
         length = site.current(measured[size].inputs[0])
