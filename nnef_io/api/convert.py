@@ -11,16 +11,19 @@ from nnef_io import passes
 from nnef_io.api.model import Model
 from nnef_io.api.storage import Storage
 from nnef_io.api.targets import target_named
+from nnef_io.api.weights import check_format, size_notes
 from nnef_io.container.guard import Guard
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.source import open_source, repeatable
 from nnef_io.frontends.onnx.specs import Specs
+from nnef_io.passes.storage import Stored, with_weights
 
 if TYPE_CHECKING:
     from nnef_io.check import Samples
     from nnef_io.frontends.onnx.source import OnnxSource
+    from nnef_io.ir.graph import Graph
     from nnef_io.weights.blobs import Progress
 
 
@@ -30,6 +33,7 @@ def convert(
     *,
     target: str = "tract",
     tract_version: str | None = None,
+    weights: str | None = None,
     stream: str | None = None,
     inputs: Specs | None = None,
     symbols: Mapping[str, int] | None = None,
@@ -68,6 +72,7 @@ def convert(
         tract_version=tract_version,
         stream=stream,
     )
+    check_format(weights, target)
     check_level(compression_level)
     passes.enabled_passes(skip)
     if not check and any(x is not None for x in (samples, rtol, atol, timeout)):
@@ -80,26 +85,42 @@ def convert(
     opened = open_source(source)
     lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
 
-    def build(skipped: Sequence[str]) -> Model:
-        graph = passes.optimize(lowered, skipped) if optimize else lowered
-        written = consumer.write(graph, metadata, opened.name)
+    def optimized(skipped: Sequence[str]) -> Graph:
+        return passes.optimize(lowered, skipped) if optimize else lowered
+
+    def build(graph: Graph, stored: Stored | None = None) -> Model:
+        written = consumer.write(stored.graph if stored else graph, metadata, opened.name)
+        sizes = size_notes(graph, stored, written.members) if stored else []
         name = opened.name if destination is None else os.fspath(destination)
         files = opened.files()
         paths = [*(Path(file.name) for file in files), *opened.data_paths()]
         storage = Storage(name, written.members, written.document, files=files, inputs=paths)
-        return Model(storage, notes, written.notes)
+        return Model(storage, notes, [*sizes, *written.notes])
 
     def prove(draft: Path) -> None:
-        from nnef_io.check import CheckError, Recipe, verify
+        import tempfile
 
-        recipe = Recipe(lambda path, other: build(other).save(path), target, optimize, (*skip,))
-        model.report = verify(
-            source, draft, samples=samples, rtol=rtol, atol=atol, timeout=timeout, recipe=recipe
-        )
+        from nnef_io.check import CheckError, Recipe, verify
+        from nnef_io.check.rounding import Rounded
+
+        def again(path: Path, skipped: Sequence[str]) -> None:
+            build(optimized(skipped)).save(path)
+
+        with tempfile.TemporaryDirectory() as folder:
+            rounded = Rounded(draft, stored.graph) if stored and stored.is_rounded else None
+            exact = Path(folder, "exact.nnef.tar") if rounded else draft
+            if rounded:
+                build(graph).save(exact)
+            recipe = Recipe(again, target, optimize, (*skip,), rounded)
+            model.report = verify(
+                source, exact, samples=samples, rtol=rtol, atol=atol, timeout=timeout, recipe=recipe
+            )
         if not model.report.passed:
             raise CheckError(model.report)
 
-    model = build(skip)
+    graph = optimized(skip)
+    stored = None if weights is None else with_weights(graph, weights)
+    model = build(graph, stored)
     if destination is not None:
         write_container(
             Path(destination),

@@ -132,6 +132,7 @@ class Model:
         flat: bool = False,
         tract_version: str | None = None,
         stream: str | None = None,
+        weights: str | None = None,
         force: bool = False,
         compression_level: int | None = None,
         progress: Progress | None = None,
@@ -139,16 +140,16 @@ class Model:
         """Write the container that the suffix names, and return its size in bytes.
 
         Without a `target` the text is kept as it is. With one, the graph is written anew for that
-        consumer, as it is to fix `symbols`, to be `flat`, without fragments, for a `tract_version`
-        or to `stream`. `force` allows replacing another model's folder. `progress` is told the
-        bytes written and their total.
+        consumer, as it is to fix `symbols`, to be `flat`, without fragments, for a `tract_version`,
+        to `stream` or to store its `weights` otherwise. `force` allows replacing another model's
+        folder. `progress` is told the bytes written and their total.
         """
         path = Path(destination)
         check_level(compression_level)
         guard = self._storage.guard(path, force)
         if (tract_version, stream) != (None, None):
             target = target or "tract"
-        if symbols or flat:
+        if symbols or flat or weights is not None:
             target = target or self.dialect
         if target is None:
             members, notes = self.members(), self._own_notes
@@ -156,7 +157,7 @@ class Model:
             from nnef_io.api.targets import target_named
 
             consumer = target_named(target, flat=flat, tract_version=tract_version, stream=stream)
-            members, notes = self._rewritten(consumer, symbols)
+            members, notes = self._rewritten(consumer, symbols, weights)
         size = self._storage.write(path, members, guard, compression_level, progress)
         self.notes = list(notes)
         if target is None:
@@ -172,7 +173,7 @@ class Model:
         return self._storage.reads()
 
     def _rewritten(
-        self, consumer: NnefTarget, symbols: Mapping[str, int] | None
+        self, consumer: NnefTarget, symbols: Mapping[str, int] | None, weights: str | None
     ) -> tuple[Members, list[str]]:
         from nnef_io.api import repack
 
@@ -181,7 +182,7 @@ class Model:
             from nnef_io.backends.khronos.quantization import with_entries
 
             graph = with_entries(graph, self._reading.entries)
-        members, notes = repack.rewritten(self.source, graph, consumer)
+        members, notes = repack.rewritten(self.source, graph, consumer, weights)
         return members, [*self._lasting_notes, *map(worded, notes)]
 
     def to_onnx(self) -> ModelProto:

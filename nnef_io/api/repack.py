@@ -7,6 +7,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
+from nnef_io.api.weights import check_format, size_notes
 from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
@@ -16,6 +17,7 @@ from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
+from nnef_io.passes.storage import with_weights
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
 
@@ -67,10 +69,16 @@ def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
     return read(source, TRACT, sizes={name: int(size) for name, size in sizes.items()}).graph
 
 
-def rewritten(source: Source, graph: Graph, target: NnefTarget) -> tuple[Members, list[str]]:
+def rewritten(
+    source: Source, graph: Graph, target: NnefTarget, weights: str | None
+) -> tuple[Members, list[str]]:
     """The graph as written for a target with the side files kept, and the writer's notes."""
-    metadata = source.originals.metadata
-    written = target.write(graph, metadata, source.name)
+    check_format(weights, target.name)
+    stored = None if weights is None else with_weights(graph, weights)
+    written = target.write(
+        stored.graph if stored else graph, source.originals.metadata, source.name
+    )
+    sizes = size_notes(graph, stored, written.members) if stored else []
     files = dict(written.members)
     properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
     if properties and target.name == "tract":
@@ -83,7 +91,7 @@ def rewritten(source: Source, graph: Graph, target: NnefTarget) -> tuple[Members
     for name, blob in _others(source).items():
         if name.lower() not in taken and name not in inlined:
             files[name] = blob
-    return list(files.items()), written.notes
+    return list(files.items()), [*sizes, *written.notes]
 
 
 def needed(source: Source) -> set[str]:

@@ -11,7 +11,7 @@ from nnef_io.errors import UsageError, show_size
 from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.report import listed
 from nnef_io.ir.types import type_name
-from nnef_io.passes.storage import FORMATS, Stored, with_weights
+from nnef_io.passes.storage import FORMATS, Stored
 from nnef_io.weights.blobs import Blob
 from nnef_io.weights.packed import BlockQuantized
 from nnef_io.weights.tensors import Weight
@@ -24,10 +24,6 @@ def check_format(format: str | None, target: str) -> None:
         raise UsageError(
             "Khronos's executor aborts on weights in f16; use --weights q4_0, or --target tract"
         )
-
-
-def stored_as(graph: Graph, format: str | None) -> Stored:
-    return Stored(graph, False, {}) if format is None else with_weights(graph, format)
 
 
 def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]]) -> list[str]:

@@ -24,6 +24,7 @@ from nnef_io.check.nnef_reference import NnefReference, is_nnef
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import Report
+from nnef_io.check.rounding import judge_rounded
 from nnef_io.check.trial import Results, Trial, summary
 from nnef_io.check.undefined import undefined_edges
 from nnef_io.errors import UnsupportedError, UsageError
@@ -76,6 +77,8 @@ def verify(
             advice = f"\ntry: {error.advice}" if error.advice else ""
             return Report(False, judge.name, f"{_UNCHECKED} {error}{advice}", reference=runtime)
         report = _judged(trial, model, path, recipe)
+        if report.passed and recipe and recipe.rounded:
+            report = judge_rounded(trial, recipe.rounded, _judged)
         return replace(report, samples=tuple(map(summary, trial.samples)), reference=runtime)
 
 
@@ -109,7 +112,7 @@ def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -
         raise UnsupportedError(f"{reason} {error}.", advice) from None
 
 
-def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None) -> Report:
+def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None = None) -> Report:
     """The report, with the causes of a failure."""
     judge = trial.judge.name
     try:

@@ -72,14 +72,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def show_size(size: float) -> str:
-    for unit in "bytes", "KiB", "MiB":
-        if size < 1024:
-            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.2f} GiB"
-
-
 class Parser(argparse.ArgumentParser):
     """Keeps the layout of examples, and answers wrong usage in two lines."""
 

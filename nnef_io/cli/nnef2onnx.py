@@ -37,7 +37,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     from pathlib import Path
 
     from nnef_io.api.load import load_nnef
-    from nnef_io.errors import FileError
+    from nnef_io.errors import FileError, show_size
 
     with load_nnef(arguments.model, arguments.dialect) as model:
         source = Path(arguments.model)
@@ -49,6 +49,6 @@ def _convert(arguments: argparse.Namespace) -> int:
         with console.progress_bar(arguments.quiet) as progress:
             written = model.save_onnx(out, progress)
     if not arguments.quiet:
-        size = console.show_size(sum(path.stat().st_size for path in written))
+        size = show_size(sum(path.stat().st_size for path in written))
         console.say_written(f"{' and '.join(map(str, written))}: {size}")
     return console.DONE

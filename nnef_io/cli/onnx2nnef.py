@@ -76,7 +76,7 @@ def _convert(arguments: argparse.Namespace) -> int:
 
     from nnef_io.api.convert import convert
     from nnef_io.backends.tract.releases import oldest_release
-    from nnef_io.errors import UsageError
+    from nnef_io.errors import UsageError, show_size
     from nnef_io.frontends.onnx.source import is_pipe
     from nnef_io.passes import PASSES
 
@@ -108,6 +108,7 @@ def _convert(arguments: argparse.Namespace) -> int:
             extended_identifiers=arguments.extended_identifiers,
             flat=arguments.flat,
             tract_version=arguments.tract_version,
+            weights=arguments.weights,
             stream=arguments.stream,
             force=arguments.force,
             compression_level=arguments.compression_level,
@@ -139,7 +140,7 @@ def _convert(arguments: argparse.Namespace) -> int:
         if model.report:
             console.say(str(model.report))
         counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"
-        written = f"{out} for {arguments.target}: {counts}, {console.show_size(size)}"
+        written = f"{out} for {arguments.target}: {counts}, {show_size(size)}"
         needs = f"; needs tract {oldest} or later" if oldest else ""
         console.say_written(written + needs, model.notes)
     return console.DONE

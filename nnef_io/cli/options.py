@@ -57,6 +57,11 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         help="the oldest tract that must run the file, from 0.21 on; a new one allows faster files",
     )
     parser.add_argument("--stream", metavar="SYMBOL", help="the size that tract will pulse along")
+    parser.add_argument(
+        "--weights",
+        choices=["f32", "f16", "q4_0"],
+        help="how to store large weights (default: as the model has them, with no loss)",
+    )
     parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
     parser.add_argument("--force", action="store_true", help="replace a folder that holds a model")
     parser.add_argument(

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import nnef_io
 from nnef_io.cli import console
 from nnef_io.cli.console import DONE, FAILED, printable, say
+from nnef_io.errors import RunError, UsageError, show_size
 
 
 def info(arguments: Namespace) -> int:
@@ -21,7 +22,7 @@ def info(arguments: Namespace) -> int:
     shares = (
         (
             name,
-            f"{x.items:,} in {console.counted(x.tensors, 'tensor')}, {console.show_size(x.bytes)}",
+            f"{x.items:,} in {console.counted(x.tensors, 'tensor')}, {show_size(x.bytes)}",
         )
         for name, x in summary.parameters.items()
     )
@@ -89,7 +90,6 @@ def run(arguments: Namespace) -> int:
     import numpy as np
 
     from nnef_io.container.npz import read_npz, write_npz
-    from nnef_io.errors import RunError, UsageError
 
     with nnef_io.load_nnef(arguments.model, arguments.dialect) as model:
         if model.inputs and not arguments.inputs:
@@ -135,13 +135,14 @@ def pack(arguments: Namespace) -> int:
             symbols=dict(arguments.set),
             flat=arguments.flat,
             tract_version=arguments.tract_version,
+            weights=arguments.weights,
             stream=arguments.stream,
             force=arguments.force,
             compression_level=arguments.compression_level,
             progress=progress,
         )
     if not arguments.quiet:
-        console.say_written(f"{arguments.out}: {console.show_size(size)}", model.notes)
+        console.say_written(f"{arguments.out}: {show_size(size)}", model.notes)
     return DONE
 
 

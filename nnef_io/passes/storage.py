@@ -81,11 +81,8 @@ class _Store:
             codes, scales, *rest = node.inputs
             return b.apply(node.op, codes, b.constant(weight, name=scales.name), *rest)
         y = b.constant(weight, name=name)
-        return (
-            ops.transpose(y, [1, 0])
-            if self._format == "q4_0" and matrix and matrix.transposed
-            else y
-        )
+        is_transposed = self._format == "q4_0" and matrix and matrix.transposed
+        return ops.transpose(y, [1, 0]) if is_transposed else y
 
 
 def _key(x: Value) -> Hashable:
@@ -106,7 +103,7 @@ def _items(x: Value) -> Weight:
     """Under a shape whose first axis is not 1, so that they can be read by rows."""
     if x.data is not None:
         return x.data.reshaped([n for n in x.data.shape if n != 1])
-    assert x.producer is not None
+    assert x.producer is not None and isinstance(x.producer.op, DequantizeBlocks)
     return Rowwise(x.producer.op.evaluate, blocks_of(x), F32, x.type.fixed_shape)
 
 
