@@ -18,6 +18,7 @@ from nnef_io.ir.types import F32, I64, U8
 from nnef_io.ops.attention import Attention, RotaryEmbedding
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.ops.dynamic_quantization import QuantizingLstm
+from nnef_io.ops.quantized import FakeQuantize
 from tests.khronos.support import graph_of
 
 WINDOW = ops.Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
@@ -86,6 +87,7 @@ EXAMPLES = [
     recurrence(ops.Lstm((TANH,) * 3), 4, 2),
     recurrence(QuantizingLstm((TANH,) * 3), 4, 2),
     lambda x: x.builder.apply(ops.Quantize(0, 255), x, ones(x), levels(x)[1]),
+    lambda x: x.builder.apply(FakeQuantize(0, 255), x, ones(x), levels(x)[1]),
     lambda x: x.builder.apply(ops.Dequantize(), levels(x)[0], ones(x)),
     lambda x: x.builder.apply(DequantizeBlocks(4, 23), levels(x)[0], ones(x, 2, 4, 6)),
     lambda x: x.builder.apply(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
-from nnef_io.ir.types import DTYPES, F32, F64, I32
+from nnef_io.ir.types import DTYPES, F32, F64, I32, type_name
 from nnef_io.ops.elementwise import cast, clamp, highest, lowest, round_even, widened
 from nnef_io.ops.indexing import gather
 from nnef_io.ops.layout import coerce, on_axis, reshape, unsqueeze
@@ -67,6 +67,20 @@ class Dequantize(Composite):
         if zero_point is not None:
             levels = levels - cast(spread(zero_point, x, self.axis, self.block), step.dtype)
         return cast(levels * step, DTYPES[self.to])
+
+
+@dataclass(frozen=True)
+class FakeQuantize(Composite):
+    """To the nearest level and back, for one scale and one zero point."""
+
+    name = "fake_quantize"
+    operands = ("x", "scale", "zero_point")
+    low: int
+    high: int
+
+    def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
+        levels = x.builder.apply(Quantize(self.low, self.high, 0), x, scale, zero_point)
+        return x.builder.apply(Dequantize(type_name(x.dtype), 0), levels, scale, zero_point)
 
 
 @dataclass(frozen=True)

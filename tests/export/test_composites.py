@@ -63,7 +63,7 @@ def operators(op, *arrays, **options):
 
 def test_every_composite_is_tested():
     contrib = {"quantizing_lstm"}  # tests/contrib takes it there and back
-    quantized = {"quantize", "dequantize", "integer_matmul", "integer_conv"}
+    quantized = {"quantize", "dequantize", "fake_quantize", "integer_matmul", "integer_conv"}
     assert {op.name for op, _, _ in FLOATS} | quantized | contrib == set(COMPOSITES)
 
 

@@ -24,7 +24,7 @@ from nnef_io.weights.packed import Packed
 from nnef_io.weights.tensors import Weight
 
 FLOATS, EXPANSIONS, GUARDS = Rules(), Rules(), Rules()
-_FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
+FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
 
 _Sums = dict[Hashable, q4.Sum | None]
 
@@ -166,7 +166,7 @@ def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     matrix = matrix_of(site.node)
     if matrix is None or (data := matrix.source.data) is None or data.size < LARGE:
         return None
-    is_tied = data.nbytes > 4 * _FOLDED and matrix.stored in site.analysis(_looked_up)
+    is_tied = data.nbytes > 4 * FOLDED and matrix.stored in site.analysis(_looked_up)
     if not is_tied and F16 not in (data.dtype, site.result.dtype):
         return None
 
@@ -201,7 +201,7 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
         "them. Those that --weights q4_0 can round stay small in memory too."
     )
     codes = operands[0].type.fixed_shape
-    step = max(_FOLDED * op.bits // (8 * math.prod(codes[1:])), 1)
+    step = max(FOLDED * op.bits // (8 * math.prod(codes[1:])), 1)
     if len(codes) < 3 or codes[0] <= step:
         return None
     body, _ = Builder().trace(
@@ -213,13 +213,13 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
 
 
 @EXPANSIONS.add("expand-on-loading", ops.Cast(F32))
-def expand_halves(site: Site[Op], x: Value) -> Outcome:
-    if x.data is None or x.dtype != F16 or x.data.size <= _FOLDED:
+def expand_narrow_items(site: Site[Op], x: Value) -> Outcome:
+    if x.data is None or x.dtype.itemsize > 2 or x.data.size <= FOLDED:
         return None
     axis = next(axis for axis, extent in enumerate(x.shape) if extent != 1)
     rows = ops.reshape(x, x.shape[axis:])
-    step = max(_FOLDED // math.prod(x.data.shape[axis + 1 :]), 1)
-    return ops.reshape(_in_pieces(ops.widened, [rows], step), x.shape)
+    step = max(FOLDED // math.prod(x.data.shape[axis + 1 :]), 1)
+    return ops.reshape(_in_pieces(partial(ops.cast, to=F32), [rows], step), x.shape)
 
 
 def _in_pieces(expand: Callable[..., Value], operands: Sequence[Value], step: int) -> Value:

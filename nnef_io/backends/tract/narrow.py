@@ -1,0 +1,80 @@
+"""Keeps the items of f16 and quantized layers in f32 from one layer to the next.
+
+tract's f32 kernels are fast on every processor. Its others, and its casts, are not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnef_io import ops
+from nnef_io.ir.composite import Composite
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
+from nnef_io.ir.types import F16, F32
+from nnef_io.ops.attention import Attention
+from nnef_io.weights.tensors import DType
+
+RULES = Rules()
+_ROUNDINGS = tuple(map(ops.Unary, ("floor", "ceil", "round_even", "sign")))
+_LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Attention
+
+
+@dataclass(frozen=True)
+class Narrowing(ops.Cast):
+    """A cast of an f32 to the model's type, which a reader that computes in f32 goes around."""
+
+
+def narrowed(x: Value, dtype: DType) -> Value:
+    return x.builder.apply(Narrowing(dtype), x)
+
+
+def before_narrowing(x: Value) -> Value | None:
+    return x.producer.inputs[0] if x.producer and isinstance(x.producer.op, Narrowing) else None
+
+
+def in_f32(x: Value) -> Value:
+    return before_narrowing(x) or ops.cast(x, F32)
+
+
+@RULES.add("stay-in-f32", ops.Cast(F32))
+def skip_narrowing(site: Site[Op], x: Value) -> Outcome:
+    return before_narrowing(x)
+
+
+@RULES.add("stay-in-f32", Op)
+def follow_halves(site: Site[Op], *operands: Value) -> Outcome:
+    """From a product on, whose last bits are open anyway. A test or a rounding still reads f16."""
+    op = site.op
+    if site.result.dtype != F16 or any(y.dtype != F16 for y in site.node.outputs):
+        return None
+    if not isinstance(op, _LAYERS) and not (any(map(before_narrowing, operands)) and _smooth(op)):
+        return None
+    wide = site.rebuilt(in_f32(x) if x.dtype == F16 else x for x in operands)
+    return [narrowed(y, F16) for y in wide] if all(y.dtype == F32 for y in wide) else None
+
+
+def _smooth(op: Op) -> bool:
+    if isinstance(op, ops.Cast) or op in _ROUNDINGS:
+        return False
+    return bool(op.traits) or isinstance(op, Composite | ops.Pool | ops.Require)
+
+
+@RULES.add("stay-in-f32", Trait.MOVES_ITEMS, ops.Pool)
+def follow_levels(site: Site[Op], *operands: Value) -> Outcome:
+    dtype = site.result.dtype
+    if dtype.kind in "iu" and keeps_items(site.op) and all(map(before_narrowing, operands)):
+        return narrowed(site.b.apply(site.op, *map(in_f32, operands)), dtype)
+    return None
+
+
+def keeps_items(op: Op) -> bool:
+    """Whether each item of the result is one of the operands'."""
+    return Trait.MOVES_ITEMS in op.traits or (isinstance(op, ops.Pool) and op.name == "max")
+
+
+@rewrite("item-types", Narrowing)
+def plain_cast(site: Site[Narrowing], x: Value) -> Outcome:
+    """For a later stage, once every reader has had its chance."""
+    return ops.cast(x, site.op.to)

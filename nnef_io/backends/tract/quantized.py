@@ -1,0 +1,237 @@
+"""Computes quantized layers on whole numbers in f32, which holds them exactly up to 2^24."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.tract.narrow import before_narrowing, in_f32, keeps_items, narrowed
+from nnef_io.backends.tract.weights import FOLDED
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Declined, Outcome, Rules, Site, rewrite
+from nnef_io.ir.types import F32, F64, I8, I32, U8
+from nnef_io.ops.elementwise import ADD
+from nnef_io.ops.quantized import FakeQuantize, spread
+from nnef_io.passes.patterns import beside_constant, operands_of
+
+RULES = Rules()
+_EXACT = 2**24
+_SHIFT = 1.5 * 2**23  # an f32 of this size has no digits after the point
+_MOST_READ = 8 << 20  # weights, to find how large their sums can be
+_ARITHMETIC = ("add", "sub", "mul", "div", "neg", "relu")
+
+
+def _rounded(x: Value, low: Value, high: Value) -> Value:
+    """tract does this in one pass, or in the kernel of a product. `round_even` would take three."""
+    return ops.clamp(x, low, high) + _SHIFT - _SHIFT
+
+
+def _steps(op: ops.Quantize | FakeQuantize, quotient: Value, zero: Value) -> Value:
+    """The levels less their zero point."""
+    return _rounded(quotient, op.low - zero, op.high - zero)
+
+
+def _quotient(x: Value, scale: Value, exact: bool) -> Value:
+    """tract multiplies by the reciprocal, which in f32 can move a tie to the other level."""
+    return ops.cast(ops.cast(x, F64) / ops.cast(scale, F64), F32) if exact else x * ops.recip(scale)
+
+
+def _inexact(graph: Graph) -> set[Value]:
+    """The values whose last bits depend on the order of a sum, so that they have no sure ties."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, ops.Unary | ops.Binary):
+            passes = op.name in _ARITHMETIC
+        else:
+            passes = keeps_items(op) or isinstance(op, ops.Gelu | ops.Silu | ops.LeakyRelu)
+        sums = isinstance(op, ops.MatMul | ops.Conv | ops.Deconv | ops.Softmax | ops.LayerNorm)
+        if (sums or (passes and not found.isdisjoint(node.inputs))) and node.outputs[
+            0
+        ].dtype == F32:
+            found.update(node.outputs)
+    return found
+
+
+@dataclass(frozen=True)
+class _FakeQuantize(FakeQuantize):
+    exact = True
+
+    def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
+        return _steps(self, _quotient(x, scale, self.exact), ops.cast(zero_point, F32)) * scale
+
+
+@dataclass(frozen=True)
+class _FakeQuantizeSums(_FakeQuantize):
+    exact = False
+
+
+def _has_one_grid(x: Value, scale: Value, zero: Value) -> bool:
+    is_short = zero.dtype.kind in "iu" and zero.dtype.itemsize <= 2
+    return is_short and x.dtype == scale.dtype == F32 and scale.rank == zero.rank == 0
+
+
+def _same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
+    return len(ours) == len(theirs) and all(
+        x is y or (x.type == y.type and x.scalar == y.scalar is not None)
+        for x, y in zip(ours, theirs, strict=True)
+    )
+
+
+@RULES.add("levels-in-f32", ops.Dequantize)
+def quantize_and_back(site: Site[Op], levels: Value, *grid: Value) -> Outcome:
+    node, original = levels.producer, site.original.inputs[0].producer
+    if not (node and original and isinstance(op := node.op, ops.Quantize)):
+        return None
+    x, scale, zero = node.inputs
+    given = [*grid, ops.like(0, zero)][:2]
+    if not (_has_one_grid(*node.inputs) and _same([scale, zero], given)):
+        return None
+    if site.result.dtype != F32:
+        return None
+    if _is_on_grid(x, op, given):
+        return x
+    kind = _FakeQuantizeSums if original.inputs[0] in site.analysis(_inexact) else _FakeQuantize
+    return site.b.apply(kind(op.low, op.high), *node.inputs)
+
+
+def _is_on_grid(x: Value, op: ops.Quantize, grid: Sequence[Value]) -> bool:
+    """Quantizers repeat a pair of nodes after each one that only moves or picks items."""
+    node = x.producer
+    while node and keeps_items(node.op) and len(node.inputs) == 1:
+        node = node.inputs[0].producer
+    if not (node and isinstance(node.op, FakeQuantize)):
+        return False
+    return (node.op.low, node.op.high) == (op.low, op.high) and _same(node.inputs[1:], grid)
+
+
+@RULES.listed
+@rewrite("levels-in-f32", ops.Quantize, needs=(ops.IntegerMatMul, ops.IntegerConv))
+def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> Outcome:
+    if not _has_one_grid(x, scale, zero):
+        return None
+    quotient = _quotient(x, scale, site.original.inputs[0] not in site.analysis(_inexact))
+    offset = ops.cast(zero, F32)
+    return narrowed(_steps(site.op, quotient, offset) + offset, zero.dtype)
+
+
+@RULES.add("levels-in-f32", ops.Cast(U8), ops.Cast(I8))
+def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
+    """cast(clamp(round_even(y) + zero, low, high))"""
+    try:
+        x, high = operands_of(x, ops.Binary("min"))
+        x, low = operands_of(x, ops.Binary("max"))
+        x, zero = operands_of(x, ADD) or (x, ops.like(0, x))
+        (x,) = operands_of(x, ops.Unary("round_even"))
+    except ValueError:
+        return None
+    to = site.op.to
+    levels = range(int(ops.lowest(to)), int(ops.highest(to)) + 1)
+    if x.dtype != F32 or any(bound.scalar not in levels for bound in (low, zero, high)):
+        return None
+    return narrowed(_rounded(x, low - zero, high - zero) + zero, to)
+
+
+@RULES.add("levels-in-f32", ops.Dequantize)
+def dequantize(site: Site[ops.Dequantize], x: Value, *grid: Value) -> Outcome:
+    """The cast of large weights must be in sight too, for tract to compute it only once."""
+    is_large = x.data is not None and x.data.size > FOLDED
+    if not (before_narrowing(x) or is_large):
+        return None
+    return site.op.decompose(before_narrowing(x) or x, *grid)
+
+
+@RULES.add("levels-in-f32", ops.Cast(F32))
+def add_bias(site: Site[Op], x: Value) -> Outcome:
+    """A sum of two exact numbers is rounded just as the cast of their sum is."""
+    if x.dtype != I32 or not (terms := operands_of(x, ADD)):
+        return None
+    total, bias = beside_constant(*terms)
+    if not before_narrowing(total) or bias.data is None:
+        return None
+    numbers = bias.data.read().astype(np.int64)
+    is_exact = np.abs(numbers).max(initial=0) <= _EXACT
+    return in_f32(total) + site.b.constant(numbers, F32, bias.name) if is_exact else None
+
+
+class _Factor(NamedTuple):
+    levels: Value
+    zero: Value
+    summed: Sequence[int]
+    """The axes that the sums run along. The first can be cut."""
+
+    def centred(self) -> Value:
+        x, zero = in_f32(self.levels), self.zero
+        if zero.data is not None and not zero.data.read().any():
+            return x
+        terms = operands_of(x, ADD)
+        is_added = terms and terms[1].scalar == zero.scalar is not None
+        return terms[0] if is_added else x - ops.cast(zero, F32)
+
+
+@RULES.add("product-in-f32", ops.IntegerMatMul)
+def matmul(site: Site[Op], a: Value, b: Value, a_zero: Value, b_zero: Value) -> Outcome:
+    if min(a.rank, b.rank) < 2:
+        return None
+    rows = ops.unsqueeze(a_zero, 1) if a_zero.rank == 1 else a_zero
+    return _product(ops.matmul, _Factor(a, rows, [a.rank - 1]), _Factor(b, b_zero, [b.rank - 2]))
+
+
+@RULES.add("product-in-f32", ops.IntegerConv)
+def conv(site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero: Value) -> Outcome:
+    return _product(
+        partial(ops.conv, bias=None, window=site.op.window, groups=site.op.groups),
+        _Factor(x, ops.reshape(x_zero, []), [1]),
+        _Factor(w, spread(w_zero, w, 0, 0), range(1, w.rank)),
+    )
+
+
+def _product(multiply: Callable[[Value, Value], Value], left: _Factor, right: _Factor) -> Outcome:
+    """In as many parts as keep every sum exact."""
+    if not {x.dtype for factor in (left, right) for x in factor[:2]} <= {I8, U8}:
+        return None
+    cuts, axes = _cuts(right), (left.summed[0], right.summed[0])
+    if not cuts or (len(cuts) > 2 and left.levels.shape[axes[0]] != cuts[-1]):
+        return Declined("the sums have no fixed length, or cannot be cut")
+    x, w = left.centred(), right.centred()
+    parts = [
+        multiply(ops.narrow(x, axes[0], *ends), ops.narrow(w, axes[1], *ends))
+        for ends in pairwise(cuts)
+    ]
+    if len(parts) > 1:
+        return reduce(Value.__add__, (ops.cast(part, I32) for part in parts))
+    # Without this bound, tract would fold a later factor into the weights.
+    return narrowed(ops.maximum(parts[0], -_EXACT), I32)
+
+
+def _cuts(factor: _Factor) -> list[int]:
+    """Positions between which no sum of products passes 2^24, in whatever order it is added.
+
+    The other factor spans 255 with 0 inside, so the weights of one sign decide.
+    """
+    w, zero, summed = factor
+    extents = [n for axis in summed if isinstance(n := w.shape[axis], int) and n]
+    if len(extents) < len(summed):
+        return []
+    depth, window = extents[0], math.prod(extents[1:])
+    if 255 * 255 * depth * window <= _EXACT:
+        return [0, depth]
+    if w.data is None or zero.data is None or w.data.size > _MOST_READ:
+        sizes = np.full((1, depth), 255 * window)
+    else:
+        centred = w.data.read().astype(np.int16) - zero.data.read()
+        terms = np.moveaxis(centred, summed, range(-len(summed), 0)).reshape(-1, depth, window)
+        sizes = np.concatenate([np.maximum(x, 0).sum(2, np.int32) for x in (terms, -terms)])
+    for power in range(depth.bit_length() + 1):
+        cuts = sorted({depth * part >> power for part in range(2**power + 1)})
+        if 255 * np.add.reduceat(sizes, cuts[:-1], 1, np.int64).max(initial=0) <= _EXACT:
+            return cuts
+    return []
