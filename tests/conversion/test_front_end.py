@@ -240,3 +240,12 @@ def test_a_computed_0_in_a_reshape_copies_the_axis(first, tmp_path):
         first=[first],
     )
     assert_converts(source, tmp_path, [{"x": noise(3, 4), "z": noise(t)} for t in (1, 8)])
+
+
+def test_two_shapes_of_one_empty_constant(tmp_path):
+    source = model(
+        "(float[N] x) => (float[] y, float[] z) { y = Identity(w)  z = Reshape(w, flat) }",
+        w=noise(3, 0, 3),
+        flat=[-1],
+    )
+    assert_converts(source, tmp_path)

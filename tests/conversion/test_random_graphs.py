@@ -4,20 +4,13 @@ import os
 
 import pytest
 
-from tests.consumers import has
 from tests.conversion.graphs import random_graph
 from tests.conversion.support import assert_converts
 
 SEEDS = range(*map(int, os.environ.get("NNEF_IO_SEEDS", "0:150").split(":")))
 
-# Sizes that tract's simplifier cannot handle; see the limits in docs/tract.md.
-BEYOND_TRACT = {
-    10: pytest.mark.xfail(has("tract"), reason="it cannot prove a reshape", strict=True),
-    **dict.fromkeys((43, 50, 92), pytest.mark.xfail(reason="it takes too long", run=False)),
-}
 
-
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=BEYOND_TRACT.get(n, ())) for n in SEEDS])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_gives_the_same_with_and_without_passes(tmp_path, seed):
     source, samples = random_graph(seed)
     assert_converts(source, tmp_path, samples)

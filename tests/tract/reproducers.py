@@ -99,6 +99,15 @@ REPRODUCERS = {
             top = ReduceMax<axes=[0]>(x)  three = Concat<axis=0>(top, top, top)
             last = Constant<value_ints=[1]>()  end = Constant<value_ints=[3]>()
             s = Add(x, three)  y = Slice(s, last, end) }""",
+        "a slice of two dynamic axes": """(float[N,6] x, float[T,6] z) => (float[] y) {
+            one = Constant<value_ints=[1]>()  end = Constant<value_ints=[9]>()
+            a = Less(x, x)  b = Equal(z, z)  c = Xor(a, b)  s = Slice(c, one, end)
+            y = Cast<to=1>(s) }""",
+    },
+    "slice-of-one": {
+        "one row or none": """(float[N,6] x) => (float[] y) {
+            top = ReduceMax<axes=[0]>(x)  e = Exp(top)  n = Shape<end=1>(x)
+            one = Constant<value_ints=[1]>()  y = Slice(e, n, one) }""",
     },
     "restated-extent": {
         "the best of a symbolic number": """(float[N,T] x) => (float[] y) {
@@ -182,6 +191,7 @@ REPRODUCERS = {
 SAMPLES = {
     "the phase of a steady signal": [{"x": np.full((1, 40, 1), x, np.float32)} for x in noise(50)],
     "a slice of a sum with one row": [{"x": noise(n, 6)} for n in (1, 3)],
+    "a slice of two dynamic axes": [{"x": noise(n, 6), "z": noise(3, 6)} for n in (1, 3)],
     "a sum of no columns": [{"x": noise(2, n)} for n in (0, 3)],
 }
 ANSWERS = {"the phase of a steady signal": [[np.zeros((1, 5, 11, 1), bool)]] * 50}

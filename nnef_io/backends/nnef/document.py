@@ -14,7 +14,7 @@ from nnef_io.ir.report import Report
 from nnef_io.syntax import tree
 from nnef_io.syntax.digest import MARK, content, digest
 from nnef_io.weights.blobs import Blob
-from nnef_io.weights.tensors import Weight
+from nnef_io.weights.tensors import InMemory, Weight
 
 
 @dataclass
@@ -36,6 +36,8 @@ class Document:
 
     def store(self, weight: Weight, name: str) -> tuple[str, tuple[int, ...]]:
         """The label and shape of the tensor file with these items. Views share one file."""
+        if not weight.size:  # a view would need a reshape, to which a 0 means another thing
+            weight = InMemory(weight.read())
         if weight.storage not in self._stored:
             stored = weight if len(weight.shape) <= 8 else weight.reshaped([weight.size])
             label = self._labels.claim(name)

@@ -107,7 +107,7 @@ def extents_from_data(site: Site[Extents]) -> Outcome:
 
     def leaf(dim: Dim) -> Value | None:
         if isinstance(dim, int) or measured.keys().isdisjoint(dim.symbols):
-            return _linear(b, dim) if is_large else b.extents(dim)
+            return _linear(b, dim)
         if not isinstance(size := dim.atom, Symbol):
             return None
         length = site.current(measured[size].inputs[0])

@@ -13,6 +13,7 @@ from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import BOOL, F32, F64, I64
 from nnef_io.ops.elementwise import DIV
+from nnef_io.passes.patterns import operands_of
 
 COMPOSITES, KERNELS, ANALYSED = Rules(), Rules(), Rules()
 
@@ -31,8 +32,11 @@ def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Valu
 @workaround(KERNELS, "long-sum", ops.Reduce, seen_in="0.23.9")
 def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
     """tract adds integers in 32 bits. Doubles hold the sums of 22 bits of each item."""
-    source = x.producer.inputs[0] if x.producer and isinstance(x.producer.op, ops.Cast) else x
-    if site.op.name != "sum" or x.dtype != I64 or source.dtype == BOOL:
+    source = x
+    while source.producer and isinstance(source.producer.op, ops.Reshape | ops.Transpose):
+        (source,) = source.producer.inputs
+    counts = any(flags.dtype == BOOL for flags in operands_of(source, ops.Cast(I64)))
+    if site.op.name != "sum" or x.dtype != I64 or counts:
         return None
     parts = x & (2**22 - 1), ops.binary("shr", x, 22) & (2**22 - 1), ops.binary("shr", x, 44)
     low, middle, high = (ops.cast(site.b.apply(site.op, ops.cast(p, F64)), I64) for p in parts)

@@ -9,7 +9,7 @@ from nnef_io.backends.tract.streaming.guards import uneven_axis
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import I64
@@ -31,6 +31,30 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
     ]
     stretched = tuple(map(ops.broadcast_to, operands, wanted))
     return None if stretched == operands else site.b.add(site.op, stretched, [site.result.type])
+
+
+@workaround(KERNELS, "dynamic-broadcast", ops.Broadcast, seen_in="0.23.9")
+def stretch_by_gather(site: Site[ops.Broadcast], x: Value) -> Outcome:
+    """tract drops a broadcast to the very extent that it would derive without one."""
+    stretched = x
+    for axis, (old, new) in enumerate(zip(x.shape, site.op.shape, strict=True)):
+        if old not in (1, new) and new in site.analysis(_sliced_extents):
+            stretched = ops.gather(stretched, ops.minimum(ops.iota(site.b, new), old - 1), axis)
+    return None if stretched is x else ops.broadcast_to(stretched, site.op.shape)
+
+
+def _sliced_extents(graph: Graph) -> set[Dim]:
+    """The symbolic ones. tract makes a slice of a gather too."""
+    nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
+    cuts = ((n.inputs[0], n.op.axis) for n in nodes if isinstance(n.op, ops.Slice | ops.Gather))
+    return {x.shape[axis] for x, axis in cuts if not isinstance(x.shape[axis], int)}
+
+
+@workaround(KERNELS, "slice-of-one", ops.Slice, seen_in="0.23.9")
+def slice_by_broadcast(site: Site[ops.Slice], x: Value) -> Outcome:
+    """tract takes an axis of one item for a broadcast, and drops a slice that may leave none."""
+    shape = site.result.shape
+    return ops.broadcast_to(x, shape) if x.shape[site.op.axis] == 1 and site.op.symbols() else None
 
 
 @workaround(RESTATEMENTS, "restated-extent", ops.Conv, ops.Pool, ops.Tile, Native, seen_in="0.23.9")
