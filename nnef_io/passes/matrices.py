@@ -15,9 +15,6 @@ from nnef_io.ir.types import F16, F32
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.weights.tensors import Weight
 
-LARGE = 2**10
-"""The items from which a matrix is worth a form of its own."""
-
 
 class Matrix(NamedTuple):
     """A weight as a node reads it: each row gives one result of a product, or is looked up."""
@@ -49,7 +46,7 @@ def matrix_of(node: Node) -> Matrix | None:
 
 
 def _behind(x: Value, transposed: bool, position: int) -> Matrix | None:
-    """Looks past axes of extent 1, transposes, and a cast to the type that is computed in."""
+    """Looks past axes of extent 1, transposes, copies, and a cast to the type computed in."""
     if x.dtype not in (F16, F32) or not x.type.is_fixed or _extents(x) != x.shape[-2:]:
         return None
     dtype = x.dtype
@@ -61,6 +58,8 @@ def _behind(x: Value, transposed: bool, position: int) -> Matrix | None:
         elif isinstance(op, ops.Cast):
             if source.dtype not in (F16, F32) or op.to != dtype:
                 return None
+        elif whole := _rejoined(node):
+            source = whole
         elif not isinstance(op, ops.Reshape) or _extents(source) != _extents(x):
             break
         x = source
@@ -69,6 +68,19 @@ def _behind(x: Value, transposed: bool, position: int) -> Matrix | None:
     if x.is_constant:
         return Matrix(ops.reshape(x, _extents(x)), transposed, position)
     return Matrix(x, transposed, position) if blocks_of(x) and x.rank == 2 else None
+
+
+def _rejoined(node: Node) -> Value | None:
+    """The constant that a concatenation puts together again from slices of its rows."""
+    parts = [x.producer for x in node.inputs if x.producer] if node.op == ops.Concat(0) else []
+    if not parts or len(parts) < len(node.inputs) or not parts[0].inputs:
+        return None
+    whole, row = parts[0].inputs[0], 0
+    for part in parts:
+        start, row = row, row + part.outputs[0].type.fixed_shape[0]
+        if part.op != ops.Slice(0, start, row) or part.inputs[0].data is not whole.data:
+            return None
+    return whole if whole.is_constant and whole.shape[0] == row else None
 
 
 def _extents(x: Value) -> tuple[int, ...]:

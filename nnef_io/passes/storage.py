@@ -16,8 +16,8 @@ from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.ir.types import DTYPES, F16, F32
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.ops.elementwise import MUL
-from nnef_io.passes.matrices import LARGE, Matrix, blocks_of, matrix_of, with_expressions
-from nnef_io.weights.packed import BLOCK_ITEMS, BlockQuantized, rounded_to_q4
+from nnef_io.passes.matrices import Matrix, blocks_of, matrix_of, with_expressions
+from nnef_io.weights.packed import BLOCK_ITEMS, LARGE, BlockQuantized, rounded_to_q4
 from nnef_io.weights.rows import Rowwise, Transposed, peak
 from nnef_io.weights.tensors import Weight
 

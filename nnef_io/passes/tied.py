@@ -8,7 +8,8 @@ from nnef_io import ops
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.ir.types import BOOL
-from nnef_io.passes.matrices import LARGE, as_linear, matrix_of
+from nnef_io.passes.matrices import as_linear, matrix_of
+from nnef_io.weights.packed import LARGE
 from nnef_io.weights.rows import Rowwise, Transposed, slabs
 from nnef_io.weights.tensors import Weight
 

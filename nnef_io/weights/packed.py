@@ -11,6 +11,9 @@ import numpy as np
 from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.tensors import Array, Weight
 
+LARGE = 2**10
+"""The items from which a weight is worth storing in a narrower form."""
+
 BLOCK_ITEMS = 32
 Q4_0_CODE = 0x3040
 

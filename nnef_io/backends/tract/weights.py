@@ -19,8 +19,8 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rule, Rules, Site
 from nnef_io.ir.types import F16, F32, I64, TensorType
 from nnef_io.ops.blocks import DequantizeBlocks
-from nnef_io.passes.matrices import LARGE, Matrix, as_linear, blocks_of, matrix_of
-from nnef_io.weights.packed import Packed
+from nnef_io.passes.matrices import Matrix, as_linear, blocks_of, matrix_of
+from nnef_io.weights.packed import LARGE, Packed
 from nnef_io.weights.tensors import Weight
 
 FLOATS, EXPANSIONS, GUARDS = Rules(), Rules(), Rules()

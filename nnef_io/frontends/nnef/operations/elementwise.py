@@ -19,8 +19,9 @@ from nnef_io.frontends.nnef.terms import Term, is_size
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.types import BOOL, F32, I64, U8
+from nnef_io.ir.types import BOOL, F16, F32, I64, U8
 from nnef_io.ops.elementwise import COMPARISONS
+from nnef_io.weights.packed import LARGE, BlockQuantized
 from nnef_io.weights.tensors import DType, Recipe
 
 
@@ -33,8 +34,10 @@ def aligned(*operands: Value) -> list[Value]:
 
 
 def retyped(x: Value, dtype: DType) -> Value:
-    """A cast, which keeps a floating-point weight a constant."""
+    """A cast, which keeps a constant one, unless it is a large weight that is stored narrower."""
     if x.data is None or x.dtype == dtype or dtype.kind != "f" or x.data.size == 1:
+        return ops.cast(x, dtype)
+    if isinstance(x.data.storage, BlockQuantized) or (x.dtype == F16 and x.data.size >= LARGE):
         return ops.cast(x, dtype)
     return x.builder.constant(Recipe(np.asarray, [x.data], dtype, x.data.shape), name=x.name)
 
