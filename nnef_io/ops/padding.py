@@ -83,6 +83,9 @@ def pad(
 def _shifted(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
     """For amounts of either sign, or that may crop more than `x` has, and so its padding too."""
     extent = x.shape[axis]
+    if isinstance(before, int) and isinstance(after, int):
+        padded, begin = pad_axis(x, axis, max(before, 0), max(after, 0), fill), max(-before, 0)
+        return narrow(padded, axis, begin, begin + before + extent + after)
     sources = clamp(iota(x.builder, before + extent + after) - before, -1, extent)
     return gather(pad_axis(x, axis, 0, 1, fill), sources, axis)
 

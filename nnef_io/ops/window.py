@@ -54,8 +54,9 @@ class Window(NamedTuple):
         padding = []
         for n, span, s in zip(extents, self.spans, self.stride, strict=True):
             total = dims.maximum((dims.ceil_divide(n, s) - 1) * s + span - n, 0)
-            half = total // 2
-            padding.append((total - half, half) if odd_first else (half, total - half))
+            least, most = ((end + odd_first) // 2 for end in (max(span - s, 0), span - 1))
+            before = least if least == most else (total + odd_first) // 2
+            padding.append((before, total - before))
         return self._replace(padding=tuple(padding))
 
     def unpadded(self) -> Window:

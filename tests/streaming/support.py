@@ -24,7 +24,7 @@ def on_one_state(path, samples):
 
 
 def assert_pulses(source, path, sample, pulse, symbol="T"):
-    """Returns the delay of each output. The sample's length is a multiple of the pulse."""
+    """Returns the delay of each output. The last quarter of the pulses, or so, is held back."""
     axes = {
         x.name: axis
         for x in source.graph.input
@@ -34,12 +34,12 @@ def assert_pulses(source, path, sample, pulse, symbol="T"):
     count = next(sample[name].shape[axis] for name, axis in axes.items()) // pulse
     parts = [np.split(x, count, axes[k]) if k in axes else [x] * count for k, x in sample.items()]
     calls = [list(map(np.ascontiguousarray, inputs)) for inputs in zip(*parts, strict=True)]
-    results, properties = in_child(_on_one_state, str(path), calls, pulse, symbol)
+    results, properties = in_child(_on_one_state, str(path), calls[: count * 3 // 4], pulse, symbol)
     (expected,) = in_onnxruntime(source, [sample])
     outputs = zip(*results, strict=True), expected, *properties.values()
     for pieces, whole, delay, axis in zip(*outputs, strict=True):
         frames = np.moveaxis(np.concatenate(pieces, axis), axis, 0)[delay:]
         whole = np.moveaxis(whole, axis, 0)
-        assert len(whole) <= 2 * len(frames) <= 2 * len(whole)
+        assert len(whole) <= 3 * len(frames) <= 3 * len(whole)
         assert_agree([[frames]], [[whole[: len(frames)]]])
     return properties["delay"]

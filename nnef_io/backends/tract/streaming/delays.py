@@ -98,7 +98,7 @@ class Delays:
         if isinstance(op, ops.Concat) and axis == op.axis:
             ahead = dims.total(part.shape[axis] for part in node.inputs[: node.inputs.index(x)])
             if len(streamed) > 1 or not isinstance(ahead, int):
-                raise UnsupportedError(*self._varies("What it joins to the stream"))
+                raise self.stream.varying("What it joins to the stream")
             return max(delay - ahead, 0)
         is_native = isinstance(op, Native) and op.name in _NATIVES_BY_FRAME
         if not (is_native or isinstance(op, _BY_FRAME) or Trait.ELEMENTWISE in op.traits):
@@ -108,7 +108,7 @@ class Delays:
     def _source(self, node: Node) -> int:
         y, axis = node.outputs[0], self.stream.axis(node.outputs[0])
         if axis is not None and not self.stream.growth(y.shape[axis]).rate:
-            raise UnsupportedError(*self._varies("Its padding"))
+            raise self.stream.varying("Its padding")
         if axis is None or not isinstance(node.op, ops.Iota | ops.Broadcast):
             raise UnsupportedError("It needs the signal's length, which a stream lacks.", _CUT)
         return 0
@@ -121,7 +121,7 @@ class Delays:
         if not isinstance(op, ops.Slice):
             raise UnsupportedError("Each frame of its result needs the whole signal.", _CUT)
         if not isinstance(op.begin, int) or self.stream.growth(op.end).rate != rate:
-            raise UnsupportedError(*self._varies("The part that it cuts off"))
+            raise self.stream.varying("The part that it cuts off")
         return delay + op.begin
 
     def _of_padding(self, op: ops.Pad, x: Value, axis: int, delay: int) -> int:
@@ -153,12 +153,6 @@ class Delays:
                 "leave that output out, with --output-node for the others; or drop --stream, and "
                 "feed the state back yourself",
             )
-
-    def _varies(self, subject: str) -> tuple[str, str]:
-        advice = (
-            f"if lengths are multiples of the stride, say so with -i, as in 2*{self.stream.name}"
-        )
-        return f"{subject} varies with the signal's length.", advice
 
 
 def _of_window(op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -143,32 +144,37 @@ def window(stream: Stream, site: Site[ops.Conv | ops.Pool], x: Value, *rest: Val
         wider = ops.Window(*((first, *entries) for first, entries in added))  # type: ignore[arg-type]
         pooled = ops.pool(op.name, ops.unsqueeze(ops.move_axis(x, axis, 1), 0), wider)
         return ops.move_axis(ops.squeeze(pooled, 0), 1, axis)
-    size, stride, dilation, padding = (entries[axis - 2] for entries in op.window)
+    along, window = axis - 2, op.window
+    size, stride, dilation = window.size[along], window.stride[along], window.dilation[along]
+    if any(map(stream.is_in, window.padding[along])):
+        (before, *others), afters = ({*stream.surpluses(n)} for n in window.padding[along])
+        if others or any(stream.growth(n).rate for n in window.padding[along]):
+            raise stream.varying("Its padding")
+        fixed = with_entries(window, along, padding=(int(before), int(max(afters))))
+        y = site.b.apply(replace(op, window=fixed), x, *rest)
+        return ops.narrow(y, axis, 0, site.result.shape[axis])
     is_mean = isinstance(op, ops.Pool) and op.name != "max"
-    if op.symbols() or (is_mean and padding != (0, 0)):
+    skips = isinstance(op, ops.Conv) and stride > 1 and (size == 1 or dilation % stride == 0)
+    if window.padding[along] != (0, 0) and (is_mean or skips):
         return with_separate_padding(op, x, *rest)
-    assert isinstance(stride, int) and isinstance(dilation, int)
-    if isinstance(op, ops.Pool) or stride == 1 or not (size == 1 or dilation % stride == 0):
+    if not skips:
         return None
-    if padding != (0, 0):  # the stride would be moved once the pulse has taken the padding out
-        return with_separate_padding(op, x, *rest)
-    strides, dilations = list(op.window.stride), list(op.window.dilation)
-    strides[axis - 2], dilations[axis - 2] = 1, max(dilation // stride, 1)
-    dense = op.window._replace(stride=tuple(strides), dilation=tuple(dilations))
+    dense = with_entries(window, along, stride=1, dilation=max(dilation // stride, 1))
     kept = frames.strided(x, axis, stride, dims.ceil_divide(x.shape[axis], stride))
-    return site.b.apply(ops.Conv(dense, op.groups), kept, *rest)
+    return site.b.apply(replace(op, window=dense), kept, *rest)
 
 
 @KERNELS.add("stream-padding", ops.Concat)
 def padding(stream: Stream, site: Site[ops.Concat], *parts: Value) -> Outcome:
     """Padding at the end that varies with the length is added in full, and cut."""
     axis, last = site.op.axis, parts[-1]
-    if stream.axis(last) != axis or (growth := stream.growth(last.shape[axis])).rate:
+    if stream.axis(last) != axis or stream.growth(last.shape[axis]).rate:
         return None
     node = last.producer
     if not node or not isinstance(node.op, ops.Broadcast) or stream.axes(node.inputs[0]):
         return None
-    longest = ops.broadcast_to(node.inputs[0], last.type.with_extent(axis, int(growth.high)).shape)
+    most = int(max(stream.surpluses(last.shape[axis])))
+    longest = ops.broadcast_to(node.inputs[0], last.type.with_extent(axis, most).shape)
     return ops.narrow(ops.concat([*parts[:-1], longest], axis), axis, 0, site.result.shape[axis])
 
 
@@ -201,11 +207,12 @@ def _sampled(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value 
     axis = stream.axis(y)
     if axis is None or dims.is_linear(y.shape[axis]):
         return None
-    rate, _, high, _ = stream.growth(y.shape[axis])
-    if not rate:
+    if not (rate := stream.growth(y.shape[axis]).rate):
         return None
     length = stream.length(y.shape[axis]) * rate.numerator
-    made = source(length + max(math.ceil(high), 0) * rate.denominator)
+    made = source(
+        length + math.ceil(max(abs(n) for n in stream.surpluses(y.shape[axis]))) * rate.denominator
+    )
     return frames.strided(made, axis, rate.denominator, y.shape[axis])
 
 
@@ -241,7 +248,7 @@ def reshape(stream: Stream, site: Site[ops.Reshape], x: Value) -> Outcome:
         return None
     count, wanted = x.shape[old], y.shape[new]
     factor, block = (stream.growth(wanted).rate / stream.growth(count).rate).as_integer_ratio()
-    if block == 1 and not stream.surplus(count):
+    if block == 1 and not next(stream.surpluses(count)):
         return None
     if factor > 1:
         rest = dims.exact_quotient(dims.product(x.shape[old + 1 :]), factor)
@@ -254,7 +261,8 @@ def reshape(stream: Stream, site: Site[ops.Reshape], x: Value) -> Outcome:
 
 def _merged(stream: Stream, x: Value, axis: int) -> Value:
     """The streamed axis and the next as one."""
-    count, factor, surplus = x.shape[axis], x.shape[axis + 1], stream.surplus(x.shape[axis])
+    count, factor = x.shape[axis : axis + 2]
+    surplus = int(next(stream.surpluses(count)))
     assert isinstance(factor, int)
     if surplus > 0:
         return _spread(x, axis, np.eye(factor), factor, 0)
@@ -271,3 +279,10 @@ def _spread(x: Value, axis: int, taps: Array, stride: int, crop: int) -> Value:
     window = ops.Window(taps.shape[1:], (stride,), (1,), ((crop, crop),))
     y = ops.deconv(rows, x.builder.constant(taps[:, None], x.dtype), None, window)
     return ops.move_axis(ops.reshape(y, [*(x.shape[i] for i in others), y.shape[2]]), -1, axis)
+
+
+def with_entries(window: ops.Window, axis: int, **entries: Any) -> ops.Window:
+    """The window, changed on one spatial axis."""
+    old = window._asdict()
+    new = {key: (*old[key][:axis], x, *old[key][axis + 1 :]) for key, x in entries.items()}
+    return ops.Window(**old | new)

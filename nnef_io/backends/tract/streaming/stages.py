@@ -81,8 +81,7 @@ def _deconv_in_time(delays: Delays, site: Site[ops.Deconv], x: Value, *rest: Val
     delay = delays.of.get(site.original.inputs[0], 0)
     if axis is None or axis < 2 or not delay or op.window.stride[axis - 2] == 1:
         return None
-    padding = list(op.window.padding)
-    before, after = padding[axis - 2]
-    padding[axis - 2] = before + delay * op.window.stride[axis - 2], after
-    cropping = replace(op, window=op.window._replace(padding=tuple(padding)))
+    before, after = op.window.padding[axis - 2]
+    padding = before + delay * op.window.stride[axis - 2], after
+    cropping = replace(op, window=spellings.with_entries(op.window, axis - 2, padding=padding))
     return site.b.apply(cropping, ops.pad_axis(x, axis, delay, 0), *rest)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -14,17 +14,13 @@ from nnef_io.ir.dims import Atom, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
 
 _LONG = 1 << 24
+_LONGEST_PERIOD = 1 << 16
 
 
 class Growth(NamedTuple):
-    """A size lies between `rate * length + low` and `rate * length + high`.
-
-    What it has above `rate * length` repeats with the `period`.
-    """
+    """A size is `rate * length`, and a surplus that repeats with the `period`."""
 
     rate: Fraction
-    low: Fraction
-    high: Fraction
     period: int = 1
 
 
@@ -48,22 +44,21 @@ class Stream:
         return axes[0] if len(axes) == 1 else None
 
     def growth(self, size: Dim) -> Growth:
-        rate = low = high = Fraction(0)
-        period = 1
+        rate, period = Fraction(0), 1
         for monomial, c in dims.terms(size).items():
             part = self._of_term(monomial, size)
-            ends = c * part.low, c * part.high
-            rate, low, high = rate + c * part.rate, low + min(ends), high + max(ends)
-            period = math.lcm(period, part.period)
-        return Growth(rate, low, high, period)
+            rate, period = rate + c * part.rate, math.lcm(period, part.period)
+        return Growth(rate, period)
 
-    def surplus(self, size: Dim) -> int:
-        """How many more frames there are than `rate * length`, after any number of pulses."""
-        growth = self.growth(size)
-        values = dict.fromkeys(filter(self._is, _symbols(size)), growth.period * _LONG)
-        frames = dims.substitute(size, values)
-        assert isinstance(frames, int)
-        return frames - int(growth.rate * growth.period * _LONG)
+    def surpluses(self, size: Dim) -> Iterator[Fraction]:
+        """For each length in a period. The first is that after any number of pulses."""
+        rate, period = self.growth(size)
+        if period > _LONGEST_PERIOD:
+            raise UnsupportedError(f"A pulse would be too long: the limit is {_LONGEST_PERIOD}.")
+        for length in range(period * _LONG, period * (_LONG + 1)):
+            frames = dims.substitute(size, dict.fromkeys(filter(self._is, _symbols(size)), length))
+            assert isinstance(frames, int)
+            yield frames - rate * length
 
     def symbol(self, graph: Graph) -> Symbol:
         symbols = dims.symbols_of(extent for x in graph.inputs for extent in x.shape)
@@ -94,12 +89,16 @@ class Stream:
             least, step = (least + step, step * 2) if is_short else (least, step // 2)
         return graph if least == symbol.least else _bound(graph, at_least(least))
 
+    def varying(self, subject: str) -> UnsupportedError:
+        advice = f"if every length is a multiple of the stride, say so, as in -i 1,80,2*{self.name}"
+        return UnsupportedError(f"{subject} varies with the signal's length.", advice)
+
     def _is(self, symbol: Symbol) -> bool:
         return symbol.name == self.name and not symbol.measured
 
     def _of_term(self, monomial: Sequence[Atom], size: Dim) -> Growth:
         if not monomial:
-            return Growth(Fraction(0), Fraction(1), Fraction(1))
+            return Growth(Fraction(0))
         atom = monomial[0]
         if len(monomial) > 1 or not self.is_in(dims.of_atom(atom)):
             raise UnsupportedError(
@@ -109,15 +108,14 @@ class Stream:
         if isinstance(atom, Symbol):
             if atom.definition is not None:
                 return self.growth(atom.definition)
-            return Growth(Fraction(1), Fraction(0), Fraction(0))
+            return Growth(Fraction(1))
         if isinstance(atom, Quotient):
-            (rate, low, high, period), n = self.growth(atom.numerator), atom.divisor
-            period *= (rate * period / n).denominator
-            return Growth(rate / n, (low - n + 1) / n, high / n, period)
-        rates, lows, highs, periods = zip(*map(self.growth, atom.options), strict=True)
+            rate, period = self.growth(atom.numerator)
+            return Growth(rate / atom.divisor, period * (rate * period / atom.divisor).denominator)
+        rates, periods = zip(*map(self.growth, atom.options), strict=True)
         if len({*rates}) > 1:
             raise UnsupportedError(f"The parts of {size} grow at different rates.")
-        return Growth(rates[0], min(lows), max(highs), math.lcm(*periods))
+        return Growth(rates[0], math.lcm(*periods))
 
 
 def _symbols(size: Dim) -> set[Symbol]:
