@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nnef_io.api.format import format_file as format_file
     from nnef_io.api.load import load_nnef as load_nnef
     from nnef_io.api.model import Model as Model
+    from nnef_io.api.save import save_nnef as save_nnef
     from nnef_io.api.summary import Summary as Summary
     from nnef_io.api.summary import summarize as summarize
     from nnef_io.check import CheckError as CheckError
@@ -81,6 +82,7 @@ _HOMES = {
     "parse_nnef": "syntax.parser",
     "parse_quant": "syntax.parser",
     "read_tensor": "container.dat",
+    "save_nnef": "api.save",
     "summarize": "api.summary",
     "verify": "check",
     "write_tensor": "container.dat",

@@ -13,6 +13,7 @@ from nnef_io.api.storage import Storage
 from nnef_io.api.targets import target_named
 from nnef_io.api.weights import check_format, size_notes
 from nnef_io.container.guard import Guard
+from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import check_destination, check_level, write_container
 from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
@@ -48,6 +49,7 @@ def convert(
     timeout: float | None = None,
     extended_identifiers: bool = False,
     flat: bool = False,
+    metadata: Mapping[str, str] | None = None,
     force: bool = False,
     compression_level: int | None = None,
     progress: Progress | None = None,
@@ -74,6 +76,7 @@ def convert(
     )
     check_format(weights, target)
     check_level(compression_level)
+    added = checked_metadata({} if metadata is None else metadata)
     passes.enabled_passes(skip)
     if not check and any(x is not None for x in (samples, rtol, atol, timeout)):
         raise UsageError("--inputs, --rtol, --atol and --timeout belong to the check; add --check")
@@ -83,13 +86,13 @@ def convert(
         check_destination(Path(destination), Guard(reads, force=force))
     source = repeatable(source) if check else source
     opened = open_source(source)
-    lowered, metadata, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
+    lowered, recorded, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
 
     def optimized(skipped: Sequence[str]) -> Graph:
         return passes.optimize(lowered, skipped) if optimize else lowered
 
     def build(graph: Graph, stored: Stored | None = None) -> Model:
-        written = consumer.write(stored.graph if stored else graph, metadata, opened.name)
+        written = consumer.write(stored.graph if stored else graph, recorded | added, opened.name)
         sizes = size_notes(graph, stored, written.members) if stored else []
         name = opened.name if destination is None else os.fspath(destination)
         files = opened.files()

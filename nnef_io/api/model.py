@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnef_io.advice import worded
 from nnef_io.api.storage import Storage
+from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import Members, check_level
 from nnef_io.errors import FileError, UnsupportedError, UsageError
 
@@ -41,6 +42,7 @@ class Model:
         self.notes = [worded(note) for note in (*notes, *writers_notes)]
         self.report: Any = None
         self._storage = storage
+        self._metadata: dict[str, str] | None = None  # once it has been asked for
         self._lasting_notes, self._own_notes = self.notes[: len(notes)], list(self.notes)
 
     @property
@@ -81,12 +83,20 @@ class Model:
     @property
     def tensors(self) -> Mapping[str, Array]:
         """The variables by label, as read-only arrays."""
-        return _Tensors(self._storage)
+        return Tensors(self)
 
     @property
     def metadata(self) -> dict[str, str]:
-        """What was recorded of the ONNX model that this one was converted from."""
-        return dict(self.source.originals.metadata)
+        """Texts by key, such as the ONNX model's. What is changed here counts in every save."""
+        if self._metadata is None:
+            from nnef_io.api.repack import recorded_metadata
+
+            self._metadata = recorded_metadata(self.source)
+        return self._metadata
+
+    @metadata.setter
+    def metadata(self, metadata: Mapping[str, str]) -> None:
+        self._metadata = checked_metadata(metadata)
 
     @property
     def obstacle(self) -> str | None:
@@ -133,6 +143,7 @@ class Model:
         tract_version: str | None = None,
         stream: str | None = None,
         weights: str | None = None,
+        metadata: Mapping[str, str] | None = None,
         force: bool = False,
         compression_level: int | None = None,
         progress: Progress | None = None,
@@ -141,26 +152,28 @@ class Model:
 
         Without a `target` the text is kept as it is. With one, the graph is written anew for that
         consumer, as it is to fix `symbols`, to be `flat`, without fragments, for a `tract_version`,
-        to `stream` or to store its `weights` otherwise. `force` allows replacing another model's
-        folder. `progress` is told the bytes written and their total.
+        to `stream` or to store its `weights` otherwise. `metadata` is added to the model's own, in
+        this file. `force` allows replacing another model's folder. `progress` is told the bytes
+        written and their total.
         """
         path = Path(destination)
         check_level(compression_level)
+        added = checked_metadata({} if metadata is None else metadata)
         guard = self._storage.guard(path, force)
         if (tract_version, stream) != (None, None):
             target = target or "tract"
         if symbols or flat or weights is not None:
             target = target or self.dialect
         if target is None:
-            members, notes = self.members(), self._own_notes
+            members, notes = self._with_text_kept(added)
         else:
             from nnef_io.api.targets import target_named
 
             consumer = target_named(target, flat=flat, tract_version=tract_version, stream=stream)
-            members, notes = self._rewritten(consumer, symbols, weights)
+            members, notes = self._rewritten(consumer, symbols, weights, added)
         size = self._storage.write(path, members, guard, compression_level, progress)
         self.notes = list(notes)
-        if target is None:
+        if target is None and not added:
             self._storage.note_copy(path, members)
         return size
 
@@ -172,8 +185,23 @@ class Model:
         """The files that no output may replace. This is not part of the public interface."""
         return self._storage.reads()
 
+    def _with_text_kept(self, added: dict[str, str]) -> tuple[Members, list[str]]:
+        if self._metadata is None and not added:
+            return self.members(), self._own_notes
+        from nnef_io.api import repack
+
+        metadata = checked_metadata(self.metadata) | added
+        if metadata == repack.recorded_metadata(self.source):
+            return self.members(), self._own_notes
+        members, notes = repack.with_metadata(self.source, self.dialect, metadata)
+        return members, list(dict.fromkeys([*self._own_notes, *map(worded, notes)]))
+
     def _rewritten(
-        self, consumer: NnefTarget, symbols: Mapping[str, int] | None, weights: str | None
+        self,
+        consumer: NnefTarget,
+        symbols: Mapping[str, int] | None,
+        weights: str | None,
+        added: dict[str, str],
     ) -> tuple[Members, list[str]]:
         from nnef_io.api import repack
 
@@ -182,14 +210,15 @@ class Model:
             from nnef_io.backends.khronos.quantization import with_entries
 
             graph = with_entries(graph, self._reading.entries)
-        members, notes = repack.rewritten(self.source, graph, consumer, weights)
+        metadata = checked_metadata(self.metadata) | added
+        members, notes = repack.rewritten(self.source, graph, consumer, weights, metadata)
         return members, [*self._lasting_notes, *map(worded, notes)]
 
     def to_onnx(self) -> ModelProto:
         """The same model in ONNX."""
         from nnef_io.backends.onnx import to_onnx
 
-        return to_onnx(self.graph, self.metadata)
+        return to_onnx(self.graph, checked_metadata(self.metadata))
 
     def save_onnx(
         self, destination: str | os.PathLike[str], progress: Progress | None = None
@@ -197,7 +226,9 @@ class Model:
         """Stream the model to an ONNX file, and return the files: past 2 GB, also its `.data`."""
         from nnef_io.backends.onnx import save_onnx
 
-        return save_onnx(self.graph, destination, self.metadata, progress, self.reads())
+        return save_onnx(
+            self.graph, destination, checked_metadata(self.metadata), progress, self.reads()
+        )
 
     def close(self) -> None:
         """Let go of the model's files. Arrays that have been read stay valid."""
@@ -221,15 +252,17 @@ def _types(values: Mapping[str, Value | None]) -> dict[str, TensorType | None]:
     return {name: None if value is None else value.type for name, value in values.items()}
 
 
-class _Tensors(Mapping[str, "Array"]):
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self._weights = (storage.read or storage.reading()).weights
+class Tensors(Mapping[str, "Array"]):
+    """A model's variables, which are read when they are asked for."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._weights = (model._storage.read or model._reading).weights
 
     def __getitem__(self, label: str) -> Array:
         with suppress(FileError):
             return self._weights[label].read()
-        self._weights = self._storage.reading().weights  # of a copy, if the source has changed
+        self._weights = self.model._reading.weights  # of a copy, if the source has changed
         return self._weights[label].read()
 
     def __contains__(self, label: object) -> bool:

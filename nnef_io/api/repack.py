@@ -18,6 +18,7 @@ from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
 from nnef_io.passes.storage import with_weights
+from nnef_io.syntax import properties
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
 
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from nnef_io.backends.nnef.target import NnefTarget
 
 Members = list[tuple[str, Blob]]
-
-_PROPERTIES = "tract_core_properties"
 
 
 def cleaned(source: Source) -> Members:
@@ -69,21 +68,41 @@ def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
     return read(source, TRACT, sizes={name: int(size) for name, size in sizes.items()}).graph
 
 
+def recorded_metadata(source: Source) -> dict[str, str]:
+    """Where somebody has edited the text, what tract reads counts."""
+    return source.originals.metadata | properties.read_metadata(source.document)
+
+
+def with_metadata(
+    source: Source, dialect: str, metadata: Mapping[str, str]
+) -> tuple[Members, list[str]]:
+    """Every file, with other metadata, and notes."""
+    files = dict(cleaned(source))
+    if files.pop(originals.MEMBER, None) and source.originals == originals.Originals():
+        raise FileError(f"{source.name}: metadata would replace its own {originals.MEMBER}")
+    files.update(replace(source.originals, metadata=dict(metadata)).members())
+    notes = ["Standard NNEF has no properties; for tract to read the metadata, add --target tract."]
+    if dialect == TRACT:
+        document, notes = properties.with_metadata(source.document, metadata)
+        files[GRAPH] = MemoryBlob(format_nnef(document).encode())
+    return list(files.items()), notes
+
+
 def rewritten(
-    source: Source, graph: Graph, target: NnefTarget, weights: str | None
+    source: Source,
+    graph: Graph,
+    target: NnefTarget,
+    weights: str | None,
+    metadata: Mapping[str, str],
 ) -> tuple[Members, list[str]]:
     """The graph as written for a target with the side files kept, and the writer's notes."""
     check_format(weights, target.name)
     stored = None if weights is None else with_weights(graph, weights)
     written = target.write(
-        stored.graph if stored else graph, source.originals.metadata, source.name
+        stored.graph if stored else graph, metadata, source.name, source.document
     )
     sizes = size_notes(graph, stored, written.members) if stored else []
     files = dict(written.members)
-    properties = tuple(f for f in source.document.fragments if f.name == _PROPERTIES)
-    if properties and target.name == "tract":
-        document = replace(written.document, fragments=properties + written.document.fragments)
-        files[GRAPH] = MemoryBlob(format_nnef(document).encode())
     taken = {name.lower() for name in files}
     if source.originals != originals.Originals():
         taken.add(originals.MEMBER)

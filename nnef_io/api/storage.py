@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
 
 @dataclass
 class Storage:
-    """Either the `members` that a writer gave, or a source that was `opened`.
+    """Either the `members` that a writer gave, a source that was `opened`, or only a copy.
 
     The weights are in `files`. Once one of those has changed, the last true copy takes over.
     """
@@ -62,7 +62,12 @@ class Storage:
 
     def _refresh(self) -> None:
         """Move to the copy, if that is needed and possible."""
-        if not (self._copy and _any_changed(self.files)) or _any_changed(self._copy[1]):
+        is_empty = self.members is None and self.opened is None
+        if not (self._copy and (is_empty or _any_changed(self.files))):
+            return
+        if _any_changed(self._copy[1]):
+            if is_empty:
+                raise FileError(f"{self.name}: it has changed since it was written; load it again")
             return
         from nnef_io.container.reader import open_container
         from nnef_io.frontends.nnef.reading import read
@@ -142,9 +147,9 @@ class Storage:
             self._copy = path, [DiskFile(str(file), file.stat()) for file in paths]
 
     def close(self) -> None:
-        self._copy = None
-        if self.members is None:
-            self.source().container.close()
+        if self.members is None and self.opened:
+            self._copy = None
+            self.opened.container.close()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Storage, (self.name, self.as_it_is(), None, self.dialect)

@@ -63,6 +63,14 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         help="how to store large weights (default: as the model has them, with no loss)",
     )
     parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
+    parser.add_argument(
+        "--metadata",
+        action="append",
+        default=[],
+        type=_entry,
+        metavar="KEY=VALUE",
+        help="add a text, which tract's property() reads",
+    )
     parser.add_argument("--force", action="store_true", help="replace a folder that holds a model")
     parser.add_argument(
         "--compression-level",
@@ -71,6 +79,13 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         metavar="0-9",
         help="of a .tgz: 0 stores, and 9 is the smallest and slowest",
     )
+
+
+def _entry(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a key and a value, such as rate=16000")
+    return key, value
 
 
 def add_nnef_source(parser: argparse._ActionsContainer, metavar: str) -> None:

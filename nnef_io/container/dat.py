@@ -173,6 +173,12 @@ def _dequantized(levels: Weight, name: str, bits: int, low: float, high: float) 
     return Elementwise(real, [levels], np.dtype(np.float32), levels.shape)
 
 
+def is_quantized(blob: Blob) -> bool:
+    """Whether the integers of a valid tensor file stand for scalars."""
+    code, vendor = _HEADER.unpack(blob.head(HEADER_BYTES))[-3:-1]
+    return vendor == _KHRONOS and code in _QUANTIZED.values()
+
+
 def with_current_header(blob: Blob) -> Blob:
     """A valid tensor file, without the deprecated and the rare forms that consumers misread."""
     fields = _HEADER.unpack(blob.head(HEADER_BYTES))

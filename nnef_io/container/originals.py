@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from nnef_io.errors import FileError
+from nnef_io.errors import FileError, LimitError, UsageError
 from nnef_io.ir.types import DTYPES, type_name
 from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.tensors import DType
@@ -34,7 +35,12 @@ class Originals:
         for key, ends in ("inputs", self.inputs), ("outputs", self.outputs):
             record[key] = {k: {"name": n, "type": type_name(t)} for k, (n, t) in ends.items()}
         record |= {"symbols": self.symbols, "metadata": self.metadata}
-        return [(MEMBER, MemoryBlob(json.dumps(record, indent=1).encode() + b"\n"))]
+        blob = MemoryBlob(json.dumps(record, indent=1).encode() + b"\n")
+        if blob.size > _LARGEST:
+            raise LimitError(
+                f"the metadata is too large: the limit is {_LARGEST >> 20} MiB of JSON"
+            )
+        return [(MEMBER, blob)]
 
     @classmethod
     def read(cls, members: Mapping[str, Blob]) -> Originals:
@@ -56,3 +62,16 @@ class Originals:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise FileError(f"{MEMBER}: the file is damaged: {error!r}") from None
         return cls(inputs, outputs, symbols, metadata)
+
+
+def checked_metadata(metadata: object) -> dict[str, str]:
+    """A copy of what a user gave as metadata, which must be text."""
+    if not isinstance(metadata, Mapping):
+        raise UsageError(f"the metadata must be a mapping, not {type(metadata).__name__}")
+    for key, value in metadata.items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            found = type(value if isinstance(key, str) else key).__name__
+            raise UsageError(f"the metadata {key!r} must be text, not {found}")
+        if re.search("[\ud800-\udfff]", key + value):
+            raise UsageError(f"the metadata {key!r} is not valid Unicode")
+    return dict(metadata)

@@ -61,10 +61,23 @@ class NnefTarget(Target):
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         """Add the last notes, and give the files that go beside graph.nnef."""
 
+    def with_metadata(
+        self, text: tree.Document, metadata: Mapping[str, str], earlier: tree.Document | None
+    ) -> tuple[tree.Document, list[str]]:
+        """The text with what the consumer can read of the metadata, and notes."""
+        return text, []
+
     def write(
-        self, graph: Graph, metadata: Mapping[str, str] | None = None, source: str = "the model"
+        self,
+        graph: Graph,
+        metadata: Mapping[str, str] | None = None,
+        source: str = "the model",
+        earlier: tree.Document | None = None,
     ) -> Written:
-        """Raises `ConversionError` with every node that the target cannot take."""
+        """Raises `ConversionError` with every node that the target cannot take.
+
+        `earlier` is the text that the graph was read from, if it was.
+        """
         report = Report()
         legal = self.legalize(graph, report, source)
         document = Document(legal, report, _spell_symbols(graph), self.extended_identifiers)
@@ -82,6 +95,8 @@ class NnefTarget(Target):
         body = tree.GraphDefinition(title, (*inputs,), (*outputs,), (*printer.statements,))
         fragments = tuple(document.fragments.values())
         text = tree.Document("1.0", tuple(self.extensions(document)), fragments, body)
+        text, notes = self.with_metadata(text, metadata or {}, earlier)
+        report.notes += notes
         originals = Originals(
             self._changed(inputs, graph.input_names, graph.inputs),
             self._changed(outputs, graph.output_names, graph.outputs),
@@ -91,10 +106,10 @@ class NnefTarget(Target):
         members = [
             ("graph.nnef", MemoryBlob(format_nnef(text).encode())),
             *self.finish(printer, text),
-            *originals.members(),
         ]
-        _check_readable(members, len(document.tensors), source)
-        return Written(text, [*members, *document.tensors], report.notes)
+        others = [*originals.members(), *document.tensors]
+        _check_readable(members, len(others), source)
+        return Written(text, [*members, *others], report.notes)
 
     def _changed(
         self, spelled: Sequence[tree.Identifier], names: Sequence[str], values: Sequence[Value]
@@ -106,12 +121,12 @@ class NnefTarget(Target):
         }
 
 
-def _check_readable(texts: Sequence[tuple[str, Blob]], tensors: int, source: str) -> None:
+def _check_readable(texts: Sequence[tuple[str, Blob]], others: int, source: str) -> None:
     """Refuse what our own reader would."""
     for name, blob in texts:
         check_size(blob.size, f"{source}: its {name}")
         check_text(bytes(blob.read()).decode(), f"{source}: its {name}")
-    if len(texts) + tensors > MEMBERS:
+    if len(texts) + others > MEMBERS:
         raise LimitError(f"{source}: it needs too many files: the limit is {MEMBERS:,}")
 
 

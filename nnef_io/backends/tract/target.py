@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnef_io import ops
@@ -46,7 +46,7 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.report import Report
 from nnef_io.ir.rules import Rule
 from nnef_io.passes.constant_sizes import fold_constant_sizes
-from nnef_io.syntax import tree
+from nnef_io.syntax import properties, tree
 from nnef_io.weights.blobs import Blob
 from nnef_io.weights.tensors import DType
 
@@ -118,6 +118,11 @@ class Tract(NnefTarget):
             *(tree.Extension("tract_registry", name) for name in registries),
             *(tree.Extension("tract_symbol", name) for name in document.symbols.values()),
         ]
+
+    def with_metadata(
+        self, text: tree.Document, metadata: Mapping[str, str], earlier: tree.Document | None
+    ) -> tuple[tree.Document, list[str]]:
+        return properties.with_metadata(text, metadata, earlier)
 
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         document = printer.document
