@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from nnef_io.check.child import Child
 from nnef_io.check.pins import pinned_inputs
 from nnef_io.check.reference import DISTURBANCE, Reference, Run, Step
 from nnef_io.errors import FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.classes import CLASSES
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label, reads, schedule
 from nnef_io.frontends.onnx.source import open_source
@@ -63,6 +67,10 @@ class OnnxReference(Reference):
         names = self.matched("input", list(model.inputs), free, known)
         self.inputs = dict(zip(names, model.inputs.values(), strict=True))
         self.outputs = self.matched("output", list(model.outputs), self._all_outputs(), known)
+        self._classes = {
+            name: model.metadata.get(CLASSES + theirs, "")
+            for name, theirs in zip(self.outputs, model.outputs, strict=True)
+        }
         try:
             nodes = schedule(graph, self.outputs, [*self.inputs, *self.pinned])
         except GraphError as error:
@@ -85,8 +93,8 @@ class OnnxReference(Reference):
 
     def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
         if self._path and outputs == self._all_outputs() and self._runs_unedited():
-            return self._loaded(self._path)  # which spares two copies of its weights
-        return self._loaded(self._edited(outputs).SerializeToString())
+            return self._loaded(self._path, outputs)  # which spares two copies of its weights
+        return self._loaded(self._edited(outputs).SerializeToString(), outputs)
 
     def open_disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
         """A quantized model gets them at each quantizer, since its inputs may be tokens."""
@@ -96,17 +104,34 @@ class OnnxReference(Reference):
 
         model = self._edited(outputs)
         onnx_edits.disturb(model, _QUANTIZERS, DISTURBANCE)
-        return self._loaded(model.SerializeToString())
+        return self._loaded(model.SerializeToString(), outputs)
 
     @contextmanager
-    def _loaded(self, model: str | bytes) -> Iterator[Run]:
+    def _loaded(self, model: str | bytes, outputs: Sequence[str]) -> Iterator[Run]:
         folder = str(Path(self._path).absolute().parent if self._path else Path.cwd())
         with closing(Child("onnxruntime", model, folder, timeout=self._timeout)) as child:
-            yield lambda sample: child.run(self._feed(sample))
+            yield lambda sample: list(map(self._as_tensor, outputs, child.run(self._feed(sample))))
 
     def _feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
         typed = {name: x.astype(self._dtypes.get(name, x.dtype)) for name, x in sample.items()}
         return typed | self.pinned
+
+    def _as_tensor(self, name: str, result: Any) -> Any:
+        """A classifier's maps or strings as the file gives them, by the classes that it records."""
+        is_maps = isinstance(result, list)
+        if name not in self._classes or not (is_maps or result.dtype == object):
+            return result
+        try:
+            classes = json.loads(self._classes[name])
+            if is_maps:
+                rows = [[row[key] for key in classes] for row in result]
+                return np.array(rows, np.float32).reshape(-1, len(classes))
+            return np.array([*map(classes.index, result.flat)], np.int64).reshape(result.shape)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            reason = (
+                f"{name!r} is no tensor of numbers, and the NNEF file does not list its classes."
+            )
+            raise UnsupportedError(reason) from None
 
     def _all_outputs(self) -> list[str]:
         return [y.name for y in self._graph.outputs]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from nnef_io.advice import flags
 from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
-from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx import classes, elements
 from nnef_io.frontends.onnx.blockers import refusal
+from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.inputs import input_types
 from nnef_io.frontends.onnx.kept_axes import notes_on_kept_axes
 from nnef_io.frontends.onnx.protobuf import messages
@@ -83,6 +84,8 @@ def _lowered(
         results = translator.lower(scope, outputs, set(scope.values))
     except (GraphError, UnsupportedError, MalformedError) as error:
         raise ConversionError(f"{source.name}: {error}") from None
+    stand_ins = {k: y for k, y in zip(outputs, results, strict=True) if isinstance(y, StandIn)}
+    results = [y.tensor if isinstance(y, StandIn) else y for y in results]
     if translator.blockers:
         sound = [name for name, y in zip(outputs, results, strict=True) if isinstance(y, Value)]
         raise refusal(source.name, (blocker for blocker, _ in translator.blockers), sound)
@@ -99,10 +102,11 @@ def _lowered(
         if x in b.narrow
     ]
     notes += dict.fromkeys(notes_on_kept_axes(b, scope, outputs))
+    notes += [y.note(name) for name, y in stand_ins.items()]
     nodes = live_nodes(b.nodes, results)
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
     recorded = {PINNED + name: items for name, items in pinned.items()}
-    return Imported(lowered, source.model.metadata | recorded, notes)
+    return Imported(lowered, source.model.metadata | recorded | classes.recorded(stand_ins), notes)
 
 
 def bind_inputs(

@@ -8,7 +8,6 @@ from typing import Any
 
 from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx.protobuf import messages
-from nnef_io.ir.graph import Value
 
 POISON = object()
 """Stands for the result of a node that could not be lowered."""
@@ -23,7 +22,7 @@ class Scope:
     def __init__(
         self,
         graph: messages.Graph,
-        constant: Callable[[messages.Tensor | messages.SparseTensor], Value],
+        constant: Callable[[messages.Tensor | messages.SparseTensor], Any],
         opsets: Mapping[str, int],
         arguments: Mapping[str, messages.Attribute] | None = None,
         outer: Scope | None = None,

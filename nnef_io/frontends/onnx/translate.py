@@ -16,9 +16,10 @@ from nnef_io.errors import (
     ShapeError,
     UnsupportedError,
 )
-from nnef_io.frontends.onnx import elements, registry
+from nnef_io.frontends.onnx import classes, elements, registry
 from nnef_io.frontends.onnx.blockers import blockers_for, origin_of
 from nnef_io.frontends.onnx.branches import either
+from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.context import (
     BlockedError,
     Branch,
@@ -59,7 +60,7 @@ class Translator:
 
     def main_scope(self) -> Scope:
         model = self.source.model
-        return Scope(model.graph, self.constant, model.opsets)
+        return Scope(model.graph, self._initializer, model.opsets)
 
     def constant(self, tensor: messages.Tensor | messages.SparseTensor) -> Value:
         dense = tensor if isinstance(tensor, messages.Tensor) else tensor.values
@@ -67,6 +68,11 @@ class Translator:
         if dense.element in elements.NARROW:
             self.b.narrow[value] = dense.element
         return value
+
+    def _initializer(self, tensor: messages.Tensor | messages.SparseTensor) -> Value | StandIn:
+        if isinstance(tensor, messages.Tensor) and tensor.element == elements.STRING:
+            return classes.strings(self.b, messages.strings(tensor), tensor.shape)
+        return self.constant(tensor)
 
     def lower(self, scope: Scope, wanted: Sequence[str], given: Collection[str] = ()) -> list[Any]:
         """What the wanted names of the scope's graph stand for, or `POISON`."""
@@ -142,6 +148,8 @@ class Translator:
         lowering.check(node.inputs, attributes)
         if POISON in inputs:
             return None
+        if any(isinstance(x, StandIn) for x in inputs):
+            return [classes.passed_on(node, inputs, partial(self._results, node, scope))]
         if not lowering.any_values:
             for name, x in zip(node.inputs, inputs, strict=True):
                 if name and not isinstance(x, Value):
@@ -249,6 +257,8 @@ class Translator:
             self._depth -= 1
         if found or POISON in results:
             raise BlockedError([x for x, _ in found], any(invalid for _, invalid in found))
+        if any(isinstance(y, StandIn) for y in results):
+            raise classes.refusal(results)
         return results
 
     def _after(

@@ -29,6 +29,7 @@ from nnef_io.frontends.onnx.lower import (  # noqa: F401
     signal,
     slicing,
     state_space,
+    svm,
     trees,
     window,
     window_functions,

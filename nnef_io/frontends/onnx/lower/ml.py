@@ -9,6 +9,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx.classes import StandIn, strings
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, check_table, one_of
 from nnef_io.frontends.onnx.lower.refused import STRINGS
 from nnef_io.frontends.onnx.lower.scores import DOMAIN, Classified, labelled, rows_of, transformed
@@ -55,15 +56,24 @@ def linear_classifier(
     if scores.shape[1] != 1:
         label = labelled(ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings)
         return [label, transformed(scores, post_transform)]
-    label = labelled(scores > 0, classlabels_ints if classes == 2 else (0, 1), classlabels_strings)
     if classes != 2:
+        label = labelled(scores > 0, (0, 1), ("0", "1") if classlabels_strings else ())
         return [label, transformed(scores, post_transform)]
+    label = labelled(scores > 0, classlabels_ints, classlabels_strings)
     if post_transform != "NONE":
         return [
             label,
             UnsupportedError("Runtimes disagree on a transform of one score for two classes."),
         ]
     return [label, ops.concat([1 - scores, scores], 1)]
+
+
+@lowers("ZipMap", domain=DOMAIN)
+def zip_map(
+    b: Builder, x: Value, *, classlabels_int64s: Ints = (), classlabels_strings: Sequence[str] = ()
+) -> list[StandIn]:
+    classes: Sequence[str | int] = classlabels_strings or classlabels_int64s
+    return [StandIn(ops.coerce(rows_of(x), 1, len(classes)), tuple(classes), is_maps=True)]
 
 
 @lowers("Scaler", domain=DOMAIN)
@@ -132,7 +142,7 @@ def label_encoder(
     *,
     default_float: float = -0.0,
     default_int64: int = -1,
-    default_string: str = "",
+    default_string: str = "_Unused",
     default_tensor: Value | None = None,
     keys_floats: Floats = (),
     keys_int64s: Ints = (),
@@ -142,25 +152,29 @@ def label_encoder(
     values_int64s: Ints = (),
     values_strings: Sequence[str] = (),
     values_tensor: Value | None = None,
-) -> Value:
-    if keys_strings or values_strings:
+) -> list[Value | StandIn]:
+    if keys_strings:
         raise UnsupportedError(STRINGS)
     keys = ops.flatten(keys_tensor or b.constant(keys_floats or keys_int64s, x.dtype))
-    values = values_tensor or b.constant(
-        values_floats or values_int64s, F32 if values_floats else I64
-    )
-    default = default_tensor or ops.like(
-        default_float if values.dtype.kind == "f" else default_int64, values
-    )
-    if keys.type.size != values.type.size:
+    if names := strings(b, [*values_strings, default_string]) if values_strings else None:
+        table = names.tensor
+    else:
+        values = values_tensor or b.constant(
+            values_floats or values_int64s, F32 if values_floats else I64
+        )
+        default = default_tensor or ops.like(
+            default_float if values.dtype.kind == "f" else default_int64, values
+        )
+        table = ops.concat([ops.flatten(values), ops.flatten(default)], 0)
+    if keys.type.size + 1 != table.type.size:
         raise GraphError("its keys and values differ in number")
     items = ops.unsqueeze(x, -1)
     matches = ops.equal(items, keys)
     if x.dtype.kind == "f":
         matches = matches | (ops.is_nan(items) & ops.is_nan(keys))
-    found = ops.reduce("max", ops.where(matches, ops.iota(b, keys.shape[0]) + 1, 0), [-1])
-    table = ops.concat([ops.flatten(default), ops.flatten(values)], 0)
-    return ops.gather(table, ops.squeeze(found, -1))
+    found = ops.reduce("max", ops.where(matches, ops.iota(b, keys.shape[0]), -1), [-1])
+    y = ops.gather(table, ops.squeeze(ops.where(found < 0, keys.shape[0], found), -1))
+    return [StandIn(y, names.classes) if names else y]
 
 
 @lowers("TfIdfVectorizer")
@@ -193,9 +207,12 @@ def tf_idf_vectorizer(
             total = total + ops.reduce("sum", ops.cast(matches, F32), [1])
         columns.append(ops.squeeze(total, 1))
     check_table(max(ngram_indexes))
+    if len(set(ngram_indexes)) < len(ngram_indexes):
+        raise UnsupportedError("Several of its n-grams share a column.")
+    y = ops.concat(columns, 1)
+    y = ops.minimum(y, 1) if one_of(mode, ("TF", "IDF", "TFIDF"), "mode") == "IDF" else y
+    y = y * b.constant(weights, F32) if weights and mode != "TF" else y  # in the pool's order
     sources = np.full(max(ngram_indexes) + 1, len(ngram_indexes))  # the rest read a column of zeros
     sources[list(ngram_indexes)] = np.arange(len(ngram_indexes))
-    y = ops.gather(ops.pad_axis(ops.concat(columns, 1), 1, 0, 1), b.constant(sources, I64), 1)
-    y = ops.minimum(y, 1) if one_of(mode, ("TF", "IDF", "TFIDF"), "mode") == "IDF" else y
-    y = y * b.constant(weights, F32) if weights and mode != "TF" else y
+    y = ops.gather(ops.pad_axis(y, 1, 0, 1), b.constant(sources, I64), 1)
     return ops.squeeze(y, 0) if x.rank == 1 else y

@@ -15,7 +15,6 @@ _REASONS = {
     "It works on maps, and NNEF has only tensors.": (
         ("ai.onnx.ml", "CastMap"),
         ("ai.onnx.ml", "DictVectorizer"),
-        ("ai.onnx.ml", "ZipMap"),
     ),
     "It decodes an image file, which no NNEF operation does.": (("", "ImageDecoder"),),
 }

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, one_of
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, F64, I64
 
 DOMAIN = "ai.onnx.ml"
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
-Classified = list[Value | UnsupportedError]
+Classified = list[Value | StandIn | UnsupportedError]
 
 
 def rows_of(x: Value, keep_double: bool = False) -> Value:
@@ -40,10 +41,11 @@ def transformed(scores: Value, transform: str) -> Value:
     return ops.sign(centred) * root * math.sqrt(2)
 
 
-def labelled(winners: Value, numbers: Ints, names: Sequence[str]) -> Value | UnsupportedError:
+def labelled(winners: Value, numbers: Ints, names: Sequence[str]) -> Value | StandIn:
     """The label of each row's class, from its position as `[rows, 1]`."""
-    if names:
-        return UnsupportedError("Its labels are strings, and NNEF has no tensors of strings.")
-    return ops.gather(
-        winners.builder.constant(numbers, I64), ops.cast(ops.squeeze(winners, 1), I64)
+    b, positions = winners.builder, ops.cast(ops.squeeze(winners, 1), I64)
+    return (
+        StandIn(positions, tuple(names))
+        if names
+        else ops.gather(b.constant(numbers, I64), positions)
     )

@@ -237,9 +237,13 @@ def _tensor(pieces: Sequence[Payload]) -> Tensor:
 
 _DATA_KEYS = {
     number << 3 | kind
-    for number, own in {4: _F32, 5: _V, 7: _V, 10: _F64, 11: _V}.items()
+    for number, own in {4: _F32, 5: _V, 6: _S, 7: _V, 10: _F64, 11: _V}.items()
     for kind in (own, _S)
 }
+
+
+def strings(tensor: Tensor) -> list[str]:
+    return [text(x) for x in tensor.stored.get(6, ()) if not isinstance(x, int)]
 
 
 def _sparse(pieces: Sequence[Payload]) -> SparseTensor:

@@ -1,0 +1,166 @@
+"""The support vector machines of `ai.onnx.ml`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, one_of
+from nnef_io.frontends.onnx.lower.scores import DOMAIN, Classified, labelled, rows_of, transformed
+from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+from nnef_io.ir.types import F32, I64
+from nnef_io.ops.control import scan
+from nnef_io.weights.tensors import Array
+
+_KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
+_LARGEST_EXPONENT = 50  # up to which the rounding of its terms moves an RBF kernel by under 1e-5
+_LEAST_ODDS = 1e-7
+_SWEEPS = 10  # random odds for up to 30 classes need no more than 6
+_NO_TRANSFORM = "Runtimes disagree on a transform of a machine's only score."
+
+
+@lowers("SVMRegressor", domain=DOMAIN)
+def svm_regressor(
+    b: Builder,
+    x: Value,
+    *,
+    coefficients: Floats,
+    rho: Floats,
+    kernel_params: Floats = (),
+    kernel_type: str = "LINEAR",
+    n_supports: int = 0,
+    one_class: int = 0,
+    post_transform: str = "NONE",
+    support_vectors: Floats = (),
+) -> Value:
+    if post_transform != "NONE":
+        raise UnsupportedError(_NO_TRANSFORM)
+    x = rows_of(x)
+    if n_supports:
+        x = _kernel(x, np.reshape(support_vectors, (n_supports, -1)), kernel_type, kernel_params)
+    y = _products(x, np.reshape(coefficients, (1, -1))) + rho[0]
+    return ops.cast(y > 0, F32) * 2 - 1 if one_class else y
+
+
+@lowers("SVMClassifier", domain=DOMAIN)
+def svm_classifier(
+    b: Builder,
+    x: Value,
+    *,
+    coefficients: Floats,
+    rho: Floats,
+    classlabels_ints: Ints = (),
+    classlabels_strings: Sequence[str] = (),
+    kernel_params: Floats = (),
+    kernel_type: str = "LINEAR",
+    post_transform: str = "NONE",
+    prob_a: Floats = (),
+    prob_b: Floats = (),
+    support_vectors: Floats = (),
+    vectors_per_class: Ints = (),
+) -> Classified:
+    """Each pair of classes has a machine, which votes for one of them."""
+    x, classes = rows_of(x), len(classlabels_strings or classlabels_ints)
+    if not any(vectors_per_class):  # then each class has a linear machine
+        scores = _products(x, np.reshape(coefficients, (classes, -1))) + rho[0]
+        label = labelled(ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings)
+        unclear = UnsupportedError("Runtimes disagree on the label of two linear machines.")
+        return [unclear if classes == 2 else label, transformed(scores, post_transform)]
+    if classes < 2 or classes != len(vectors_per_class) or len(prob_a) != len(prob_b):
+        raise GraphError("its classes, vectors_per_class, prob_a and prob_b do not fit together")
+    vectors = np.reshape(support_vectors, (sum(vectors_per_class), -1))
+    weights = np.reshape(coefficients, (classes - 1, len(vectors)))
+    kernel = _kernel(x, vectors, kernel_type, kernel_params)
+    scores = _pair_scores(kernel, weights, vectors_per_class) + b.constant(rho, F32)
+    votes = ops.reduce("sum", _table(ops.cast(scores > 0, F32), classes), [2])
+    winners = ops.arg_reduce("max", ops.squeeze(votes, 2), 1)
+    label = labelled(winners, classlabels_ints, classlabels_strings)
+    if prob_a:
+        odds = ops.sigmoid(-(scores * b.constant(prob_a, F32) + b.constant(prob_b, F32)))
+        scores = _coupled(_table(ops.clamp(odds, _LEAST_ODDS, 1 - _LEAST_ODDS), classes), classes)
+    elif classes == 2:
+        both = ops.concat([-scores, scores], 1)
+        return [label, both if post_transform == "NONE" else UnsupportedError(_NO_TRANSFORM)]
+    return [label, transformed(scores, post_transform)]
+
+
+def _products(x: Value, vectors: Array) -> Value:
+    return ops.matmul(x, x.builder.constant(vectors.T, F32))
+
+
+def _kernel(x: Value, vectors: Array, kind: str, parameters: Floats) -> Value:
+    """Of each row with each support vector."""
+    gamma, offset, degree = parameters or (0.0, 0.0, 0.0)
+    if one_of(kind, _KERNELS, "kernel_type") == "LINEAR":
+        return _products(x, vectors)
+    if kind == "RBF":
+        return ops.exp(_squared_distances(x, vectors, gamma) * -gamma)
+    inner = _products(x, vectors) * gamma + offset
+    return inner**degree if kind == "POLY" else ops.tanh(inner)
+
+
+def _squared_distances(x: Value, vectors: Array, gamma: float) -> Value:
+    """By one product, unless its terms would be so large that their difference is lost."""
+    b, centre = x.builder, vectors.mean(0).astype(np.float32)
+    squares = np.square(vectors - centre).sum(1)
+    if gamma * squares.max() > _LARGEST_EXPONENT:
+        gaps = ops.unsqueeze(x, 1) - b.constant(vectors, F32)
+        return ops.squeeze(ops.reduce("sum", gaps * gaps, [2]), 2)
+    x = x - b.constant(centre)
+    lengths = ops.reduce("sum", x * x, [1]) + b.constant(squares, F32)
+    return lengths + _products(x, -2 * (vectors - centre))
+
+
+def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:
+    """A support vector has a weight against each class but its own."""
+    ranges = pairwise([0, *accumulate(counts)])
+    parts = [_products(ops.narrow(kernel, 1, a, z), weights[:, a:z]) for a, z in ranges]
+    against, others = ops.concat(parts, 1), len(counts) - 1
+    first, second = np.triu_indices(len(counts), 1)
+    own, theirs = (
+        ops.gather(against, kernel.builder.constant(columns, I64), 1)
+        for columns in (first * others + second - 1, second * others + first)
+    )
+    return own + theirs
+
+
+def _table(chances: Value, classes: int) -> Value:
+    """`[row, i, j]`: that class i beats class j, from that the first of each pair does."""
+    first, second = np.triu_indices(classes, 1)
+    columns = np.full((classes, classes), 2 * len(first))  # the diagonal reads a zero
+    columns[first, second], columns[second, first] = np.arange(2 * len(first)).reshape(2, -1)
+    both = ops.pad_axis(ops.concat([chances, 1 - chances], 1), 1, 0, 1)
+    return ops.gather(both, chances.builder.constant(columns, I64), 1)
+
+
+def _coupled(beats: Value, classes: int) -> Value:
+    """The classes' probabilities, by the second method of Wu, Lin and Weng.
+
+    It lowers p'Qp by one class at a time. libsvm stops well short of the minimum, so we take the
+    same steps, and leave a row alone once it meets the same test.
+    """
+    b, loses = beats.builder, ops.transpose(beats, [0, 2, 1])
+    own, index = ops.reduce("sum", loses * loses, [2]), ops.iota(b, classes, 1, 3, F32)
+    q = ops.where(ops.equal(index, ops.transpose(index, [0, 2, 1])), own, -(beats * loses))
+
+    def slopes(p: Value) -> Value:
+        qp = ops.reduce("sum", q * ops.transpose(p, [0, 2, 1]), [2])
+        return ops.reduce("sum", p * qp, [1]) - qp
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        p = states[0] + slopes(states[0]) / own * ops.cast(ops.equal(index, items[0]), F32)
+        return [p / ops.reduce("sum", p, [1])], []
+
+    def sweep(states: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
+        (p,), _ = scan(step, states, [ops.iota(b, classes, 0, 3, F32)])
+        is_done = ops.reduce("max", abs(slopes(states[0])), [1]) < 0.005 / classes
+        return [ops.where(is_done, states[0], p)], []
+
+    (p,), _ = scan(sweep, [ops.full(1 / classes, own.shape, own)], [ops.iota(b, _SWEEPS)])
+    return ops.squeeze(p, 2)
