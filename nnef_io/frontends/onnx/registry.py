@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
 from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx.protobuf.messages import Attribute, Graph, SparseTensor, Tensor
 
 NEWEST = {"": 29, "ai.onnx.ml": 5}
 """The last opset of each domain whose operators the built-in lowerings know."""
@@ -15,6 +16,16 @@ MICROSOFT = "com.microsoft"
 """The domain of onnxruntime's own operators."""
 
 _RESERVED = ("outputs", "opset")
+_KINDS: dict[str, tuple[str, Any]] = {
+    "int": ("an integer", int),
+    "float": ("a number", int | float),
+    "str": ("a string", str),
+    "Ints": ("a list of integers", int),
+    "Floats": ("a list of numbers", int | float),
+    "Sequence[str]": ("a list of strings", str),
+    "Value": ("a tensor", Tensor | SparseTensor),
+    "Subgraph": ("a graph", Graph),
+}
 _VARIADIC = 0x04  # the flag of a code object that takes *args
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -39,11 +50,14 @@ class Lowering:
         defaults = [*(function.__kwdefaults__ or {}), *_RESERVED]
         self.mandatory = [name for name, k in self.attributes.items() if k not in defaults]
 
-    def check(self, inputs: Sequence[str], attributes: Collection[str]) -> None:
+    def check(self, inputs: Sequence[str], attributes: Mapping[str, Attribute]) -> None:
         """Refuse a node that has anything the function would not look at."""
-        for name in attributes:
+        for name, attribute in attributes.items():
             if name not in self.attributes:
                 raise UnsupportedError(f"Its attribute {name!r} is not handled.")
+            hint = str(self.function.__annotations__.get(self.attributes[name]))
+            if self.is_built_in and (kind := _misfit(attribute.value, hint)):
+                raise GraphError(f"Its attribute {name!r} must be {kind}.")
         if not self.variadic and any(inputs[len(self.inputs) :]):
             extra = next(filter(None, inputs[len(self.inputs) :]))
             raise UnsupportedError(f"Its input {extra!r} is not handled.")
@@ -53,6 +67,16 @@ class Lowering:
         for position in self.required:
             if position >= len(inputs) or not inputs[position]:
                 raise GraphError(f"It lacks input {position + 1}, {self.inputs[position]!r}.")
+
+
+def _misfit(value: object, hint: str) -> str | None:
+    """What an attribute should be by the annotation of its parameter, unless it is that."""
+    kind, types = _KINDS.get(hint.removesuffix(" | None"), ("", object))
+    if kind.startswith("a list"):
+        return (
+            None if isinstance(value, list) and all(isinstance(x, types) for x in value) else kind
+        )
+    return None if isinstance(value, types) else kind
 
 
 LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
