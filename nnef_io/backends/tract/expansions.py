@@ -50,6 +50,17 @@ def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value
     return site.b.apply(SwappedDeconv(op.window, op.groups), x, swapped, *bias)
 
 
+@RULES.add("keys-first", ops.MatMul(transpose_b=True))
+def keys_first(site: Site[ops.MatMul], q: Value, k: Value) -> Outcome:
+    """tract is far faster with the longer factor first, but cannot always tell which that is.
+
+    Cached keys have the symbols of the queries' length, and more.
+    """
+    if q.is_constant or len(dims.symbols_of([k.shape[-2]])) <= len(dims.symbols_of([q.shape[-2]])):
+        return None
+    return ops.move_axis(site.b.apply(site.op, k, q), -1, -2)
+
+
 @RULES.add("pad-value", ops.Pad)
 def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
     """The value is an f32 literal."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from nnef_io import ops
 from nnef_io.errors import ShapeError
 from nnef_io.frontends.nnef import quantization
@@ -12,22 +10,15 @@ from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Term
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
-from nnef_io.ir.types import BOOL, F32
-
-
-def _masked(scores: Value, mask: Value) -> Value:
-    if mask.dtype == BOOL:
-        return ops.where(mask, scores, -math.inf)
-    return scores + ops.cast(mask, scores.dtype)
+from nnef_io.ir.types import F32
+from nnef_io.ops.attention import RotaryEmbedding, heads_per_group, masked, prepared
 
 
 def _for_each_head(x: Value, heads: dims.Dim) -> Value:
     """Keys or values, repeated for the heads of queries that share them."""
-    if x.rank != 4 or x.shape[1] in (1, heads):
+    if x.shape[1] in (1, heads):
         return x
-    share = dims.exact_quotient(heads, x.shape[1])
-    if share is None:
-        raise ShapeError(f"the heads of {x.type} do not divide the {heads} heads of the queries")
+    share = heads_per_group(heads, x.shape[1])
     grouped = ops.broadcast_to(ops.unsqueeze(x, 2), [*x.shape[:2], share, *x.shape[2:]])
     return ops.flatten(grouped, 1, 3)
 
@@ -47,35 +38,31 @@ def attention(
     if not 3 <= q.rank == k.rank == v.rank <= 4:
         raise ShapeError(f"{q.type}, {k.type} and {v.type} must all have rank 3 or 4")
     dtype = quantization.storage(quantization.item_type(acc_datum_type))
-    queries, keys, values = (
-        _for_each_head(ops.widened(ops.cast(x, dtype)), q.shape[1]) for x in (q, k, v)
-    )
-    scores = ops.matmul(queries, keys, transpose_b=True)
-    scores = scores * (
-        ops.recip(ops.sqrt(ops.like(q.shape[-1], scores))) if scale is None else scale
-    )
-    if is_causal:
-        rows, columns = scores.shape[-2:]
-        past = ops.iota(r.b, columns, 1, 2) <= ops.iota(r.b, rows, 0, 2) + (columns - rows)
-        scores = _masked(scores, past)
+    heads = [
+        ops.widened(ops.cast(x if x.rank == 4 else ops.unsqueeze(x, 1), dtype)) for x in (q, k, v)
+    ]
+    op, queries, keys, values = prepared(heads[0], heads[1], heads[2], scale)
     if mask is not None:
-        scores = _masked(scores, mask)
-    return ops.cast(ops.matmul(ops.softmax(scores, [-1]), values), q.dtype)
+        mask = ops.with_rank(mask if q.rank == 4 or mask.rank < 3 else ops.unsqueeze(mask, 1), 4)
+    if is_causal:
+        rows, columns = queries.shape[2], keys.shape[2]
+        past = ops.iota(r.b, columns, 3, 4) <= ops.iota(r.b, rows, 2, 4) + (columns - rows)
+        mask = past if mask is None else masked(masked(ops.like(0, queries), past), mask)
+    y = r.b.apply(op, queries, keys, values, *filter(None, [mask]))
+    return ops.cast(y if q.rank == 4 else ops.squeeze(y, 1), q.dtype)
 
 
 @reads("tract_transformers_scaled_masked_softmax")
 def scaled_masked_softmax(
     input: Value, mask: Value, scale: float, post_softmax_mask: bool = False
 ) -> Value:
-    weights = ops.softmax(_masked(input * scale, mask), [-1])
+    weights = ops.softmax(masked(input * scale, mask), [-1])
     return ops.where(mask, weights, 0) if post_softmax_mask else weights
 
 
 @reads("tract_transformers_apply_rope")
 def apply_rope(input: Value, cos: Value, sin: Value) -> Value:
-    first, second = ops.split(input, -1, [input.shape[input.axis(-1)] // 2] * 2)
-    rotated = ops.concat([-second, first], -1)
-    return input * ops.cast(cos, input.dtype) + rotated * ops.cast(sin, input.dtype)
+    return input.builder.apply(RotaryEmbedding(), input, cos, sin)
 
 
 @reads("tract_transformers_causal_conv1d_update", "tract_qwen35_causal_conv1d_update")
