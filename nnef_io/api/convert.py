@@ -36,6 +36,7 @@ def convert(
     tract_version: str | None = None,
     weights: str | None = None,
     stream: str | None = None,
+    quantization: str | None = None,
     inputs: Specs | None = None,
     symbols: Mapping[str, int] | None = None,
     input_nodes: Sequence[str] = (),
@@ -73,6 +74,7 @@ def convert(
         extended_identifiers=extended_identifiers,
         tract_version=tract_version,
         stream=stream,
+        quantization=quantization,
     )
     check_format(weights, target)
     check_level(compression_level)
@@ -86,7 +88,9 @@ def convert(
         check_destination(Path(destination), Guard(reads, force=force))
     source = repeatable(source) if check else source
     opened = open_source(source)
-    lowered, recorded, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
+    lowered, recorded, notes = import_model(
+        opened, inputs, symbols, input_nodes, output_nodes, qdq=quantization == "annotate"
+    )
 
     def optimized(skipped: Sequence[str]) -> Graph:
         return passes.optimize(lowered, skipped) if optimize else lowered

@@ -143,6 +143,7 @@ class Model:
         tract_version: str | None = None,
         stream: str | None = None,
         weights: str | None = None,
+        quantization: str | None = None,
         metadata: Mapping[str, str] | None = None,
         force: bool = False,
         compression_level: int | None = None,
@@ -152,9 +153,9 @@ class Model:
 
         Without a `target` the text is kept as it is. With one, the graph is written anew for that
         consumer, as it is to fix `symbols`, to be `flat`, without fragments, for a `tract_version`,
-        to `stream` or to store its `weights` otherwise. `metadata` is added to the model's own, in
-        this file. `force` allows replacing another model's folder. `progress` is told the bytes
-        written and their total.
+        to `stream`, or to store its `weights` or its `quantization` otherwise. `metadata` is added
+        to the model's own, in this file. `force` allows replacing another model's folder.
+        `progress` is told the bytes written and their total.
         """
         path = Path(destination)
         check_level(compression_level)
@@ -162,14 +163,24 @@ class Model:
         guard = self._storage.guard(path, force)
         if (tract_version, stream) != (None, None):
             target = target or "tract"
-        if symbols or flat or weights is not None:
+        if quantization == "annotate":
+            target = target or "khronos"
+        if symbols or flat or (weights, quantization) != (None, None):
             target = target or self.dialect
+        if quantization is None and target == self.dialect == "khronos":
+            quantization = "annotate" if self.source.is_quantized else None
         if target is None:
             members, notes = self._with_text_kept(added)
         else:
             from nnef_io.api.targets import target_named
 
-            consumer = target_named(target, flat=flat, tract_version=tract_version, stream=stream)
+            consumer = target_named(
+                target,
+                flat=flat,
+                tract_version=tract_version,
+                stream=stream,
+                quantization=quantization,
+            )
             members, notes = self._rewritten(consumer, symbols, weights, added)
         size = self._storage.write(path, members, guard, compression_level, progress)
         self.notes = list(notes)
@@ -206,10 +217,8 @@ class Model:
         from nnef_io.api import repack
 
         graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
-        if consumer.name == "khronos" and self._reading.entries:
-            from nnef_io.backends.khronos.quantization import with_entries
-
-            graph = with_entries(graph, self._reading.entries)
+        if consumer.name == self.dialect == "khronos" and self.source.quant:
+            graph = repack.with_quant(self.source, consumer)
         metadata = checked_metadata(self.metadata) | added
         members, notes = repack.rewritten(self.source, graph, consumer, weights, metadata)
         return members, [*self._lasting_notes, *map(worded, notes)]

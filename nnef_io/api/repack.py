@@ -12,7 +12,7 @@ from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
 from nnef_io.errors import FileError, UnsupportedError, UsageError
-from nnef_io.frontends.nnef.dialects import TRACT
+from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT
 from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
@@ -86,6 +86,14 @@ def with_metadata(
         document, notes = properties.with_metadata(source.document, metadata)
         files[GRAPH] = MemoryBlob(format_nnef(document).encode())
     return list(files.items()), notes
+
+
+def with_quant(source: Source, target: NnefTarget) -> Graph:
+    """A standard source's graph with its entries. It does not round where the target's will."""
+    from nnef_io.backends.khronos.quantization import with_entries
+
+    reading = read(source, KHRONOS, rounds=not getattr(target, "annotates", False))
+    return with_entries(reading.graph, reading.entries)
 
 
 def rewritten(

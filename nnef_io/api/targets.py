@@ -13,8 +13,13 @@ def target_named(
     extended_identifiers: bool = False,
     tract_version: str | None = None,
     stream: str | None = None,
+    quantization: str | None = None,
 ) -> NnefTarget:
+    if quantization not in (None, "compute", "annotate"):
+        raise UsageError(f"--quantization is 'compute' or 'annotate', not {quantization!r}")
     if name == "tract":
+        if quantization == "annotate":
+            raise UsageError("--quantization annotate is for Khronos; add --target khronos")
         from nnef_io.backends.tract.releases import release_named
         from nnef_io.backends.tract.streaming.stream import Stream
         from nnef_io.backends.tract.target import Tract
@@ -35,5 +40,5 @@ def target_named(
             raise UsageError("--tract-version is for the target 'tract', not 'khronos'")
         if stream is not None:
             raise UsageError("--stream is for the target 'tract', not 'khronos'")
-        return Khronos(flat)
+        return Khronos(flat, annotates=quantization == "annotate")
     raise UsageError(f"the target must be 'tract' or 'khronos', not {name!r}")

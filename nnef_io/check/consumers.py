@@ -87,11 +87,17 @@ def _interpreter(path: str, dialect: str | None = None) -> Runner:
     return lambda inputs: list(model.run(dict(zip(names, inputs.values(), strict=True))).values())
 
 
+def _parser_and_interpreter(folder: str) -> Runner:
+    _khronos(folder)
+    return _interpreter(folder)
+
+
 _CONSUMERS: dict[str, tuple[str, Callable[..., Runner | None]]] = {
     "onnxruntime": ("onnxruntime", _onnxruntime),
     "tract": ("tract", _tract),
     "Khronos nnef": ("nnef", _khronos),
     "Khronos parser": ("nnef", _khronos_parser),
+    "Khronos parser and Model.run": ("nnef", _parser_and_interpreter),
     "Model.run": ("nnef_io.api.load", _interpreter),
 }
 

@@ -19,6 +19,8 @@ from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
 
 TRACT, KHRONOS, INTERPRETER = "tract", "Khronos nnef", "Model.run"
+PARSER = "Khronos parser and Model.run"
+"""For a file that needs its graph.quant, which Khronos's executor ignores."""
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,22 @@ class Judge:
     timeout: float
 
     @staticmethod
-    def of(target: str, timeout: float) -> Judge:
+    def of(model: Model, target: str, timeout: float) -> Judge:
         """The consumer that a file is meant for, or our own interpreter where that is missing."""
         name, module = (KHRONOS, "nnef") if target == "khronos" else (TRACT, "tract")
+        name = PARSER if name == KHRONOS and model.source.is_quantized else name
         return Judge(name if find_spec(module) else INTERPRETER, timeout)
 
     @contextmanager
     def open(self, path: Path, text: Blob | None = None) -> Iterator[Child]:
         """The file, loaded, perhaps with another graph text. Raises `ConsumerError`."""
         with ExitStack() as resources:
-            if text is not None or (self.name == KHRONOS and not path.is_dir()):
+            needs_folder = self.name in (KHRONOS, PARSER)
+            if text is not None or (needs_folder and not path.is_dir()):
                 folder = resources.enter_context(tempfile.TemporaryDirectory())
                 with closing(open_container(path)) as container:
                     members = container.members | ({} if text is None else {GRAPH: text})
-                    path = Path(folder, "model.nnef" if self.name == KHRONOS else "model.nnef.tar")
+                    path = Path(folder, "model.nnef" if needs_folder else "model.nnef.tar")
                     write_container(path, list(members.items()))
             with closing(Child(self.name, str(path), timeout=self.timeout)) as child:
                 yield child

@@ -33,7 +33,7 @@ class NnefReference(Reference):
     title = "the reference"
 
     def __init__(self, own: Model, path: Path, model: Model, timeout: float) -> None:
-        self._own, self._path, self._judge = own, path, Judge.of(own.dialect, timeout)
+        self._own, self._path, self._judge = own, path, Judge.of(own, own.dialect, timeout)
         self.runtime = self._judge.name
         dtypes = {name: type.dtype for name, type in own.inputs.items()}
         self.pinned = {k: x for k, x in pinned_inputs(model, dtypes).items() if k in dtypes}

@@ -64,7 +64,9 @@ def verify(
         raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     with ExitStack() as resources:
         model = resources.enter_context(load_nnef(path))
-        judge = Judge.of(recipe.target if recipe else model.dialect, float(timeout or TIMEOUT))
+        judge = Judge.of(
+            model, recipe.target if recipe else model.dialect, float(timeout or TIMEOUT)
+        )
         half = any(y.dtype == F16 for node in model.graph.nodes for y in node.outputs)
         runtime = OnnxReference.runtime
         try:

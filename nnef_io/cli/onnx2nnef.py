@@ -110,6 +110,7 @@ def _convert(arguments: argparse.Namespace) -> int:
             tract_version=arguments.tract_version,
             weights=arguments.weights,
             stream=arguments.stream,
+            quantization=arguments.quantization,
             metadata=dict(arguments.metadata),
             force=arguments.force,
             compression_level=arguments.compression_level,

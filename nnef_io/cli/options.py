@@ -62,6 +62,11 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         choices=["f32", "f16", "q4_0"],
         help="how to store large weights (default: as the model has them, with no loss)",
     )
+    parser.add_argument(
+        "--quantization",
+        choices=["compute", "annotate"],
+        help="for Khronos: round in the graph, or write plain operations and graph.quant",
+    )
     parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
     parser.add_argument(
         "--metadata",

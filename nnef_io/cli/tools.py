@@ -137,6 +137,7 @@ def pack(arguments: Namespace) -> int:
             tract_version=arguments.tract_version,
             weights=arguments.weights,
             stream=arguments.stream,
+            quantization=arguments.quantization,
             metadata=dict(arguments.metadata),
             force=arguments.force,
             compression_level=arguments.compression_level,

@@ -8,6 +8,9 @@ from nnef_io.syntax import tree
 from nnef_io.syntax.tokens import PRECEDENCE
 from nnef_io.syntax.tree import Binary, Conditional, Expr, Literal
 
+ROUNDS = "The graph relies on these entries to round and saturate."
+"""The comment in a graph.quant that is more than a hint. Stored files hold it."""
+
 
 def as_khronos_reads(expr: Expr) -> Expr:
     """Rewrite `expr` to mean what the Khronos parser takes its text for.

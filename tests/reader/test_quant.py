@@ -12,6 +12,7 @@ from tests.reader.support import assert_same, given, load, run
 
 VARIABLE = "v = variable(label = 'v', shape = [2, 2]);"
 LEVELS = np.array([[0, 1], [2, 3]], "u1")
+ZERO_POINT = "zero_point_linear_quantize(zero_point = 0, "
 DECODED = {
     "linear_quantize(min = -1.0, max = 2.0, bits = 2)": [-1, 0, 1, 2],
     "linear_quantize(min = [[0.0, 1.0]], max = 3.0 + 1.0, bits = 2)": [0, 2, 8 / 3, 4],
@@ -51,7 +52,28 @@ def test_saving_for_khronos_keeps_the_entries(stored, flat, tmp_path):
     loaded.save(tmp_path / "new", "khronos", flat=flat)
     assert entries(tmp_path / "new") == listed
     expected = loaded.run(given(body)).values()
+    assert_same(nnef_io.load_nnef(tmp_path / "new").run(given(body)).values(), expected)
+    if stored.dtype.kind == "u":
+        loaded.save(tmp_path / "new", flat=flat, quantization="compute", force=True)
     assert_same(outcome("nnef", tmp_path / "new", given(body).values()), list(expected))
+
+
+@pytest.mark.parametrize(
+    ("entry", "rounded"),
+    [
+        ("linear_quantize(min = 0.0, max = 4.0, bits = 1)", [0, 0, 4, 4]),
+        (f"{ZERO_POINT}scale = 2.0, bits = 2, signed = true, symmetric = true)", [0, 0, 2, 2]),
+        (
+            f"{ZERO_POINT}scale = [1.0, 2.0], bits = 8, signed = false, symmetric = false)",
+            [0, 1, 2, 4],
+        ),
+    ],
+)
+@pytest.mark.parametrize("stored", [LEVELS, LEVELS.astype("f4")], ids=["integers", "floats"])
+def test_an_entry_rounds_only_beside_stored_integers(entry, rounded, stored, tmp_path):
+    quant = f"'v': linear_quantize(min = 0.0, max = 3.0, bits = 2); 'y': {entry};"
+    y = run(tmp_path, f"{VARIABLE} y = copy(v);", files={"v.dat": stored, "graph.quant": quant})
+    np.testing.assert_allclose(y.ravel(), rounded if stored is LEVELS else range(4), atol=1e-6)
 
 
 def test_a_converted_model_keeps_its_entries(tmp_path):

@@ -84,9 +84,9 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
     elif any(map(is_integer, operands)) and not isinstance(op, ops.Dequantize):
         return op.decompose(*operands)
     scalars = [scalar(x) for x in operands]
-    grid = quantization.grid(site) if isinstance(op, ops.Quantize | ops.Dequantize) else None
-    if grid and isinstance(op, ops.Quantize):
-        scalars[0] = b.apply(grid, scalars[0])
+    hint = quantization.hint(site) if isinstance(op, ops.Quantize | ops.Dequantize) else None
+    if hint and isinstance(op, ops.Quantize):
+        scalars[0] = b.apply(hint, scalars[0])
     call = call_of(op, scalars)
     ends = [*call.body.inputs, *call.body.outputs]
     is_constant = op.foldable and all(x.is_constant for x in scalars)
@@ -94,9 +94,9 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
         results = b.inline(call.body, scalars)
     else:
         results = list(b.apply_all(call, *scalars))
-    if grid and isinstance(op, ops.Dequantize):
+    if hint and isinstance(op, ops.Dequantize):
         results[0].name = site.result.name
-        results = [b.apply(grid, scalar(results[0]))]
+        results = [b.apply(hint, scalar(results[0]))]
     return [
         as_logical(old, new, bounds) for old, new in zip(site.node.outputs, results, strict=True)
     ]

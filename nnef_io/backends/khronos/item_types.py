@@ -8,9 +8,10 @@ from dataclasses import replace
 from nnef_io import ops
 from nnef_io.backends.khronos import formulas, indexing, ranges
 from nnef_io.backends.khronos.operations import (
+    Annotate,
     Convert,
-    Grid,
     Logical,
+    QuantizedVariable,
     Take,
     as_logical,
     convert,
@@ -38,7 +39,7 @@ _ROUNDINGS = [ops.Unary(name) for name in ("floor", "ceil", "round_even")]
 @RULES.add("item-types", Op)
 def to_standard_types(site: Site[Op], *operands: Value) -> Outcome:
     op, y, bounds = site.op, site.result, None
-    if isinstance(op, Convert | Logical | Grid):
+    if isinstance(op, Convert | Logical | Annotate | QuantizedVariable):
         return site.node.outputs
     if isinstance(op, ops.Cast):
         return _cast(site, operands[0])

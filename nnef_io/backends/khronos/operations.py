@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nnef_io.backends.khronos.ranges import Range, of_type
+from nnef_io.backends.nnef.calls import call, shortest
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import is_small
@@ -57,7 +58,29 @@ class Logical(Convert):
 
 
 @dataclass(frozen=True)
-class Grid(Op):
+class Grid:
+    """A level from `low` to `high` stands for `(level - zero) * scale`, for all or along `axis`."""
+
+    scales: tuple[float, ...]
+    zeros: tuple[int, ...]
+    axis: int | None
+    low: int
+    high: int
+
+    def entry(self) -> tree.Call:
+        shape = [] if self.axis is None else [1] * self.axis + [-1]  # NNEF broadcasts from the left
+        return call(
+            "zero_point_linear_quantize",
+            zero_point=np.reshape(self.zeros, shape).tolist(),
+            scale=np.reshape([*map(shortest, self.scales)], shape).tolist(),
+            bits=(self.high - self.low).bit_length(),
+            signed=self.low < 0,
+            symmetric=self.low == -self.high,
+        )
+
+
+@dataclass(frozen=True)
+class Annotate(Op):
     """Passes a tensor on, and gives it this entry in graph.quant."""
 
     entry: tree.Call
@@ -65,6 +88,28 @@ class Grid(Op):
 
     def infer(self, x: TensorType) -> TensorType:
         return x
+
+
+@dataclass(frozen=True)
+class QuantizedVariable(Op):
+    """Scalars, which a tensor file holds as their levels."""
+
+    levels: Weight
+    grid: Grid
+    foldable = False
+
+    def infer(self) -> TensorType:
+        return TensorType(F32, self.levels.shape)
+
+
+@dataclass(frozen=True)
+class Linear(Op):
+    """`x @ filter.T + bias`, of matrices."""
+
+    foldable = False
+
+    def infer(self, x: TensorType, filter: TensorType, bias: TensorType) -> TensorType:
+        return x.with_extent(1, filter.shape[0])
 
 
 def as_logical(like: Value, x: Value, bounds: Range | None = None) -> Value:

@@ -9,8 +9,10 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.backends.khronos.operations import (
+    Annotate,
     Convert,
-    Grid,
+    Linear,
+    QuantizedVariable,
     Take,
     convert,
     is_integer,
@@ -27,24 +29,27 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import BOOL, F32
 from nnef_io.syntax import tree
+from nnef_io.weights.tensors import Elementwise
 
 PRINTED = (
-    Call, Convert, Grid, Take, ops.Unary, ops.Binary, ops.Select, ops.Reshape,
-    ops.Transpose, ops.Tile, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce, ops.MatMul,
-    ops.Conv, ops.Pool, ops.Softmax, ops.LeakyRelu, ops.Elu,
+    Annotate, Call, Convert, Linear, QuantizedVariable, Take, ops.Unary, ops.Binary, ops.Select,
+    ops.Reshape, ops.Transpose, ops.Tile, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce,
+    ops.MatMul, ops.Conv, ops.Deconv, ops.Pool, ops.Softmax, ops.LeakyRelu, ops.Elu,
 )  # fmt: skip
 
 
 class KhronosPrinter(Printer):
     def __init__(self, document: Document, caller: Printer | None = None) -> None:
         super().__init__(document, caller)
-        self.grids: dict[str, tree.Call] = {}  # the entries of graph.quant
+        self.entries: dict[str, tree.Call] = {}  # of graph.quant
         self._made: dict[Hashable, tree.Expr] = {}  # conversions and small constants
         self._copied: set[Node] = set()
 
     def print_graph(self, graph: Graph, results: Sequence[tree.Identifier]) -> None:
         uses = Counter(graph.operands())
-        self._copied = {n for n in graph.nodes if isinstance(n.op, Grid) and _is_shared(n, uses)}
+        self._copied = {
+            n for n in graph.nodes if isinstance(n.op, Annotate) and _is_shared(n, uses)
+        }
         super().print_graph(graph, results)
 
     def external(self, value: Value) -> tree.Expr:
@@ -88,20 +93,32 @@ class KhronosPrinter(Printer):
         return value
 
     def print_node(self, node: Node) -> None:
-        op, x, y = node.op, node.inputs[0], node.outputs[0]
-        if not isinstance(op, Convert | Grid):
+        op, y = node.op, node.outputs[0]
+        if isinstance(op, QuantizedVariable):
+            return self._quantized_variable(op, y)
+        x = node.inputs[0]
+        if not isinstance(op, Convert | Annotate):
             self.define([y], self._call(op, y, node.inputs))
         elif _passes_on(node):
             if node in self._copied:
                 self.define([y], self.copy(x))
             name = self.written.setdefault(y, self.operand(x))
-            if isinstance(op, Grid) and isinstance(name, tree.Identifier):
-                self.grids[name.name] = op.entry
+            if isinstance(op, Annotate) and isinstance(name, tree.Identifier):
+                self.entries[name.name] = op.entry
         elif (key := (self.operand(x), item_type(y.dtype))) in self._made:
             self.written[y] = self._made[key]
         else:
             self.define([y], _converted(self.operand(x), x, y))
             self._made[key] = self.written[y]
+
+    def _quantized_variable(self, op: QuantizedVariable, y: Value) -> None:
+        """Equal levels on different grids do not share a file."""
+        levels = Elementwise(np.asarray, [op.levels], op.levels.dtype, op.levels.shape)
+        label, shape = self.document.store(levels, y.name or "levels", quantized=True)
+        self.define([y], call("variable<scalar>", label=label, shape=list(shape)))
+        name = self.written[y]
+        assert isinstance(name, tree.Identifier)
+        self.entries[name.name] = op.grid.entry()
 
     def _call(self, op: Op, y: Value, xs: Sequence[Value]) -> tree.Call:
         if isinstance(op, ops.Binary | ops.Select):
@@ -131,7 +148,9 @@ class KhronosPrinter(Printer):
                 return call(f"arg{op.name}_reduce", x, axes=[op.axis])
             case ops.MatMul():
                 return calls.matmul_call(op, x, *others)
-            case ops.Conv() | ops.Pool():
+            case Linear():
+                return call("linear", x, *others)
+            case ops.Conv() | ops.Deconv() | ops.Pool():
                 return calls.window_call(op, x, *others)
             case ops.Softmax():
                 return call("softmax", x, axes=list(op.axes))
@@ -150,19 +169,21 @@ class KhronosPrinter(Printer):
 
 def _passes_on(node: Node) -> bool:
     """Whether it needs no statement."""
-    is_marker = isinstance(node.op, Convert | Grid)
+    is_marker = isinstance(node.op, Convert | Annotate)
     return is_marker and item_type(node.inputs[0].dtype) == item_type(node.outputs[0].dtype)
 
 
-def _is_shared(grid: Node, uses: Counter[Value]) -> bool:
+def _is_shared(entry: Node, uses: Counter[Value]) -> bool:
     """Whether it needs a tensor of its own, since an entry rounds one for all its readers."""
-    x, is_shared = grid.inputs[0], False
+    x, is_shared = entry.inputs[0], False
     while True:
-        is_shared |= uses[x] > 1
-        if x.producer is None or not isinstance(x.producer.op, Convert | Grid):
+        is_shared |= uses[x] > 1 or (x.is_constant and not (x.name and x.rank))  # or a literal
+        if x.producer is not None and isinstance(op := x.producer.op, QuantizedVariable):
+            return Annotate(op.grid.entry()) != entry.op
+        if x.producer is None or not isinstance(x.producer.op, Convert | Annotate):
             return is_shared
-        if isinstance(x.producer.op, Grid) or not _passes_on(x.producer):
-            return x.producer.op != grid.op  # equal conversions are printed once
+        if isinstance(x.producer.op, Annotate) or not _passes_on(x.producer):
+            return x.producer.op != entry.op  # equal conversions are printed once
         x = x.producer.inputs[0]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnef_io import interpreter, ops
 from nnef_io.backends.khronos import formulas
+from nnef_io.backends.khronos.operations import QuantizedVariable
 from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.weights.tensors import Array, Recipe
@@ -35,6 +36,8 @@ def matmul(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
     """The two consumers read the filter of `deconv` differently, and neither would complain."""
     op = site.op
+    if weights.producer and isinstance(weights.producer.op, QuantizedVariable):
+        return None  # such a file is not for tract
     if weights.data is None:
         filters = _phase_filters(weights, op)
     else:

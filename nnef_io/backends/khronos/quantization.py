@@ -1,8 +1,4 @@
-"""The entries of graph.quant.
-
-The graph computes quantization in full, so a consumer that ignores the entries loses nothing.
-They tell the others which tensors of scalars can be held as integers, and on which grid.
-"""
+"""The entries of graph.quant, which tell a consumer on which grid a tensor of scalars lies."""
 
 from __future__ import annotations
 
@@ -14,47 +10,39 @@ from typing import Any
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.khronos.operations import Grid, is_integer, physical
-from nnef_io.backends.nnef.calls import call
+from nnef_io.backends.khronos.operations import Annotate, Grid, is_integer, physical
 from nnef_io.ir.graph import Graph, Node, Value, readers
 from nnef_io.ir.rules import Site
 from nnef_io.syntax import tree
-from nnef_io.weights.tensors import Array
 
 
-def grid(site: Site[Any]) -> Grid | None:
-    """That of the real tensor that a node quantizes or gives back, if it is constant."""
-    op, node = site.op, site.node
-    ends = node.inputs[0], node.outputs[0]
-    real, levels = ends if isinstance(op, ops.Quantize) else ends[::-1]
-    parameters = [physical(x).data for x in node.inputs[1:]]
-    if op.block or is_integer(real) or not is_integer(levels) or None in parameters:
+def grid_of(op: ops.Quantize | ops.Dequantize, x: Value, *parameters: Value) -> Grid | None:
+    """That on which a node quantizes or gives back its real tensor, if an entry can hold it."""
+    levels = parameters[-1] if isinstance(op, ops.Quantize) else x
+    weights = [physical(parameter).data for parameter in parameters]
+    if op.block or not is_integer(levels) or None in weights:
         return None
-    if isinstance(op, ops.Quantize) and _is_shared(site):
-        return None  # something else needs all its digits
-    scale, zero, *_ = *(data.read() for data in parameters if data is not None), np.array(0)
+    scale, zero, *_ = *(data.read() for data in weights if data is not None), np.array(0)
     if not (np.isfinite(scale) & (scale > 0)).all():
         return None
-
-    if scale.size != zero.size:
-        scale, zero = np.broadcast_arrays(scale, zero)
-
-    def along_axis(items: Array) -> Array:
-        """NNEF broadcasts from the left."""
-        return items.reshape([] if items.size == 1 else [1] * real.axis(op.axis) + [-1])
-
-    bits = 8 * levels.dtype.itemsize
-    if isinstance(op, ops.Quantize):
-        bits = (op.high - op.low).bit_length()
-    entry = call(
-        "zero_point_linear_quantize",
-        zero_point=along_axis(zero).astype(np.int64).tolist(),
-        scale=along_axis(scale).astype(np.float32).astype(str).astype(float).tolist(),
-        bits=bits,
-        signed=levels.dtype.kind == "i",
-        symmetric=False,
+    scale, zero = np.broadcast_arrays(scale.reshape(-1), zero.reshape(-1))
+    if scale.size > 1 and scale.size != x.shape[op.axis]:
+        return None
+    limits = np.iinfo(levels.dtype)
+    return Grid(
+        tuple(scale.astype(np.float32).tolist()),
+        tuple(zero.astype(np.int64).tolist()),
+        x.axis(op.axis) if scale.size > 1 else None,
+        *((op.low, op.high) if isinstance(op, ops.Quantize) else (limits.min, limits.max)),
     )
-    return Grid(entry)
+
+
+def hint(site: Site[Any]) -> Annotate | None:
+    """For a node that the graph computes in full, so that a consumer may ignore the entry."""
+    if isinstance(site.op, ops.Quantize) and (is_integer(site.node.inputs[0]) or _is_shared(site)):
+        return None  # something else needs all its digits
+    grid = grid_of(site.op, *site.node.inputs)
+    return Annotate(grid.entry()) if grid else None
 
 
 def with_entries(graph: Graph, entries: Mapping[Value, tree.Call]) -> Graph:
@@ -64,7 +52,7 @@ def with_entries(graph: Graph, entries: Mapping[Value, tree.Call]) -> Graph:
     @cache
     def listed(old: Value, new: Value) -> Value:
         new.name = new.name or old.name
-        return b.apply(Grid(entries[old]), new) if old in entries else new
+        return b.apply(Annotate(entries[old]), new) if old in entries else new
 
     def rebuilt(node: Node, operands: Sequence[Value]) -> list[Value]:
         operands = [listed(x, x) if x.is_constant else x for x in operands]

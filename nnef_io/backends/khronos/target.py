@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from nnef_io.backends.khronos import (
+    annotation,
     constants,
     elementwise,
     fragments,
@@ -32,13 +34,18 @@ from nnef_io.ir.report import Report
 from nnef_io.ir.types import BOOL, F32, I64
 from nnef_io.passes.constant_sizes import fold_constant_sizes
 from nnef_io.syntax import tree, walk
+from nnef_io.syntax.dialect import ROUNDS
 from nnef_io.syntax.printer import format_quant
 from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.tensors import DType
 
 
+@dataclass(frozen=True)
 class Khronos(NnefTarget):
+    """A file that `annotates` leaves its quantization to graph.quant, and does not compute it."""
+
     name = "khronos"
+    annotates: bool = False
 
     def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
         limits.check_inputs(graph, source)
@@ -56,6 +63,8 @@ class Khronos(NnefTarget):
         return [
             explicit_blocks,
             [gather_first],
+            partial(annotation.annotated, report) if self.annotates else [],
+            annotation.RULES if self.annotates else [],
             fragments.LOOPS,
             rules,
             partial(item_types.with_standard_outputs, report),
@@ -84,7 +93,13 @@ class Khronos(NnefTarget):
 
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         assert isinstance(printer, KhronosPrinter)
-        entries = [tree.QuantEntry(name, grid) for name, grid in printer.grids.items()]
+        entries = [tree.QuantEntry(name, entry) for name, entry in printer.entries.items()]
+        if entries and self.annotates:
+            entries[0] = replace(entries[0], comments=(ROUNDS,))
+            printer.document.report.note(
+                "The file is right only in a consumer that rounds and saturates as graph.quant"
+                " says. Khronos's executor does not."
+            )
         if obstacle := _obstacle_in_tract(text, entries):
             printer.document.report.note(f"This file is not for tract: {obstacle}.")
         return [("graph.quant", MemoryBlob(format_quant(entries).encode()))] if entries else []

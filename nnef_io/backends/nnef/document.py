@@ -34,14 +34,16 @@ class Document:
     _labels: Labels = field(default_factory=Labels)
     _stored: dict[Weight, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
 
-    def store(self, weight: Weight, name: str) -> tuple[str, tuple[int, ...]]:
+    def store(
+        self, weight: Weight, name: str, quantized: bool = False
+    ) -> tuple[str, tuple[int, ...]]:
         """The label and shape of the tensor file with these items. Views share one file."""
         if not weight.size:  # a view would need a reshape, to which a 0 means another thing
             weight = InMemory(weight.read())
         if weight.storage not in self._stored:
             stored = weight if len(weight.shape) <= 8 else weight.reshaped([weight.size])
             label = self._labels.claim(name)
-            self.tensors.append((f"{label}.dat", encode_tensor(stored, name)))
+            self.tensors.append((f"{label}.dat", encode_tensor(stored, name, quantized)))
             self._stored[weight.storage] = label, stored.shape
         return self._stored[weight.storage]
 

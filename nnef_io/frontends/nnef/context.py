@@ -31,6 +31,7 @@ class Shared:
     work: limits.Work
     needs_weights: bool
     sizes: Mapping[str, int]  # the symbols that the caller fixes
+    rounds: bool = True  # whether the entries of a quantized model are applied, or only noted
     b: Builder = field(default_factory=Builder)
     placeholders: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
     warnings: dict[str, str] = field(default_factory=dict)  # the first place of each

@@ -13,7 +13,7 @@ from typing import Any
 from nnef_io import errors, ops
 from nnef_io.container.paths import GRAPH, QUANT
 from nnef_io.errors import GraphError, LimitError, NnefError
-from nnef_io.frontends.nnef import dialects, limits, operators, quantization
+from nnef_io.frontends.nnef import dialects, entries, limits, operators, quantization
 from nnef_io.frontends.nnef.composites import Composites
 from nnef_io.frontends.nnef.context import Context, Shared
 from nnef_io.frontends.nnef.declarations import GENERIC, check_terms
@@ -150,7 +150,7 @@ class Expansion(Context):
                 if quantizes:
                     part = self._requantized(name, part)
                 elif is_main and type(part) is Value and self.source.quant:
-                    part = self._with_entry(name, part)
+                    part = self._with_entry(statement, name, part)
                 if is_main and type(part) is Value and not part.name:
                     part.name = name
                 scope[name] = part
@@ -180,13 +180,21 @@ class Expansion(Context):
             return term
         return quantization.convert(self, term, levels)
 
-    def _with_entry(self, name: str, x: Value) -> Value:
-        """An entry of graph.quant is only noted. That of a copy must not reach its original."""
+    def _with_entry(self, statement: tree.Assignment, name: str, x: Value) -> Value:
+        """An entry of graph.quant rounds in a quantized model, and is only noted in any other."""
         entry = self.source.quant.get(name)
         if entry and entry.call.name in quantization.STANDARD and x.dtype.kind == "f":
-            if x in self._assigned:
+            is_decoded = getattr(statement.value, "name", "") == "variable" and not x.is_constant
+            rounds = self.source.is_quantized and self.shared.rounds and not is_decoded
+            if rounds:
+                self.target, x.name = name, x.name or name
+                listed = self.quant_entry()
+                assert listed is not None
+                x = entries.rounded(self, x, *listed)
+            elif x in self._assigned:  # that of a copy must not reach its original
                 (x,) = self.b.add(ops.Cast(x.dtype), (x,), [x.type])
-            self.entries[x] = entry.call
+            if not ((rounds or is_decoded) and entries.keeps_its_entry(x)):
+                self.entries[x] = entry.call
         self._assigned.add(x)
         return x
 

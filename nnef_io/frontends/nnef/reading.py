@@ -41,14 +41,16 @@ def read(
     dialect: str | None = None,
     needs_weights: bool = True,
     sizes: Mapping[str, int] | None = None,
+    rounds: bool = True,
 ) -> Reading:
     """Check and expand a model, with `sizes` in place of those symbols.
 
-    Without `needs_weights`, a missing tensor file is only an obstacle.
+    Without `needs_weights`, a missing tensor file is only an obstacle. Without `rounds`, the
+    entries of graph.quant are hints even in a quantized model.
     """
 
     def read_as(dialect: str, guessed: bool) -> Reading:
-        shared = Shared(limits.Work(source.document), needs_weights, sizes or {})
+        shared = Shared(limits.Work(source.document), needs_weights, sizes or {}, rounds)
         return _reading(Expansion(source, shared, dialect, guessed))
 
     if dialect is None and not is_marked_for_tract(source.document):

@@ -11,6 +11,7 @@ from nnef_io.container.paths import GRAPH, QUANT, TENSOR_SUFFIX
 from nnef_io.container.reader import Container
 from nnef_io.errors import FileError
 from nnef_io.syntax import tree
+from nnef_io.syntax.dialect import ROUNDS
 from nnef_io.syntax.parser import decode_text, parse_nnef, parse_quant
 from nnef_io.weights.tensors import Weight
 
@@ -42,6 +43,23 @@ class Source:
             return {}
         entries = parse_quant(self.text(QUANT), f"{self.name}: {QUANT}")
         return {entry.tensor: entry for entry in entries}
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Whether graph.quant is more than a hint, since no consumer could run it on floats."""
+        if any(ROUNDS in entry.comments for entry in self.quant.values()):
+            return True
+        for statement in self.document.graph.body if self.quant else ():
+            call = statement.value
+            if not (isinstance(call, tree.Call) and call.name == "variable"):
+                continue
+            if getattr(statement.target, "name", "") not in self.quant or call.generic == "integer":
+                continue
+            label = next((x.value for x in call.arguments if x.name == "label"), None)
+            weight = isinstance(label, tree.Literal) and self.weight(str(label.value))
+            if weight and weight.dtype.kind in "iu":
+                return True
+        return False
 
     @cached_property
     def originals(self) -> Originals:

@@ -35,6 +35,7 @@ class OnnxBuilder(Builder):
         self.masks: dict[Value, Value] = {}  # of each result of NonZero
         self.kept_axes: dict[Value, Dim] = {}  # by a Squeeze that names no axes
         self.loop_depth = 0
+        self.qdq = False  # whether a QLinear product is of dequantized operands, not of integers
 
     def element(self, x: Value) -> int:
         """The ONNX element type of a tensor."""

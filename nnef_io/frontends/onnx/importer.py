@@ -43,15 +43,17 @@ def import_model(
     symbols: Mapping[str, int] | None = None,
     input_nodes: Sequence[str] = (),
     output_nodes: Sequence[str] = (),
+    qdq: bool = False,
 ) -> Imported:
     """Raises `ConversionError` with every node that cannot be lowered.
 
     A graph can imply lower bounds for its symbols, as a convolution without padding does. Where
-    they would spare a clamp, it is lowered again with them.
+    they would spare a clamp, it is lowered again with them. With `qdq`, a QLinear product keeps its
+    scales apart: it dequantizes, multiplies floats and quantizes.
     """
     least: dict[str, int] = {}
     for _ in range(_MOST_LOWERINGS):
-        imported = _lowered(source, inputs, symbols or {}, input_nodes, output_nodes, least)
+        imported = _lowered(source, inputs, symbols or {}, input_nodes, output_nodes, least, qdq)
         nodes = imported.graph.nodes
         if not (clamped := clamped_symbols(nodes)):
             break
@@ -68,9 +70,11 @@ def _lowered(
     input_nodes: Sequence[str],
     output_nodes: Sequence[str],
     least: Mapping[str, int],
+    qdq: bool,
 ) -> Imported:
     graph = source.model.graph
     translator = Translator(source)
+    translator.b.qdq = qdq
     try:
         outputs = _tensors(graph, output_nodes, "--output-node") or [x.name for x in graph.outputs]
         if not outputs:

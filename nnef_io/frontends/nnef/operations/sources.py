@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from typing import Any
 
@@ -11,12 +10,11 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import FileError, GraphError, ShapeError, UnsupportedError
-from nnef_io.frontends.nnef import quantization
+from nnef_io.frontends.nnef import entries, quantization
 from nnef_io.frontends.nnef.attributes import Dims, Terms
 from nnef_io.frontends.nnef.context import Context
-from nnef_io.frontends.nnef.operations.elementwise import aligned
 from nnef_io.frontends.nnef.signatures import reads
-from nnef_io.frontends.nnef.terms import Bindings, QuantizedType, Term
+from nnef_io.frontends.nnef.terms import QuantizedType, Term
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F32, I64, Shape, TensorType, show_shape
@@ -103,39 +101,12 @@ def _as_declared(r: Context, weight: Weight, label: str) -> Value:
     """Standard NNEF has one type of each kind, whatever the file stores."""
     dtype = _generic(r)
     if dtype == F32 and weight.dtype.kind in "iu" and (listed := r.quant_entry()):
-        return _decoded(r, r.b.constant(weight, name=label), *listed)
+        return entries.decoded(r, r.b.constant(weight, name=label), *listed)
     if weight.dtype.kind.replace("u", "i") != dtype.kind:
         r.detect_tract()  # whose writer declares every variable as a scalar
     elif weight.dtype != dtype:
         weight = Recipe(np.asarray, [weight], dtype, weight.shape)
     return r.b.constant(weight, name=label)
-
-
-def _decoded(r: Context, stored: Value, method: str, entry: Bindings) -> Value:
-    """The real values of a variable that is stored as the levels of a quantization."""
-
-    def parameter(name: str) -> Value:
-        if name not in entry:
-            raise GraphError(f"its entry in graph.quant lacks the argument {name!r}")
-        x = r.b.constant(entry[name], F32)
-        if x.rank == 1 and stored.rank > 1 and x.shape[0] != stored.shape[0]:
-            x = ops.unsqueeze(x, 0)  # a bias has its channels on axis 1
-        return aligned(x, stored)[0]
-
-    levels = ops.cast(stored, F32)
-    if method == "zero_point_linear_quantize":
-        return (levels - parameter("zero_point")) * parameter("scale")
-    count = 2.0 ** parameter("bits")
-    if method == "logarithmic_quantize":
-        top = ops.ceil(ops.log(parameter("max")) / math.log(2))
-        return 2.0 ** (levels + top - (count - 1))
-    if method not in ("linear_quantize", "min_max_linear_quantize"):
-        raise UnsupportedError(f"the quantization {method} is not known")
-    signed = bool(entry.get("signed"))
-    symmetric = signed and bool(entry.get("symmetric"))
-    lowest = count / 2 - symmetric if signed else 0
-    low, high = parameter("min"), parameter("max")
-    return (levels + lowest) / (count - 1 - symmetric) * (high - low) + low
 
 
 @reads("constant")

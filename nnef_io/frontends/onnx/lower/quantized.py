@@ -95,6 +95,24 @@ def requantized(b: OnnxBuilder, total: Value, factor: Value, zero: Value) -> Val
     return ops.cast(ops.clamp(levels, *elements.integer_range(b.element(zero))), zero.dtype)
 
 
+def dequantized(b: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int) -> Value:
+    """An operand of a QLinear product, whose vectors of parameters lie along `axis`."""
+    scale, zero = single(scale), single(zero)
+    if max(scale.rank, zero.rank) > 1:
+        return (ops.cast(x, scale.dtype) - ops.cast(zero, scale.dtype)) * scale
+    return b.apply(ops.Dequantize(type_name(scale.dtype), max(axis, -x.rank)), x, scale, zero)
+
+
+def dequantized_bias(b: OnnxBuilder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
+    """It lies on the grid of the sums, with the channels on its last axis."""
+    scale = scalar(x_scale) * single(w_scale)
+    if x_scale.data is not None and w_scale.data is not None:
+        scale = single(b.constant(x_scale.data.read().reshape(()) * w_scale.data.read()))
+    if scale.rank and bias.shape[-1:] != scale.shape:
+        return ops.cast(bias, scale.dtype) * scale
+    return b.apply(ops.Dequantize(type_name(scale.dtype), -1), bias, scale)
+
+
 @lowers("QLinearMatMul")
 def qlinear_matmul(
     b: OnnxBuilder,
@@ -108,6 +126,9 @@ def qlinear_matmul(
     zero: Value,
 ) -> Value:
     x_scale, y_scale, scale = (ops.widened(single(s)) for s in (x_scale, y_scale, scale))
+    if b.qdq:
+        left, right = dequantized(b, x, x_scale, x_zero, -2), dequantized(b, y, y_scale, y_zero, -1)
+        return quantize_linear(b, ops.matmul(left, right), scale, zero)
     by_row = ops.unsqueeze(x_scale, 1) if x_scale.rank == 1 else x_scale
     if x.dtype.kind != "f" and y.dtype.kind != "f" and zero.dtype.kind != "f":
         total = matmul_integer(b, x, y, x_zero, y_zero)
@@ -157,6 +178,13 @@ def qlinear_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
+    if b.qdq:
+        window = window_of(
+            x.shape[2:], filter_size(w, kernel_shape), strides, dilations, pads, auto_pad
+        )
+        operands = dequantized(b, x, x_scale, x_zero, 1), dequantized(b, w, w_scale, w_zero, 0)
+        bias = bias and dequantized_bias(b, bias, x_scale, w_scale)
+        return quantize_linear(b, ops.conv(*operands, bias, window, group), scale, zero)
     total = conv_integer(
         b, x, w, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group,
         kernel_shape=kernel_shape, pads=pads, strides=strides,

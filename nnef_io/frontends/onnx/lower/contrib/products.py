@@ -10,8 +10,11 @@ from nnef_io.frontends.onnx.lower import activation as functions
 from nnef_io.frontends.onnx.lower.linear import gemm
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, one_of, scalar, stretched
 from nnef_io.frontends.onnx.lower.quantized import (
+    dequantized,
+    dequantized_bias,
     dynamic_quantize_linear,
     matmul_integer,
+    quantize_linear,
     requantized,
     single,
 )
@@ -158,6 +161,16 @@ def quantized_gemm(
     """Without a zero point of its own, the result is of floats."""
     for factor in x, y:
         at_rank(factor, 2)
+    if b.qdq:
+        x, y = (
+            dequantized(b, x, x_scale, x_zero, 0),
+            dequantized(b, y, y_scale, y_zero, 1 - bool(transB)),
+        )
+        bias = bias and dequantized_bias(b, bias, x_scale, y_scale)
+        real = gemm(b, x, y, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+        if scale is None or zero is None:
+            return real if scale is None else real / scalar(scale)
+        return quantize_linear(b, real, scale, zero)
     x, y = ops.move_axis(x, 0, int(bool(transA))), ops.move_axis(y, 0, int(bool(transB)))
     total = matmul_integer(b, x, y, x_zero, y_zero)
     total = total if bias is None else total + stretched(bias, total)

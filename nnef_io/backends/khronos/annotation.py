@@ -1,0 +1,159 @@
+"""Plain operations on real tensors, whose rounding is left to the entries of graph.quant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.khronos.operations import (
+    Annotate,
+    Grid,
+    Linear,
+    QuantizedVariable,
+    is_integer,
+)
+from nnef_io.backends.khronos.quantization import grid_of
+from nnef_io.ir.graph import Graph, Node, Value, live_nodes, with_bodies
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.report import Report, listed, place_of
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import F32
+from nnef_io.ops.blocks import DequantizeBlocks
+from nnef_io.ops.elementwise import ADD
+from nnef_io.weights.tensors import Array, Recipe
+
+RULES = Rules()
+_LONGEST_PATH = 64  # of nodes that move levels between two that compute
+_COMPUTED = ops.Quantize, ops.Dequantize, ops.IntegerConv, ops.IntegerMatMul, DequantizeBlocks
+
+
+def annotated(report: Report, graph: Graph) -> Graph:
+    """The graph with a real tensor and its entry for each dequantization that allows one."""
+    b = graph.inputs[0].builder
+    found: dict[tuple[Value, Grid], Value | None] = {}
+
+    def real(levels: Value, grid: Grid, depth: int = 0) -> Value | None:
+        """What the levels stand for, computed without them."""
+        if (levels, grid) not in found:
+            found[levels, grid] = traced(levels, grid, depth)
+        return found[levels, grid]
+
+    def traced(levels: Value, grid: Grid, depth: int) -> Value | None:
+        node = levels.producer
+        if levels.data is not None:
+            return _named(b.apply(QuantizedVariable(levels.data, grid)), levels)
+        if node is None or depth > _LONGEST_PATH:
+            return None
+        if isinstance(op := node.op, ops.Quantize):
+            x, own = node.inputs[0], grid_of(op, *node.inputs)
+            if x.dtype != F32 or not own or replace(own, low=grid.low, high=grid.high) != grid:
+                return None
+            if x.data is None:
+                return b.apply(Annotate(own.entry()), x)
+            stored = Recipe(partial(_levels, own), [x.data], levels.dtype, x.data.shape)
+            return _named(b.apply(QuantizedVariable(stored, own)), x)
+        if grid.axis is not None or not (moved := _moved_operands(node)):
+            return None
+        operands = list(node.inputs)
+        for position in moved:
+            if (operand := real(operands[position], grid, depth + 1)) is None:
+                return None
+            operands[position] = operand
+        if isinstance(op, ops.Pad):
+            op = replace(op, value=(op.value - grid.zeros[0]) * grid.scales[0])
+        return b.apply(Annotate(grid.entry()), _named(b.apply(op, *operands), levels))
+
+    def rebuilt(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+        op = node.op
+        if isinstance(op, ops.Dequantize) and op.to == "f32" and 0 not in operands[0].shape:
+            y = (grid := grid_of(op, *operands)) and real(operands[0], grid)
+            return [y] if y else None
+        return None
+
+    with b.region() as nodes:
+        outputs = b.inline(graph, graph.inputs, rebuilt)
+    graph = replace(graph, nodes=live_nodes(nodes, outputs), outputs=outputs)
+    left = [n for inner in with_bodies(graph) for n in inner.nodes if isinstance(n.op, _COMPUTED)]
+    if left:
+        report.note(
+            f"The graph itself computes the quantization of {listed(map(place_of, left))}:"
+            " graph.quant holds only fixed grids of f32 tensors, outside loops."
+        )
+    return graph
+
+
+def _named(x: Value, like: Value) -> Value:
+    x.name = like.name
+    return x
+
+
+def _levels(grid: Grid, x: Array) -> Array:
+    shape = [-1 if axis == grid.axis else 1 for axis in range(x.ndim)]
+    scales, zeros = (np.array(p, F32).reshape(shape) for p in (grid.scales, grid.zeros))
+    return np.clip(np.rint(x / scales) + zeros, grid.low, grid.high)
+
+
+def _moved_operands(node: Node) -> Sequence[int]:
+    """The positions of the operands that the result picks its items from, if it only does that."""
+    op, every = node.op, range(len(node.inputs))
+    if not is_integer(node.outputs[0]):
+        return ()
+    if isinstance(op, ops.Select):
+        return 1, 2
+    if isinstance(op, ops.Gather | ops.GatherElements | ops.GatherND | ops.Pad | ops.Coerce):
+        return (0,)
+    if isinstance(op, ops.Resize):
+        return (0,) if op.mode == "nearest" and not op.region else ()
+    picks = isinstance(op, ops.Binary | ops.Reduce | ops.Pool) and op.name in ("min", "max")
+    return every if picks or Trait.MOVES_ITEMS in op.traits else ()
+
+
+def _variable(x: Value) -> QuantizedVariable | None:
+    return x.producer.op if x.producer and isinstance(x.producer.op, QuantizedVariable) else None
+
+
+@RULES.add("quantized-variable", ops.Reshape)
+def reshaped(site: Site[Op], x: Value) -> Outcome:
+    """The file has the shape that its reader needs, if the grid's axis survives."""
+    if not (variable := _variable(x)):
+        return None
+    old, new, grid = x.type.fixed_shape, site.result.type.fixed_shape, variable.grid
+    if (axis := grid.axis) is not None:
+        place = math.prod(old[:axis]), old[axis]
+        same = [i for i, extent in enumerate(new) if (math.prod(new[:i]), extent) == place]
+        if not same:
+            return None
+        grid = replace(grid, axis=same[0])
+    site.result.name = x.name
+    return site.b.apply(QuantizedVariable(variable.levels.reshaped(new), grid))
+
+
+@RULES.add("quantized-variable", ops.Transpose)
+def transposed(site: Site[ops.Transpose], x: Value) -> Outcome:
+    if not (variable := _variable(x)):
+        return None
+    axes, levels, grid = site.op.axes, variable.levels, variable.grid
+    shape = site.result.type.fixed_shape
+    moved = Recipe(lambda items: np.transpose(items, axes), [levels], levels.dtype, shape)
+    axis = None if grid.axis is None else axes.index(grid.axis)
+    site.result.name = x.name
+    return site.b.apply(QuantizedVariable(moved, replace(grid, axis=axis)))
+
+
+@RULES.add("linear", ADD)
+def linear(site: Site[Op], product: Value, bias: Value) -> Outcome:
+    """One operation, since the sums before the bias have no grid."""
+    node = product.producer
+    if not (node and isinstance(op := node.op, ops.MatMul) and site.uses(product) == 1):
+        return None
+    x, weights = node.inputs
+    is_layer = _variable(weights) and _variable(bias) and not op.transpose_a
+    if not is_layer or product.rank != 2 or bias.shape != (1, product.shape[1]):
+        return None
+    filters = weights if op.transpose_b else ops.transpose(weights, [1, 0])
+    return site.b.apply(Linear(), x, filters, bias)
