@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from nnef_io.errors import ShapeError
-from nnef_io.ir.dims import Dim, Symbol, symbols_of
+from nnef_io.ir.dims import Dim, Symbol, definitions, symbols_of
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import Shape, TensorType
 from nnef_io.weights.tensors import DType, Weight
@@ -188,6 +188,7 @@ class Nested(Op):
         """Without those that the body measures itself, or defines by such."""
         own = {size for node in self.body.nodes if (size := getattr(node.op, "measures", None))}
         named = {found for node in self.body.nodes for found in node.symbols()}
+        named |= set(definitions(named)) if own else set()
         return {found for found in named - own if own.isdisjoint(found.sources)}
 
 

@@ -29,7 +29,8 @@ from nnef_io.ops.arithmetic import (
     round_to_format,
     shift,
 )
-from nnef_io.ops.control import Scan, choose, guarded, scan
+from nnef_io.ops.branches import choose, guarded
+from nnef_io.ops.control import Scan, scan
 from nnef_io.ops.elementwise import (
     Binary,
     Cast,

@@ -10,7 +10,8 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Trait
-from nnef_io.ops.indexing import Gather, GatherElements, ScatterElements
+from nnef_io.ops.control import Scan
+from nnef_io.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from nnef_io.ops.layout import Broadcast, Coerce, Slice
 from nnef_io.ops.reduction import ArgReduce, TopK
 from nnef_io.ops.window import Conv
@@ -26,6 +27,12 @@ def conditions(nodes: Iterable[Node]) -> list[Expr]:
 
 def _of_node(node: Node) -> Iterator[Dim]:
     op, operands, y = node.op, node.inputs, node.outputs[0]
+    if isinstance(op, Scan):
+        outer, length = (
+            op.symbols() | dims.symbols_of(n for x in operands for n in x.shape),
+            operands[op.states].shape[0],
+        )
+        yield from (size * length for size in conditions(op.body.nodes) if size.symbols <= outer)
     if all(x.type.is_fixed for x in (*operands, y)) and not op.symbols():
         return
     yield from y.shape
@@ -43,6 +50,11 @@ def _of_node(node: Node) -> Iterator[Dim]:
         yield (operands[0].shape[op.axis] - 1) * y.type.size
     elif isinstance(op, Gather | GatherElements | ScatterElements):
         yield (operands[0].shape[op.axis] - _reach(operands[1])) * operands[1].type.size
+    elif isinstance(op, GatherND | ScatterND):
+        x, indices = operands[:2]
+        first, depth = getattr(op, "batch", 0), int(dims.bounds(indices.shape[-1])[0])
+        addressed = x.shape[first : first + depth]
+        yield from ((extent - 1) * indices.type.size for extent in addressed)
     elif isinstance(op, Broadcast) or Trait.ELEMENTWISE in op.traits:
         for x in operands:
             for own, joint in zip(x.shape, y.shape, strict=True):

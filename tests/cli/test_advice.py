@@ -16,7 +16,8 @@ from tests.conversion.support import model
 
 ODD = "(float[2] x) => (float[2] y) { a = Neg(x)  b = custom.Odd(a)  y = Abs(b) }"
 SPLIT = """(float[N] x) => (float[?] y) {
-    s = SplitToSequence(x)  y = ConcatFromSequence<axis = 0>(s) }"""
+    s = SplitToSequence(x)  one = Constant<value_int = 1>()  t = SequenceInsert(s, x, one)
+    y = ConcatFromSequence<axis = 0>(t) }"""
 DYNAMIC = "(float[N,T] x) => (float[N,T] y) { y = Neg(x) }"
 # A model, the target that refuses it, and the flag and the keyword of one way out.
 WAYS_OUT = {

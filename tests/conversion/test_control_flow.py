@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import nnef_io
 from tests.conversion.support import assert_converts, model, noise, samples_for
 
 STEP = "body = b (int64 i, bool go, float[N,3] h) => (bool more, float[N,3] g, float[N,3] seen)"
@@ -30,15 +29,6 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_round_trip(name, tmp_path):
     assert_converts(model(GRAPHS[name]), tmp_path)
-
-
-def test_a_loop_without_a_bound_is_refused():
-    text = """(float x) => (float y) { on = Constant<value=bool {1}>()
-        [forever] y = Loop<body = b (int64 i, bool go, float h) => (bool more, float g) {
-            g = Cos(h)  more = Less(g, h) }>("", on, x) }"""
-    with pytest.raises(nnef_io.ConversionError) as caught:
-        nnef_io.convert(model(text))
-    assert [(x.node, bool(x.advice)) for x in caught.value.blockers] == [("forever", True)]
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])

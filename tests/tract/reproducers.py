@@ -158,9 +158,22 @@ REPRODUCERS = {
     "scan-without-steps": {
         "a scan over all but the first": """(float[T,6] x, float[6] s) => (float[] z) {
             one = Constant<value_ints=[1]>()  n = Shape<end=1>(x)  rest = Slice(x, one, n)
-            steps = Shape<end=1>(rest)  count = Squeeze(steps)
+            rows = Shape<end=1>(rest)  count = Squeeze(rows)
             z = Loop<body = b (int64 i, bool c, float[6] h) => (bool d, float[6] g) {
                 d = Identity(c)  q = Gather(rest, i)  g = Add(h, q) }>(count, , s) }""",
+    },
+    "typed-scan-without-steps": {
+        "a count over all but the first": """(float[T] x, int32[2] s) => (int32[] z) {
+            n = Size(x)  one = Constant<value_int=1>()  count = Sub(n, one)
+            z = Loop<body = b (int64 i, bool c, int32[2] h) => (bool d, int32[2] g) {
+                d = Identity(c)  g = Add(h, h) }>(count, , s) }""",
+    },
+    "size-in-scan": {
+        "a sum of more rows at each step": """(float[T,6] x) => (float[] y) {
+            n = Shape<end=1>(x)  count = Squeeze(n)  zero = Constant<value_ints=[0]>()
+            y = Loop<body = b (int64 i, bool c) => (bool d, float[] o) {
+                d = Identity(c)  end = Unsqueeze(i, zero)  rows = Slice(x, zero, end)
+                o = ReduceSum(rows, zero) }>(count, "") }""",
     },
     "reshape-in-scan": {
         "reshape in a scan": """(float[T,6,6] x, float[2,3,6] s) => (float[] last, float[] y) {

@@ -277,7 +277,8 @@ def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
     counter, going = Wire("step", TensorType(I64, ())), Wire("going", TensorType(BOOL, ()))
     states = [Wire(x.name, x.type) for x in op.body.inputs[: op.states]]
     body, outer = Block([counter, going, *states], place=s.block.place), s.block
-    s.block = body
+    s.block, sizes = body, s.sizes
+    s.sizes = sizes.inside(body) if op.measures_sizes else sizes
     try:
         step = s.emit("Sub", s.sizes.scalar(length - 1), counter) if op.reverse else counter
         position = s.emit("Unsqueeze", step, s.literal([0]))
@@ -290,7 +291,7 @@ def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
             body.outputs.append(s.emit("Identity", x))
             body.outputs[-1].type = x.type
     finally:
-        s.block = outer
+        s.block, s.sizes = outer, sizes
     controls = s.sizes.scalar(length), s.literal(True, BOOL)
     results = s.emit_all(len(op.body.outputs), "Loop", *controls, *operands[: op.states], body=body)
     pieces = zip(results[op.states :], op.body.outputs[op.states :], strict=True)

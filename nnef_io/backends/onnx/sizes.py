@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial, reduce
 from itertools import groupby
 
@@ -13,7 +14,7 @@ from nnef_io.ir.dims import Atom, Dim, Expr, Monomial, Quotient, Symbol
 
 
 class SizeWriter:
-    """Each extent is computed once, in the main graph, as an i64 vector of one item."""
+    """Each extent is computed once, in the block that it is given, as an i64 vector of one item."""
 
     def __init__(self, main: Block, constants: Constants) -> None:
         self._emit = main.emit
@@ -21,6 +22,13 @@ class SizeWriter:
         self._known: dict[Dim, Wire] = {}
         self._defined: set[Symbol] = set()
         self._vectors: dict[tuple[Dim, ...], Wire] = {}
+
+    def inside(self, body: Block) -> SizeWriter:
+        """One for a loop's body that measures sizes of its own."""
+        inner = copy(self)
+        inner._emit, inner._defined = body.emit, set(self._defined)
+        inner._known, inner._vectors = dict(self._known), dict(self._vectors)
+        return inner
 
     def learn(self, inputs: Sequence[Wire]) -> None:
         """Take the extents of the inputs, and solve those that are linear in one more symbol."""

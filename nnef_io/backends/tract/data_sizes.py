@@ -6,7 +6,7 @@ is free to run a node that merely names the symbol before that.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -61,9 +61,9 @@ def _linear(b: Builder, dim: Dim) -> Value | None:
     return barrier(b.extents(dim), "expressions") if dims.is_linear(dim) else None
 
 
-def measure_definitions(graph: Graph) -> Graph:
+def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
     """The graph with a `Measure` for each defined symbol, before the first node that names it."""
-    known: set[Symbol] = set()
+    known = set(outer)
     nodes: list[Node] = []
 
     for node in graph.nodes:
@@ -73,8 +73,12 @@ def measure_definitions(graph: Graph) -> Graph:
                 b.apply(ops.Measure(size), _as_data(b, size.definition or 0, partial(_linear, b)))
             nodes += added
             known.add(size)
+        if isinstance(node.op, ops.Scan):
+            body = measure_definitions(node.op.body, known)
+            if body is not node.op.body:
+                node = replace(node, op=replace(node.op, body=body))
         nodes.append(node)
-    return replace(graph, nodes=nodes) if known else graph
+    return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
 
 
 def check_bounds(graph: Graph, streamed: str | None = None) -> Graph:

@@ -53,6 +53,14 @@ def barrier(x: Value, kind: str) -> Value:
 
 
 @dataclass(frozen=True)
+class SingleStep(ops.Scan):
+    """A scan of one step that tract does not inline, since it keeps a state. It gives no state."""
+
+    def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
+        return super().infer(*operands)[self.states :]
+
+
+@dataclass(frozen=True)
 class SwappedDeconv(ops.Deconv):
     """The filter is `[out, in / groups, size...]`."""
 

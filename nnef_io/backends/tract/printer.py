@@ -13,7 +13,7 @@ from nnef_io.backends.nnef.calls import Attribute, call, expression
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
-from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SwappedDeconv
+from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SingleStep, SwappedDeconv
 from nnef_io.backends.tract.releases import Release, check_call, may_write
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
 from nnef_io.ir import dims
@@ -280,19 +280,22 @@ def _window(p: TractPrinter, op: ops.Conv | ops.Deconv | ops.Pool, *xs: Value) -
     return calls.window_call(op, *map(p.operand, xs))
 
 
-@_prints(ops.Scan)
+@_prints(ops.Scan, SingleStep)
 def _scan(p: TractPrinter, op: ops.Scan, *xs: Value) -> tree.Expr:
     fragment, _ = p.fragment("step", op.body)
     names = [parameter.name for parameter in fragment.parameters]
     gives = [result.name for result in fragment.results]
     tensors = [p.operand(x) for x in xs]
     chunk, fixed = -1 if op.reverse else 1, op.states + op.scanned
+    outputs = [(y, "last" if i < op.states else "full", 0, chunk) for i, y in enumerate(gives)]
+    if isinstance(op, SingleStep):
+        outputs = [(y, "last", 0, 1) for y in gives[op.states :]]
     return call(
         "tract_core_scan",
         body=fragment.name,
         scan=[(names[i], tensors[i], 0, chunk) for i in range(op.states, fixed)],
         full=list(zip(names[fixed:], tensors[fixed:], strict=True)),
         state=[(names[i], tensors[i], gives[i]) for i in range(op.states)],
-        output=[(y, "last" if i < op.states else "full", 0, chunk) for i, y in enumerate(gives)],
+        output=outputs,
         reset_every_turn=not op.keeps_state,
     )

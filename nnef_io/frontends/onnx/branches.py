@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.context import BlockedError, Branch, ForkError, Held
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx import stacks
+from nnef_io.frontends.onnx.context import BlockedError, Branch, ForkError, Held, OnnxBuilder
+from nnef_io.frontends.onnx.pins import pins
+from nnef_io.frontends.onnx.stacks import Earlier, Parts, Stack
+from nnef_io.ir.graph import Graph, Value, with_bodies
+from nnef_io.ops.branches import Choice, guarded_given, needs
+
+_MANY_NODES, _MANY_WEIGHTS = 50, 1 << 16
 
 
 class _Traced(NamedTuple):
@@ -16,7 +23,7 @@ class _Traced(NamedTuple):
     results: Sequence[Held]
 
 
-def either(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Held]:
+def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Held]:
     """The results of the branch that the condition picks.
 
     A branch whose shapes conflict could only fail, so the model checks that it is not picked.
@@ -27,7 +34,7 @@ def either(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Held]:
     traced, faults = [], []
     for branch, wanted in (then, condition), (otherwise, ~condition):
         try:
-            traced.append((_trace(condition, branch), wanted))
+            traced.append((_trace(b, branch), wanted))
         except BlockedError as error:
             faults.append(error)
     if unsupported := [fault for fault in faults if not fault.invalid]:
@@ -36,46 +43,99 @@ def either(condition: Value, then: Branch, otherwise: Branch) -> Sequence[Held]:
         raise faults[0]
     if faults:
         ((graph, captured, results), wanted), reason = traced[0], str(faults[0])
-        tensors = condition.builder.inline(graph, captured)
+        tensors = b.inline(graph, captured)
         return _regrouped(results, (ops.require(x, wanted, reason) for x in tensors))
     (first, _), (second, _) = traced
     for x, y in zip(first.results, second.results, strict=True):
-        if _kind(x) != _kind(y):
+        if not _can_merge(x, y):
             reason = (
                 f"One branch gives {_show(x)} and the other {_show(y)}, which cannot be merged."
             )
             raise ForkError(reason, condition, then, otherwise)
-    xs, ys = (ops.guarded(branch.graph, branch.captured, wanted) for branch, wanted in traced)
-    chosen = (ops.choose(condition, x, y) for x, y in zip(xs, ys, strict=True))
-    return _regrouped(first.results, chosen)
+    of_second = set(needs(second.graph))
+    facts = [*b.facts, *(size for size in needs(first.graph) if size in of_second)]
+    try:
+        xs, ys = (
+            _regrouped(results, guarded_given(graph, captured, wanted, facts))
+            for (graph, captured, results), wanted in traced
+        )
+    except UnsupportedError as error:
+        error.advice = pins(condition, "fix what decides it:")
+        raise
+    if b.origin and _is_large(first.graph, second.graph) and (advice := pins(condition, "add")):
+        b.notes.append(
+            f"Both branches of {b.origin.name!r} run on every call. For a file with only one, "
+            f"{advice}."
+        )
+    choice = Choice(condition)
+    return [
+        _chosen(choice, *row) for row in zip(xs, ys, first.results, second.results, strict=True)
+    ]
 
 
-def _trace(condition: Value, branch: Branch) -> _Traced:
+def _trace(b: OnnxBuilder, branch: Branch) -> _Traced:
     results: list[Held] = []
 
     def tensors() -> list[Value]:
         results.extend(branch())
-        return [x for held in results for x in _tensors(held)]
+        return [x for held in results for x in stacks.tensors_of(_parts(held))]
 
-    return _Traced(*condition.builder.trace([], tensors), results)
+    return _Traced(*b.trace([], tensors), results)
 
 
-def _tensors(held: Held) -> tuple[Value, ...]:
+def _parts(held: Held) -> Parts:
     return (held,) if isinstance(held, Value) else held or ()
 
 
-def _regrouped(pattern: Sequence[Held], tensors: Iterator[Value]) -> list[Held]:
+def _regrouped(pattern: Sequence[Held], tensors: Iterable[Value]) -> list[Held]:
+    rest = iter(tensors)
     return [
-        next(tensors) if isinstance(held, Value) else held and tuple(next(tensors) for _ in held)
+        next(rest) if isinstance(held, Value) else held and stacks.refilled(held, rest)
         for held in pattern
     ]
 
 
-def _kind(held: Held) -> object:
-    return type(held), [(x.dtype, x.rank) for x in _tensors(held)]
+def _is_large(*branches: Graph) -> bool:
+    graphs = [graph for branch in branches for graph in with_bodies(branch)]
+    weights = (x.data.size for graph in graphs for x in graph.operands() if x.data is not None)
+    return sum(len(graph.nodes) for graph in graphs) >= _MANY_NODES or sum(weights) >= _MANY_WEIGHTS
+
+
+def _is_listed(*held: Held) -> bool:
+    return all(isinstance(part, Value) for x in held for part in _parts(x))
+
+
+def _can_merge(x: Held, y: Held) -> bool:
+    first, second = ([(v.dtype, v.rank) for v in stacks.tensors_of(_parts(z))] for z in (x, y))
+    return type(x) is type(y) and (first == second or not _is_listed(x, y))
+
+
+def _chosen(choice: Choice, x: Held, y: Held, traced_x: Held, traced_y: Held) -> Held:
+    if not _is_listed(x, y):
+        return _chosen_sequence(choice, _parts(x), _parts(y))
+    columns = (stacks.listed(_parts(held)) for held in (x, y, traced_x, traced_y))
+    items = tuple(choice.of(p, q, r.shape, s.shape) for p, q, r, s in zip(*columns, strict=True))
+    return items[0] if isinstance(x, Value) else x and items
+
+
+def _chosen_sequence(choice: Choice, x: Parts, y: Parts) -> Parts:
+    if x and isinstance(x[0], Earlier) and x[:1] == y[:1]:
+        return (x[0], *_chosen_sequence(choice, x[1:], y[1:]))
+    if not (x or y):
+        return ()
+    first, second = (stacks.merged(parts) if parts else _emptied(x or y) for parts in (x, y))
+    axes = sorted({*first.lengths, *second.lengths})
+    sides = ([stack.padded, *map(stack.lengths_on, axes)] for stack in (first, second))
+    padded, *lengths = (choice.of(p, q, p.shape, q.shape) for p, q in zip(*sides, strict=True))
+    return (Stack(padded, dict(zip(axes, lengths, strict=True))),)
+
+
+def _emptied(parts: Parts) -> Stack:
+    padded = stacks.merged(parts).padded
+    return Stack(ops.full(0, (0, *padded.shape[1:]), padded))
 
 
 def _show(held: Held) -> str:
     if isinstance(held, Value):
         return str(held.type)
-    return "nothing" if held is None else f"the sequence {[x.type for x in held]}"
+    return "nothing" if held is None else f"a sequence of length {len(held)}"

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from nnef_io.errors import Blocker, NnefError, UnsupportedError
 from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.stacks import Parts
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ops.elementwise import Cast
 
-Held = Value | tuple[Value, ...] | None
+Held = Value | Parts | None
 """What an ONNX name stands for: a tensor, a sequence, or an empty optional."""
 
 Branch = Callable[[], Sequence[Held]]
@@ -36,6 +38,19 @@ class OnnxBuilder(Builder):
         self.kept_axes: dict[Value, Dim] = {}  # by a Squeeze that names no axes
         self.loop_depth = 0
         self.qdq = False  # whether a QLinear product is of dequantized operands, not of integers
+        self.facts: Sequence[Dim] = ()  # sizes that are not negative where the present code runs
+        self.given: set[Value] = set()  # the model's inputs
+        self.notes: list[str] = []
+
+    @contextmanager
+    def inside_loop(self, most: Dim | None) -> Iterator[None]:
+        """A body runs only if the loop may take a step."""
+        outer, self.loop_depth = self.facts, self.loop_depth + 1
+        self.facts = outer if most is None else [*outer, most - 1]
+        try:
+            yield
+        finally:
+            self.facts, self.loop_depth = outer, self.loop_depth - 1
 
     def element(self, x: Value) -> int:
         """The ONNX element type of a tensor."""

@@ -105,8 +105,8 @@ def _lowered(
         for name, x in [*given.items(), *zip(outputs, results, strict=True)]
         if x in b.narrow
     ]
-    notes += dict.fromkeys(notes_on_kept_axes(b, scope, outputs))
     notes += [y.note(name) for name, y in stand_ins.items()]
+    notes += dict.fromkeys([*b.notes, *notes_on_kept_axes(b, scope, outputs)])
     nodes = live_nodes(b.nodes, results)
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
     recorded = {PINNED + name: items for name, items in pinned.items()}
@@ -146,7 +146,7 @@ def bind_inputs(
             items = given[x.name].pinned(type.dtype, type.shape)
             value, pinned[x.name] = b.constant(items, name=x.name), json.dumps(items.tolist())
         else:
-            value = b.input(type, x.name)
+            b.given.add(value := b.input(type, x.name))
         if x.element in elements.NARROW:
             b.narrow[value] = x.element
         scope.values[x.name] = value

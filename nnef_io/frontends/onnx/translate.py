@@ -28,17 +28,18 @@ from nnef_io.frontends.onnx.context import (
     OnnxBuilder,
     Subgraph,
 )
+from nnef_io.frontends.onnx.expansion import DEEPEST, Expansion
+from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.protobuf import messages
-from nnef_io.frontends.onnx.schedule import reads, schedule
+from nnef_io.frontends.onnx.schedule import label, reads, schedule
 from nnef_io.frontends.onnx.scope import POISON, Scope
 from nnef_io.frontends.onnx.source import Source
+from nnef_io.frontends.onnx.stacks import listed
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Origin, Value
 from nnef_io.ops.layout import coerce
 
-_DEEPEST = 64
 _MOST_FORKS = 256
-_MOST_NODES = 5_000_000
 _HINTS = ("consumed_inputs",)  # opsets before 6 list the inputs that may be overwritten
 _CONVERTERS = (
     "Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized",
@@ -56,7 +57,9 @@ class Translator:
         self.source = source
         self.b = OnnxBuilder()
         self.blockers: list[tuple[Blocker, bool]] = []
-        self._depth = self._forks = self._nodes = 0
+        self._depth = self._forks = 0
+        self._expansion = Expansion(source.model)
+        self._keeps_ranks = False  # whether an output of another rank than declared is invalid
 
     def main_scope(self) -> Scope:
         model = self.source.model
@@ -95,9 +98,7 @@ class Translator:
     def _lower_nodes(
         self, nodes: Sequence[messages.Node], scope: Scope, wanted: Sequence[str]
     ) -> list[Any]:
-        self._nodes += len(nodes)
-        if self._nodes > _MOST_NODES:
-            raise LimitError(f"the model expands to more than {_MOST_NODES:,} nodes")
+        self._expansion.spend(len(nodes))
         scope.wanted = set(wanted)
         scope.needed = {*wanted, *(name for node in nodes for name in reads(node))}
         outer = self.b.origin
@@ -135,7 +136,8 @@ class Translator:
         self, node: messages.Node, scope: Scope, inputs: list[Any]
     ) -> Sequence[Any] | None:
         """None where an input is poisoned, and nothing else is known to be wrong."""
-        attributes = {k: x for k, x in scope.resolve(node.attributes).items() if k not in _HINTS}
+        given_attributes = scope.resolve(node.attributes).items()
+        attributes = {k: x for k, x in given_attributes if k not in _HINTS and k[:2] != "__"}
         opset = scope.opsets.get(node.domain, registry.NEWEST.get(node.domain, 1))
         lowering = registry.find(node.domain, node.operator, opset)
         function = self.source.model.functions.get((node.domain, node.operator, node.overload))
@@ -154,6 +156,8 @@ class Translator:
             for name, x in zip(node.inputs, inputs, strict=True):
                 if name and not isinstance(x, Value):
                     raise GraphError(f"Its input {name!r} is not a tensor.")
+        elif not lowering.is_built_in:
+            inputs = [listed(x) if isinstance(x, tuple) else x for x in inputs]
         keywords = {lowering.attributes[k]: self._argument(x, scope) for k, x in attributes.items()}
         for key in lowering.reserved:
             keywords.setdefault(key, opset if key == "opset" else _output_count(node))
@@ -195,6 +199,7 @@ class Translator:
         return value
 
     def _run_subgraph(self, graph: messages.Graph, outer: Scope, *arguments: Held) -> list[Held]:
+        self._expansion.enter()
         scope = outer.nested(graph)
         formal = [x.name for x in graph.inputs]
         if len(arguments) > len(formal) or not set(formal[len(arguments) :]) <= {
@@ -223,8 +228,6 @@ class Translator:
         inputs: Sequence[Any],
     ) -> list[Held] | None:
         body = function.body
-        if unknown := [name for name in attributes if name not in function.defaults]:
-            raise UnsupportedError(f"Its attribute {unknown[0]!r} is not handled.")
         if any(x is not None for x in inputs[len(body.inputs) :]):
             raise GraphError(f"It has {len(inputs)} inputs, and its function {len(body.inputs)}.")
         if POISON in inputs:
@@ -234,10 +237,7 @@ class Translator:
         for position, formal in enumerate(body.inputs):
             scope.values[formal.name] = inputs[position] if position < len(inputs) else None
         absent = {name for name, held in scope.values.items() if held is None}
-        nodes = [
-            n._replace(inputs=["" if x in absent else x for x in n.inputs]) for n in body.nodes
-        ]
-        scope.graph = body._replace(nodes=nodes)
+        scope.graph = _without(body, absent)
         pairs = list(zip(node.outputs, body.outputs, strict=False))
         results = iter(
             self._apart(partial(self.lower, scope, [x.name for name, x in pairs if name]))
@@ -246,8 +246,8 @@ class Translator:
 
     def _apart(self, lower: Callable[[], list[Any]]) -> list[Held]:
         """Lower something nested, and raise its blockers instead of recording them."""
-        if self._depth >= _DEEPEST:
-            raise LimitError(f"the model's functions and subgraphs nest more than {_DEEPEST} deep")
+        if self._depth >= DEEPEST:
+            raise LimitError(f"the model's functions and subgraphs nest more than {DEEPEST} deep")
         outer, self.blockers = self.blockers, []
         self._depth += 1
         try:
@@ -272,7 +272,15 @@ class Translator:
         """The graph's results where a forking node takes this branch."""
         own = scope.copy()
         self._bind(node, own, branch())
-        return self._apart(partial(self._lower_nodes, rest, own, wanted))
+        results = self._apart(partial(self._lower_nodes, rest, own, wanted))
+        declared = {x.name: x.shape for x in scope.graph.outputs}
+        for name, y in (
+            zip(wanted, results, strict=True) if self._keeps_ranks and scope.is_main else ()
+        ):
+            if isinstance(y, Value) and (shape := declared.get(name)) and len(shape) != y.rank:
+                reason = f"The output {name!r} would have {y.rank} axes, and not {len(shape)}."
+                raise BlockedError([Blocker(label(node), node.operator, (), reason, "")], True)
+        return results
 
     def _fork(
         self,
@@ -287,21 +295,40 @@ class Translator:
             if self._forks > _MOST_FORKS:
                 raise UnsupportedError(str(fork))
             ways = partial(rest, fork.then), partial(rest, fork.otherwise)
-            return list(either(fork.condition, *ways))
+            return list(either(self.b, fork.condition, *ways))
         except ForkError:
             if self._depth:
                 raise
+            if results := self._as_declared(fork, ways, node):
+                return results
             error: UnsupportedError | BlockedError = UnsupportedError(str(fork))
         except (UnsupportedError, BlockedError) as failure:
             error = failure
         if isinstance(error, UnsupportedError):
-            error.advice = "fix the sizes or the input that decide it, with --set or -i"
+            error.advice = pins(fork.condition, "fix what decides it:")
         else:
             error.is_continuation = True
         inputs = [scope.find(name) if name else None for name in node.inputs]
         self._block(node, scope, inputs, error)
         self.give_up(node, scope, inputs)
         return None
+
+    def _as_declared(
+        self, fork: ForkError, ways: tuple[Branch, Branch], node: messages.Node
+    ) -> list[Held] | None:
+        """The results of the only way that gives the outputs the ranks that they declare."""
+        self._keeps_ranks = True
+        try:
+            results = list(either(self.b, fork.condition, *ways))
+        except (ForkError, BlockedError, UnsupportedError):
+            return None
+        finally:
+            self._keeps_ranks = False
+        self.b.notes.append(
+            f"The branches of {label(node)!r} give an output different ranks. The file has the one "
+            "that the model declares, and fails on an input that takes the other."
+        )
+        return results
 
     def _block(
         self, node: messages.Node, scope: Scope, inputs: Sequence[Any], error: Exception
@@ -322,3 +349,22 @@ def _output_count(node: messages.Node) -> int:
     """An empty name at the end is an absent output, but of Split it is a piece that is not read."""
     given = (i + 1 for i, name in enumerate(node.outputs) if name or node.operator == "Split")
     return max(given, default=0)
+
+
+def _without(graph: messages.Graph, absent: set[str]) -> messages.Graph:
+    """A function's body, or a graph in it, where the inputs that a call lacks have no name."""
+
+    def attribute(x: messages.Attribute) -> messages.Attribute:
+        if not isinstance(inner := x.value, messages.Graph):
+            return x
+        own = {*inner.initializers, *(formal.name for formal in inner.inputs)}
+        return x._replace(value=_without(inner, absent - own))
+
+    nodes = (
+        node._replace(
+            inputs=["" if name in absent else name for name in node.inputs],
+            attributes={name: attribute(x) for name, x in node.attributes.items()},
+        )
+        for node in graph.nodes
+    )
+    return graph._replace(nodes=list(nodes)) if absent else graph

@@ -2,46 +2,117 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from nnef_io import ops
+from nnef_io.backends.tract.operations import SingleStep
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value, downstream, with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import BOOL, F32
+from nnef_io.ir.types import F32, I64
 
 STATES, ANALYSED = Rules(), Rules()
 _STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.Gather
 
 
-@workaround(STATES, "scan-idle-input", ops.Scan, seen_in="0.23.9")
-def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """A further state stays true, and selects every item and every new state.
+@workaround(STATES, "typed-scan-without-steps", ops.Scan, seen_in="0.23.9")
+def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """With no steps, tract's last states are f32. One of another type is picked from its values."""
+    op, b, results = site.op, site.b, site.node.outputs
+    length = operands[op.states].shape[0]
+    if length == 0:
+        return [*operands[: op.states], *(ops.full(0, y.shape, y) for y in results[op.states :])]
+    picked = [i for i, y in enumerate(results[: op.states]) if y.dtype != F32 and site.uses(y)]
+    if not picked or dims.at_least(length, 1):
+        return None
 
-    tract drops the inputs that a body does not read, and then misses them. It needs each new state
-    to be no constant, and a state in a scan that holds another. It moves work on scanned items
-    out of the body, also where that work stretches the scanned axis.
+    def body(*given: Value) -> list[Value]:
+        after = b.inline(op.body, given)
+        return [*after, *(ops.unsqueeze(after[i], 0) for i in picked)]
+
+    longer = replace(op, body=b.trace([x.type for x in op.body.inputs], body)[0])
+    last = list(b.apply_all(longer, *operands))
+    for i, later in zip(picked, last[len(results) :], strict=True):
+        last[i] = ops.gather(
+            ops.concat([ops.unsqueeze(operands[i], 0), later], 0), b.extents(length)
+        )
+    return last[: len(results)]
+
+
+@workaround(STATES, "size-in-scan", ops.Scan, seen_in="0.23.9")
+def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """tract holds a size that a body measures to its value at the first step.
+
+    It forgets sizes when a scan starts, so each step becomes a scan of its own.
     """
     op, b = site.op, site.b
-    if not _is_fragile(op):
+    if not op.measures_sizes or isinstance(op, SingleStep):
         return None
-    first_fixed = op.states + op.scanned
-    true, scanned = b.constant([True], BOOL), operands[op.states : first_fixed]
+    ends = (extent for x in (*op.body.inputs, *op.body.outputs) for extent in x.shape)
+    sizes = sorted(op.symbols() | dims.symbols_of(ends), key=str)
+
+    def step(zero: Value, given: Sequence[Value]) -> list[Value]:
+        ranges = [ops.iota(b, dims.of_atom(size)) for size in sizes]
+
+        def single(state: Value, tick: Value) -> list[Value]:
+            for x in ranges:  # which show the sizes to the body, as long as it reads them
+                tick = ops.minimum(tick, ops.reduce("min", x))
+            pieces = (ops.unsqueeze(y, 0) for y in b.inline(op.body, given))
+            return [ops.minimum(state, tick), *pieces]
+
+        body, captured = b.trace([zero.type, zero.type], single)
+        results = b.apply_all(SingleStep(body, 1, 1, keeps_state=True), zero, zero, *captured)
+        return [ops.squeeze(y, 0) for y in results]
+
+    return _tied(site, operands, step)
+
+
+@workaround(STATES, "scan-idle-input", ops.Scan, seen_in="0.23.9")
+def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """A further state stays 0, and is the index that picks all that enters or leaves the body.
+
+    tract drops the inputs that a body does not read, and then misses them. It needs each new state
+    to be no constant, and a state in a scan that holds another. It takes the factor of an integer
+    state for a mask. It moves work on items and pieces out of the body, also where that work
+    stretches the scanned axis.
+    """
+    if _is_tied(site.op) or not _is_fragile(site.op):
+        return None
+    return _tied(site, operands, lambda _, given: site.b.inline(site.op.body, given))
+
+
+def _tied(
+    site: Site[ops.Scan],
+    operands: Sequence[Value],
+    body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+) -> list[Value]:
+    op, b, first_fixed = site.op, site.b, site.op.states + site.op.scanned
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        on, *before = states
-        flag = ops.squeeze(on, 0)
-        shown = [ops.where(flag, item, item) for item in items[1:]]
-        results = b.inline(op.body, [*before, *shown, *operands[first_fixed:]])
-        after = [ops.where(flag, new, old) for new, old in zip(results, before, strict=False)]
-        return [on & items[0], *after], results[op.states :]
+        zero, *before = states
 
-    ticks = ops.broadcast_to(true, scanned[0].shape[:1])
-    states = [true, *operands[: op.states]]
+        def first_of(*xs: Value) -> Value:
+            return ops.gather(ops.stack(xs, 0), ops.squeeze(zero, 0))
+
+        shown = [*map(first_of, before), *(ops.gather(x, zero) for x in items[1:])]
+        results = body(zero, [*shown, *operands[first_fixed:]])
+        after = [ops.minimum(zero, items[0]), *map(first_of, results, before)]
+        return after, [ops.gather(piece, zero) for piece in results[op.states :]]
+
+    zero, scanned = b.constant([0], I64), operands[op.states : first_fixed]
+    ticks = ops.broadcast_to(zero, scanned[0].shape[:1])
+    states = [zero, *operands[: op.states]]
     last, joined = ops.scan(step, states, [ticks, *scanned], op.reverse, op.keeps_state)
     return [*last[1:], *joined]
+
+
+def _is_tied(op: ops.Scan) -> bool:
+    node, given = op.body.outputs[0].producer, op.body.inputs
+    is_kept = node and node.op == ops.Binary("min") and node.inputs == (given[0], given[op.states])
+    return isinstance(op, SingleStep) or bool(is_kept and given[0].dtype == I64)
 
 
 def _is_fragile(op: ops.Scan) -> bool:
@@ -57,48 +128,53 @@ def _is_fragile(op: ops.Scan) -> bool:
         if isinstance(node.op, _STRETCHING) and carried.isdisjoint(node.inputs)
         for x in node.inputs
     )
-    is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(after)
-    return stretches or is_idle or stepped.isdisjoint(after if after or nests else body.outputs)
+    is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(body.outputs)
+    counts = any(x.dtype.kind != "f" for x in states)
+    return (
+        stretches
+        or is_idle
+        or counts
+        or stepped.isdisjoint(after if after or nests else body.outputs)
+    )
 
 
 @workaround(STATES, "scan-unseen-size", ops.Scan, seen_in="0.23.9")
 def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """A further state for each size that the body names, and that no input has as an extent.
 
-    tract finds a body's symbols from its inputs alone, and cannot take `N * T` apart.
+    tract finds a body's symbols from its inputs alone, and cannot take `N * T` apart. It may drop
+    any input but a state, so only a state will do for a size that an operation spells out.
     """
     op, b = site.op, site.b
     read = {x for node in op.body.nodes for x in node.inputs}
     extents = {extent for x in op.body.inputs if x in read for extent in x.shape}
     named = map(dims.of_atom, sorted(op.symbols() | dims.symbols_of(extents), key=str))
-    sizes = [size for size in named if size not in extents]
-    if not sizes:
+    kept = {extent for x in op.body.inputs[: op.states] for extent in x.shape}
+    spelled = dims.symbols_of(size for node in op.body.nodes for size in node.op.expressions())
+    sizes = [n for n in named if n not in (kept if n.atom in spelled else extents)]
+    if not sizes or isinstance(op, SingleStep):
         return None
-    count, first_fixed = len(sizes), op.states + op.scanned
+    count, first_fixed = op.states, op.states + op.scanned
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = b.inline(op.body, [*states[count:], *items, *operands[first_fixed:]])
-        return [*(-x for x in states[:count]), *results[: op.states]], results[op.states :]
+        results = b.inline(op.body, [*states[:count], *items, *operands[first_fixed:]])
+        return [*results[:count], *(-x for x in states[count:])], results[count:]
 
-    states = [*(ops.iota(b, size, dtype=F32) for size in sizes), *operands[: op.states]]
-    scanned = operands[op.states : first_fixed]
-    last, joined = ops.scan(step, states, scanned, op.reverse, op.keeps_state)
-    return [*last[count:], *joined]
+    states = [*operands[:count], *(ops.iota(b, size, dtype=F32) for size in sizes)]
+    last, joined = ops.scan(step, states, operands[count:first_fixed], op.reverse, op.keeps_state)
+    return [*last[:count], *joined]
 
 
 @workaround(STATES, "scan-without-steps", ops.Scan, seen_in="0.23.9")
 def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """With no steps, tract does not give the initial states back."""
     op = site.op
-    length = operands[op.states].shape[0]
-    if not op.states or dims.at_least(length, 1):
+    length, lasts = operands[op.states].shape[0], site.node.outputs[: op.states]
+    read = [i for i, y in enumerate(lasts) if y.dtype == F32 and site.uses(y)]
+    if not read or dims.at_least(length, 1):
         return None
-    results = site.rebuilt(operands)
-    ran = site.b.extents(length) > 0
-    last = [
-        ops.where(ran, new, old) for new, old in zip(results, operands[: op.states], strict=False)
-    ]
-    return [*last, *results[op.states :]]
+    results, ran = site.rebuilt(operands), site.b.extents(length) > 0
+    return [ops.where(ran, y, operands[i]) if i in read else y for i, y in enumerate(results)]
 
 
 @workaround(ANALYSED, "reshape-in-scan", ops.Reshape, seen_in="0.23.9")
@@ -138,7 +214,7 @@ def hide_constant(site: Site[ops.Scan], *operands: Value) -> Outcome:
     It never folds a scan while it loads a model, and later removes one of a single step.
     """
     op, hidden = site.op, list(operands)
-    if operands[op.states].shape[0] == 1 and not op.keeps_state:
+    if isinstance(op, SingleStep) or (operands[op.states].shape[0] == 1 and not op.keeps_state):
         return None
     for i in range(op.states, op.states + op.scanned):
         if site.original.inputs[i] not in site.analysis(varying) and 0 not in operands[i].shape:

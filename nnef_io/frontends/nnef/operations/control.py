@@ -13,7 +13,7 @@ from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Bindings, Opaque, Quantized, Term, describe
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Value
+from nnef_io.ir.graph import Value, ancestry
 
 
 class _Chunking(NamedTuple):
@@ -108,15 +108,14 @@ def scan(
         raise GraphError("each state needs a result of its own, and a chunk cannot be 0")
     if r.shared.scans == limits.SCAN_DEPTH:
         raise LimitError(f"scans nest too deeply: the limit is {limits.SCAN_DEPTH}")
-    if initial and r.shared.scans and not reset_every_turn:
-        raise UnsupportedError("its state lasts from one step of the enclosing scan to the next")
 
     # tract pairs the states with their results by position, whatever the names say.
     initial = {name: initial[name] for name in parameters if name in initial}
     carried = [name for name in results if name in fed_back]
     keeps_state = bool(initial) and not (reset_every_turn or external_state)
     loop = _Loop(r, body, scanned, fixed, initial, carried, keeps_state)
-    outputs = loop.outputs(wanted)
+    lasts = initial and r.shared.scans and not reset_every_turn
+    outputs = loop.unstepped(wanted) if lasts else loop.outputs(wanted)
     if skip:
         reason = "tract_core_scan cannot be run: it skips the start of a stream"
         return tuple(_like(x, r.placeholder(r.tensor(x).type, reason)) for x in outputs)
@@ -131,6 +130,25 @@ class _Loop(NamedTuple):
     initial: Bindings
     carried: list[str]
     keeps_state: bool
+
+    def unstepped(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
+        """Inside another scan, a state may last only if no result depends on it or on the steps."""
+        r, scope = self.r, dict(self.fixed)
+        stepped = self.initial | {name: x for name, (x, _) in self.scanned.items()}
+        scope |= {name: r.b.input(r.tensor(x).type) for name, x in stepped.items()}
+        unknown = [r.tensor(scope[name]) for name in stepped]
+        r.shared.scans += 1
+        try:
+            r.expand(r.fragment(self.body), scope)
+        finally:
+            r.shared.scans -= 1
+        outputs = [scope[name] for name, kind, _ in wanted if kind == "last"]
+        sources = (x for y in outputs for x in ancestry(r.tensor(y))[1])
+        if len(outputs) < len(wanted) or any(x in unknown for x in sources):
+            raise UnsupportedError(
+                "its state lasts from one step of the enclosing scan to the next"
+            )
+        return outputs
 
     def outputs(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
         r, fragment = self.r, self.r.fragment(self.body)

@@ -7,23 +7,25 @@ from collections.abc import Iterator, Sequence
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.branches import either
-from nnef_io.frontends.onnx.context import Held, Subgraph, tensors
+from nnef_io.frontends.onnx.context import Held, OnnxBuilder, Subgraph, tensors
 from nnef_io.frontends.onnx.lower.operands import Ints
+from nnef_io.frontends.onnx.lower.ragged import run_padded
+from nnef_io.frontends.onnx.lower.steps import Trips, traced
 from nnef_io.frontends.onnx.registry import lowers
-from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
+from nnef_io.ops.control import kept_shapes
 
 
 @lowers("If")
 def if_(
-    b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
+    b: OnnxBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
 ) -> list[Held]:
-    return list(either(condition, then_branch.run, else_branch.run))
+    return list(either(b, condition, then_branch.run, else_branch.run))
 
 
 @lowers("Scan", since=9)
 def scan(
-    b: Builder,
+    b: OnnxBuilder,
     *inputs: Value,
     body: Subgraph,
     num_scan_inputs: int,
@@ -36,19 +38,38 @@ def scan(
     if not 0 <= count <= body.outputs:
         raise GraphError(f"{num_scan_inputs} of its {len(inputs)} inputs cannot be scanned")
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = tensors(body.run(*states, *(ops.squeeze(item, 0) for item in items)))
-        return results[:count], [ops.unsqueeze(piece, 0) for piece in results[count:]]
-
     scanned = [
         ops.move_axis(ops.reverse(x, axis) if backwards else x, axis, 0)
         for x, axis, backwards in _with(inputs[count:], scan_input_axes, scan_input_directions)
     ]
-    last, joined = ops.scan(step, inputs[:count], scanned)
+    last, joined = _scanned(b, inputs[:count], scanned, body)
     return last + [
         ops.move_axis(ops.reverse(y, 0) if backwards else y, 0, axis)
         for y, axis, backwards in _with(joined, scan_output_axes, scan_output_directions)
     ]
+
+
+def _scanned(
+    b: OnnxBuilder, first: Sequence[Value], scanned: Sequence[Value], body: Subgraph
+) -> tuple[list[Value], list[Value]]:
+    count, scanned = len(first), ops.agree(*((x, 0) for x in scanned))
+    types = [*(x.type for x in first), *(x.type.with_shape(x.shape[1:]) for x in scanned)]
+    trips = Trips.exactly(b, scanned[0].shape[0])
+    with b.inside_loop(trips.bound):
+        graph, outer = b.trace(types, lambda *given: tensors(body.run(*given)))
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = b.inline(graph, [*states, *(ops.squeeze(item, 0) for item in items), *outer])
+        return results[:count], [ops.unsqueeze(piece, 0) for piece in results[count:]]
+
+    def by_index(index: Value, *states: Value) -> list[Value]:
+        results = b.inline(graph, [*states, *(ops.gather(x, index) for x in scanned), *outer])
+        return [b.constant(True), *kept_shapes(states, results[:count]), *results[count:]]
+
+    if not any(isinstance(node.op, ops.Measure) for node in graph.nodes):
+        return ops.scan(step, first, scanned)
+    last, pieces = run_padded(traced(b, by_index, first).hoisted(trips.starts, b.facts), trips, {})
+    return last, [piece.whole() for piece in pieces]
 
 
 def _with(
@@ -60,7 +81,7 @@ def _with(
 
 @lowers("Scan", since=8)
 def scan_in_batches(
-    b: Builder,
+    b: OnnxBuilder,
     lengths: Value | None = None,
     *inputs: Value,
     body: Subgraph,

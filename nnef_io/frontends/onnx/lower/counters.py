@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nnef_io import ops
+from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx.lower.steps import Steps, Trips
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.symbolic_values import Place, Unknown, items_of
 from nnef_io.ir.types import I64
@@ -25,6 +30,44 @@ class Limit(NamedTuple):
 
     room: Value
     step: int
+
+
+def trips_of(
+    steps: Steps, most: Value | None, go: Value, changing: Collection[Symbol]
+) -> tuple[Steps, Trips]:
+    """How often a loop runs. Where that is exact, the steps no longer compute a condition."""
+    b, (index, *before), (condition, *rest) = steps.b, steps.graph.inputs, steps.graph.outputs
+    counters = {index: Counter(b.extents(0), 1)}
+    for first, old, new in zip(steps.first, before, steps.after, strict=True):
+        if step := _step_of(old, new):
+            counters[old] = Counter(ops.cast(ops.reshape(first, []), I64), step)
+    varying, _ = steps.varying(changing)
+    found = [_limit_of(x, steps.graph.nodes, counters, varying) for x in _conjuncts(condition)]
+    bound = _bound(most, go, [limit for limit in found if limit])
+    if None in found:
+        return steps, Trips(go if most is None else go & (most > 0), most, bound, False)
+    if bound is None:
+        raise UnsupportedError("It has neither a number of steps nor a condition, so never ends.")
+    outputs = [b.constant(True), *rest]
+    graph = Graph(steps.graph.inputs, live_nodes(steps.graph.nodes, outputs), outputs)
+    return steps._replace(graph=graph), Trips.exactly(b, bound)
+
+
+def _bound(most: Value | None, go: Value, limits: Sequence[Limit]) -> Dim | None:
+    """The number of iterations, or the most that there can be."""
+    bounds, starts = [] if most is None else [most], ops.cast(go, I64)
+    for room, step in limits:
+        count = (room + (2 * step - 1)) / step
+        would_start = ops.known_dims(room + step > 0)
+        if None not in would_start and would_start == ops.known_dims(starts):
+            starts = ops.like(1, starts)  # the first condition is the same test, one step earlier
+            bounds.append(count)
+        else:
+            bounds.append(ops.maximum(count, 1))
+    if not bounds:
+        return None
+    count = functools.reduce(ops.minimum, bounds)
+    return dims.maximum(ops.measure(count if starts.scalar == 1 else count * starts)[0], 0)
 
 
 def offset_from(place: Place) -> tuple[Place, int]:
@@ -57,7 +100,7 @@ def _is_wide_cast(node: Node) -> bool:
     return isinstance(node.op, ops.Cast) and node.inputs[0].dtype.kind == "i" and is_wide
 
 
-def step_of(before: Value, after: Value) -> int | None:
+def _step_of(before: Value, after: Value) -> int | None:
     """By how much a state grows in each iteration, if it is a counter."""
     if before.type.size != 1 or before.dtype.kind != "i" or after.type != before.type:
         return None
@@ -65,7 +108,7 @@ def step_of(before: Value, after: Value) -> int | None:
     return offset if root.value is before and offset else None
 
 
-def conjuncts(condition: Value) -> list[Value]:
+def _conjuncts(condition: Value) -> list[Value]:
     """The logicals that must all hold for this one to."""
     found, pending = [], [condition]
     while pending:
@@ -77,17 +120,13 @@ def conjuncts(condition: Value) -> list[Value]:
     return found
 
 
-def limit_of(
+def _limit_of(
     test: Value,
     nodes: Sequence[Node],
     counters: Mapping[Value, Counter],
-    fixed: Mapping[Value, Value],
     varying: set[Value],
 ) -> Limit | None:
-    """What a comparison of a counter allows, computed outside the body that `nodes` make up.
-
-    `fixed` maps the body's inputs that never change to their values.
-    """
+    """What a comparison of a counter allows, computed outside the body that `nodes` make up."""
     node = test.producer
     if not node or not isinstance(node.op, ops.Binary) or node.op.name not in _MIRRORED:
         return None
@@ -96,8 +135,7 @@ def limit_of(
         counter, sign = counters.get(root.value), 1 if name in ("lt", "le") else -1
         if counter is None or y in varying or counter.step * sign < 0:
             continue
-        part = Graph(list(fixed), live_nodes(nodes, [y]), [y])
-        bound = ops.reshape(y.builder.inline(part, list(fixed.values()))[0], [])
+        bound = ops.reshape(y.builder.inline(Graph([], live_nodes(nodes, [y]), [y]), [])[0], [])
         if bound.dtype.kind == "f":
             bound = ops.ceil(bound) if name in ("lt", "ge") else ops.floor(bound)
         room = (ops.cast(bound, I64) - counter.first - offset) * sign + int(name in ("le", "ge"))

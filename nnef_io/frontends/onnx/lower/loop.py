@@ -1,33 +1,29 @@
-"""Loop, as a scan over its iterations where their number has a bound, else unrolled."""
+"""Loop, as a scan. One whose shapes change is unrolled where it can be, which keeps them fixed."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import islice
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx import stacks
 from nnef_io.frontends.onnx.context import BlockedError, Held, OnnxBuilder, Subgraph, tensors
-from nnef_io.frontends.onnx.lower.counters import Counter, Limit, conjuncts, limit_of, step_of
+from nnef_io.frontends.onnx.lower.counters import trips_of
 from nnef_io.frontends.onnx.lower.operands import scalar
+from nnef_io.frontends.onnx.lower.ragged import Axis, run_padded
+from nnef_io.frontends.onnx.lower.steps import Steps, traced
+from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.frontends.onnx.stacks import Earlier, Stack
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Dim
+from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Value
-from nnef_io.ir.types import BOOL, I64, TensorType
+from nnef_io.ir.types import I64
 
 MOST_UNROLLED = 1024
-MOST_MASKED = 1 << 20  # a loop that may end early still takes every step up to its bound
-
-
-class _Survey(NamedTuple):
-    """What one look at the body shows. Unless it `is_exact`, the loop may end before its limits."""
-
-    fixed: dict[int, Value]
-    limits: list[Limit]
-    is_exact: bool
+_MOST_NODES = 100_000  # of an unrolled loop
 
 
 @lowers("Loop", any_values=True)
@@ -43,122 +39,159 @@ def loop(
     most = None if most is None else ops.cast(scalar(most), I64)
     most = None if most is not None and (most.scalar or 0) >= 2**31 - 1 else most
     go = b.constant(True) if go is None else go
+    unrolled = functools.cache(lambda: _unrolled(b, most, go, states, body))
     try:
-        if not all(isinstance(state, Value) for state in states):
-            raise UnsupportedError("It carries a sequence, so it must be unrolled.")
-        with _inside(b):
-            return [*_scanned(b, most, go, tensors(states), body)]
+        try:
+            scan = _Scan(b, most, go, states, body, reads_sequences=False)
+        except (UnsupportedError, BlockedError):
+            if not any(x and isinstance(x, tuple) for x in states) or unrolled() is not None:
+                raise
+            scan = _Scan(b, most, go, states, body, reads_sequences=True)
+        return (scan.is_ragged() and unrolled()) or scan.results()
     except (UnsupportedError, BlockedError) as obstacle:
-        if (results := _unrolled(b, most, go, states, body)) is not None:
+        if (results := unrolled()) is not None:
             return results
-        if isinstance(obstacle, UnsupportedError) and not obstacle.advice:
-            obstacle.advice = f"fix its number of steps, at most {MOST_UNROLLED}, with --set or -i"
+        if isinstance(obstacle, UnsupportedError) and not obstacle.advice and most is not None:
+            lead = f"fix its number of steps, at most {MOST_UNROLLED:,}:"
+            obstacle.advice = pins(most, lead)
         raise
-
-
-@contextmanager
-def _inside(b: OnnxBuilder) -> Iterator[None]:
-    b.loop_depth += 1
-    try:
-        yield
-    finally:
-        b.loop_depth -= 1
 
 
 def _unrolled(
     b: OnnxBuilder, most: Value | None, go: Value, states: Sequence[Held], body: Subgraph
 ) -> list[Held] | None:
-    """None unless it is known, at each step, whether the loop goes on."""
-    count = MOST_UNROLLED + 1 if most is None else most.scalar
+    """None unless it is known, at each step, whether the loop goes on, and it is not too long."""
+    if most is not None and (most.scalar is None or most.scalar > MOST_UNROLLED):
+        return None
+    count, start = MOST_UNROLLED + 1 if most is None else int(most.scalar or 0), len(b.nodes)
     rows: list[list[Value]] = []
-    while count is not None and len(rows) < count and go.scalar:
-        if len(rows) == MOST_UNROLLED:
+    while len(rows) < count and go.scalar:
+        share = 1 if most is None else len(rows) / count
+        if len(rows) == MOST_UNROLLED or len(b.nodes) - start > _MOST_NODES * share:
             return None
         after, *results = body.run(b.extents(len(rows)), go, *states)
         (go,), states = tensors([after]), results[: len(states)]
         rows.append(tensors(results[len(states) :]))
-    if count is None or (len(rows) < count and go.scalar is None):
+    if len(rows) < count and go.scalar is None:
         return None
     if not rows and body.outputs > len(states) + 1:
-        pieces = tensors(body.run(b.extents(0), go, *states)[len(states) + 1 :])
-        return [*states, *(ops.full(0, (0, *piece.shape), piece) for piece in pieces)]
+        with b.region():
+            pieces = tensors(body.run(b.extents(0), go, *states)[len(states) + 1 :])
+        shapes = ([0 if dims.is_measured(n) else n for n in piece.shape] for piece in pieces)
+        return [*states, *(ops.full(0, (0, *n), x) for x, n in zip(pieces, shapes, strict=True))]
     return [*states, *(ops.stack(column, 0) for column in zip(*rows, strict=True))]
 
 
-def _survey(b: OnnxBuilder, go: Value, states: Sequence[Value], body: Subgraph) -> _Survey:
-    index, *before = (b.input(type) for type in (TensorType(I64, ()), *(x.type for x in states)))
-    with b.region() as nodes:
-        condition, *after = tensors(body.run(index, ops.full(True, go.shape, go), *before))
-    counters, fixed = {index: Counter(b.extents(0), 1)}, {}
-    for position, (first, old, new) in enumerate(zip(states, before, after, strict=False)):
-        if new is old:
-            fixed[position] = first
-        elif step := step_of(old, new):
-            counters[old] = Counter(ops.cast(scalar(first), I64), step)
-    varying = {index, *(x for position, x in enumerate(before) if position not in fixed)}
-    for node in nodes:
-        if isinstance(node.op, ops.Random | ops.Measure) or not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
-    unchanged = {before[position]: first for position, first in fixed.items()}
-    limits = [limit_of(x, nodes, counters, unchanged, varying) for x in conjuncts(condition)]
-    return _Survey(fixed, list(filter(None, limits)), None not in limits)
+class _Scan:
+    """A loop whose body has been lowered once for all steps.
+
+    What a step appends to a sequence is a piece. If the body `reads_sequences`, each that starts
+    with any items is a state, which grows.
+    """
+
+    def __init__(
+        self,
+        b: OnnxBuilder,
+        most: Value | None,
+        go: Value,
+        states: Sequence[Held],
+        body: Subgraph,
+        reads_sequences: bool,
+    ) -> None:
+        self.b, self.go, self.states, self.body = b, go, states, body
+        self.appended: dict[int, Stack] = {}
+        self.changing: dict[Symbol, Axis] = {}
+        self.carried = [
+            i for i, x in enumerate(states) if isinstance(x, Value) or (x and reads_sequences)
+        ]
+        with b.inside_loop(None if most is None else ops.known_dims(most)[0]):
+            steps = self._settled([_as_tensor(states[i]) for i in self.carried])
+        moving = [i for i, x in enumerate(steps.before) if steps.after[i] is not x]
+        self.carried = [self.carried[i] for i in moving]
+        self.changing = {n: Axis(moving.index(i), axis) for n, (i, axis) in self.changing.items()}
+        steps = steps.only(moving) if len(moving) < len(steps.first) else steps
+        starts = scalar(go) if most is None else scalar(go) & (most > 0)
+        steps = steps.hoisted(starts, b.facts, self.changing)
+        self.steps, self.trips = trips_of(steps, most, scalar(go), self.changing)
+
+    def _settled(self, first: Sequence[Value]) -> Steps:
+        """Lower the body again until each axis that it changes has a symbol of its own."""
+        types = [x.type for x in first]
+        while True:
+            steps = traced(self.b, self._step, first, types)
+            for old, new in zip(first, steps.after, strict=True):
+                if (old.dtype, old.rank) != (new.dtype, new.rank):
+                    raise UnsupportedError(f"A state changes from {old.type} to {new.type}.")
+            axes = (Axis(i, axis) for i, x in enumerate(first) for axis in range(x.rank))
+            changed = [x for x in axes if x.of(steps.before) != x.of(steps.after)]
+            if not (changed := [x for x in changed if x not in self.changing.values()]):
+                return steps
+            for state, axis in changed:
+                (size,) = (extent := self.b.new_symbol("length")).symbols
+                self.changing[size] = Axis(state, axis)
+                types[state] = types[state].with_extent(axis, extent)
+
+    def _step(self, index: Value, *carried: Value) -> list[Value]:
+        given: list[Held] = [x if x is None else (Earlier(),) for x in self.states]
+        for i, x in zip(self.carried, carried, strict=True):
+            given[i] = _like(self.states[i], x)
+        go, *results = self.body.run(index, ops.full(True, self.go.shape, self.go), *given)
+        self.appended = {}
+        for i, (old, new) in enumerate(zip(given, results, strict=False)):
+            if type(old) is not type(new):
+                raise UnsupportedError("A state changes between a tensor, a sequence and nothing.")
+            if i not in self.carried and isinstance(new, tuple) and new != old:
+                if new[:1] != old:
+                    raise UnsupportedError("It changes a sequence other than by appending to it.")
+                self.appended[i] = stacks.merged(new[1:])
+        return [
+            scalar(*tensors([go])),
+            *(_as_tensor(results[i]) for i in self.carried),
+            *stacks.tensors_of((*self.appended.values(),)),
+            *tensors(results[len(given) :]),
+        ]
+
+    def is_ragged(self) -> bool:
+        """Whether the scan would need sizes that depend on data."""
+        return self.trips.is_open or bool(self.steps.varying(self.changing)[1])
+
+    def results(self) -> list[Held]:
+        last, joined = run_padded(self.steps, self.trips, self.changing)
+        states, pieces = list(self.states), iter(joined)
+        for i, x in zip(self.carried, last, strict=True):
+            states[i] = _like(states[i], x)
+        for i, added in self.appended.items():
+            items, *lengths = islice(pieces, 1 + len(added.lengths))
+            earlier = states[i]
+            assert isinstance(earlier, tuple)
+            own = {axis: x.padded for axis, x in zip(added.lengths, lengths, strict=True)}
+            states[i] = (*earlier, _flattened(items, own))
+        return [*states, *(piece.whole() for piece in pieces)]
 
 
-def _bound(most: Value | None, go: Value, survey: _Survey) -> Dim:
-    """The number of iterations, or the most that there can be."""
-    bounds, starts = [] if most is None else [most], ops.cast(scalar(go), I64)
-    for room, step in survey.limits:
-        count = (room + (2 * step - 1)) / step
-        would_start = ops.known_dims(room + step > 0)
-        if None not in would_start and would_start == ops.known_dims(starts):
-            starts = ops.like(1, starts)  # the first condition is the same test, one step earlier
-            bounds.append(count)
-        else:
-            bounds.append(ops.maximum(count, 1))
-    if not bounds:
-        raise UnsupportedError("Nothing bounds its number of steps, and NNEF has no open loop.")
-    count = functools.reduce(ops.minimum, bounds)
-    (bound,) = ops.measure(count if starts.scalar == 1 else count * starts)
-    if not survey.is_exact and dims.at_least(bound, MOST_MASKED + 1):
-        raise UnsupportedError(f"It may end early, but NNEF would run all its {bound} steps.")
-    return dims.maximum(bound, 0)
+def _as_tensor(held: Held) -> Value:
+    if not isinstance(held, tuple):
+        return tensors([held])[0]
+    if (stack := stacks.merged(held)).lengths:
+        raise UnsupportedError("It reads a sequence that it changes, and whose items differ.")
+    return stack.padded
 
 
-def _scanned(
-    b: OnnxBuilder, most: Value | None, go: Value, states: Sequence[Value], body: Subgraph
-) -> list[Value]:
-    survey = _survey(b, go, states, body)
-    changing = [position for position in range(len(states)) if position not in survey.fixed]
+def _like(state: Held, x: Value) -> Held:
+    return x if isinstance(state, Value) else (Stack(x),)
 
-    def merged(current: Sequence[Value]) -> list[Value]:
-        values = survey.fixed | dict(zip(changing, current, strict=False))
-        return [values[position] for position in range(len(states))]
 
-    def iteration(index: Value, *current: Value) -> list[Value]:
-        """The condition, the states that change, and the pieces."""
-        going = ops.full(True, go.shape, go)
-        condition, *results = tensors(body.run(scalar(index), going, *merged(current)))
-        pieces = (ops.unsqueeze(piece, 0) for piece in results[len(states) :])
-        return [scalar(condition), *(results[position] for position in changing), *pieces]
-
-    def step(current: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        _, *results = iteration(items[0], *current)
-        return results[: len(current)], results[len(current) :]
-
-    def masked_step(current: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        *before, alive, count = current
-        graph, outer = b.trace([x.type for x in (*items, *before)], iteration)
-        condition, *results = ops.guarded(graph, [*items, *before, *outer], alive)
-        after = ops.control.kept_shapes(before, results[: len(before)])
-        kept = [ops.where(alive, new, old) for new, old in zip(after, before, strict=True)]
-        return [*kept, alive & condition, count + ops.cast(alive, I64)], results[len(before) :]
-
-    first, indices = (
-        [states[position] for position in changing],
-        ops.iota(b, _bound(most, go, survey)),
-    )
-    if survey.is_exact:
-        last, joined = ops.scan(step, first, [indices])
-        return [*merged(last), *joined]
-    last, joined = ops.scan(masked_step, [*first, b.constant(True, BOOL), b.extents(0)], [indices])
-    return [*merged(last), *(ops.narrow(x, 0, 0, ops.measure(last[-1])[0]) for x in joined)]
+def _flattened(steps: Stack, own: dict[int, Value]) -> Stack:
+    """The items of each step's stack, whose `own` lengths have been pieces too."""
+    shape = steps.padded.shape[:2]
+    shared = {
+        axis - 1: ops.broadcast_to(ops.unsqueeze(x, 1), shape)
+        for axis, x in steps.lengths.items()
+        if axis
+    }
+    lengths = shared | own
+    rows = [ops.flatten(x, 0, 2) for x in (steps.padded, *lengths.values())]
+    if 0 in steps.lengths:
+        real = steps.unpadded(0)
+        rows = [ops.gather(x, real) for x in rows]
+    return Stack(rows[0], dict(zip(lengths, rows[1:], strict=True)))

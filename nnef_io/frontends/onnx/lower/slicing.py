@@ -58,11 +58,11 @@ def _slice_by_data(
     b: OnnxBuilder, x: Value, axis: int, begin: Value, end: Value, step: Value
 ) -> Value:
     extent = b.extents(x.shape[axis])
-    if b.loop_depth and step.scalar == 1 and (width := _width(begin, end)):
-        # A loop's sizes cannot change from step to step, so its windows must lie inside.
-        inside = (begin >= 0) & (end <= extent)
-        begin = ops.require(begin, inside, "a slice in a loop must lie inside its axis")
-        return ops.gather(x, ops.iota(b, width) + begin, axis)
+    if b.loop_depth and step.scalar == 1 and _is_one_apart(begin, end):
+        # This spares a loop that takes one position at each step a size that changes.
+        inside = (begin >= -extent) & (end <= extent) & ops.differ(end, 0)
+        begin = ops.require(begin, inside, "a slice of one item in a loop must lie inside its axis")
+        return ops.gather(x, ops.unsqueeze(begin, 0), axis)
     backwards = ops.cast(step < 0, I64)
     begin = ops.clamp(ops.from_front(begin, extent), 0, extent - backwards)
     end = ops.clamp(ops.from_front(end, extent), -backwards, extent - backwards)
@@ -71,13 +71,12 @@ def _slice_by_data(
     return ops.gather(x, ops.iota(b, length) * step + begin, axis)
 
 
-def _width(begin: Value, end: Value) -> int | None:
-    """`end - begin`, where both are one number plus constants, and it is positive."""
+def _is_one_apart(begin: Value, end: Value) -> bool:
     first, last = (items_of(bound).item() for bound in (begin, end))
     if not (isinstance(first, Unknown) and isinstance(last, Unknown)):
-        return None
+        return False
     (root, low), (other, high) = offset_from(first.place), offset_from(last.place)
-    return high - low if root == other and high > low else None
+    return root == other and high == low + 1
 
 
 @lowers("Slice")
@@ -104,6 +103,8 @@ def split(
     extent = x.shape[x.axis(axis)]
     if num_outputs is None:
         return _split(x, axis, [share(extent, outputs)] * outputs, outputs)
+    if num_outputs != outputs:
+        raise ShapeError(f"it has {outputs} outputs, and num_outputs is {num_outputs}")
     most = dims.ceil_divide(extent, num_outputs)
     return _split(
         x, axis, [*[most] * (num_outputs - 1), extent - most * (num_outputs - 1)], outputs

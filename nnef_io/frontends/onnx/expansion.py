@@ -1,0 +1,60 @@
+"""Limits on how far functions, unrolled loops and forks make a model grow beyond its file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nnef_io.errors import LimitError
+from nnef_io.frontends.onnx.protobuf import messages
+
+DEEPEST = 64
+_MOST_NODES = 250_000
+_MOST_PASSES = 10_000
+
+
+class Expansion:
+    """What is left to spend. Functions are counted ahead, so that too many are refused at once."""
+
+    def __init__(self, model: messages.Model) -> None:
+        self._functions = model.functions
+        self._sizes: dict[tuple[str, str, str], int] = {}
+        self._nodes, self._passes = _MOST_NODES, _MOST_PASSES
+        for graph in model.graph, *(function.body for function in model.functions.values()):
+            self.allow(graph)
+        if model.functions and self._size(model.graph, 0) > self._nodes:
+            raise LimitError(f"the model's functions expand to over {_MOST_NODES:,} more nodes")
+
+    def allow(self, graph: messages.Graph) -> None:
+        """Lowering this graph once is no growth."""
+        for inner in _with_subgraphs(graph):
+            self._nodes += len(inner.nodes)
+            self._passes += 1
+
+    def spend(self, nodes: int) -> None:
+        self._nodes -= nodes
+        if self._nodes < 0:
+            raise LimitError(f"the model expands to over {_MOST_NODES:,} more nodes than it has")
+
+    def enter(self) -> None:
+        """Count a pass through a branch or a loop's body."""
+        self._passes -= 1
+        if self._passes < 0:
+            raise LimitError(f"the model's loops and branches expand over {_MOST_PASSES:,} times")
+
+    def _size(self, graph: messages.Graph, depth: int) -> int:
+        """With each call expanded. Calls that nest too deeply are refused when they are lowered."""
+        nodes = [node for inner in _with_subgraphs(graph) for node in inner.nodes]
+        keys = [(node.domain, node.operator, node.overload) for node in nodes]
+        for key in keys if depth < DEEPEST else ():
+            if key in self._functions and key not in self._sizes:
+                self._sizes[key] = 0
+                self._sizes[key] = self._size(self._functions[key].body, depth + 1)
+        return len(nodes) + sum(self._sizes.get(key, 0) for key in keys)
+
+
+def _with_subgraphs(graph: messages.Graph) -> Iterator[messages.Graph]:
+    pending = [graph]
+    while pending:
+        yield (graph := pending.pop())
+        values = (x.value for node in graph.nodes for x in node.attributes.values())
+        pending += (x for x in values if isinstance(x, messages.Graph))

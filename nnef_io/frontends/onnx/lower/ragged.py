@@ -1,0 +1,127 @@
+"""Loops whose states or pieces change their extents. A scan's cannot, so they are padded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nnef_io import ops
+from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx.lower.steps import LONGEST, Steps, Trips, is_random, run, traced
+from nnef_io.frontends.onnx.stacks import Stack
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim, Symbol
+from nnef_io.ir.graph import Value
+from nnef_io.ops.branches import fitted
+from nnef_io.ops.conditions import conditions
+
+
+class Axis(NamedTuple):
+    """One of a state."""
+
+    state: int
+    axis: int
+
+    def of(self, states: Sequence[Value]) -> Dim:
+        return states[self.state].shape[self.axis]
+
+
+Changing = Mapping[Symbol, Axis]
+"""The axes that change their extent, by the symbol that the body has for it."""
+
+
+def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Value], list[Stack]]:
+    """The last states, and the pieces of all steps."""
+    count, (_, varying) = len(steps.first), steps.varying(changing)
+    if changing:
+        steps = _in_buffers(steps, changing, _capacities(steps, trips, changing))
+    shapes = [piece.shape for piece in steps.pieces]
+    ragged = [*dict.fromkeys(n for shape in shapes for n in shape if _varies(n, varying))]
+    lengths: dict[Dim, Value] = {}
+    if ragged:
+        lengths = dict(zip(ragged, _lengths(steps, trips, ragged), strict=True))
+        widths = {n: _longest(lengths[n]) for n in ragged}
+        steps = steps.giving(
+            lambda xs: [fitted(x, [widths.get(n, n) for n in x.shape]) for x in xs]
+        )
+    last, pieces = run(steps, trips)
+    for (state, axis), length in zip(changing.values(), last[count:], strict=True):
+        last[state] = ops.gather(last[state], ops.iota(steps.b, ops.measure(length)[0]), axis)
+    return last[:count], [
+        Stack(
+            x,
+            {a: ops.coerce(lengths[n], 0, x.shape[0]) for a, n in enumerate(shape) if n in lengths},
+        )
+        for x, shape in zip(pieces, shapes, strict=True)
+    ]
+
+
+def _varies(size: Dim, varying: set[Symbol]) -> bool:
+    return not varying.isdisjoint(dims.symbols_of([size]))
+
+
+def _in_buffers(steps: Steps, changing: Changing, capacities: Mapping[Symbol, Dim]) -> Steps:
+    """The states are padded to their capacities, and followed by their real extents."""
+    b, count = steps.b, len(steps.first)
+
+    def packed(states: Sequence[Value]) -> list[Value]:
+        shapes = ([dims.substitute(n, capacities) for n in x.shape] for x in steps.before)
+        extents = (b.extents(axis.of(states)) for axis in changing.values())
+        return [*map(fitted, states, shapes), *extents]
+
+    def step(index: Value, *given: Value) -> list[Value]:
+        states = list(given[:count])
+        for (size, (state, axis)), length in zip(changing.items(), given[count:], strict=True):
+            b.apply(ops.Measure(size), length)
+            states[state] = ops.gather(states[state], ops.iota(b, dims.of_atom(size)), axis)
+        go, after, pieces = steps.take(index, states)
+        return [go, *packed(after), *pieces]
+
+    return traced(b, step, packed(steps.first))
+
+
+def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, Dim]:
+    """The largest extents, by reasoning, or else by running as much of the loop as gives them."""
+    first = {size: axis.of(steps.first) for size, axis in changing.items()}
+    after = {size: axis.of(steps.after) for size, axis in changing.items()}
+    _, varying = steps.varying(changing)
+    second = {size: dims.substitute(n, first) for size, n in after.items()}
+    settles = all(dims.substitute(n, second) == second[size] for size, n in after.items())
+    if settles and not any(_varies(n, varying) for n in second.values()):
+        return {size: dims.maximum(first[size], second[size]) for size in changing}
+    slack: list[Dim] = [0, *conditions(steps.graph.nodes)]
+    found: dict[Symbol, Dim] = {}
+    is_bounded = trips.bound is not None and not dims.at_least(trips.bound, LONGEST + 1)
+    for size, extent in after.items():
+        change = extent - dims.of_atom(size)
+        growths = (change + n for n in slack if not _varies(change + n, varying))
+        growth = 0 if dims.at_least(0, change) else next(growths, None)
+        if growth == 0 or (growth is not None and is_bounded):
+            found[size] = first[size] + (trips.bound or 0) * dims.maximum(growth, 0)
+    if unknown := [size for size in changing if size not in found]:
+        trial, extents = _in_buffers(steps, changing, first | found), [after[n] for n in unknown]
+        needed = _measuring(trial, extents).needed()
+        if any(changing[size].state in needed for size in unknown):
+            raise UnsupportedError("One of its states grows, and nothing bounds its size.")
+        for size, lengths in zip(unknown, _lengths(trial, trips, extents), strict=True):
+            found[size] = _longest(lengths, first[size])
+    return found
+
+
+def _measuring(steps: Steps, extents: Sequence[Dim]) -> Steps:
+    return steps.giving(lambda _: [steps.b.extents(n) for n in extents])
+
+
+def _lengths(steps: Steps, trips: Trips, extents: Sequence[Dim]) -> list[Value]:
+    """The value of each extent at each step, from a loop that computes nothing else."""
+    steps = _measuring(steps, extents)
+    steps = steps.only(steps.needed())
+    if is_random(steps):
+        raise UnsupportedError("The sizes of its results depend on random numbers.")
+    return run(steps, trips)[1]
+
+
+def _longest(lengths: Value, least: Dim = 0) -> Dim:
+    return ops.measure(
+        ops.reduce("max", ops.concat([lengths, lengths.builder.extents([least])], 0))
+    )[0]

@@ -1,0 +1,198 @@
+"""Runs a loop's body as a scan: for a known number of steps, up to a bound, or until it stops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from nnef_io import ops
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim, Symbol
+from nnef_io.ir.graph import Graph, Value, draws_numbers, live_nodes
+from nnef_io.ir.types import I64, TensorType
+from nnef_io.ops.branches import guarded_given
+
+_MOST_MASKED = 4096  # up to this bound, a loop that may end early still takes every step
+_DOUBLINGS = 40
+LONGEST = 1 << 20
+"""The largest bound for which room is made, in a loop that may end early."""
+
+Results = tuple[list[Value], list[Value]]
+"""The last states, and the pieces of all steps along a new first axis."""
+
+
+class Trips(NamedTuple):
+    """A loop takes a first step if it `starts`, and no more than `most` or `bound`."""
+
+    starts: Value
+    most: Value | None
+    bound: Dim | None
+    is_exact: bool
+    """Whether it takes all the steps of the bound."""
+
+    @staticmethod
+    def exactly(b: Builder, count: Dim) -> Trips:
+        return Trips(b.extents(count) > 0, None, count, True)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the bound may lie far beyond the end, so that its steps cannot all be taken."""
+        if self.most is None:
+            return self.bound is None
+        (most,) = ops.known_dims(self.most)
+        return most is None or dims.at_least(most, _MOST_MASKED + 1)
+
+
+class Steps(NamedTuple):
+    """A loop's body and its initial states. The graph may read the values around it.
+
+    It takes the step's index and the states, and gives whether to go on, the states and pieces.
+    """
+
+    graph: Graph
+    first: Sequence[Value]
+
+    @property
+    def b(self) -> Builder:
+        return self.graph.inputs[0].builder
+
+    @property
+    def before(self) -> list[Value]:
+        return self.graph.inputs[1:]
+
+    @property
+    def after(self) -> list[Value]:
+        return self.graph.outputs[1 : 1 + len(self.first)]
+
+    @property
+    def pieces(self) -> list[Value]:
+        return self.graph.outputs[1 + len(self.first) :]
+
+    def take(self, index: Value, states: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        go, *results = self.b.inline(self.graph, [ops.reshape(index, []), *states])
+        return go, results[: len(states)], results[len(states) :]
+
+    def giving(self, pieces: Callable[[list[Value]], Sequence[Value]]) -> Steps:
+        """With other pieces, made of the present ones."""
+
+        def step(index: Value, *states: Value) -> list[Value]:
+            go, after, old = self.take(index, states)
+            return [go, *after, *pieces(old)]
+
+        return traced(self.b, step, self.first, [x.type for x in self.before])
+
+    def needed(self) -> list[int]:
+        """The states on which the condition and the pieces depend."""
+        kept: list[int] = []
+        while True:
+            results = [self.graph.outputs[0], *(self.after[i] for i in kept), *self.pieces]
+            read = {*Graph([], live_nodes(self.graph.nodes, results), results).operands()}
+            if kept == (kept := [i for i, x in enumerate(self.before) if x in read]):
+                return kept
+
+    def only(self, kept: Sequence[int]) -> Steps:
+        """With these states, while the others stay as they are at first."""
+
+        def step(index: Value, *states: Value) -> list[Value]:
+            given = dict(enumerate(self.first)) | dict(zip(kept, states, strict=True))
+            go, after, pieces = self.take(index, [*given.values()])
+            return [go, *(after[i] for i in kept), *pieces]
+
+        types = [self.before[i].type for i in kept]
+        return traced(self.b, step, [self.first[i] for i in kept], types)
+
+    def varying(self, symbols: Collection[Symbol] = ()) -> tuple[set[Value], set[Symbol]]:
+        """The values and the sizes that can change from step to step, given that these do."""
+        values, sizes = set(self.graph.inputs), set(symbols)
+        for node in self.graph.nodes:
+            named = node.symbols() if sizes else ()
+            if draws_numbers(node.op) or any(x in values for x in node.inputs) or sizes & {*named}:
+                values.update(node.outputs)
+                sizes.update([node.op.measures] if isinstance(node.op, ops.Measure) else [])
+        return values, sizes
+
+    def hoisted(
+        self, starts: Value, facts: Sequence[Dim], symbols: Collection[Symbol] = ()
+    ) -> Steps:
+        """Measure here the sizes that are the same at every step."""
+        b, (values, _), nodes = self.b, self.varying(symbols), self.graph.nodes
+        lifted = [n for n in nodes if isinstance(n.op, ops.Measure) and n.outputs[0] not in values]
+        if not lifted:
+            return self
+        ranges = [node.outputs[0] for node in lifted]
+        part = Graph([], live_nodes(nodes, ranges), ranges)
+        guarded_given(*b.trace([], lambda: b.inline(part, [])), starts, facts)
+        rest = live_nodes([node for node in nodes if node not in lifted], self.graph.outputs)
+        return self._replace(graph=Graph(self.graph.inputs, rest, self.graph.outputs))
+
+
+def traced(
+    b: Builder,
+    step: Callable[..., Sequence[Value]],
+    first: Sequence[Value],
+    types: Sequence[TensorType] = (),
+) -> Steps:
+    """Those of `step(index, *states)`, for states of these types, or else those of the first."""
+    inputs = [b.input(x) for x in (TensorType(I64, ()), *(types or [x.type for x in first]))]
+    with b.region() as nodes:
+        outputs = list(step(*inputs))
+    return Steps(Graph(inputs, live_nodes(nodes, outputs), outputs), first)
+
+
+def run(steps: Steps, trips: Trips) -> Results:
+    """For states and pieces whose shapes are the same at every step."""
+    b, bound = steps.b, trips.bound
+    if trips.is_exact and bound is not None:
+        return _exactly(steps, bound)
+    can_repeat = not (steps.pieces and is_random(steps))
+    first = [*steps.first, trips.starts, b.extents(0)]
+    if trips.is_open and can_repeat:
+        *last, _, count = _until_it_stops(steps.giving(lambda _: []), first, trips.most)
+        return last, _exactly(steps, ops.measure(count)[0])[1] if steps.pieces else []
+    if bound is None or dims.at_least(bound, LONGEST + 1):
+        raise UnsupportedError(f"It collects random numbers, for over {LONGEST:,} steps maybe.")
+    (*last, _, count), pieces = _masked(steps, first, bound)
+    return last, [ops.gather(x, ops.iota(b, ops.measure(count)[0])) for x in pieces]
+
+
+def is_random(steps: Steps) -> bool:
+    return any(draws_numbers(node.op) for node in steps.graph.nodes)
+
+
+def _exactly(steps: Steps, count: Dim) -> Results:
+    def step(states: list[Value], items: list[Value]) -> Results:
+        _, after, pieces = steps.take(items[0], states)
+        return after, [ops.unsqueeze(piece, 0) for piece in pieces]
+
+    return ops.scan(step, steps.first, [ops.iota(steps.b, count)])
+
+
+def _masked(steps: Steps, states: Sequence[Value], count: Dim) -> Results:
+    """The states end with whether the loop goes on, and the number of steps that it has taken.
+
+    Once it has stopped, the body repeats its first step, which cannot fail, and changes nothing.
+    """
+
+    def step(current: list[Value], _: list[Value]) -> Results:
+        *before, alive, taken = current
+        given = [ops.where(alive, x, first) for x, first in zip(before, steps.first, strict=True)]
+        go, after, pieces = steps.take(ops.where(alive, taken, 0), given)
+        kept = [ops.where(alive, new, old) for new, old in zip(after, before, strict=True)]
+        counters = alive & go, taken + ops.cast(alive, I64)
+        return [*kept, *counters], [ops.unsqueeze(piece, 0) for piece in pieces]
+
+    return ops.scan(step, states, [ops.iota(steps.b, count)])
+
+
+def _until_it_stops(steps: Steps, first: Sequence[Value], most: Value | None) -> list[Value]:
+    """A scan of scans, each twice as long as the last, or empty once the loop has stopped."""
+    b = steps.b
+
+    def stretch(states: list[Value], _: list[Value]) -> Results:
+        *_, alive, taken = states
+        length = taken + 1 if most is None else ops.minimum(taken + 1, most - taken)
+        return _masked(steps, states, ops.measure(ops.where(alive, length, 0))[0])[0], []
+
+    return ops.scan(stretch, first, [ops.iota(b, _DOUBLINGS)])[0]

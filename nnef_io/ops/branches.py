@@ -1,0 +1,163 @@
+"""Code that runs whether or not its result is wanted, and the choice between two results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim, Expr, Symbol
+from nnef_io.ir.graph import Graph, Node, Value, with_bodies
+from nnef_io.ir.op import Trait
+from nnef_io.ir.types import Shape
+from nnef_io.ops.conditions import conditions, lower_bounds, satisfying
+from nnef_io.ops.control import Scan
+from nnef_io.ops.elementwise import DIV, equal, full, minimum, where
+from nnef_io.ops.indexing import gather
+from nnef_io.ops.layout import Coerce, coerce_shape, narrow, reshape
+from nnef_io.ops.padding import pad_axis
+from nnef_io.ops.sizes import Measure, Require, iota, known_dims, require
+
+
+def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Value]:
+    """Repeat a graph so that no check, index, division or size fails unless it is `wanted`.
+
+    Where it is not, the results may have other extents.
+    """
+    return guarded_given(graph, arguments, wanted, [])
+
+
+def guarded_given(
+    graph: Graph, arguments: Sequence[Value], wanted: Value, facts: Sequence[Dim]
+) -> list[Value]:
+    """`guarded`, knowing that none of the facts is negative.
+
+    Unless it is wanted, the graph runs at small sizes that it is valid for.
+    """
+    b, wanted = wanted.builder, reshape(wanted, [])
+    if wanted.scalar:
+        return b.inline(graph, arguments)
+    nodes = [node for inner in with_bodies(graph) for node in inner.nodes]
+    own = {node.op.measures for node in nodes if isinstance(node.op, Measure)}
+    safe = _safe_sizes(graph, own, facts)
+    sizes: dict[Symbol, Dim] = {}
+    for old in sorted(safe.keys() - own, key=str):
+        length = where(wanted, b.extents(dims.of_atom(old)), safe[old])
+        sizes[old] = _measured(length, old.least)
+
+    def harmless(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+        op = node.op.bound(sizes) if sizes else node.op
+        if Trait.INDEXES in op.traits and not operands[1].is_constant:
+            operands = [operands[0], where(wanted, operands[1], 0), *operands[2:]]
+        elif op == DIV and operands[1].dtype.kind != "f" and not operands[1].scalar:
+            operands = [operands[0], where(wanted, operands[1], 1)]
+        elif isinstance(op, Measure):
+            operands = [where(wanted, operands[0], safe.get(op.measures, op.measures.least))]
+        elif isinstance(op, Require):
+            return [require(operands[0], operands[1] | ~wanted, op.reason)]
+        elif isinstance(op, Coerce):
+            x = operands[0]
+            fits = equal(b.extents(x.shape[op.axis]), op.extent) | ~wanted
+            x = require(x, fits, f"axis {op.axis} of {x.type} must have extent {op.extent}")
+            return [fitted(x, x.type.with_extent(op.axis, op.extent).shape)]
+        elif isinstance(step := op, Scan):
+            types = [x.type.with_shape(resized(x)) for x in step.body.inputs]
+            body, captured = b.trace(types, lambda *xs: b.inline(step.body, xs, harmless))
+            op, operands = replace(step, body=body), [*operands, *captured]
+        return [*map(coerce_shape, b.apply_all(op, *operands), map(resized, node.outputs))]
+
+    def resized(x: Value) -> Shape:
+        return tuple(dims.substitute(extent, sizes) for extent in x.shape)
+
+    return b.inline(graph, [fitted(x, resized(x)) for x in arguments], harmless)
+
+
+def needs(graph: Graph) -> list[Expr]:
+    """Sizes that must not be negative for a guarded graph to run."""
+    coerced = [node.op.extent for node in graph.nodes if isinstance(node.op, Coerce)]
+    others = conditions(node for node in graph.nodes if not isinstance(node.op, Coerce))
+    return others + [size for size in coerced if isinstance(size, Expr)]
+
+
+def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> dict[Symbol, Dim]:
+    """Values for the symbols that the graph measures, and for the others that can make it fail."""
+    extents = [extent for x in graph.inputs for extent in x.shape]
+    known = [*facts, *extents]
+    raised = lower_bounds(known, _sources(known))
+    bounded: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
+
+    def is_open(size: Dim, values: Mapping[Symbol, Dim]) -> bool:
+        return size not in known and not dims.at_least(dims.substitute(size, values), 0)
+
+    sizes: list[Dim] = [*needs(graph), *extents]
+    risky = _sources([size for size in sizes if is_open(size, bounded)])
+    if not risky:
+        return {}
+    while linked := _sources([n for n in sizes if not risky.isdisjoint(_sources([n]))]) - risky:
+        risky |= linked
+    sizes = [size for size in sizes if not risky.isdisjoint(_sources([size]))]
+    if (safe := satisfying(sizes, sorted(risky, key=str))) is None:
+        raise UnsupportedError(
+            "NNEF runs a branch that is not taken too, and no sizes were found at which it can."
+        )
+    inner = {symbol: size for symbol, size in safe.items() if symbol in own}
+    return safe if any(is_open(size, bounded | inner) for size in sizes) else inner
+
+
+def _sources(sizes: Sequence[Dim]) -> set[Symbol]:
+    return {symbol for symbol in dims.symbols_of(sizes) if symbol.definition is None}
+
+
+def _measured(length: Value, least: int = 0) -> Expr:
+    """A new symbol, even for a known size: one that hangs on a condition is hard to reason with."""
+    (new,) = length.builder.new_symbol("size").symbols
+    new = replace(new, least=least)
+    length.builder.apply(Measure(new), length)
+    return dims.of_atom(new)
+
+
+def fitted(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x`, cropped or padded with zeros at the end of each axis."""
+    for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
+        if old == new:
+            continue
+        if old == 0:
+            return full(0, shape, x)
+        if isinstance(gap := new - old, int):
+            x = narrow(pad_axis(x, axis, 0, max(gap, 0)), axis, 0, new)
+        else:
+            x = gather(pad_axis(x, axis, 0, 1), minimum(iota(x.builder, new), old), axis)
+    return x
+
+
+def choose(condition: Value, x: Value, y: Value) -> Value:
+    """All of `x` or all of `y`, which need equal ranks but not equal extents."""
+    return Choice(condition).of(x, y, x.shape, y.shape)
+
+
+class Choice:
+    """Between the results of two branches. Those with the same pair of extents share a size."""
+
+    def __init__(self, condition: Value) -> None:
+        self.condition = reshape(condition, [])
+        self._extents: dict[tuple[Dim, Dim], Dim] = {}
+
+    def of(self, x: Value, y: Value, first: Shape, second: Shape) -> Value:
+        """`x` and `y` have these shapes where they are chosen."""
+        if x is y:
+            return x
+        shape = [*map(self._extent, first, second, x.shape, y.shape)]
+        return where(self.condition, fitted(x, shape), fitted(y, shape))
+
+    def _extent(self, first: Dim, second: Dim, of_x: Dim, of_y: Dim) -> Dim:
+        """Often the condition is that the two differ, as in resizing unless the size is right."""
+        b, holds = self.condition.builder, known_dims(self.condition)
+        same = equal(b.extents(first), second)
+        if first == second or holds == known_dims(same):
+            return second
+        if holds == known_dims(~same):
+            return first
+        if (first, second) not in self._extents:
+            self._extents[first, second] = _measured(where(self.condition, b.extents(of_x), of_y))
+        return self._extents[first, second]
