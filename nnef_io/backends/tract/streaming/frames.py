@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import Native
@@ -16,9 +16,19 @@ def fenced(x: Value, axis: int, end: Dim) -> Value:
     return ops.narrow(ops.pad_axis(x, axis, 0, 1), axis, 0, end)
 
 
-def strided(x: Value, axis: int, stride: int, count: Dim) -> Value:
-    """`x[::stride][:count]`"""
-    return _phases(x, axis, stride, [0], count)[0] if stride > 1 else ops.narrow(x, axis, 0, count)
+def strided(x: Value, axis: int, stride: int, count: Dim, start: int = 0) -> Value:
+    """`x[start::stride][:count]`, where the last may lie past the end, and is 0 then.
+
+    The padding keeps tract from moving the stride. Its amount keeps a remainder out of the quotient
+    that tract derives: it takes `(2 * T + 1) / 2` to be equal to `T + 1`.
+    """
+    if stride > 1:
+        amount = stride + (start + 1 - dims.terms(x.shape[axis]).get((), 0)) % stride
+        x = ops.pad_axis(x, axis, 0, amount)
+        type = x.type.with_extent(axis, dims.ceil_divide(x.shape[axis] - start, stride))
+        attributes = ("axis", axis), ("stride", stride), ("modulo", start)
+        x = x.builder.apply(Native("tract_core_downsample", attributes, (type,)), x)
+    return ops.narrow(x, axis, 0, count)
 
 
 def blocks(x: Value, axis: int, size: int) -> Value:
@@ -26,7 +36,7 @@ def blocks(x: Value, axis: int, size: int) -> Value:
     x = ops.unsqueeze(x, axis + 1)
     for factor in _prime_factors(size):
         count = dims.ceil_divide(x.shape[axis], factor)
-        x = ops.concat(_phases(x, axis, factor, range(factor), count), axis + 1)
+        x = ops.concat([strided(x, axis, factor, count, i) for i in range(factor)], axis + 1)
     return x
 
 
@@ -41,17 +51,6 @@ def windows(x: Value, axis: int, count: int) -> Value:
             joined + more,
         )
     return x
-
-
-def _phases(x: Value, axis: int, stride: int, starts: Iterable[int], count: Dim) -> list[Value]:
-    """The padding also keeps tract from moving the stride."""
-    padded, phases = ops.pad_axis(x, axis, 0, stride), []
-    for start in starts:
-        type = x.type.with_extent(axis, dims.ceil_divide(padded.shape[axis] - start, stride))
-        attributes = ("axis", axis), ("stride", stride), ("modulo", start)
-        phase = x.builder.apply(Native("tract_core_downsample", attributes, (type,)), padded)
-        phases.append(x.builder.apply(ops.Slice(axis, 0, count), phase))
-    return phases
 
 
 def _prime_factors(number: int) -> Iterator[int]:
