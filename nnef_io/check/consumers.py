@@ -55,6 +55,17 @@ def _tract(path: str) -> Runner:
     return lambda inputs: [array(y) for y in runnable.run(list(inputs.values()))]
 
 
+def _pulsed(path: str, symbol: str, pulse: int) -> Runner:
+    """Each run goes on from the last. Its results end with the outputs' delays and axes."""
+    import tract
+
+    model = tract.nnef().with_onnx().with_tract_transformers().load(path)
+    model.transform(tract.Pulse(pulse, symbol=symbol))
+    facts = [model.property(f"pulse.{key}").to_numpy().tolist() for key in ("delay", "output_axes")]
+    state = model.into_runnable().spawn_state()
+    return lambda inputs: [*(y.to_numpy() for y in state.run(list(inputs.values()))), *facts]
+
+
 def _khronos(folder: str) -> Runner:
     import nnef
     import numpy as np
@@ -95,6 +106,7 @@ def _parser_and_interpreter(folder: str) -> Runner:
 _CONSUMERS: dict[str, tuple[str, Callable[..., Runner | None]]] = {
     "onnxruntime": ("onnxruntime", _onnxruntime),
     "tract": ("tract", _tract),
+    "tract, pulsed": ("tract", _pulsed),
     "Khronos nnef": ("nnef", _khronos),
     "Khronos parser": ("nnef", _khronos_parser),
     "Khronos parser and Model.run": ("nnef", _parser_and_interpreter),

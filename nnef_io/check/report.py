@@ -54,6 +54,7 @@ class Report:
 
     `reference` names who gave the right answers. The times are the judge's, one run for a sample.
     `rounding` has the relative change of each output that rounding the weights causes.
+    A file for streaming was also run by this `pulse`, with the outputs' `delays`, in their frames.
     """
 
     passed: bool
@@ -67,6 +68,8 @@ class Report:
     load_seconds: float | None = None
     run_seconds: tuple[float, ...] = ()
     rounding: dict[str, float | None] = field(default_factory=dict, hash=False)
+    pulse: int | None = None
+    delays: dict[str, int] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "explanation", worded(self.explanation))

@@ -22,6 +22,7 @@ from nnef_io.check.judges import INTERPRETER, Judge
 from nnef_io.check.locate import first_divergence
 from nnef_io.check.nnef_reference import NnefReference, is_nnef
 from nnef_io.check.onnx_reference import OnnxReference
+from nnef_io.check.pulsing import Pulsing
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import Report
 from nnef_io.check.rounding import judge_rounded
@@ -78,9 +79,13 @@ def verify(
         except UnsupportedError as error:
             advice = f"\ntry: {error.advice}" if error.advice else ""
             return Report(False, judge.name, f"{_UNCHECKED} {error}{advice}", reference=runtime)
+        if pulsing := Pulsing.of(trial, model):
+            pulsing.leave_out_short_samples()
         report = _judged(trial, model, path, recipe)
         if report.passed and recipe and recipe.rounded:
             report = judge_rounded(trial, recipe.rounded, _judged)
+        if report.passed and pulsing:
+            report = pulsing.judged(report, path)
         return replace(report, samples=tuple(map(summary, trial.samples)), reference=runtime)
 
 

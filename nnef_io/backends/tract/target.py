@@ -29,7 +29,7 @@ from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release, ReleaseRule
 from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
-from nnef_io.backends.tract.streaming.stages import stages_for
+from nnef_io.backends.tract.streaming.stages import pulses_for, stages_for
 from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
@@ -113,8 +113,12 @@ class Tract(NnefTarget):
         nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
         registries = ["tract_onnx"] * ("tract_onnx_random" in called)
+        heading = releases.heading(self.release)
+        if self.stream:
+            heading += (str(pulses_for(self.stream, document)),)
+            document.report.note(heading[-1])
         return [
-            tree.Extension("tract_registry", "tract_core", releases.heading(self.release)),
+            tree.Extension("tract_registry", "tract_core", heading),
             *(tree.Extension("tract_registry", name) for name in registries),
             *(tree.Extension("tract_symbol", name) for name in document.symbols.values()),
         ]

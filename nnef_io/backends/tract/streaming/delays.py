@@ -31,15 +31,16 @@ _NATIVES_BY_FRAME = (
 
 
 class Delays:
-    def __init__(self, stream: Stream, report: Report) -> None:
+    def __init__(self, stream: Stream, graph: Graph, report: Report) -> None:
         self.stream, self.report = stream, report
         self.of: dict[Value, int] = {}
         self.period = 1
         """A pulse is a multiple of this,"""
         self.shortest = 1
         """and no shorter than this."""
+        self._follow(graph, graph.outputs, None)
 
-    def follow(self, graph: Graph, wanted: Sequence[Value], outer: Origin | None = None) -> None:
+    def _follow(self, graph: Graph, wanted: Sequence[Value], outer: Origin | None) -> None:
         """Find the delays that the wanted values need. An input's is 0 unless it has one."""
         nodes = live_nodes(graph.nodes, wanted)
         read = {*wanted, *(x for node in nodes for x in node.inputs)}
@@ -58,7 +59,7 @@ class Delays:
     def _call(self, body: Graph, node: Node, read: Collection[Value], outer: Origin | None) -> None:
         self.of |= zip(body.inputs, [self.of.get(x, 0) for x in node.inputs], strict=True)
         results = dict(zip(node.outputs, body.outputs, strict=True))
-        self.follow(body, [inner for y, inner in results.items() if y in read], outer)
+        self._follow(body, [inner for y, inner in results.items() if y in read], outer)
         self.of |= {y: self.of.get(inner, 0) for y, inner in results.items()}
 
     def _delay(self, node: Node, read: Collection[Value]) -> int:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from nnef_io import ops
+from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.target import Stage
 from nnef_io.backends.tract.data_sizes import check_bounds
 from nnef_io.backends.tract.streaming import attention, guards, spellings
 from nnef_io.backends.tract.streaming.delays import Delays
+from nnef_io.backends.tract.streaming.pulses import Pulses
 from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.errors import UsageError
 from nnef_io.ir import dims
@@ -43,18 +46,19 @@ def stages_for(stream: Stream | None, report: Report) -> Stages:
     return Stages(first, kernels, partial(_pulsable, stream, report))
 
 
+def pulses_for(stream: Stream, document: Document) -> Pulses:
+    graph = document.graph
+    delays = Delays(stream, graph, Report())
+    shortest = math.ceil(delays.shortest / delays.period) * delays.period
+    return Pulses(
+        document.symbols[stream.name], delays.period, shortest, stream.symbol(graph).least
+    )
+
+
 def _pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
-    """Refuses what is left that cannot be pulsed, and says which pulses fit."""
+    """Refuses what is left that cannot be pulsed."""
     graph = check_bounds(graph, stream.name)
-    delays = Delays(stream, report)
-    delays.follow(graph, graph.outputs)
-    shortest = dims.ceil_divide(delays.shortest, delays.period) * delays.period
-    limits = [f"a multiple of {delays.period}"] * (delays.period > 1)
-    limits += [f"at least {shortest}"] * (shortest != delays.period)
-    if limits:
-        report.note(f"A pulse along {stream.name} must be {', and '.join(limits)}.")
-    if (least := stream.symbol(graph).least) > 1:
-        report.note(f"To run the file on a whole signal, {stream.name} must be at least {least}.")
+    delays = Delays(stream, graph, report)
     rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
     return Sweep(graph, [rule], report).run()
 
