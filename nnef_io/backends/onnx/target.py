@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnef_io.backends.onnx import item_types, native, windows
-from nnef_io.backends.onnx.packed import n_bits
+from nnef_io.backends.onnx.packed import block_gather, block_product
 from nnef_io.backends.onnx.printer import FORMS
 from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.shared import empty_result
@@ -26,7 +26,7 @@ class Onnx(Target):
     def stages(self, report: Report) -> Sequence[Stage]:
         return [
             explicit_blocks,
-            [n_bits, gather_first],
+            [block_product, block_gather, gather_first],
             [empty_result, *native.RULES, *windows.RULES, *item_types.RULES],
         ]
 
