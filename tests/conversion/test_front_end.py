@@ -9,6 +9,7 @@ import pytest
 import nnef_io
 from nnef_io import ops
 from nnef_io.frontends.onnx import registry
+from nnef_io.ir.graph import Value
 from tests.conversion.support import FIXTURES, assert_converts, model, noise
 
 WHOLE = (FIXTURES / "transformer.onnx").read_bytes()
@@ -118,6 +119,18 @@ def test_a_lowering_of_ones_own(tmp_path, monkeypatch):
 
     x = noise(2, 3)
     assert_converts(model(CHAIN), tmp_path, [{"x": x}], [[np.maximum(-(x**3), 0)]])
+
+
+@pytest.mark.parametrize(("attributes", "added"), [("<opset=13>", 13), ("", 1)])
+def test_a_users_lowering_takes_an_attribute_named_opset(attributes, added, monkeypatch):
+    monkeypatch.setitem(registry.LOWERINGS, ("custom", "Odd"), [])
+
+    @nnef_io.lowers("Odd", domain="custom")
+    def odd(b, absent: Value | None, x, *, opset):
+        return x + opset
+
+    source = model(f'(float[1] x) => (float[1] y) {{ y = custom.Odd{attributes}("", x) }}')
+    assert nnef_io.convert(source).run({"x": np.float32([0])})["y"] == added
 
 
 def test_local_functions_take_their_attributes(tmp_path):

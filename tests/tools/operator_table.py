@@ -1,5 +1,6 @@
 """Writes docs/operators.md from the table of lowerings and from trial conversions."""
 
+import textwrap
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -24,6 +25,24 @@ changed in a later opset is refused. *How* gives the opsets from which each lowe
 The last columns count the trials that convert for each [target](targets.md): ONNX's own tests of
 the operator, or one graph where it has none. Sizes, axes and the like are constants in them. A
 trial that leaves no input does not convert for Khronos, whose graphs need one.
+"""
+ONNXRUNTIME = """\
+## com.microsoft
+
+These operators of onnxruntime's optimizer, quantizers and model builder are lowered for both
+targets, and so is its SimplifiedLayerNormalization. They compute what its CPU provider does.
+
+{}
+
+- GroupQueryAttention takes a cache that grows or has a fixed capacity, and rows that are padded on
+  the right. Since each row is written at its own length, tract's `transformers_detect_all` does not
+  find these caches. Quantized and sliding caches and `query_seqlens` are refused.
+- The other attention operators refuse a buffer that past and present share, `do_rotary`, and masks
+  that only a GPU takes.
+- A QLinear operator is computed in floats, so a result at a tie between two levels can be the
+  other.
+- Layouts for one machine, such as NCHWc, and loops such as BeamSearch are refused, with how to
+  export the model without them.
 """
 
 
@@ -67,7 +86,8 @@ def table():
         lines.append("|---|---|---|---|")
         keys = sorted(key for key in schemas if key[0] == domain)
         lines += [*(_row(key, trials[key[1]]) for key in keys), ""]
-    return "\n".join(lines)
+    names = sorted(name for domain, name in registry.LOWERINGS if domain == registry.MICROSOFT)
+    return "\n".join([*lines, ONNXRUNTIME.format(textwrap.fill(", ".join(names) + ".", 100))])
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,
+    opset: int,
 ) -> list[Value]:
     """A narrower type than f32 for the softmax would only lose digits."""
     at_rank(q, 3, 4)
@@ -55,7 +56,9 @@ def attention(
     offset: Value | Dim = 0 if past_key is None else past_key.shape[2]
     if mask is not None:
         mask = heads.penalty(mask) if mask.dtype == BOOL else ops.cast(mask, dtype)
-        masks.append(ops.pad_axis(mask, mask.rank - 1, 0, keys - mask.shape[-1], value=-math.inf))
+        if opset > 23 and mask.rank:  # a short mask is padded, where before it was broadcast
+            mask = ops.pad_axis(mask, -1, 0, keys - mask.shape[-1], value=-math.inf)
+        masks.append(mask)
     if lengths is not None:
         lengths = ops.on_axis(lengths, 0, 4)
         masks.append(heads.penalty(ops.iota(b, keys, 3, 4) < lengths))
