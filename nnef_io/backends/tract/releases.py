@@ -36,7 +36,8 @@ def release_named(text: str) -> Release:
 OLDEST = Release(0, 21, 0)
 SCATTER_REDUCTION = "reduction"
 NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
-_HEADING = re.compile(r"Written for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
+NARROW_READERS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
+_HEADING = re.compile(r"for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
 _BROUGHT = {
     "0.21.5": "tract_core_softmax",
     "0.21.11": NARROW_WEIGHTS,
@@ -80,8 +81,10 @@ def oldest_release(document: tree.Document) -> Release:
     return max({OLDEST, *needed, *(Release(*map(int, found.groups())) for found in named)})
 
 
-def heading(release: Release | None) -> tuple[str, ...]:
+def heading(release: Release | None, has_narrow_weights: bool) -> tuple[str, ...]:
     """The comment that names the release, since the defects of older ones are not avoided."""
+    if not release and has_narrow_weights:  # which no call gives away
+        return (f"Its weights are for tract {SINCE[NARROW_WEIGHTS]} and later.",)
     return (f"Written for tract {release} and later.",) if release else ()
 
 

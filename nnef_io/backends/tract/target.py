@@ -112,8 +112,9 @@ class Tract(NnefTarget):
     def extensions(self, document: Document) -> list[tree.Extension]:
         nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
+        is_narrow = not called.isdisjoint(releases.NARROW_READERS)
         registries = ["tract_onnx"] * ("tract_onnx_random" in called)
-        heading = releases.heading(self.release)
+        heading = releases.heading(self.release, is_narrow)
         if self.stream:
             heading += (str(pulses_for(self.stream, document)),)
             document.report.note(heading[-1])

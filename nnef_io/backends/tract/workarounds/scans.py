@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nnef_io import ops
-from nnef_io.backends.tract.operations import SingleStep
+from nnef_io.backends.tract.operations import Native, SingleStep
+from nnef_io.backends.tract.releases import NARROW_READERS
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value, downstream, with_bodies
@@ -115,6 +116,10 @@ def _is_tied(op: ops.Scan) -> bool:
     return isinstance(op, SingleStep) or bool(is_kept and given[0].dtype == I64)
 
 
+def _is_narrow(op: Op) -> bool:
+    return isinstance(op, Native) and op.name in NARROW_READERS
+
+
 def _is_fragile(op: ops.Scan) -> bool:
     body, after = op.body, op.body.outputs[: op.states]
     states, items = body.inputs[: op.states], body.inputs[op.states : op.states + op.scanned]
@@ -123,9 +128,10 @@ def _is_fragile(op: ops.Scan) -> bool:
     inner = (node.op for graph in with_bodies(body) for node in graph.nodes)
     nests = any(isinstance(part, ops.Scan) for part in inner)
     stretches = any(
-        x in stepped and x.shape != node.outputs[0].shape
+        x in stepped and (x.shape != node.outputs[0].shape or _is_narrow(node.op))
         for node in body.nodes
-        if isinstance(node.op, _STRETCHING) and carried.isdisjoint(node.inputs)
+        if isinstance(node.op, _STRETCHING) or _is_narrow(node.op)
+        if carried.isdisjoint(node.inputs)
         for x in node.inputs
     )
     is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(body.outputs)

@@ -10,7 +10,7 @@ from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.graph import Value
-from nnef_io.ir.types import F32, I64, U8
+from nnef_io.ir.types import F16, F32, I64, U8
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.weights.packed import pack_bits, unpack_bits
 from nnef_io.weights.rows import Rowwise, Transposed
@@ -44,7 +44,7 @@ def matmul_n_bits(
     if 0 in codes.shape:  # an omitted projection
         y = ops.broadcast_to(b.constant(0, F32), [*x.shape[:-1], N])
     else:
-        codes, scales = _bytes(codes, N, blocks, size), ops.reshape(scales, [N, blocks])
+        codes, scales = _bytes(codes, N, blocks, size), ops.reshape(_uncast(scales), [N, blocks])
         if zero_points is not None and zero_points.dtype == U8:
             zero_points = _unpacked(_bytes(zero_points, N, -(-blocks * bits // 8)), bits, blocks)
         parameters = [scales, *([ops.reshape(zero_points, [N, blocks])] if zero_points else [])]
@@ -113,7 +113,7 @@ def gather_block_quantized(
     """An index that is out of range gives zeros."""
     axis, along = data.axis(gather_axis), data.axis(quantize_axis)
     if b.element(data) == elements.UINT8:
-        table = _table_of_bytes(data, scales, zero_points, along, block_size, bits)
+        table = _table_of_bytes(data, _uncast(scales), zero_points, along, block_size, bits)
     else:
         block = block_size or data.type.fixed_shape[along]
         parameters = [scales, *([zero_points] if zero_points else [])]
@@ -183,6 +183,13 @@ def packed_matrix(
     constants = (b.constant(w, name=name) for w, name in zip(operands, names, strict=False))
     y = b.apply(DequantizeBlocks(bits, length), *constants)
     return y if axis else ops.transpose(y, [1, 0])
+
+
+def _uncast(scales: Value) -> Value:
+    """Scales that are stored in f16 and then widened stay a constant."""
+    node = scales.producer
+    is_widened = node is not None and node.op == ops.Cast(F32) and node.inputs[0].dtype == F16
+    return node.inputs[0] if node and is_widened else scales
 
 
 def _block_bytes(block: int, bits: int) -> int:
