@@ -115,6 +115,7 @@ def extents_from_data(site: Site[Extents]) -> Outcome:
         if not isinstance(size := dim.atom, Symbol):
             return None
         length = site.current(measured[size].inputs[0])
+        length = length if length.items is None else barrier(length, "expressions")
         return length if size.definition is not None else ops.maximum(length, 0)
 
     items = [_as_data(b, dim, leaf) for dim in op.dims]

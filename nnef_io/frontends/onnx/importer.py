@@ -13,6 +13,7 @@ from nnef_io.frontends.onnx.blockers import refusal
 from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.inputs import input_types
 from nnef_io.frontends.onnx.kept_axes import notes_on_kept_axes
+from nnef_io.frontends.onnx.merged import with_own_lengths
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError
 from nnef_io.frontends.onnx.schedule import reads, schedule
@@ -127,7 +128,7 @@ def bind_inputs(
     that NNEF cannot hold is poisoned, and not an error.
     """
     b, graph, scope = translator.b, translator.source.model.graph, translator.main_scope()
-    declared = graph.inputs if declared is None else declared
+    declared = with_own_lengths(graph, graph.inputs if declared is None else declared)
     names = [x.name for x in declared]
     given = assign(specs, [name for name in names if name not in graph.initializers], names)
     live = [x for x in declared if x.name in given or x.name not in graph.initializers]
