@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 
 IN_COMMAND = ContextVar("IN_COMMAND", default=False)
 
@@ -17,31 +18,57 @@ _SWITCHES = {
     "--force": "force=True",
     "--no-optimize": "optimize=False",
 }
-_LISTS = {
-    "-i": "inputs",
-    "--input": "inputs",
-    "--input-node": "input_nodes",
-    "--output-node": "output_nodes",
-    "--skip": "skip",
-}
-_MAPPINGS = {"--set": "symbols", "--metadata": "metadata"}
-_NUMBERS = ("--atol", "--compression-level", "--rtol", "--timeout")
-_TEXTS = ("--dialect", "--quantization", "--stream", "--target", "--tract-version", "--weights")
-_KEYWORDS = {
-    **{flag: flag[2:].replace("-", "_") for flag in (*_NUMBERS, *_TEXTS)},
-    **_LISTS,
-    **_MAPPINGS,
-    "--inputs": "samples",
+
+_END = r"(?=[,.:;)`]*(?:\s|$))"
+_PROSE = "and|at|before|for|if|in|is|must|needs|on|or|takes|that|to|when|with"
+_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'"])+?"""
+_NAME = rf"(?!-|(?:{_PROSE}){_END}){_WORD}"
+_PAIR = rf"(?='|\S+=){_WORD}"
+_NUMBER = r"\d[\d.e+-]*?|[A-Z]+"
+_COMMAND = r"(?:nnef-io|onnx2nnef|nnef2onnx)(?: [a-z]+)?(?: -[\w-]+(?: \w\S*)?)+"
+
+
+def _last(values: Sequence[str]) -> str:
+    return values[-1]
+
+
+def _text(values: Sequence[str]) -> str:
+    return repr(values[-1])
+
+
+def _sizes(values: Sequence[str]) -> str:
+    pairs = (value.rpartition("=")[::2] for value in values)
+    return "{" + ", ".join(f"{name!r}: {size}" for name, size in pairs) + "}"
+
+
+def _entries(values: Sequence[str]) -> str:
+    return repr(dict(value.partition("=")[::2] for value in values))
+
+
+# A flag's keyword, the pattern of its value, and how Python spells the values of several.
+_OPTIONS: dict[str, tuple[str, str, Callable[[Sequence[str]], str]]] = {
+    "-i": ("inputs", _NAME, repr),
+    "--atol": ("atol", _NUMBER, _last),
+    "--compression-level": ("compression_level", _NUMBER, _last),
+    "--dialect": ("dialect", "tract|khronos", _text),
+    "--input": ("inputs", _NAME, repr),
+    "--input-node": ("input_nodes", _NAME, repr),
+    "--inputs": ("samples", _NAME, _text),
+    "--metadata": ("metadata", _PAIR, _entries),
+    "--output-node": ("output_nodes", _NAME, repr),
+    "--quantization": ("quantization", "annotate|compute", _text),
+    "--rtol": ("rtol", _NUMBER, _last),
+    "--set": ("symbols", _PAIR, _sizes),
+    "--skip": ("skip", _NAME, repr),
+    "--stream": ("stream", _NAME, _text),
+    "--target": ("target", "tract|khronos", _text),
+    "--timeout": ("timeout", _NUMBER, _last),
+    "--tract-version": ("tract_version", _NUMBER, _text),
+    "--weights": ("weights", r"[a-z]+\d\w*", _text),
 }
 
 QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 """The pattern of a model's name in a message."""
-
-_PROSE = "and|at|before|belongs?|for|if|in|is|needs|on|or|takes|that|to|when|with"
-_END = r"(?=[,.:;)`]*(?:\s|$))"
-_WORD = rf"""(?:'[^']*'|"[^"]*"|[^\s'"])+?{_END}"""
-_NUMBER = rf"(?:\d[\d.e+-]*?|[A-Z]+){_END}"
-_COMMAND = r"(?:nnef-io|onnx2nnef|nnef2onnx)(?: [a-z]+)?(?: -[\w-]+(?: \w\S*)?)+"
 
 
 def flags(flag: str, values: Iterable[str]) -> str:
@@ -59,40 +86,31 @@ def worded(text: str) -> str:
     """`--set N=1 --set T=8` becomes `symbols={'N': 1, 'T': 8}`. Names and whole commands stay."""
     if IN_COMMAND.get() or not ("--" in text or "-i" in text):
         return text
-    runs = (f"{flag}{_value(flag)}(?: {flag}{_value(flag)})*" for flag in _KEYWORDS)
-    options = "|".join([*runs, *(rf"{flag}(?![\w-])" for flag in _SWITCHES)])
-    run = f"(?:{options})"
-    pattern = rf"{QUOTED}|(?<![^\s(`])(?:{_COMMAND}|({run}(?: {run})*))"
+    run = _run()
 
     def keywords(match: re.Match[str]) -> str:
         return ", ".join(map(_keyword, re.findall(run, match[1]))) if match[1] else match[0]
 
-    return re.sub(pattern, keywords, text)
+    return re.sub(rf"{QUOTED}|(?<![^\s(`])(?:{_COMMAND}|({run}(?: {run})*))", keywords, text)
 
 
-def _value(flag: str) -> str:
-    value = _NUMBER if flag in _NUMBERS else rf"(?!-|(?:{_PROSE}){_END}){_WORD}"
-    return rf"(?![\w-])(?:={_WORD}| {value})?"
+@cache
+def _run() -> str:
+    """The pattern of one flag, given any number of times."""
+    uses = [
+        rf"{flag}(?![\w-])(?:(?:={_WORD}| (?:{value})){_END})?"
+        for flag, (_, value, _) in _OPTIONS.items()
+    ]
+    switches = (rf"{flag}(?![\w-])" for flag in _SWITCHES)
+    return f"(?:{'|'.join([*(f'{use}(?: {use})*' for use in uses), *switches])})"
 
 
 def _keyword(run: str) -> str:
-    """For one flag, given any number of times."""
-    with suppress(ValueError):  # a user's text has left a quote open
-        words = shlex.split(run)
-        flag = words[0].partition("=")[0]
-        if flag in _SWITCHES:
-            return _SWITCHES[flag]
-        values = [word.removeprefix(f"{flag}=") for word in words if word != flag]
-        return f"{_KEYWORDS[flag]}={_argument(flag, values) if values else '...'}"
-    return run
-
-
-def _argument(flag: str, values: Sequence[str]) -> str:
-    if flag == "--set":
-        pairs = (x.rpartition("=")[::2] if "=" in x else (x, "...") for x in values)
-        return "{" + ", ".join(f"{name!r}: {size}" for name, size in pairs) + "}"
-    if flag in _MAPPINGS:
-        return repr(dict(x.partition("=")[::2] for x in values))
-    if flag in _LISTS:
-        return repr(values)
-    return values[-1] if flag in _NUMBERS else repr(values[-1])
+    flag = re.split("[ =]", run)[0]
+    if flag in _SWITCHES:
+        return _SWITCHES[flag]
+    keyword, _, spelled = _OPTIONS[flag]
+    with suppress(ValueError):  # a user's text ends in a backslash
+        if values := [x.removeprefix(f"{flag}=") for x in shlex.split(run) if x != flag]:
+            return f"{keyword}={spelled(values)}"
+    return f"{keyword}=..."

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from nnef_io.container import sniff
@@ -35,10 +36,12 @@ class Guard:
 
     def check(self, destination: Path, kind: str) -> None:
         """Raise `FileError` unless an output of this kind may go to `destination`."""
+        if "\0" in str(destination):
+            raise FileError(f"{str(destination)!r} is not a path")
         try:
             conflict = self._conflict(Path(os.path.realpath(destination)), kind)
-        except (OSError, ValueError) as error:
-            conflict = f"cannot be written: {getattr(error, 'strerror', None) or error}"
+        except OSError as error:
+            conflict = f"cannot be written: {error.strerror or error}"
         if conflict:
             raise FileError(f"{destination}: {conflict}")
 
@@ -63,14 +66,14 @@ class Guard:
             return "cannot be written: it is a folder"
         return self._folder_conflict(target)
 
-    def _read_within(self, target: Path) -> AnyPath | None:
+    def _read_within(self, target: Path) -> Path | None:
         """A file may be reached through a link inside the target, or a link may lead into it."""
-        for read in self.reads:
-            with suppress(ValueError):  # a null character, in a name from a model
-                path = Path(read)
-                places = path.parent.resolve() / path.name, Path(os.path.realpath(path))
-                if any(place_in(place, target) is not None for place in set(places)):
-                    return read
+        is_inside = cache(lambda x: place_in(Path(os.path.realpath(x)), target) is not None)
+        for path in map(Path, self.reads):
+            if _is_same(path, target) or is_inside(path.parent):
+                return path
+            if os.path.islink(path) and is_inside(path):  # noqa: PTH114 (it never raises)
+                return path
         return None
 
     def _file_conflict(self, file: Path, kind: str) -> str | None:
@@ -85,7 +88,7 @@ class Guard:
 
     def _folder_conflict(self, folder: Path) -> str | None:
         names = [entry.name for entry in folder.iterdir()]
-        if any(name in VERSION_CONTROL or not is_os_metadata(name) for name in names):
+        if any(name.lower() in VERSION_CONTROL or not is_os_metadata(name) for name in names):
             if not any(name.lower() == GRAPH and (folder / name).is_file() for name in names):
                 return "the folder is not empty and is not an NNEF model, so it is never replaced"
             if loss := self._loss(folder):
@@ -121,11 +124,14 @@ def place_in(path: Path, folder: Path) -> Path | None:
 
     This compares files, and not names, which some file systems match loosely.
     """
-    for place in (path, *path.parents):
-        with suppress(OSError):
-            if place.samefile(folder) and (place.stat().st_ino or place == folder):
-                return path.relative_to(place)
-    return None
+    places = (place for place in (path, *path.parents) if _is_same(place, folder))
+    return next(map(path.relative_to, places), None)
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    with suppress(OSError, ValueError):  # a name from a model may hold a null character
+        return first.samefile(second) and (second.stat().st_ino != 0 or first == second)
+    return False
 
 
 def _contents(folder: Path) -> Iterator[Path]:

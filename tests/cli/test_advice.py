@@ -100,6 +100,14 @@ def test_the_advice_of_a_note_can_be_followed(run):
     assert "--set T=SIZE" in run("onnx2nnef m.onnx").out
 
 
+def test_a_forced_replacement_can_be_followed(run):
+    nnef_io.convert("m.onnx", "out")
+    with pytest.raises(nnef_io.FileError) as caught:
+        nnef_io.convert("m.onnx", "out")
+    keyword = re.search(r"use (\S+)", str(caught.value))[1]
+    assert nnef_io.convert("m.onnx", "out", **eval(f"dict({keyword})")).outputs
+
+
 def many_blockers(count):
     source = model("(float[2] x) => (float[2] y) { y = Neg(x) }")
     for i in range(count):
@@ -136,6 +144,8 @@ def test_a_refusal_grows_no_faster_than_the_model():
         ("fix it with -i or --set", "fix it with inputs=... or symbols=..."),
         ("--output-node to end it (--skip a)", "output_nodes=... to end it (skip=['a'])"),
         ("--target tract --flat, or --force", "target='tract', flat=True, or force=True"),
+        ("--weights is f16, --weights q4_0", "weights=... is f16, weights='q4_0'"),
+        ("--metadata a=b=c; --set helps", "metadata={'a': 'b=c'}; symbols=... helps"),
         ("--tract-version 0.22.4.", "tract_version='0.22.4'."),
         ("--timeout 600, or --rtol helps", "timeout=600, or rtol=... helps"),
         ("--inputs IO.npz, with arrays", "samples='IO.npz', with arrays"),
