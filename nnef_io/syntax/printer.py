@@ -16,6 +16,7 @@ from nnef_io.syntax.tokens import (
     TYPE_NAMES,
     WORD,
     escape,
+    escape_for_tract,
     is_word,
 )
 from nnef_io.syntax.tree import COMPACT, Expr, Identifier, Layout, Literal
@@ -96,7 +97,7 @@ def format_expr(expr: Expr) -> str:
 
 
 def _extended(name: str) -> str:
-    return f'i"{escape(name)}"'
+    return f'i"{escape_for_tract(name)}"'
 
 
 def _declared_name(name: str) -> str:

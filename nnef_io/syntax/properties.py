@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from nnef_io.errors import UnsupportedError
 from nnef_io.syntax import tree
 from nnef_io.syntax.limits import MAX_COUNTS, MAX_TEXT_SIZE
-from nnef_io.syntax.tokens import escape
+from nnef_io.syntax.tokens import escape_for_tract
 
 _PAIRS = tree.ArrayOf(tree.TupleOf((tree.PrimitiveType("string"), tree.TensorOf("scalar"))))
 _EMPTY = tree.Fragment(
@@ -65,8 +64,7 @@ def _within_limits(metadata: Mapping[str, str]) -> tuple[list[tree.Expr], list[s
 
 
 def _literal(text: str) -> tree.Literal:
-    """Some releases of tract expand `{{`, `{%` and `{#` as a template, even in a string."""
-    return tree.Literal(text, "'" + re.sub(r"(?<=\{)(?=[{%#])", r"\\", escape(text)) + "'")
+    return tree.Literal(text, f"'{escape_for_tract(text)}'")
 
 
 def _fragment(document: tree.Document) -> tree.Fragment | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from nnef_io.syntax.tree import Identifier, Literal
 
@@ -27,6 +28,11 @@ def is_word(text: str) -> bool:
 def escape(text: str) -> str:
     """Protect the backslash and both quotes, as tract needs between either pair of quotes."""
     return text.replace("\\", "\\\\").replace("'", "\\'").replace('"', '\\"')
+
+
+def escape_for_tract(text: str) -> str:
+    """Also break `{{`, `{%` and `{#`, which tract 0.22 and early 0.23 expand as a template."""
+    return re.sub(r"(?<=\{)(?=[{%#])", r"\\", escape(text))
 
 
 def unescape(text: str) -> str:

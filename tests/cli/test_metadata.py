@@ -49,7 +49,9 @@ def described(**metadata):
 @needs("tract")
 @pytest.mark.parametrize("flags", ["", "--flat", "--tract-version 0.21"])
 def test_tract_reads_the_models_own_and_the_added(run, flags):
-    onnx.save(described(**TEXTS), "m.onnx")
+    source = described(**TEXTS)
+    source.graph.input[0].name = source.graph.node[0].input[0] = "{{ x }}"
+    onnx.save(source, "m.onnx")
     assert run(f"onnx2nnef m.onnx m {flags} --metadata rate=8000 --metadata x=y=z").status == 0
     expected = TEXTS | {"rate": "8000", "x": "y=z"}
     assert in_tract("m") == nnef_io.load_nnef("m").metadata == expected
