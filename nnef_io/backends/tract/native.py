@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import call_of
+from nnef_io.backends.tract import recurrent
 from nnef_io.backends.tract.operations import native
 from nnef_io.backends.tract.releases import native_form
 from nnef_io.backends.tract.workarounds.scans import varying
@@ -17,7 +18,7 @@ from nnef_io.ir.graph import Nested, Value
 from nnef_io.ir.rules import Declined, Outcome, Rules, Site
 from nnef_io.ir.types import F32, F64
 
-RULES = Rules()
+RULES = Rules(recurrent.RULES)
 _SINGLE = Declined("tract has it only in f32")
 
 
@@ -25,6 +26,8 @@ _SINGLE = Declined("tract has it only in f32")
 def softmax(site: Site[ops.Softmax], x: Value) -> Outcome:
     if x.dtype not in (F32, F64) or len(site.op.axes) > 1:
         return None
+    if any(extent != 1 for extent in x.shape[site.op.axes[0] + 1 :]):
+        return Declined("tract's is several times slower on an inner axis")
     return native("softmax", [x], [x], axes=site.op.axes)
 
 

@@ -173,8 +173,17 @@ class _Factor(NamedTuple):
         if zero.data is not None and not zero.data.read().any():
             return x
         terms = operands_of(x, ADD)
-        is_added = terms and terms[1].scalar == zero.scalar is not None
+        is_added = terms and _same([_number(terms[1])], [_number(zero)])
         return terms[0] if is_added else x - ops.cast(zero, F32)
+
+
+def _number(x: Value) -> Value:
+    """A zero point of one item, whatever its rank and item type."""
+    if x.scalar is not None:
+        return x.builder.constant(x.scalar, F32)
+    node = x.producer if x.type.size == 1 else None
+    is_same = node and (isinstance(node.op, ops.Reshape) or node.op == ops.Cast(F32))
+    return _number(node.inputs[0]) if node and is_same else x
 
 
 @RULES.add("product-in-f32", ops.IntegerMatMul)

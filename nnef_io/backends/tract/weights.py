@@ -10,6 +10,7 @@ from functools import partial, reduce
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract import q4
+from nnef_io.backends.tract.narrow import narrowed
 from nnef_io.backends.tract.operations import Native, barrier, native
 from nnef_io.backends.tract.releases import NARROW_WEIGHTS, native_form
 from nnef_io.backends.tract.workarounds import workaround
@@ -175,7 +176,8 @@ def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
         w = ops.concat(ops.split(w, 0, [1, data.shape[0] - 1]), 0) if is_tied else w
         result = TensorType(F32, (*x.shape[:-1], data.shape[matrix.transposed]))
         factors = [ops.widened(x), ops.with_rank(w, x.rank)]
-        return _call("matmul", factors, result, transposeB=not matrix.transposed)
+        y = _call("matmul", factors, result, transposeB=not matrix.transposed)
+        return narrowed(y, F16) if x.dtype == F16 else y
 
     return as_linear(site.node, matrix, product)
 

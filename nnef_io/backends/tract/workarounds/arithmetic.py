@@ -8,7 +8,7 @@ from nnef_io import ops
 from nnef_io.backends.shared import computed_in
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Graph, Value, readers
+from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import BOOL, F32, F64, I64
@@ -74,25 +74,15 @@ def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @workaround(KERNELS, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
 def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """tract starts from the largest finite number, so it misses an infinite extreme."""
+    """tract starts from the largest finite number, so it misses an infinite extreme.
+
+    No half of an item reaches that number, which overflows when it is doubled. Only the last bit
+    of a subnormal extreme is lost.
+    """
     if site.op.name not in ("min", "max") or x.dtype.kind != "f":
         return None
-    if _is_capped(site.original.outputs[0], ops.Binary(site.op.name), site):
-        return None
-    end = math.inf if site.op.name == "min" else -math.inf
-    return ops.where(ops.reduce("all", ops.equal(x, end), site.op.axes), end, *site.rebuilt([x]))
-
-
-def _is_capped(y: Value, extreme: Op, site: Site[Op]) -> bool:
-    """Whether it is only compared with a finite number, as a range that must include 0 is."""
-    read_by = site.analysis(readers).get(y, [])
-    if len(read_by) != 1 or y in site.graph.outputs:
-        return False
-    (node,) = read_by
-    if isinstance(node.op, ops.Reshape):
-        return _is_capped(node.outputs[0], extreme, site)
-    number = node.inputs[-1].scalar
-    return node.op == extreme and number is not None and math.isfinite(number)
+    (half,) = site.rebuilt([x * 0.5])
+    return half + half
 
 
 @workaround(ANALYSED, "rounded-division", DIV, seen_in="0.23.9")

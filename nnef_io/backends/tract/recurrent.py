@@ -1,0 +1,132 @@
+"""Spells recurrent layers with tract's fused cells. They stay fragments under their own names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnef_io import ops
+from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.releases import native_form
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Symbol
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.rules import Declined, Outcome, Rules, Site
+from nnef_io.ir.types import F32, I64
+from nnef_io.ops.recurrent import Recurrence
+
+RULES = Rules()
+_UNUSUAL = Declined("tract fuses only the standard cell, in f32")
+
+
+def _is_standard(op: Recurrence, h0: Value) -> bool:
+    gates, *others = (name for name, _, _ in op.activations)
+    is_plain = h0.dtype == F32 and isinstance(h0.shape[2], int) and not op.clip
+    return is_plain and gates == "Sigmoid" and set(others) == {"Tanh"}
+
+
+def _projected(x: Value, weights: Value, bias: Value) -> Value:
+    return ops.matmul(x, weights, transpose_b=True) + bias
+
+
+@dataclass(frozen=True)
+class _GruSequence(ops.Gru):
+    def decompose(
+        self, x: Value, w: Value, r: Value, bias: Value, h0: Value, lengths: Value | None = None
+    ) -> tuple[Value, ...]:
+        """The operation has no lengths. So each row's real steps come first, in their order."""
+        rows, state = ops.move_axis(x, 1, 0), ops.move_axis(h0, 1, 0)
+        if lengths is None:
+            results = self._run(rows, w, r, bias, state, self.reverse)
+            return tuple(ops.move_axis(y, 0, 1) for y in results)
+        batch, time, _ = rows.shape
+        lengths = ops.coerce(ops.on_axis(ops.cast(lengths, I64), 0, 2), 0, batch)
+        steps = ops.iota(x.builder, time, 1, 2)
+        starts = ops.iota(x.builder, batch, 0, 2) * time
+        last = ops.maximum(lengths, 1) - 1
+
+        def at(y: Value, positions: Value) -> Value:
+            return ops.gather(ops.flatten(y, 0, 2), starts + positions, 0)
+
+        order = abs(last - steps)  # what follows a row's end is never read
+        every, _ = self._run(at(rows, order) if self.reverse else rows, w, r, bias, state, False)
+        in_order = at(every, order) if self.reverse else every
+        results = (
+            ops.where(ops.unsqueeze(steps < lengths, 2), in_order, 0),
+            ops.where(ops.unsqueeze(lengths > 0, 2), at(every, last), 0),
+        )
+        return tuple(ops.move_axis(y, 0, 1) for y in results)
+
+    @staticmethod
+    def _run(
+        rows: Value, w: Value, r: Value, bias: Value, state: Value, reverse: bool
+    ) -> tuple[Value, ...]:
+        hidden = state.shape[2]
+        like = [rows.builder.input(state.type.with_extent(1, rows.shape[1])), state]
+        operands = [rows, w, r, ops.reshape(bias, [1, 6 * hidden]), state]
+        flags = {"has_bias": 1, "reset_every_turn": 1, "emit_y": 1, "projected": 0}
+        chunk = -1 if reverse else 1
+        return native("tract_core_gru_seq", operands, like, hidden=hidden, chunk=chunk, **flags)
+
+
+@native_form(RULES, "native-gru", ops.Gru, calls="tract_core_gru_seq")
+def gru_sequence(site: Site[ops.Gru], x: Value, *rest: Value) -> Outcome:
+    op = site.op
+    if type(op) is not ops.Gru or not (op.linear_before_reset and _is_standard(op, rest[3])):
+        return None
+    steps = dims.symbols_of(x.shape[:1])
+    if not x.type.is_fixed and steps.isdisjoint(site.analysis(_run_backwards)):
+        return Declined("the model may be pulsed, which that operation cannot be")
+    return site.b.apply_all(_GruSequence(**vars(op)), x, *rest)
+
+
+def _run_backwards(graph: Graph) -> set[Symbol]:
+    layers = (node for node in graph.nodes if isinstance(node.op, Recurrence) and node.op.reverse)
+    return dims.symbols_of(node.inputs[0].shape[0] for node in layers)
+
+
+@dataclass(frozen=True)
+class _FusedGru(ops.Gru):
+    def decompose(
+        self, x: Value, w: Value, r: Value, bias: Value, h0: Value, lengths: Value | None = None
+    ) -> tuple[Value, ...]:
+        of_x, of_h = (ops.unsqueeze(half, 0) for half in ops.split(bias, 0, [1, 1]))
+
+        def cell(projected: Value, h: Value) -> tuple[Value, ...]:
+            operands = [projected, _projected(h, r, of_h), h]
+            return native("tract_core_gru_epilogue", operands, [h], hidden=h.shape[2])
+
+        return self.unfold(cell, _projected(x, w, of_x), [h0], lengths)
+
+
+@native_form(RULES, "native-gru", ops.Gru, calls="tract_core_gru_epilogue")
+def gru_cell(site: Site[ops.Gru], *operands: Value) -> Outcome:
+    op = site.op
+    if type(op) is not ops.Gru:
+        return None
+    if not (op.linear_before_reset and _is_standard(op, operands[4])):
+        return _UNUSUAL
+    return site.b.apply_all(_FusedGru(**vars(op)), *operands)
+
+
+@dataclass(frozen=True)
+class _FusedLstm(ops.Lstm):
+    def decompose(
+        self, x: Value, w: Value, r: Value, bias: Value, h0: Value, c0: Value, *rest: Value
+    ) -> tuple[Value, ...]:
+        of_x, of_h = (ops.unsqueeze(half, 0) for half in ops.split(bias, 0, [1, 1]))
+
+        def cell(projected: Value, h: Value, c: Value) -> tuple[Value, ...]:
+            operands = [_projected(h, r, projected), c]
+            return native("tract_core_lstm_epilogue", operands, [h, c], hidden=h.shape[2])
+
+        return self.unfold(cell, _projected(x, w, of_x + of_h), [h0, c0], next(iter(rest), None))
+
+
+@native_form(RULES, "native-lstm", ops.Lstm, calls="tract_core_lstm_epilogue")
+def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
+    op = site.op
+    if type(op) is not ops.Lstm:
+        return None
+    if op.peepholes or op.input_forget or not _is_standard(op, operands[4]):
+        return _UNUSUAL
+    return site.b.apply_all(_FusedLstm(**vars(op)), *operands)

@@ -1,0 +1,45 @@
+"""tract's fused cells compute what the spelled-out ones do."""
+
+import numpy as np
+import pytest
+
+import nnef_io
+from tests.consumers import needs
+from tests.conversion.support import assert_converts, model, noise
+
+pytestmark = needs("tract")
+
+
+def layer(operator, direction, lengths):
+    gates, count = {"GRU": 3, "LSTM": 4}[operator], 1 + (direction == "bidirectional")
+    reset = "linear_before_reset=1," * (operator == "GRU")
+    source = model(
+        f"""(float[T,N,3] x, int32[N] n, float[{count},N,4] h) => (float[] y, float[] last) {{
+            y, last = {operator}<{reset} hidden_size=4, direction="{direction}">
+                (x, w, r, b, {"n" * lengths}, h) }}""",
+        w=noise(count, gates * 4, 3),
+        r=noise(count, gates * 4, 4),
+        b=noise(count, gates * 8),
+    )
+    samples = [
+        {"x": noise(steps, len(n), 3), "n": np.int32(n), "h": noise(count, len(n), 4)}
+        for steps, n in [(1, [1]), (6, [6, 1, 0, 4])]
+    ]
+    return source, samples
+
+
+@pytest.mark.parametrize("lengths", [False, True])
+@pytest.mark.parametrize(
+    ("operator", "direction", "release", "called"),
+    [
+        ("GRU", "bidirectional", "0.23.8", "tract_core_gru_seq"),
+        ("GRU", "bidirectional", "0.23.6", "tract_core_gru_epilogue"),
+        ("GRU", "forward", "0.23.9", "tract_core_gru_epilogue"),  # which can be pulsed
+        ("LSTM", "bidirectional", "0.23.2", "tract_core_lstm_epilogue"),
+    ],
+)
+def test_a_new_release_gets_its_cell(operator, direction, release, called, lengths, tmp_path):
+    source, samples = layer(operator, direction, lengths)
+    loaded = assert_converts(source, tmp_path, samples, tract_version=release)
+    assert called in nnef_io.format_nnef(loaded.document)
+    assert called not in nnef_io.format_nnef(nnef_io.convert(source).document)
