@@ -27,10 +27,12 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
     broadcast: int = 0,
+    opset: int = 13,
 ) -> Value:
     """Opsets before 7 announce with `broadcast` what later ones always allow."""
-    at_rank(x, 1, 2)  # onnxruntime takes a vector for a row
-    x = ops.with_rank(x, 2)
+    if opset < 29:  # which allows any rank. Before it, onnxruntime takes a vector for a row
+        at_rank(x, 1, 2)
+        x = ops.with_rank(x, 2)
     at_rank(y, 2)
     dtype, is_plain = x.dtype, alpha == 1 and (bias is None or beta in (0, 1))
     if not is_plain and dtype.kind == "f":
