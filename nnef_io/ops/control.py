@@ -13,6 +13,9 @@ from nnef_io.ops.elementwise import full
 from nnef_io.ops.layout import agree, coerce, coerce_shape
 from nnef_io.ops.sizes import Measure
 
+DEEPEST_SCANS = 16
+"""How deeply the scans of a file may nest."""
+
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
 

@@ -91,7 +91,7 @@ class Tract(NnefTarget):
             [data_sizes.anchor, *barriers.RULES],
             streaming.last,
             [*merging.RULES, *extents.MEASURES],
-            [fragments.inline] if self.flat else [],
+            [scans.refuse_deep_nesting, *[fragments.inline] * self.flat],
         ]
 
     def prints(self, op: Op) -> bool:

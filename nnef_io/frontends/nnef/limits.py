@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from nnef_io.errors import LimitError
 from nnef_io.ir.builder import MOST_AXES
+from nnef_io.ops.control import DEEPEST_SCANS
 from nnef_io.syntax import tree
 from nnef_io.syntax.limits import MAX_INLINED
 
 CALL_DEPTH = 10_000
-SCAN_DEPTH = 16
+SCAN_DEPTH = DEEPEST_SCANS
 RANK = MOST_AXES
 INTEGER = 2**64
 

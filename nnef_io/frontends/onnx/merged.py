@@ -22,7 +22,9 @@ def with_own_lengths(graph: Graph, inputs: Sequence[ValueInfo]) -> list[ValueInf
         for node in graph.nodes
     )
     read = {name for node in uncached for name in reads(node)}
-    shared = {n for x in inputs if x.name in read for n in x.shape or () if isinstance(n, str) and n}
+    shared = {
+        n for x in inputs if x.name in read for n in x.shape or () if isinstance(n, str) and n
+    }
     return [
         x._replace(shape=[x.shape[0], *(f"cached_{n}" if n in shared else n for n in x.shape[1:])])
         if x.shape and x.name not in read

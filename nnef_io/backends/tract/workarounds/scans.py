@@ -9,11 +9,13 @@ from nnef_io import ops
 from nnef_io.backends.tract.operations import Native, SingleStep
 from nnef_io.backends.tract.releases import NARROW_READERS
 from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Graph, Value, downstream, with_bodies
+from nnef_io.ir.graph import Graph, Nested, Value, downstream, with_bodies
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.types import F32, I64
+from nnef_io.ops.control import DEEPEST_SCANS
 
 STATES, ANALYSED = Rules(), Rules()
 _STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.Gather
@@ -91,23 +93,26 @@ def _tied(
     body: Callable[[Value, Sequence[Value]], Sequence[Value]],
 ) -> list[Value]:
     op, b, first_fixed = site.op, site.b, site.op.states + site.op.scanned
+    first = dict(enumerate(operands[: op.states]))
+    carried = [i for i, x in first.items() if 0 not in x.shape]  # tract takes the rest for constant
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        zero, *before = states
+        zero, before = states[0], dict(zip(carried, states[1:], strict=True))
 
         def first_of(*xs: Value) -> Value:
             return ops.gather(ops.stack(xs, 0), ops.squeeze(zero, 0))
 
-        shown = [*map(first_of, before), *(ops.gather(x, zero) for x in items[1:])]
-        results = body(zero, [*shown, *operands[first_fixed:]])
-        after = [ops.minimum(zero, items[0]), *map(first_of, results, before)]
+        shown = first | {i: first_of(x) for i, x in before.items()}
+        given = *shown.values(), *(ops.gather(x, zero) for x in items[1:]), *operands[first_fixed:]
+        results = body(zero, given)
+        after = [ops.minimum(zero, items[0]), *(first_of(results[i], x) for i, x in before.items())]
         return after, [ops.gather(piece, zero) for piece in results[op.states :]]
 
     zero, scanned = b.constant([0], I64), operands[op.states : first_fixed]
     ticks = ops.broadcast_to(zero, scanned[0].shape[:1])
-    states = [zero, *operands[: op.states]]
-    last, joined = ops.scan(step, states, [ticks, *scanned], op.reverse, op.keeps_state)
-    return [*last[1:], *joined]
+    states = [zero, *(first[i] for i in carried)]
+    (_, *last), joined = ops.scan(step, states, [ticks, *scanned], op.reverse, op.keeps_state)
+    return [*(first | dict(zip(carried, last, strict=True))).values(), *joined]
 
 
 def _is_tied(op: ops.Scan) -> bool:
@@ -135,7 +140,7 @@ def _is_fragile(op: ops.Scan) -> bool:
         for x in node.inputs
     )
     is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(body.outputs)
-    counts = any(x.dtype.kind != "f" for x in states)
+    counts = any(x.dtype.kind != "f" or 0 in x.shape for x in states)
     return (
         stretches
         or is_idle
@@ -234,3 +239,16 @@ def varying(graph: Graph) -> set[Value]:
     sources: Sequence[Value] = graph.inputs if graph.input_names else graph.inputs[:1]
     scanned = (y for node in graph.nodes if isinstance(node.op, ops.Scan) for y in node.outputs)
     return downstream(graph, [*sources, *scanned])
+
+
+@rewrite("scan-depth", ops.Scan)
+def refuse_deep_nesting(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """The workarounds add scans, so this comes after them."""
+    if site.parent is None and _depth(site.op) > DEEPEST_SCANS:
+        raise UnsupportedError(f"Its scans would nest more than {DEEPEST_SCANS} deep.")
+    return None
+
+
+def _depth(op: Nested) -> int:
+    inner = (_depth(node.op) for node in op.body.nodes if isinstance(node.op, Nested))
+    return isinstance(op, ops.Scan) + max(inner, default=0)

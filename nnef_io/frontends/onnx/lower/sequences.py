@@ -126,7 +126,9 @@ def split_to_sequence(
         whole, last = ops.split(x, axis, [extent - rest, rest])
         return _few((_evenly(whole, axis, extent // most, most), *[last] * (rest > 0)))
     (count,) = ops.measure((split + (extent - 1)) / split)
-    return (_unevenly(x, axis, ops.minimum(split, extent - ops.iota(b, count) * split)),)
+    return (
+        _unevenly(x, axis, ops.minimum(split, extent - ops.iota(b, dims.named(count)) * split)),
+    )
 
 
 def _few(parts: Parts) -> Parts:
