@@ -24,12 +24,13 @@ _MAX_SHIFT = 2.0**14  # `x + big - big` is a way to round, which must not be can
 
 @dataclass
 class Layer:
-    """A convolution, or a matrix product with any constant that is added to it."""
+    """A convolution with any transpose after it, or a matrix product with any constant addend."""
 
     node: Node
     result: Value
     bias: Value | None
     axis: int  # of the result's channels
+    transpose: ops.Transpose | None = None
 
     @property
     def is_product(self) -> bool:
@@ -74,7 +75,8 @@ class Layer:
             biases = [b.constant(bias[None], x.dtype, self.bias.name if self.bias else name)]
         b.origin = self.node.origin
         if not self.is_product:
-            return b.apply(self.node.op, x, weights, *biases)
+            y = b.apply(self.node.op, x, weights, *biases)
+            return b.apply(self.transpose, y) if self.transpose else y
         product = self.node.outputs[0] if scale is None else b.apply(self.node.op, x, weights)
         return product + biases[0] if biases else product
 
@@ -103,10 +105,13 @@ def _numbers(constant: Value) -> Array:
 
 
 def _convolution(y: Value) -> Layer | None:
-    node = y.producer
+    node, transpose = y.producer, None
+    if node is not None and isinstance(node.op, ops.Transpose):
+        node, transpose = node.inputs[0].producer, node.op
     if node is None or not isinstance(node.op, ops.Conv | ops.Deconv):
         return None
-    return Layer(node, y, node.inputs[2] if len(node.inputs) > 2 else None, 1)
+    bias = node.inputs[2] if len(node.inputs) > 2 else None
+    return Layer(node, y, bias, transpose.axes.index(1) if transpose else 1, transpose)
 
 
 def _product(y: Value) -> Layer | None:

@@ -186,6 +186,10 @@ FIRES = {
     "conv-mul": {
         "channels": (lambda m: m.w(6, 1, 1) * m.conv(groups=3), "conv"),
         "scalar": (lambda m: m.conv(bias=False) * 3 / 4, "conv"),
+        "channels last": (
+            lambda m: T(m.conv(padding=1), NHWC) * m.w(6) + m.w(1, 1, 1, 6),
+            "conv transpose",
+        ),
         "transposed": (lambda m: m.deconv(groups=2) * m.w(4, 1, 1), "deconv"),
     },
     "conv-add": {
@@ -318,7 +322,7 @@ DECLINES = {
         "columns": (lambda m: m.conv(padding=1) * m.w(6), "per output channel"),
         "batch": (lambda m: m.conv(m.x(1, 6, 4, 4)) * m.w(2, 6, 1, 1), "per output channel"),
         "more channels": (lambda m: m.conv(out=1) * m.w(6, 1, 1), "per output channel"),
-        "channels last": (lambda m: T(m.conv(padding=1), NHWC) * m.w(6, 1), ""),
+        "channels last": (lambda m: T(m.conv(padding=1), NHWC) * m.w(6, 1), "per output channel"),
         "infinite": (lambda m: m.conv() * math.inf, "not finite"),
         "huge": (lambda m: m.conv(m.x(N, 6, 4, 4) * 1e-30) * 3e38, "extreme"),
         "half precision": (lambda m: m.conv(m.x(N, 6, 4, 4, dtype=F16) * 1e-3) * 6e4, "float32"),
