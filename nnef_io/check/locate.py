@@ -112,7 +112,7 @@ def _compared(
         if got is not None and isinstance(want, np.ndarray) and got.shape == want.shape:
             agrees[name] = trial.row(name, [(got.astype(want.dtype), want)]).verdict != "differs"
             wrong |= {} if agrees[name] else {i: (got, want)}
-    if wrong and trial.allows_rounding:
-        with trial.reference.open_disturbed(names) as run:
-            agrees |= {names[i]: x.is_rounding for i, x in spreads(run, sample, wrong).items()}
+    if wrong:
+        with suppress(ConsumerError), trial.disturbed(names) as run:
+            agrees |= {names[i]: trial.excuses(x) for i, x in spreads(run, sample, wrong).items()}
     return agrees

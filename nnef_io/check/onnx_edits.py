@@ -10,6 +10,11 @@ from onnx.helper import make_node
 
 from nnef_io.ir.types import TensorType
 
+SEED = "(seed)"
+
+_FLOAT = onnx.TensorProto.FLOAT
+_UNDRAWN = 22  # the opset from which onnxruntime has no random operators
+
 
 def cut(
     model: onnx.ModelProto,
@@ -51,26 +56,39 @@ def mend(model: onnx.ModelProto) -> None:
 
 
 def disturb(model: onnx.ModelProto, positions: Mapping[str, int], share: float) -> None:
-    """Multiply the input of each of these operators by seeded noise, which is new in each run."""
-    seeds = itertools.count()
+    """Multiply an input of each of these operators by noise. The new input `SEED` must vary."""
+    draws = all(x.version < _UNDRAWN for x in model.opset_import if x.domain in ("", "ai.onnx"))
+    model.graph.input.append(onnx.helper.make_tensor_value_info(SEED, _FLOAT, []))
+    numbers = itertools.count()
     for graph in graphs(model.graph):
         for index, node in reversed(list(enumerate(graph.node))):
             if (position := positions.get(node.op_type)) is None:
                 continue
-            x, seed = node.input[position], next(seeds)
-            noise, node.input[position] = f"{x} (noise {seed})", f"{x} (noisy {seed})"
-            graph.node.insert(index, make_node("Mul", [x, noise], [node.input[position]]))
-            graph.node.insert(
-                index,
-                make_node(
-                    "RandomUniformLike",
-                    [x],
-                    [noise],
-                    low=1 - share,
-                    high=1 + share,
-                    seed=float(seed),
-                ),
-            )
+            x, number = node.input[position], next(numbers)
+            noise, node.input[position] = f"(noise {number})", f"(noisy {number})"
+            made = _drawn(x, noise, share, number) if draws else _hashed(x, noise, share)
+            for new in reversed([*made, make_node("Mul", [x, noise], [node.input[position]])]):
+                graph.node.insert(index, new)
+
+
+def _drawn(x: str, noise: str, share: float, seed: float) -> list[onnx.NodeProto]:
+    low, high = 1 - share, 1 + share
+    return [make_node("RandomUniformLike", [x], [noise], low=low, high=high, seed=float(seed))]
+
+
+def _hashed(x: str, noise: str, share: float) -> list[onnx.NodeProto]:
+    """1 + share * sin(x * SEED), in the type of x, which older opsets cannot name."""
+    wide, angle, sine, size, error, one, factor = (f"{noise} {step}" for step in range(7))
+    return [
+        make_node("Cast", [x], [wide], to=_FLOAT),
+        make_node("Mul", [wide, SEED], [angle]),
+        make_node("Sin", [angle], [sine]),
+        make_node("Constant", [], [size], value_float=share),
+        make_node("Mul", [sine, size], [error]),
+        make_node("Constant", [], [one], value_float=1.0),
+        make_node("Add", [error, one], [factor]),
+        make_node("CastLike", [factor, x], [noise]),
+    ]
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -14,14 +14,14 @@ import numpy as np
 
 from nnef_io.check.child import Child
 from nnef_io.check.pins import pinned_inputs
-from nnef_io.check.reference import DISTURBANCE, Reference, Run, Step
+from nnef_io.check.reference import Reference, Run, Step, with_noisy_inputs
 from nnef_io.errors import FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.classes import CLASSES
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label, reads, schedule
 from nnef_io.frontends.onnx.source import open_source
-from nnef_io.ir.types import TensorType
+from nnef_io.ir.types import F32, TensorType
 from nnef_io.weights.tensors import Array
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ _QUANTIZERS = {
     "QLinearAdd": 1, "QLinearMul": 1, "QLinearAveragePool": 1, "QLinearGlobalAveragePool": 1,
     "QLinearSigmoid": 1, "QLinearLeakyRelu": 1, "QLinearSoftmax": 1, "QLinearWhere": 2,
 }  # fmt: skip
+_PRODUCTS = dict.fromkeys(
+    ["Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits", "FusedMatMul"], 0
+)
 _ROLES = {
     ("GroupQueryAttention", 5): "seqlens_k",
     ("GroupQueryAttention", 6): "total_sequence_length",
@@ -96,15 +99,16 @@ class OnnxReference(Reference):
             return self._loaded(self._path, outputs)  # which spares two copies of its weights
         return self._loaded(self._edited(outputs).SerializeToString(), outputs)
 
-    def open_disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
-        """A quantized model gets them at each quantizer, since its inputs may be tokens."""
-        if not self.is_quantized:
-            return super().open_disturbed(outputs)
+    @contextmanager
+    def open_disturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
+        """Each quantizer gets them too, or else each product, since the inputs may be tokens."""
         from nnef_io.check import onnx_edits
 
-        model = self._edited(outputs)
-        onnx_edits.disturb(model, _QUANTIZERS, DISTURBANCE)
-        return self._loaded(model.SerializeToString(), outputs)
+        model, seeds = self._edited(outputs), np.random.default_rng(0)
+        onnx_edits.disturb(model, _QUANTIZERS if self.is_quantized else _PRODUCTS, share)
+        with self._loaded(model.SerializeToString(), outputs) as seeded:
+            run = with_noisy_inputs(seeded, share)
+            yield lambda x: run({**x, onnx_edits.SEED: np.array(seeds.uniform(1e4, 1e5), F32)})
 
     @contextmanager
     def _loaded(self, model: str | bytes, outputs: Sequence[str]) -> Iterator[Run]:

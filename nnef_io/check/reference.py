@@ -16,9 +16,6 @@ from nnef_io.weights.tensors import Array
 Run = Callable[[Mapping[str, Array]], list[Array]]
 """Gives the results for the inputs of the file that is checked. Raises `ConsumerError`."""
 
-DISTURBANCE = 1e-5
-"""The relative error by which two right runtimes can differ in a long sum."""
-
 
 class Step(NamedTuple):
     """An ONNX node or an NNEF statement."""
@@ -47,9 +44,11 @@ class Reference(ABC):
     def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
         """The model, loaded and ready to give these tensors. Raises `ConsumerError`."""
 
-    def open_disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
-        """The same, with errors as rounding makes them, and other ones in each run."""
-        return _with_noisy_inputs(self.open(outputs))
+    @contextmanager
+    def open_disturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
+        """The same, with relative errors up to `share`, and other ones in each run."""
+        with self.open(outputs) as run:
+            yield with_noisy_inputs(run, share)
 
     def data_tensors(self, through_sizes: bool = True) -> set[str]:
         """The inputs, and the tensors that are computed from them."""
@@ -73,15 +72,13 @@ class Reference(ABC):
         )
 
 
-@contextmanager
-def _with_noisy_inputs(opening: AbstractContextManager[Run]) -> Iterator[Run]:
+def with_noisy_inputs(run: Run, share: float) -> Run:
     random = np.random.default_rng(0)
 
     def noisy(x: Array) -> Array:
         if x.dtype.kind != "f":
             return x
-        moved = x * random.uniform(1 - DISTURBANCE, 1 + DISTURBANCE, x.shape)
+        moved = x * random.uniform(1 - share, 1 + share, x.shape)
         return np.where(x == np.rint(x), x, moved).astype(x.dtype)  # whole numbers may be indices
 
-    with opening as run:
-        yield lambda sample: run({name: noisy(x) for name, x in sample.items()})
+    return lambda sample: run({name: noisy(x) for name, x in sample.items()})

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Set
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -123,37 +123,38 @@ def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None = None
     """The report, with the causes of a failure."""
     judge = trial.judge.name
     try:
-        report, results = _tried(trial, path)
-        if not report.passed and (undefined := undefined_edges(trial)):
+        report, results, amplified = _tried(trial, path)
+        chaotic = {number for number in amplified if number >= trial.ordinary}
+        if not report.passed and (undefined := chaotic | undefined_edges(trial)):
             trial.leave_out(undefined)
-            report, results = _tried(trial, path)
+            report, results, _ = _tried(trial, path)
     except HangError as error:
         return Report(False, judge, f"{judge} cannot run the file: {error}.\ntry: {_MORE_TIME}")
     if any(row.verdict == "differs" for row in report.rows):
-        explanation = "\n".join([report.explanation, *_sensitivity(trial)])
-        divergence = first_divergence(trial, model, path, results)
-        report = replace(report, explanation=explanation, divergence=divergence)
+        report = replace(report, divergence=first_divergence(trial, model, path, results))
     elif report.rows:
         return report
     return replace(report, skip=curing_skip(trial, recipe)) if recipe else report
 
 
-def _tried(trial: Trial, path: Path) -> tuple[Report, Results]:
+def _tried(trial: Trial, path: Path) -> tuple[Report, Results, Collection[int]]:
+    """Also the samples in which the reference's own answer moves as far as the file's is off."""
     judge = trial.judge.name
     try:
         results, load, runs = trial.run(path)
     except HangError:
         raise
     except ConsumerError as error:
-        return Report(False, judge, f"{judge} cannot run the file: {error}."), ()
-    rows = tuple(trial.rows(results))
+        return Report(False, judge, f"{judge} cannot run the file: {error}."), (), ()
+    rows, amplified = trial.compared(results)
     verdicts = {row.verdict for row in rows}
     passed = bool(verdicts & _AGREEMENT) and "differs" not in verdicts
-    explanation = "\n".join(_explanation(trial, verdicts))
-    return Report(passed, judge, explanation, rows, load_seconds=load, run_seconds=runs), results
+    explanation = "\n".join(_explanation(trial, verdicts, list(amplified.values())))
+    report = Report(passed, judge, explanation, (*rows,), load_seconds=load, run_seconds=runs)
+    return report, results, amplified
 
 
-def _explanation(trial: Trial, verdicts: Set[str]) -> Iterator[str]:
+def _explanation(trial: Trial, verdicts: Set[str], amplified: Sequence[str]) -> Iterator[str]:
     reference = trial.reference
     if INTERPRETER in (trial.judge.name, reference.runtime):
         yield "The file's own consumer is not installed, so its defects go unnoticed."
@@ -163,10 +164,16 @@ def _explanation(trial: Trial, verdicts: Set[str]) -> Iterator[str]:
         yield f"An output with no numbers is empty, NaN or infinite in {reference.title} too."
     if "differs" in verdicts:
         yield f"The NNEF file does not compute what {reference.title} does."
+        if amplified:
+            yield (
+                f"The model amplifies rounding: in {reference.runtime} itself {amplified[0]!r}"
+                " moves about as far when the last bits of its numbers change."
+            )
+            yield f"try: a wider --rtol, or {_REAL_INPUTS}"
     elif "rounding" in verdicts:
         yield (
-            "The model is quantized, and amplifies rounding: the file differs about as much as"
-            f" {reference.runtime} does from itself when the last bits of its sums change."
+            "The model amplifies rounding: the file differs about as much as"
+            f" {reference.runtime} does from itself when the last bits of its numbers change."
         )
     elif "ok" in verdicts:
         yield f"{'The other outputs' if len(verdicts) > 1 else 'All outputs'} agree."
@@ -182,22 +189,3 @@ def _randomness(reference: Reference) -> str:
     ]
     source = f", from node {nodes[0]}" if nodes else ""
     return f"The model is random{source}: two runs in {reference.runtime} give different results."
-
-
-def _sensitivity(trial: Trial) -> list[str]:
-    """Say so if rounding alone could cause a mismatch."""
-    if trial.tolerance.half:
-        return [
-            "The model computes in half precision, which onnxruntime widens between nodes: errors"
-            " of a few percent can be rounding.",
-            "try: a wider --rtol",
-        ]
-    with suppress(ConsumerError):
-        noise = () if trial.allows_rounding else trial.own_noise()
-        if noisy := [row.output for row in noise if row.verdict == "differs"]:
-            return [
-                f"The model amplifies rounding: in {trial.reference.title} itself {noisy[0]!r}"
-                " changes by more than the tolerance when the last bits of its numbers do.",
-                f"try: a wider --rtol, or {_REAL_INPUTS}",
-            ]
-    return []

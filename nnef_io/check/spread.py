@@ -1,7 +1,7 @@
-"""Tells a quantized model's amplified rounding from a fault.
+"""Tells amplified rounding from a fault.
 
-A sum that differs in its last bit can be rounded to the next level, and the layers after it make
-more of that. The reference shows how much more: it is run with such differences on purpose.
+Two right runtimes differ in the last bits of a sum. A deep model makes more of that, and a
+quantizer a whole level. The reference shows how much, when it is run with such errors on purpose.
 """
 
 from __future__ import annotations
@@ -33,9 +33,12 @@ class Spread(NamedTuple):
     moved: Distance = Distance()
 
     @property
+    def is_covered(self) -> bool:
+        return all(a <= _MARGIN * b for a, b in zip(self.error, self.moved, strict=True))
+
+    @property
     def is_rounding(self) -> bool:
-        pairs = zip(self.error, self.moved, strict=True)
-        return self.error.share < _LARGEST_SHARE and all(a <= _MARGIN * b for a, b in pairs)
+        return self.is_covered and self.error.share < _LARGEST_SHARE
 
 
 def spreads(
@@ -44,7 +47,7 @@ def spreads(
     """For the results at these positions, from what the file gave and what was expected."""
     found = {i: Spread(_distance(got, want)) for i, (got, want) in pairs.items()}
     for _ in range(_MOST_RUNS):
-        if all(spread.is_rounding for spread in found.values()):
+        if all(spread.is_covered for spread in found.values()):
             break
         results = disturbed(sample)
         for i, (_, want) in pairs.items():

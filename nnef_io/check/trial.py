@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -25,12 +26,21 @@ Results = Sequence[Sequence[Array]]
 
 _REPEATS = 3  # runs that must agree before a result counts as not random
 _MOST_LISTED = 8
+# Relative errors. A quantizer's are larger, since they must reach each item that lies near an edge.
+_NOISE, _QUANTIZED_NOISE, _HALF_NOISE = 1e-6, 1e-5, 1e-3
 
 
 class Outcome(NamedTuple):
     results: Results
     load_seconds: float
     run_seconds: tuple[float, ...]
+
+
+class Comparison(NamedTuple):
+    """`amplified` has the samples, each with an output, that differ as the reference's own do."""
+
+    rows: list[Row]
+    amplified: dict[int, str]
 
 
 @dataclass
@@ -97,10 +107,10 @@ class Trial:
                 if self.random.issuperset(self.reference.outputs):
                     return
 
-    def own_noise(self) -> list[Row]:
-        """How the reference's outputs move when it is disturbed. Raises `ConsumerError`."""
-        with self.reference.open_disturbed(self.reference.outputs) as run:
-            return self._strict_rows([run(sample) for sample in self.samples])
+    def disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
+        """The reference, with errors as large as those by which two right runtimes differ."""
+        share = _QUANTIZED_NOISE if self.reference.is_quantized else _NOISE
+        return self.reference.open_disturbed(outputs, _HALF_NOISE if self.tolerance.half else share)
 
     def run(self, path: Path) -> Outcome:
         """Run a file in the judge. Raises `ConsumerError`."""
@@ -120,10 +130,9 @@ class Trial:
         sides = zip(self.reference.outputs, results, self.expected[number], strict=True)
         return [name for name, a, b in sides if self.row(name, [(a, b)]).verdict == "differs"]
 
-    @property
-    def allows_rounding(self) -> bool:
-        """Limits that the user has set hold for a quantized model too."""
-        return self.reference.is_quantized and self.tolerance.rtol is self.tolerance.atol is None
+    def excuses(self, spread: Spread) -> bool:
+        """Limits that the user has set hold however the model rounds."""
+        return spread.is_rounding and self.tolerance.rtol is self.tolerance.atol is None
 
     def row(self, name: str, pairs: Sequence[tuple[Array, Array]]) -> Row:
         if KHRONOS in (self.judge.name, self.reference.runtime):  # it has one type for each kind
@@ -136,38 +145,45 @@ class Trial:
         return Row(name, "random")
 
     def rows(self, results: Results) -> list[Row]:
-        rows = self._strict_rows(results)
-        wrong: dict[int, list[Spread]]
-        wrong = {i: [] for i, row in enumerate(rows) if row.verdict == "differs" and row.absolute}
-        if not (wrong and self.allows_rounding):
-            return rows
-        with suppress(ConsumerError), self.reference.open_disturbed(self.reference.outputs) as run:
-            for sample, got, want in zip(self.samples, results, self.expected, strict=True):
-                pairs = {
-                    i: (got[i], want[i])
-                    for i, found in wrong.items()
-                    if all(spread.is_rounding for spread in found)
-                    and self.row(rows[i].output, [(got[i], want[i])]).verdict == "differs"
-                }
-                for i, spread in spreads(run, sample, pairs).items():
-                    wrong[i].append(spread)
-            return [self._with_spread(row, wrong.get(i, [])) for i, row in enumerate(rows)]
-        return rows
+        return self.compared(results).rows
 
-    def _with_spread(self, row: Row, found: Sequence[Spread]) -> Row:
-        if not found:
-            return row
-        worst = max(found, key=lambda spread: (not spread.is_rounding, spread.error))
-        error, moved = (f"{100 * distance.share:.2g}%" for distance in worst)
-        detail = f"{error} as a whole; {self.reference.runtime} itself moves by {moved}"
-        return replace(row, verdict="rounding" if worst.is_rounding else "differs", detail=detail)
-
-    def _strict_rows(self, results: Results) -> list[Row]:
+    def compared(self, results: Results) -> Comparison:
         both = list(zip(results, self.expected, strict=True))
-        return [
+        rows = [
             self.row(name, [(got[i], want[i]) for got, want in both])
             for i, name in enumerate(self.reference.outputs)
         ]
+        wrong = [i for i, row in enumerate(rows) if row.verdict == "differs" and row.absolute]
+        amplified: dict[int, str] = {}
+        with suppress(ConsumerError):
+            for i, found in (self._spreads(results, wrong) if wrong else {}).items():
+                unexcused = {n: spread for n, spread in found.items() if not self.excuses(spread)}
+                amplified |= {n: rows[i].output for n, x in unexcused.items() if x.is_covered}
+                rows[i] = self._with_spread(rows[i], unexcused or found, not unexcused)
+        return Comparison(rows, amplified)
+
+    def _spreads(self, results: Results, outputs: list[int]) -> dict[int, dict[int, Spread]]:
+        """By output and by sample, up to the first sample in which rounding is not the cause."""
+        found: dict[int, dict[int, Spread]] = defaultdict(dict)
+        with self.disturbed(self.reference.outputs) as run:
+            for number, (got, want) in enumerate(zip(results, self.expected, strict=True)):
+                names = self.wrong_outputs(number, got)
+                pairs = {
+                    i: (got[i], want[i]) for i in outputs if self.reference.outputs[i] in names
+                }
+                for i, spread in spreads(run, self.samples[number], pairs).items():
+                    found[i][number] = spread
+                outputs = [i for i in outputs if i not in pairs or found[i][number].is_covered]
+        return found
+
+    def _with_spread(self, row: Row, found: Mapping[int, Spread], is_excused: bool) -> Row:
+        worst = max(found.values(), key=lambda spread: (not spread.is_covered, spread.error))
+        error, moved = (f"{100 * distance.share:.2g}%" for distance in worst)
+        detail = f"{error} as a whole, and {self.reference.runtime} itself moves by {moved}"
+        if is_excused:
+            return replace(row, verdict="rounding", detail=detail)
+        is_telling = worst.is_covered or self.reference.is_quantized
+        return replace(row, detail=f"{row.detail}; {detail}") if is_telling else row
 
 
 def summary(sample: Mapping[str, Array]) -> str:

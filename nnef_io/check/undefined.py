@@ -13,22 +13,17 @@ from nnef_io.weights.tensors import Array
 
 
 def undefined_edges(trial: Trial) -> set[int]:
-    """The edges at which it computes a new NaN on the way, or at which rounding decides its answer.
+    """Those at which it computes a NaN on the way that it does not for an ordinary sample.
 
     A size of 1 often divides 0 by 0, and each runtime makes something else of that.
     """
-    reference, edges = trial.reference, dict(list(enumerate(trial.samples))[trial.ordinary :])
-    if not edges:
-        return set()
-    found = set()
+    reference, edges = trial.reference, range(trial.ordinary, len(trial.samples))
     inner = sorted(reference.data_tensors().difference(reference.inputs, reference.outputs))
-    with suppress(ConsumerError), reference.open([*inner, *reference.outputs]) as run:
-        usual = _with_nan(run, trial.samples[trial.ordinary - 1])
-        found |= {i for i, sample in edges.items() if not _with_nan(run, sample) <= usual}
-    if not reference.is_quantized:
-        with suppress(ConsumerError), reference.open_disturbed(reference.outputs) as run:
-            found |= {i for i, sample in edges.items() if trial.wrong_outputs(i, run(sample))}
-    return found
+    if edges:
+        with suppress(ConsumerError), reference.open([*inner, *reference.outputs]) as run:
+            usual = _with_nan(run, trial.samples[trial.ordinary - 1])
+            return {i for i in edges if not _with_nan(run, trial.samples[i]) <= usual}
+    return set()
 
 
 def _with_nan(run: Run, sample: dict[str, Array]) -> set[int]:

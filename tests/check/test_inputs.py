@@ -92,6 +92,27 @@ def test_a_mask_covers_the_cache_and_the_new_tokens():
     assert lengths == {(2, 1), (1, 1), (2, 0)}
 
 
+@pytest.mark.parametrize("lengths", ["int32[B] a, int32 b", "int64[B, T] mask"])
+def test_grouped_attention_gets_lengths_that_fit_its_cache(tmp_path, lengths):
+    from_mask = """
+        count = ReduceSum <keepdims = 0> (mask, one) last = Sub(count, one) a = Cast <to = 6> (last)
+        shape = Shape <start = 1> (mask) b = Cast <to = 6> (shape)"""
+    model = model_of(
+        f"""(float[B, S, 32] x, float[B, 1, P, 8] k, float[B, 1, P, 8] v, {lengths})
+        => (float[B, S, 16] y) {{
+            {from_mask * ("mask" in lengths)}
+            y, k2, v2 = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1>
+                (x, , , k, v, a, b)
+        }}""",
+        one=np.int64([1]),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    report = verify(model, written(model, tmp_path))
+    assert report.passed
+    assert any("k f32[1, 1, 0, 8]" in sample for sample in report.samples)
+    assert not any("512" in sample for sample in report.samples)
+
+
 def test_axes_that_only_a_branch_ties_are_equal():
     model = model_of(
         """(float[?, 2] a, float[?, 3] b, int64 mode) => (float[?, 5] y) {

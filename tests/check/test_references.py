@@ -55,7 +55,7 @@ def test_onnxruntime_may_not_round_the_activations_of_a_packed_product():
     assert model.graph.node[0].attribute[0].i == 0
 
 
-def quantized(gain):
+def quantized(gain, opset=17):
     """Tokens, through layers that each round their input."""
     layer = """
         q{0}, s{0}, z{0} = DynamicQuantizeLinear(x{0})
@@ -67,14 +67,16 @@ def quantized(gain):
     weights = {f"w{i}": random.standard_normal((128, 128), np.float32) / 8 for i in range(6)}
     weights["w3"] *= gain
     text = f"(int64[400] ids) => (float[400, 128] x6) {{ x0 = Gather(table, ids) {body} }}"
-    return model_of(text, table=(1000, 128), **weights)
+    return model_of(text, opset, table=(1000, 128), **weights)
 
 
 def test_amplified_rounding_passes_and_a_fault_beside_it_does_not(tmp_path):
     path = written(quantized(1), tmp_path, optimize=False)
     report = verify(quantized(1.000001), path)
     assert (report.passed, report.rows[0].verdict) == (True, "rounding")
-    assert not verify(quantized(1.000001), path, rtol=1e-3).passed
+    strict = verify(quantized(1.000001, opset=22), path, rtol=1e-3)
+    assert not strict.passed
+    assert "amplifies rounding" in strict.explanation
     report = verify(quantized(1.1), path)
     assert (report.passed, report.divergence.node) == (False, "/p3/MatMul")
     assert "onnxruntime itself moves by" in report.rows[0].detail

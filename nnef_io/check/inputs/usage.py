@@ -73,10 +73,14 @@ def _note(use: Use, node: Node, position: int, ramps: dict[Value, Dim]) -> None:
     elif isinstance(op, ops.Measure):
         use.is_size = True
     elif isinstance(op, ops.Concat) and position == 0 and x.dtype.kind == "f":
-        past, total = x.shape[op.axis], node.outputs[0].shape[op.axis]
-        is_appended = dims.symbols_of([past]).isdisjoint(dims.symbols_of([total - past]))
-        if isinstance(past, Expr) and is_appended and not node.inputs[-1].is_constant:
-            use.cache = use.cache or (past, total)
+        past, *appended = (y.shape[op.axis] for y in node.inputs if not y.is_constant)
+        if (
+            isinstance(past, Expr)
+            and appended
+            and past.symbols.isdisjoint(dims.symbols_of(appended))
+        ):
+            new = appended[0]  # if it is symbolic, a constant term is padding
+            use.cache = use.cache or (past, past + (new - dims.terms(new).get((), 0) or new))
     elif op == ops.Cast(BOOL):
         use.is_flag = True
     elif isinstance(op, ops.Binary):
