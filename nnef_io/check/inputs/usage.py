@@ -10,7 +10,7 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
-from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.graph import Graph, Node, Value, downstream
 from nnef_io.ir.types import BOOL
 from nnef_io.ops.layout import Rearrangement
 from nnef_io.ops.recurrent import Recurrence
@@ -36,6 +36,7 @@ def uses_of(graph: Graph) -> list[Use]:
     uses = [Use() for _ in graph.inputs]
     carried: dict[Value, set[int]] = defaultdict(set, {x: {i} for i, x in enumerate(graph.inputs)})
     ramps: dict[Value, Dim] = {}  # the tensors that hold 0, 1, 2, ... and their lengths
+    data = downstream(graph, graph.inputs)
     for node in graph.nodes:
         result = node.outputs[0]
         if isinstance(node.op, ops.Iota | ops.Measure):
@@ -43,6 +44,9 @@ def uses_of(graph: Graph) -> list[Use]:
         for position, x in enumerate(node.inputs):
             for source in carried.get(x, ()):
                 _note(uses[source], node, position, ramps)
+                uses[source].cache = uses[source].cache or (
+                    None if position else _growth(node, data)
+                )
             if (x in carried or x in ramps) and _passes_on(node, position):
                 carried[result] |= carried.get(x, set())
                 if x in ramps:
@@ -61,6 +65,17 @@ def _passes_on(node: Node, position: int) -> bool:
     return position == 0 and isinstance(op, _CARRIERS) and op != ops.Cast(BOOL)
 
 
+def _growth(node: Node, data: set[Value]) -> tuple[Dim, Dim] | None:
+    """If the node appends new data to its first operand, that one's length before and after."""
+    if not isinstance(node.op, ops.Concat) or node.outputs[0].dtype.kind != "f":
+        return None
+    past, *appended = (x.shape[node.op.axis] for x in node.inputs if x in data)
+    if not (isinstance(past, Expr) and appended) or past.symbols & dims.symbols_of(appended):
+        return None
+    padding = dims.terms(appended[0]).get((), 0) if isinstance(appended[0], Expr) else 0
+    return past, past + appended[0] - padding
+
+
 def _note(use: Use, node: Node, position: int, ramps: dict[Value, Dim]) -> None:
     op, x = node.op, node.inputs[0]
     if position == 1 and isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements):
@@ -72,15 +87,6 @@ def _note(use: Use, node: Node, position: int, ramps: dict[Value, Dim]) -> None:
         use.counts.append(x.shape[0])
     elif isinstance(op, ops.Measure):
         use.is_size = True
-    elif isinstance(op, ops.Concat) and position == 0 and x.dtype.kind == "f":
-        past, *appended = (y.shape[op.axis] for y in node.inputs if not y.is_constant)
-        if (
-            isinstance(past, Expr)
-            and appended
-            and past.symbols.isdisjoint(dims.symbols_of(appended))
-        ):
-            new = appended[0]  # if it is symbolic, a constant term is padding
-            use.cache = use.cache or (past, past + (new - dims.terms(new).get((), 0) or new))
     elif op == ops.Cast(BOOL):
         use.is_flag = True
     elif isinstance(op, ops.Binary):
