@@ -44,7 +44,8 @@ def built():
     body = f"""table = Reshape(w, rows)
         e = ms.GatherBlockQuantized<block_size=32>(table, input_ids, s)  {PROJECTIONS}
         count = ReduceSum<keepdims=0>(attention_mask, one)  last = Sub(count, one)
-        lengths = Cast<to=6>(last)  width = Shape<start=1>(attention_mask)  total = Cast<to=6>(width)
+        lengths = Cast<to=6>(last)
+        width = Shape<start=1>(attention_mask)  total = Cast<to=6>(width)
         a, {PRESENT} = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(
             q, k, v, {PAST}, lengths, total, cos, sin)
         logits = {call}(a, w, s)"""
