@@ -4,7 +4,7 @@ import pytest
 import nnef_io
 from tests.consumers import in_onnxruntime
 from tests.contrib.support import Fed, assert_right, given, node, samples_of, whole
-from tests.conversion.support import noise
+from tests.conversion.support import assert_converts, noise
 
 COS, SIN = np.cos(noise(12, 8)), np.sin(noise(12, 8))
 STEPS = [
@@ -55,12 +55,9 @@ def test_without_a_cache(tmp_path):
 
 
 def test_on_the_cache_of_another_layer(tmp_path):
-    sizes = [{"B": 1, "S": 2, "P": 5, "L": 5, "last": [4]}]
     case = attention(COS, SIN, added=0, do_rotary=1)
-    source, samples = case[0], samples_of(case, sizes)
-    expected = in_onnxruntime(source, samples)
-    np.testing.assert_allclose(
-        nnef_io.convert(source).run(samples[0])["out0"], expected[0][0], atol=1e-5
+    assert_converts(
+        case[0], tmp_path, samples_of(case, [{"B": 1, "S": 2, "P": 5, "L": 5, "last": [4]}])
     )
 
 

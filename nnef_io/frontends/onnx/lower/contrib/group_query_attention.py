@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.lower import heads
@@ -55,7 +53,10 @@ def group_query_attention(
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
 ) -> list[Value]:
-    """Each row of the batch has its own length, and its cache is padded on the right."""
+    """Each row of the batch has its own length, and its cache is padded on the right.
+
+    What the padding's own queries give is not defined, and varies in onnxruntime.
+    """
     only_default(
         "build the model with a cache of floats, for all positions",
         k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE",
@@ -105,18 +106,14 @@ def group_query_attention(
     if head_sink is None and smooth_softmax == 1:
         head_sink = ops.like(0, q)
     y, (*_, scores, weights) = heads.attend(
-        ops.coerce(q, 3, k.shape[3]), k, v, masks, scale or _default_scale(width),
-        max(softcap, 0.0), head_sink, may_hide_all=local_window_size >= 0,
+        q, k, ops.coerce(v, 3, width), masks, scale or None, max(softcap, 0.0), head_sink,
+        may_hide_all=local_window_size >= 0,
     )  # fmt: skip
-    results = [heads.merge_heads(ops.coerce(y, 3, width)), k, v]
+    results = [heads.merge_heads(y), k, v]
     if qk_output:
         shown = ops.where(visible, scores, 0) if qk_output == 1 else weights
         results.append(ops.cast(ops.narrow(shown, 3, 0, longest), q.dtype))
     return results
-
-
-def _default_scale(width: Dim) -> float | None:
-    return 1 / math.sqrt(width) if isinstance(width, int) else None
 
 
 def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> Value:
