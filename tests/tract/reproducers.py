@@ -72,6 +72,18 @@ REPRODUCERS = {
             c = Constant<value_int=3>()  d = Constant<value_int=2>()  s = Sub(x, c)
             y = Div(s, d) }""",
     },
+    "double-abs": {
+        "the size of a double": "(double[N,T] x) => (double[] y) { y = Abs(x) }",
+    },
+    "integer-sign": {
+        "the sign of an integer": """(int64[N,T] x) => (int64[] y) {
+            c = Constant<value_int=-7>()  d = Constant<value_int=7>()
+            p = Mul(x, c)  s = Add(p, d)  y = Sign(s) }""",
+    },
+    "counted-padding": {
+        "a mean that counts its padding": """(float[N,2,5] x) => (float[] y) {
+            y = AveragePool<kernel_shape=[3], pads=[1,2], count_include_pad=1>(x) }""",
+    },
     "infinite-extreme": {
         "an infinite extreme": """(float[N,T] x) => (float[] y) {
             z = Sub(x, x)  l = Log(z)  y = ReduceMax(l) }""",

@@ -14,7 +14,7 @@ from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SingleStep, SwappedDeconv
-from nnef_io.backends.tract.releases import Release, check_call, may_write
+from nnef_io.backends.tract.releases import SUBSCRIPT, Release, check_form, may_write
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
@@ -43,7 +43,7 @@ class TractPrinter(Printer):
         super().__init__(document, caller)
         self.release: Release | None = caller.release if caller else release
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
-        self.sizes: Sizes = Sizes(self, shielded)
+        self.sizes: Sizes = Sizes(self, shielded, may_write(SUBSCRIPT, self.release))
 
     def external(self, value: Value) -> tree.Expr:
         shape = self.shape(value.shape)
@@ -86,8 +86,8 @@ class TractPrinter(Printer):
 
     def print_node(self, node: Node) -> None:
         form = FORMS[type(node.op)](self, node.op, *node.inputs)
-        if isinstance(form, tree.Call):
-            check_call(form, self.release)
+        if self.release:
+            check_form(form, all(y.type.is_fixed for y in node.outputs), self.release)
         self.define(node.outputs, form)
         if isinstance(node.op, ops.Measure):
             self.sizes.learn(self.operand(node.outputs[0]), node.outputs[0].shape)

@@ -23,11 +23,11 @@ class Release(NamedTuple):
 
 
 def release_named(text: str) -> Release:
-    """`0.22` is the first of its series."""
+    """`0.22` is the first of its series. `0.21` is the first with sound scans and sizes."""
     found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", str(text).strip())
     if not found:
         raise UsageError(f"{text!r} is not a release of tract, such as 0.22 or 0.23.9")
-    release = Release(*map(int, found.groups("0")))
+    release = Release(*map(int, found.groups("7" if found[2] == "21" else "0")))
     if release < OLDEST:
         raise UsageError(f"the oldest tract that a file can be written for is {OLDEST}, not {text}")
     return release
@@ -35,11 +35,14 @@ def release_named(text: str) -> Release:
 
 OLDEST = Release(0, 21, 0)
 SCATTER_REDUCTION = "reduction"
+SYMBOLS = "symbols"
+SUBSCRIPT = "subscript"
 NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
 NARROW_READERS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
 _HEADING = re.compile(r"for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
 _BROUGHT = {
     "0.21.5": "tract_core_softmax",
+    "0.21.7": f"tract_core_scan {SYMBOLS}",
     "0.21.11": NARROW_WEIGHTS,
     "0.21.13": "tract_transformers_apply_rope tract_transformers_gelu_approx "
     "tract_transformers_rms_norm tract_transformers_scaled_masked_softmax tract_transformers_silu",
@@ -47,7 +50,7 @@ _BROUGHT = {
     "0.22.0": "tract_transformers_sdpa",
     "0.23.0": "copy all_reduce any_reduce debox tract_core_is_nan tract_core_is_inf "
     "tract_core_silu tract_core_gelu_approx tract_core_rms_norm tract_onnx_grid_sample "
-    f"tract_onnx_resize tract_transformers_dyn_kv_cache {SCATTER_REDUCTION}",
+    f"tract_onnx_resize tract_transformers_dyn_kv_cache {SCATTER_REDUCTION} {SUBSCRIPT}",
     "0.23.2": "tract_core_lstm_epilogue",
     "0.23.3": "tract_core_resize tract_core_grid_sample",
     "0.23.5": "tract_onnx_non_zero",
@@ -57,11 +60,17 @@ _BROUGHT = {
     "0.23.9": "tract_core_cumsum",
 }
 SINCE = {name: release_named(text) for text, names in _BROUGHT.items() for name in names.split()}
-"""The operations that the oldest release lacks. Before 0.23, a scatter ignores `reduction`."""
+"""What the oldest release lacks, or has in name only: a scatter ignores `reduction` before 0.23."""
+_WORDS = {
+    SCATTER_REDUCTION: "a scatter with a reduction",
+    SYMBOLS: "symbolic sizes",
+    "tract_core_scan": "loops",
+}
 
 _BY_DEFAULT = {
     "copy", "tract_core_is_nan", "tract_core_gelu_approx", "tract_core_rms_norm",
-    "tract_core_resize", "tract_core_cumsum", SCATTER_REDUCTION, NARROW_WEIGHTS,
+    "tract_core_resize", "tract_core_cumsum", "tract_core_scan", SCATTER_REDUCTION, NARROW_WEIGHTS,
+    SYMBOLS, SUBSCRIPT,
 }  # fmt: skip
 """Written where no release is named. One more would break a file that an older tract runs today."""
 
@@ -74,10 +83,11 @@ def may_write(name: str, release: Release | None) -> bool:
 
 def oldest_release(document: tree.Document) -> Release:
     """The first that has every operation in the document, or the one that it was written for."""
-    calls = (expr for expr in walk.reached(document) if isinstance(expr, tree.Call))
     comments = (text for extension in document.extensions for text in extension.comments)
     named = filter(None, map(_HEADING.search, comments))
-    needed = {SINCE.get(_feature(call), OLDEST) for call in calls}
+    features = set(map(_feature, walk.reached(document)))
+    features.update(SYMBOLS for x in document.extensions if x.name == "tract_symbol")
+    needed = {SINCE.get(feature, OLDEST) for feature in features}
     return max({OLDEST, *needed, *(Release(*map(int, found.groups())) for found in named)})
 
 
@@ -88,19 +98,23 @@ def heading(release: Release | None, has_narrow_weights: bool) -> tuple[str, ...
     return (f"Written for tract {release} and later.",) if release else ()
 
 
-def check_call(call: tree.Call, release: Release | None) -> None:
+def check_form(form: tree.Expr, is_fixed: bool, release: Release | None) -> None:
     """Refuses what the release does not run."""
-    if not may_write(name := _feature(call), release):
-        what = "a scatter with a reduction" if name == SCATTER_REDUCTION else f"`{name}`"
-        reason = f"It needs {what}, which came with tract {SINCE[name]}."
-        raise UnsupportedError(reason, f"--tract-version {SINCE[name]}")
+    for name in _feature(form), "" if is_fixed else SYMBOLS:
+        if not may_write(name, release):
+            reason = (
+                f"It needs {_WORDS.get(name, f'`{name}`')}, which came with tract {SINCE[name]}."
+            )
+            raise UnsupportedError(reason, f"--tract-version {SINCE[name]}")
 
 
-def _feature(call: tree.Call) -> str:
-    reduces = call.name.startswith("tract_core_scatter_") and any(
-        x.name == "reduction" and getattr(x.value, "value", None) != "none" for x in call.arguments
+def _feature(expr: tree.Expr) -> str:
+    if not isinstance(expr, tree.Call):
+        return SUBSCRIPT if isinstance(expr, tree.Subscript) else ""
+    reduces = expr.name.startswith("tract_core_scatter_") and any(
+        x.name == "reduction" and getattr(x.value, "value", None) != "none" for x in expr.arguments
     )
-    return SCATTER_REDUCTION if reduces else call.name
+    return SCATTER_REDUCTION if reduces else expr.name
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ from nnef_io.backends.tract.workarounds import (
     arithmetic,
     barriers,
     extents,
+    mended,
     merging,
     scans,
     strides,
@@ -72,7 +73,8 @@ class Tract(NnefTarget):
         streaming = stages_for(self.stream, report)
         kernels = [
             *streaming.kernels, empty_result, *item_types.RULES, *expansions.RULES,
-            *arithmetic.KERNELS, *strides.KERNELS, *barriers.KERNELS, *extents.KERNELS,
+            *arithmetic.KERNELS, *mended.RULES, *strides.KERNELS, *barriers.KERNELS,
+            *extents.KERNELS,
         ]  # fmt: skip
         return [
             fold_constant_sizes,
@@ -131,7 +133,7 @@ class Tract(NnefTarget):
 
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         document = printer.document
-        if not self.release and (oldest := releases.oldest_release(text)) > releases.OLDEST:
+        if not self.release and (oldest := releases.oldest_release(text)).minor > 21:
             way_out = "for an older one, add --tract-version VERSION"
             document.report.note(f"It needs tract {oldest} or later; {way_out}.")
         nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
