@@ -105,9 +105,9 @@ def _numbers(constant: Value) -> Array:
 
 
 def _convolution(y: Value) -> Layer | None:
-    node, transpose = y.producer, None
-    if node is not None and isinstance(node.op, ops.Transpose):
-        node, transpose = node.inputs[0].producer, node.op
+    node = y.producer
+    transpose = node.op if node and isinstance(node.op, ops.Transpose) else None
+    node = node.inputs[0].producer if node and transpose else node
     if node is None or not isinstance(node.op, ops.Conv | ops.Deconv):
         return None
     bias = node.inputs[2] if len(node.inputs) > 2 else None
