@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -29,7 +30,8 @@ MOST_ITEMS = 2**25
 
 _TYPICAL_SIZE = 16
 _ATTEMPTS = 4
-_ROUNDING_RTOL = 0.5  # of a model that rounds its activations, and so amplifies their last bits
+_ROUNDING = 0.2  # of an output's norm, where rounded activations amplify their last bits
+_UNREACHABLE = re.compile(r"in the public API|to match fact .*\bQ[IU]\d")
 _STANDARD_TYPES = {"f": F32, "b": BOOL, "i": I64, "u": I64}
 
 Sample = dict[str, Array]
@@ -65,6 +67,8 @@ def ask_tract(model: Model) -> str | None:
         except HangError:
             raise NoAnswer(f"tract took more than {TIMEOUT:g} s") from None
         except ConsumerError as error:
+            if _UNREACHABLE.search(str(error)):
+                raise NoAnswer("tract loads it, but Python lacks its item types") from None
             return f"tract refuses it: {error}"
     return None
 
@@ -100,7 +104,10 @@ def _items(x: Value) -> int:
 
 
 def _examples(model: Model, path: Path) -> list[tuple[Sample, list[Array]]]:
-    """Inputs that `Model.run` accepts, with its outputs. Each float is tried with both signs."""
+    """Inputs that `Model.run` accepts, with its outputs.
+
+    tract misreads parts of the standard only for one sign, so there each float has both.
+    """
     if model.obstacle:
         raise NoAnswer("tract loads it, but Model.run has no result to compare")
     found: list[tuple[Sample, list[Array]]] = []
@@ -111,7 +118,8 @@ def _examples(model: Model, path: Path) -> list[tuple[Sample, list[Array]]]:
     ):
         for _, sample in islice(attempts, _ATTEMPTS):
             mirrored = {name: -x for name, x in sample.items() if x.dtype.kind == "f"}
-            for inputs in [sample, sample | mirrored] if mirrored else [sample]:
+            both = mirrored and model.dialect != "tract"
+            for inputs in [sample, sample | mirrored] if both else [sample]:
                 try:
                     found.append((inputs, interpreter.run(inputs)))
                 except HangError:
@@ -139,14 +147,15 @@ def _first_difference(
         return None
     types = {x.dtype for x in _tensors(graph)}
     rounds = F16 in types or any(t.kind in "iu" and t.itemsize == 1 for t in types)
-    tolerance = Tolerance(_ROUNDING_RTOL if rounds else None)
     for name, got, want in zip(model.outputs, results, expected, strict=False):
         if got is None:  # a symbolic size, which Python cannot receive
             continue
         if got.shape != want.shape or (got.dtype.kind == "f") != (want.dtype.kind == "f"):
             return name
         finite = np.isfinite(want)
-        pair = got[finite].astype(want.dtype), want[finite]
-        if compare(name, [pair], tolerance).verdict == "differs":
+        got, want = got[finite].astype(want.dtype), want[finite]
+        error, size = (np.linalg.norm(want.astype(float) - other) for other in (got, 0))
+        is_near = rounds and error <= _ROUNDING * size
+        if not is_near and compare(name, [(got, want)], Tolerance()).verdict == "differs":
             return name
     return None

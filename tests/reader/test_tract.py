@@ -63,6 +63,7 @@ CASES = [
     "y = -1.0 + x2x3; z = x2x3 * -1.0 + 3.0;",
     "y = [1.0, 2.0] + [3.0, 4.0] + x2;",
     "y = sub(y = x2, x = w2);",
+    "t = [1, 2]; y = reshape(x2x3, shape = [1, t, 3]);",
     "y = sigmoid(x2x3, axes = [1]); z = relu(x2x3, undefined, axes = [1]);",
     "y = add(x2, w2, p2); z = sum_reduce(x2x3, [0], axes = [1], axes = [0], keep = true);",
     "y = softmax(x = x2x3, [0]); z = elu(x2x3, alpha = 0.25);",

@@ -75,6 +75,14 @@ def test_tract_is_given_the_archive_as_it_is(tmp_path):
     assert "tract refuses it" in refusal
 
 
+@needs("tract")
+def test_an_input_that_python_cannot_give_is_no_refusal(tmp_path):
+    entry = "zero_point_linear_quantize(zero_point = 0, scale = 0.5, bits = 8, signed = false)"
+    model = load(tmp_path, "y = copy(x2);", TRACT, {"graph.quant": f'"x2": {entry};'})
+    refusal, caveat = verdict(model, "tract", from_text=False)
+    assert refusal is None and "tract loads it" in caveat
+
+
 @needs("nnef")
 @pytest.mark.parametrize(("axes", "reason"), [("axes = [1]", None), ("[1]", "parser refuses it")])
 def test_khronos_is_asked(axes, reason, tmp_path):

@@ -140,6 +140,13 @@ def _per_axis(item: Converter) -> Converter:
     return convert
 
 
+def _dims(r: Context, term: Term) -> Any:
+    """tract joins the arrays inside a shape."""
+    if r.is_tract and isinstance(term, list) and len(term) <= limits.RANK:
+        term = [x for part in term for x in (part if isinstance(part, list) else [part])]
+    return _per_axis(size)(r, term)
+
+
 class ParameterType(NamedTuple):
     convert: Converter
     description: str
@@ -150,7 +157,7 @@ Axis = Annotated[int, _axis, "an integer that is not negative"]
 Axes = Annotated[Sequence[int], _per_axis(_axis), f"{_FEW}, none negative"]
 Integers = Annotated[Sequence[int], _array(integer), "an array of integers"]
 Scalars = Annotated[Sequence[float], _array(scalar), "an array of scalars"]
-Dims = Annotated[Sequence[Dim], _per_axis(size), _FEW]
+Dims = Annotated[Sequence[Dim], _dims, _FEW]
 Padding = Annotated[
     Sequence[tuple[Dim, Dim]], _per_axis(_pair), "an array with a pair of integers for each axis"
 ]
