@@ -75,8 +75,11 @@ def guarded_given(
 
 def needs(graph: Graph) -> list[Expr]:
     """Sizes that must not be negative for a guarded graph to run."""
-    coerced = [node.op.extent for node in graph.nodes if isinstance(node.op, Coerce)]
-    others = conditions(node for node in graph.nodes if not isinstance(node.op, Coerce))
+    nodes = list(graph.nodes)
+    for node in nodes:  # the sizes that a scan measures are guarded too
+        nodes += node.op.body.nodes if isinstance(node.op, Scan) and node.op.measures_sizes else []
+    coerced = [node.op.extent for node in nodes if isinstance(node.op, Coerce)]
+    others = conditions(node for node in nodes if not isinstance(node.op, Coerce))
     return others + [size for size in coerced if isinstance(size, Expr)]
 
 

@@ -33,9 +33,9 @@ def _of_node(node: Node) -> Iterator[Dim]:
             operands[op.states].shape[0],
         )
         yield from (size * length for size in conditions(op.body.nodes) if size.symbols <= outer)
-    if all(x.type.is_fixed for x in (*operands, y)) and not op.symbols():
+    if all(x.type.is_fixed for x in (*operands, *node.outputs)) and not op.symbols():
         return
-    yield from y.shape
+    yield from (extent for result in node.outputs for extent in result.shape)
     if isinstance(op, Composite):
         yield from conditions(op.body(*(x.type for x in operands)).nodes)
     elif isinstance(op, Conv):

@@ -70,6 +70,9 @@ LOOPS = {
         "top = ReduceSum<keepdims=0>(s)  on = Less(top, half)")),
     "a state that grows by more and more": graph("", Y, "y = " + loop(
         'n, "", x', "float[] h", "float[] g", f"{PREFIX}  g = Concat<axis=0>(h, rows)")),
+    "a state that grows as its items say": graph("", Y, "flat = Reshape(x, last) y = " + loop(
+        'n, "", flat', "float[] h", "float[] g", """s = ReduceSum(h)  low = Less(s, half)
+        g = """ + choice("low", "e = Abs(s)  p = Concat<axis=0>(h, e)", "q = Neg(h)"))),
     "a state that loses items": graph("", Y, "flat = Reshape(x, last)  y = " + loop(
         'n, "", flat', "float[] h", "float[] g",
         "d = Sub(h, half)  e = Greater(h, nought)  g = Compress(d, e)")),

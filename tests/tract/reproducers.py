@@ -180,6 +180,14 @@ REPRODUCERS = {
             z = Loop<body = b (int64 i, bool c, int32[2] h) => (bool d, int32[2] g) {
                 d = Identity(c)  g = Add(h, h) }>(count, , s) }""",
     },
+    "scan-of-one-step": {
+        "a range as long as a count": """(float[T] x) => (int64[] y) {
+            one = Constant<value_int=1>()  zero = Constant<value_float=0.0>()
+            mask = Greater(x, zero)  kept = Compress(x, mask)  n = Size(kept)
+            y = Loop<body = b (int64 i, bool c) => (bool d, int64[] o) {
+                d = Identity(c)  z = Sub(n, n)  r = Range(z, n, one)
+                o = Add(r, i) }>(one, "") }""",
+    },
     "size-in-scan": {
         "a sum of more rows at each step": """(float[T,6] x) => (float[] y) {
             n = Shape<end=1>(x)  count = Squeeze(n)  zero = Constant<value_ints=[0]>()

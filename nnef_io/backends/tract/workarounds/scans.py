@@ -45,6 +45,16 @@ def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return last[: len(results)]
 
 
+@workaround(STATES, "scan-of-one-step", ops.Scan, seen_in="0.23.9")
+def inline_one_step(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """tract inlines it too, but its nodes then no longer wait for the sizes that they name."""
+    op = site.op
+    if operands[op.states].shape[0] != 1 or op.keeps_state:
+        return None
+    waits = op.measures_sizes or any(size.measured for size in op.symbols())
+    return site.b.inline(op.body, operands) if waits else None
+
+
 @workaround(STATES, "size-in-scan", ops.Scan, seen_in="0.23.9")
 def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """tract holds a size that a body measures to its value at the first step.

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx.lower.steps import LONGEST, Steps, Trips, is_random, run, traced
+from nnef_io.frontends.onnx.lower.growth import largest_extents, varies
+from nnef_io.frontends.onnx.lower.steps import Steps, Trips, is_random, run, traced
 from nnef_io.frontends.onnx.stacks import Stack
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Value
 from nnef_io.ops.branches import fitted
-from nnef_io.ops.conditions import conditions
 
 
 class Axis(NamedTuple):
@@ -36,7 +36,7 @@ def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Val
     if changing:
         steps = _in_buffers(steps, changing, _capacities(steps, trips, changing))
     shapes = [piece.shape for piece in steps.pieces]
-    ragged = [*dict.fromkeys(n for shape in shapes for n in shape if _varies(n, varying))]
+    ragged = [*dict.fromkeys(n for shape in shapes for n in shape if varies(n, varying))]
     lengths: dict[Dim, Value] = {}
     if ragged:
         lengths = dict(zip(ragged, _lengths(steps, trips, ragged), strict=True))
@@ -54,10 +54,6 @@ def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Val
         )
         for x, shape in zip(pieces, shapes, strict=True)
     ]
-
-
-def _varies(size: Dim, varying: set[Symbol]) -> bool:
-    return not varying.isdisjoint(dims.symbols_of([size]))
 
 
 def _in_buffers(steps: Steps, changing: Changing, capacities: Mapping[Symbol, Dim]) -> Steps:
@@ -84,20 +80,7 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
     """The largest extents, by reasoning, or else by running as much of the loop as gives them."""
     first = {size: axis.of(steps.first) for size, axis in changing.items()}
     after = {size: axis.of(steps.after) for size, axis in changing.items()}
-    _, varying = steps.varying(changing)
-    second = {size: dims.substitute(n, first) for size, n in after.items()}
-    settles = all(dims.substitute(n, second) == second[size] for size, n in after.items())
-    if settles and not any(_varies(n, varying) for n in second.values()):
-        return {size: dims.maximum(first[size], second[size]) for size in changing}
-    slack: list[Dim] = [0, *conditions(steps.graph.nodes)]
-    found: dict[Symbol, Dim] = {}
-    is_bounded = trips.bound is not None and not dims.at_least(trips.bound, LONGEST + 1)
-    for size, extent in after.items():
-        change = extent - dims.of_atom(size)
-        growths = (change + n for n in slack if not _varies(change + n, varying))
-        growth = 0 if dims.at_least(0, change) else next(growths, None)
-        if growth == 0 or (growth is not None and is_bounded):
-            found[size] = first[size] + (trips.bound or 0) * dims.maximum(growth, 0)
+    found = largest_extents(steps, trips, first, after)
     if unknown := [size for size in changing if size not in found]:
         trial, extents = _in_buffers(steps, changing, first | found), [after[n] for n in unknown]
         needed = _measuring(trial, extents).needed()
