@@ -54,10 +54,9 @@ def save_nnef(
         raise UsageError("the tensors must be a mapping from labels to arrays")
     if not isinstance(base, Model | None):
         raise UsageError(f"the base must be a Model, not {type(base).__name__}")
-    path, base = (
-        Path(destination),
-        base or (tensors.model if isinstance(tensors, Tensors) else None),
-    )
+    if base is None and isinstance(tensors, Tensors):
+        base = tensors.model
+    path = Path(destination)
     guard = base._storage.guard(path, force) if base else Guard(force=force)
     check_destination(path, guard)
 
@@ -91,9 +90,8 @@ def _text(document: Document | str) -> Blob:
     if not isinstance(document, Document | str):
         raise UsageError(f"the document must be a Document or text, not {type(document).__name__}")
     try:
-        return MemoryBlob(
-            (document if isinstance(document, str) else format_nnef(document)).encode()
-        )
+        text = document if isinstance(document, str) else format_nnef(document)
+        return MemoryBlob(text.encode())
     except (AttributeError, TypeError, ValueError, LookupError, RecursionError) as error:
         raise UsageError(f"the document cannot be written as text: {error!r}") from None
 

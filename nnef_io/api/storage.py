@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
 class Storage:
     """Either the `members` that a writer gave, a source that was `opened`, or only a copy.
 
-    The weights are in `files`. Once one of those has changed, the last true copy takes over.
+    The weights are in `files`. Once one of those has changed, a copy that has not takes over.
     """
 
     name: str
@@ -35,7 +35,7 @@ class Storage:
     inputs: Sequence[Path] = ()  # what the members were made from
     opened: Source | None = None
     read: Reading | None = None
-    _copy: tuple[Path, list[DiskFile]] | None = None
+    _copies: dict[Path, list[DiskFile]] = field(default_factory=dict)
     _written_in_place: set[str] = field(default_factory=set)
 
     @classmethod
@@ -61,11 +61,12 @@ class Storage:
         return self.read
 
     def _refresh(self) -> None:
-        """Move to the copy, if that is needed and possible."""
+        """Move to a copy, if that is needed and possible."""
         is_empty = self.members is None and self.opened is None
-        if not (self._copy and (is_empty or _any_changed(self.files))):
+        if not (is_empty or (self._copies and _any_changed(self.files))):
             return
-        if _any_changed(self._copy[1]):
+        copy = next((x for x in reversed(self._copies) if not _any_changed(self._copies[x])), None)
+        if copy is None:
             if is_empty:
                 raise FileError(f"{self.name}: it has changed since it was written; load it again")
             return
@@ -73,10 +74,11 @@ class Storage:
         from nnef_io.frontends.nnef.reading import read
         from nnef_io.frontends.nnef.source import Source
 
-        source = Source(open_container(self._copy[0]))
+        source = Source(open_container(copy))
         self.opened, self.read = source, read(source, self.dialect, needs_weights=False)
         self.files, self.inputs = source.container.files, ()
-        self.members = self.document = self._copy = None
+        self.members = self.document = None
+        del self._copies[copy]
 
     def as_it_is(self) -> Members:
         """The files of a true copy."""
@@ -144,11 +146,11 @@ class Storage:
         with suppress(OSError):
             path = path.resolve()
             paths = [path / name for name, _ in members] if path.is_dir() else [path]
-            self._copy = path, [DiskFile(str(file), file.stat()) for file in paths]
+            self._copies[path] = [DiskFile(str(file), file.stat()) for file in paths]
 
     def close(self) -> None:
         if self.members is None and self.opened:
-            self._copy = None
+            self._copies.clear()
             self.opened.container.close()
 
     def __reduce__(self) -> tuple[object, ...]:

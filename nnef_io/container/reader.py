@@ -98,11 +98,10 @@ class Container:
         return self._submodels[key]
 
     def place_of(self, path: Path) -> str | None:
-        """ "." if `path` is the source itself, or its path from there if it lies inside."""
-        home = self._origin.home
-        place = (
-            place_in(Path(os.path.realpath(path)), home) if home and "\0" not in str(path) else None
-        )
+        """A dot if `path` is the source itself, or its path from there if it lies inside."""
+        if self._origin.home is None or not os.path.exists(path):  # noqa: PTH110 (it never raises)
+            return None
+        place = place_in(path.resolve(), self._origin.home)
         return None if place is None else place.as_posix()
 
     def paths(self, members: Iterable[str]) -> list[Path]:
@@ -111,9 +110,10 @@ class Container:
         return [home, *(home / key for key in members if self._origin.is_folder)] if home else []
 
     def forget(self, place: str) -> None:
-        """Drop the members at or below a path."""
+        """Drop the members of a folder that are at or below a place in it."""
+        home, start = self._origin.home or Path(), f"{folded(place)}/"
         for key in list(self.members):
-            if f"{folded(key)}/".startswith(f"{folded(place)}/"):
+            if f"{folded(key)}/".startswith(start) and place_in(home / key, home / place):
                 del self.members[key]
         self.__dict__.pop("_by_folded_path", None)
 

@@ -103,6 +103,11 @@ def test_another_letter_case_may_be_the_same_file(run):
     assert run("nnef-io run m.tgz --inputs io.npz -o IO.NPZ").status == is_same
     assert list(np.load("io.npz")) == ["x"]
     assert run("nnef-io pack m.nnef M.NNEF").status == 0
+    for name in "a.tar", "A.tar":
+        shutil.copy("m.tgz", f"m.nnef/{name}")
+    assert run("nnef-io pack m.nnef m.nnef/A.tar").status == 0
+    with tarfile.open("m.nnef/A.tar") as archive:
+        assert [x for x in archive.getnames() if "tar" in x] == ([] if is_same else ["a.tar"])
 
 
 def test_python_has_the_same_guard(run):

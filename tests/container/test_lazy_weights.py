@@ -106,9 +106,9 @@ def test_a_converted_model_reads_from_what_was_written(kind, use):
 def test_a_saved_model_needs_its_source_or_its_copy(form):
     lazy, file = opened(form)
     tensors = lazy.tensors
-    lazy.save("gone")
+    for name in "copy.tgz", "gone":
+        lazy.save(name)
     shutil.rmtree("gone")
-    lazy.save("copy.tgz")
     Path(file).unlink()
     assert is_first(tensors["w"]) and is_first(USES["run"](lazy))
 
