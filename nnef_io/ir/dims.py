@@ -250,7 +250,7 @@ def exceed_budget(dims: Iterable[Dim]) -> bool:
     """Whether the sizes have too many atoms, clamps or quotients between them."""
     atoms = [atom for dim in dims for monomial in terms(dim) for atom in monomial]
     quotients = {atom for atom in atoms if isinstance(atom, Quotient)}
-    clamps = sum(len(parts(atom)) - 1 for atom in atoms if _is_clamp(atom))
+    clamps = sum(map(_is_clamp, atoms)) + 2 * sum(map(_is_defined, set(atoms)))
     return (
         len(set(atoms)) > _MOST_ATOMS or len(quotients) > _MOST_QUOTIENTS or clamps > _MOST_CLAMPS
     )
@@ -258,6 +258,10 @@ def exceed_budget(dims: Iterable[Dim]) -> bool:
 
 def _is_clamp(atom: Atom) -> bool:
     return isinstance(atom, Choice) and atom.kind != "broadcast"
+
+
+def _is_defined(atom: Atom) -> bool:
+    return isinstance(atom, Symbol) and atom.definition is not None
 
 
 def named(dim: Dim) -> Dim:
@@ -485,8 +489,11 @@ def _atom_of(kind: str, options: list[Dim]) -> Expr:
 
 def _unless_nested(dim: Expr) -> Dim:
     """tract's time to simplify an atom grows exponentially with the choices inside it."""
-    inner = list(_atoms(dim))[1:]
-    return named(dim) if any(map(_is_clamp, inner)) or len(inner) > _MOST_INNER_ATOMS else dim
+    atom, *inner = _atoms(dim)
+    builds_on_name = any(map(_is_defined, inner)) and (_is_clamp(atom) or len(inner) > 1)
+    is_deep = builds_on_name or (_is_clamp(atom) and len(parts(atom)) > 2)
+    is_large = is_deep or any(map(_is_clamp, inner)) or len(inner) > _MOST_INNER_ATOMS
+    return named(dim) if is_large else dim
 
 
 def _atoms(dim: Dim) -> Iterator[Atom]:

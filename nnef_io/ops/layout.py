@@ -363,25 +363,25 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
     extent = dims.known_at_least(x.shape[axis], 0)
 
     def position(bound: Dim | None, default: Dim, shift: int) -> Dim:
+        """From the front, and not yet clamped."""
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= 2**31 - 1:  # how models write "to the end"
             return extent if bound > 0 else 0
         if dims.at_least(bound, 0):
-            return dims.minimum(bound + shift if shift else bound, extent)
+            return bound + shift if shift else bound
         is_negative = dims.minimum(bound + 1, 0) - dims.minimum(bound, 0)
         if isinstance(is_negative, int):
-            return dims.minimum(dims.maximum(bound + is_negative * extent + shift, 0), extent)
-        wrapped = bound + dims.named(dims.known_at_least(is_negative, 0)) * extent + shift
-        return dims.named(dims.minimum(dims.named(dims.maximum(wrapped, 0)), extent))
+            return bound + is_negative * extent + shift
+        return bound + dims.named(dims.known_at_least(is_negative, 0)) * extent + shift
 
     if step > 0:
         low, high = position(begin, 0, 0), position(end, extent, 0)
     else:  # ONNX clamps a start before the first item onto that item
-        low = position(end, 0, 1)
-        high = dims.maximum(position(begin, extent, 1), dims.minimum(1, extent))
-    length = dims.within_budget(dims.maximum(high - low, 0))
-    low = dims.within_budget(low) + 0  # drops its hint
+        low, high = position(end, 0, 1), dims.maximum(position(begin, extent, 1), 1)
+    low = dims.maximum(low, 0)
+    length = dims.within_budget(dims.maximum(dims.minimum(high, extent) - low, 0))
+    low = dims.within_budget(dims.minimum(low, extent)) + 0  # drops its hint
     high = low + length
     if abs(step) >= 2**31 - 1:
         count = dims.minimum(high - low, 1)

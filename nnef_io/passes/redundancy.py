@@ -36,10 +36,11 @@ def common_subexpressions() -> Rule:
         twin = seen.setdefault(key, node)
         if twin is node or draws_numbers(node.op):
             return None
-        if not any(map(site.uses, twin.outputs)):
+        results = [*map(site.current, twin.outputs)]
+        if not any(map(site.uses, results)):
             seen[key] = node
             return None
-        return twin.outputs
+        return results
 
     return Rule("cse", (Op,), reuse)
 

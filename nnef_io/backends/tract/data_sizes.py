@@ -20,7 +20,7 @@ from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.symbolic_values import Extents
-from nnef_io.ir.types import I64, U64
+from nnef_io.ir.types import I64
 
 RULES = Rules()
 
@@ -47,7 +47,7 @@ def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value
     parts = [_as_data(b, part, leaf) for part in dims.parts(atom)]
     if isinstance(atom, Quotient):
         if dims.at_least(atom.numerator, 0):
-            return ops.cast(ops.cast(parts[0], U64) / atom.divisor, I64)
+            return parts[0] / atom.divisor
         return (parts[0] - ops.remainder(parts[0], b.extents(atom.divisor), False)) / atom.divisor
     assert isinstance(atom, Choice)
     if atom.kind == "broadcast":
@@ -70,7 +70,8 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
         for size in dims.definitions(node.symbols(), known):
             b = node.outputs[0].builder
             with b.region() as added:
-                b.apply(ops.Measure(size), _as_data(b, size.definition or 0, partial(_linear, b)))
+                length = _as_data(b, size.definition or 0, partial(_linear, b))
+                b.apply(ops.Measure(size), barrier(length, "expressions"))
             nodes += added
             known.add(size)
         if isinstance(node.op, ops.Scan):
@@ -156,12 +157,9 @@ def anchor(site: Site[Op], *operands: Value) -> Outcome:
         return None
     needed = dims.named_directly((*site.op.expressions(), *site.result.shape)) & measured.keys()
     needed.difference_update(*(known.get(x, ()) for x in site.original.inputs))
-    x = operands[0]
-    for size in sorted(needed, key=str):
-        first = ops.reduce("min", site.current(measured[size].outputs[0]))
-        x = ops.require(x, first >= 0, "a range starts at 0")
-    return (
-        site.b.add(site.op, (x, *operands[1:]), [y.type for y in site.node.outputs])
-        if needed
-        else None
-    )
+    if not needed:
+        return None
+    ranges = (site.current(measured[size].outputs[0]) for size in sorted(needed, key=str))
+    first = reduce(ops.minimum, (ops.reduce("min", items) for items in ranges))
+    x = ops.require(operands[0], first >= 0, "a range starts at 0")
+    return site.b.add(site.op, (x, *operands[1:]), [y.type for y in site.node.outputs])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.backends.nnef.calls import shortest
 from nnef_io.backends.shared import padded_by_concat, with_separate_padding
-from nnef_io.backends.tract.operations import SwappedDeconv, native
+from nnef_io.backends.tract.operations import SwappedDeconv, barrier, native
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
@@ -88,9 +88,10 @@ def checked_extent(site: Site[ops.Coerce], x: Value) -> Outcome:
     op, extent = site.op, x.shape[site.op.axis]
     if not (isinstance(extent, int) or dims.is_measured(extent) or dims.is_measured(op.extent)):
         return None
-    fits = ops.equal(site.b.extents(extent), op.extent)
-    checked = ops.require(x, fits, "the extents must agree")
-    return site.b.add(ops.Slice(op.axis, 0, op.extent), (checked,), [site.result.type])
+    if op.extent != dims.named(extent):
+        fits = ops.equal(barrier(site.b.extents(extent), "expressions"), op.extent)
+        x = ops.require(x, fits, "the extents must agree")
+    return site.b.add(ops.Slice(op.axis, 0, op.extent), (x,), [site.result.type])
 
 
 @RULES.add("top-k", ops.TopK)
