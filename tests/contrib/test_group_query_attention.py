@@ -116,3 +116,10 @@ ROTATIONS = {
 def test_rotary_embedding(name, tmp_path):
     x, positions, attributes = ROTATIONS[name]
     assert_right(node("RotaryEmbedding", x, positions, COS, SIN, **attributes), STEPS, tmp_path)
+
+
+def test_no_width_need_be_fixed(tmp_path):
+    cache = Fed("B", 1, "P", "D")
+    inputs = Fed("B", "S", "X"), None, None, cache, cache, given("last", "B"), given("L")
+    case = node("GroupQueryAttention", *inputs, num_heads=2, kv_num_heads=1, outputs=3)
+    assert_right(case, [{**x, "X": 32, "D": 8} for x in STEPS], tmp_path, pinned=["in6"])

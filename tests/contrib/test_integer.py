@@ -89,6 +89,9 @@ STATE = Fed(1, "B", 4)
 CASES = {
     **{f"{name}, {dtype}": case for dtype in ("u1", "i1") for name, case in qlinear(dtype).items()},
     "quantize": node("QuantizeLinear", Fed("B", 5), COLUMNS, levels(5).astype("i2"), axis=1),
+    "depthwise": node(
+        "ConvInteger", whole(0, 255, "B", 4, 5, dtype="u1"), levels(4, 1, 3), domain="", group=4
+    ),
     "quantize by default": node("QuantizeLinear", Fed("B", 5), A),
     "dequantize": node("DequantizeLinear", whole(0, 999, 5, "B", dtype="u2"), COLUMNS, axis=0),
     "gemm": node(

@@ -211,14 +211,13 @@ def _product(multiply: Callable[[Value, Value], Value], left: _Factor, right: _F
     if not cuts or (len(cuts) > 2 and left.levels.shape[axes[0]] != cuts[-1]):
         return Declined("the sums have no fixed length, or cannot be cut")
     x, w = left.centred(), right.centred()
-    parts = [
+    if len(cuts) == 2:  # without this bound, tract would fold a later factor into the weights
+        return narrowed(ops.maximum(multiply(x, w), -_EXACT), I32)
+    parts = (
         multiply(ops.narrow(x, axes[0], *ends), ops.narrow(w, axes[1], *ends))
         for ends in pairwise(cuts)
-    ]
-    if len(parts) > 1:
-        return reduce(Value.__add__, (ops.cast(part, I32) for part in parts))
-    # Without this bound, tract would fold a later factor into the weights.
-    return narrowed(ops.maximum(parts[0], -_EXACT), I32)
+    )
+    return reduce(Value.__add__, (ops.cast(part, I32) for part in parts))
 
 
 def _cuts(factor: _Factor) -> list[int]:

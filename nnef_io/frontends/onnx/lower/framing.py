@@ -23,10 +23,10 @@ def affine_grid(b: Builder, theta: Value, size: Value, *, align_corners: int = 0
         ops.unsqueeze(ops.pick(wide, 2, i), *range(1, count + 1)) for i in range(count + 1)
     )
     for axis, (extent, column) in enumerate(zip(extents, reversed(columns), strict=True), 1):
-        steps = ops.iota(b, extent, axis, count + 2, wide.dtype) * 2
         length = ops.like(extent, wide)
-        places = steps / ops.maximum(length - 1, 1) if align_corners else (steps + 1) / length
-        grid = grid + (places - 1) * column
+        left = (length - 1 - ops.iota(b, extent, axis, count + 2, wide.dtype)) * 2
+        to_end = left / ops.maximum(length - 1, 1) if align_corners else (left + 1) / length
+        grid = grid + (1 - to_end) * column
     return ops.cast(grid, theta.dtype)
 
 

@@ -70,7 +70,7 @@ def group_query_attention(
     if key is None or value is None:
         width = share(query.shape[-1], num_heads + 2 * kv_num_heads)
         query, key, value = ops.split(query, -1, [num_heads * width, *[kv_num_heads * width] * 2])
-    if key.shape[1] != 0 and (do_rotary or past_key is not None):  # else it adds none to the cache
+    if key.shape[1] != 0:  # else it adds none to the cache
         query, key, value = ops.agree((query, 1), (key, 1), (value, 1))
     q = heads.split_heads(query, num_heads)
     k, v = (heads.split_heads(x, kv_num_heads) for x in (key, value))
@@ -105,8 +105,9 @@ def group_query_attention(
         masks.append(ops.pad_axis(attention_bias, 3, 0, k.shape[2] - attention_bias.shape[3]))
     if head_sink is None and smooth_softmax == 1:
         head_sink = ops.like(0, q)
+    values = ops.coerce(v, 3, width) if isinstance(width, int) else v  # a cache's may be symbolic
     y, (*_, scores, weights) = heads.attend(
-        q, k, ops.coerce(v, 3, width), masks, scale or None, max(softcap, 0.0), head_sink,
+        q, k, values, masks, scale or None, max(softcap, 0.0), head_sink,
         may_hide_all=local_window_size >= 0,
     )  # fmt: skip
     results = [heads.merge_heads(y), k, v]
