@@ -12,7 +12,7 @@ from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F16, F32, I64, U8
 from nnef_io.ops.blocks import DequantizeBlocks
-from nnef_io.weights.packed import pack_bits, unpack_bits
+from nnef_io.weights.packed import BLOCK_ITEMS, pack_bits, unpack_bits
 from nnef_io.weights.rows import Rowwise, Transposed
 from nnef_io.weights.tensors import Array, Weight
 
@@ -87,7 +87,8 @@ def matmul_bnb4(
     """Its blocks run on from row to row. `training_mode` changes no result."""
     if quant_type not in (0, 1):
         raise UnsupportedError(f"Its quant_type {quant_type} is neither FP4 (0) nor NF4 (1).")
-    size = _block_bytes(block_size, 4)
+    size = min(_block_bytes(block_size, 4), _in_one_block(N * K) // 2)
+    block_size = 2 * size
     rows, blocks = (-(-N * K // block_size), 1) if K % block_size else (N, K // block_size)
     codes = _in_blocks(_bytes(codes, -(-N * K // 2)), rows * blocks, size)
     op = DequantizeBlocks(4, blocks * block_size, "nf4" if quant_type else "fp4")
@@ -135,7 +136,7 @@ def _table_of_bytes(
     length, count = data.type.fixed_shape[-1] * 8 // bits, scales.type.fixed_shape[-1]
     zeros = [_unpacked(zero_points, bits, count)] if zero_points else []
     if axis == data.rank - 1:
-        codes = _in_blocks(data, -(-length // block), size)
+        codes = _in_blocks(data, -(-length // block), min(size, _in_one_block(length) * bits // 8))
         parameters = (ops.coerce_shape(p, codes.shape[:-1]) for p in (scales, *zeros))
         return b.apply(DequantizeBlocks(bits, length), codes, *parameters)
     zeros = zeros or [b.constant(2 ** (bits - 1), U8)]
@@ -160,8 +161,8 @@ def packed_matrix(
     if x.rank != 2 or not levels.size or bits > 8 or block < 16 or block * bits % 8:
         return None
     rows, length = levels.shape[1 - axis], levels.shape[axis]
-    blocks = -(-length // block)
-    if block > 2 * length or any(p.shape != x.type.with_extent(axis, blocks).shape for p in given):
+    blocks, block = -(-length // block), min(block, _in_one_block(length))
+    if any(p.shape != x.type.with_extent(axis, blocks).shape for p in given):
         return None
     levels, scales, *zeros = (w if axis else Transposed(w) for w in (levels, *given))
 
@@ -198,6 +199,11 @@ def _block_bytes(block: int, bits: int) -> int:
     if block < 16 or block.bit_count() != 1:
         raise ShapeError(f"'block_size' must be a power of two from 16 on, not {block}")
     return block * bits // 8
+
+
+def _in_one_block(length: int) -> int:
+    """The size of a block that holds so many items, where the model's would be mostly empty."""
+    return -(-length // BLOCK_ITEMS) * BLOCK_ITEMS
 
 
 def _bytes(x: Value, *shape: int) -> Value:
