@@ -4,6 +4,8 @@ TREES = """nodes_treeids=[0,0,0,1,1,1], nodes_nodeids=[0,1,2,0,1,2],
     nodes_featureids=[0,0,0,2,0,0], nodes_values=[0.1,0.0,0.0,-0.3,0.0,0.0],
     nodes_modes=["BRANCH_LEQ","LEAF","LEAF","BRANCH_GT","LEAF","LEAF"],
     nodes_truenodeids=[1,0,0,1,0,0], nodes_falsenodeids=[2,0,0,2,0,0]"""
+VECTORS = """support_vectors=[1.0,0.0,-1.0,0.5,0.5,0.0], coefficients=[1.0,-0.8], rho=[0.1],
+    kernel_type="RBF", kernel_params=[0.5,0.0,3.0]"""
 
 
 def _of_rows(body, outputs="float[] y", item="float"):
@@ -33,6 +35,9 @@ EXACT = {
     "Normalizer": _ml('Normalizer<norm="L2">(x)'),
     "OneHotEncoder": _ml("OneHotEncoder<cats_int64s=[2,0]>(x)", item="int64"),
     "Scaler": _ml("Scaler<offset=[1.0,2.0,3.0], scale=[2.0,0.5,-1.0]>(x)"),
+    "SVMClassifier": _ml(f"""SVMClassifier<{VECTORS}, vectors_per_class=[1,1],
+        classlabels_ints=[4,9], prob_a=[-2.0], prob_b=[0.1]>(x)""", "int64[] label, float[] y"),
+    "SVMRegressor": _ml(f"SVMRegressor<{VECTORS}, n_supports=2>(x)"),
     "TreeEnsembleClassifier": _ml(f"""TreeEnsembleClassifier<{TREES}, classlabels_int64s=[3,5,7],
         class_treeids=[0,0,1,1], class_nodeids=[1,2,1,2], class_ids=[0,1,2,0],
         class_weights=[0.5,0.7,0.6,0.3]>(x)""", "int64[] label, float[] y"),

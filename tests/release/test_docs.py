@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
 # Blocks marked `py` are excerpts of the source, and those marked `console` take minutes.
+# Those marked `python3` need packages that the tests do not.
 EXAMPLES = {
     f"{name}-{number}": block
     for name, text in TEXTS.items()
@@ -35,6 +36,7 @@ def reader_folder(tmp_path, monkeypatch):
     Path("fixtures").mkdir()
     for name in "model.onnx", "fixtures/transformer.onnx":
         shutil.copy(FIXTURES / "transformer.onnx", name)
+    shutil.copy(FIXTURES / "iris.onnx", "fixtures")
     nnef_io.convert("model.onnx", "model.nnef.tgz")
     np.savez("io.npz", char_inputs=np.int64([[3, 1, 4]]), input_lengths=np.int64([3]))
 
@@ -43,6 +45,8 @@ def reader_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(name, reader_folder):
     language, code = EXAMPLES[name]
+    if "import tract" in code:
+        pytest.importorskip("tract")
     if language == "python":
         exec(code, {"__name__": "example"})
         return

@@ -15,7 +15,7 @@ from nnef_io.check.inputs.usage import uses_of
 from nnef_io.check.inputs.values import Cache, Input, Maker
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
-from nnef_io.ir.graph import Graph
+from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array
 
@@ -23,6 +23,7 @@ SAMPLES = 3
 
 # The extents wished for in each sample: of a batch, of a picture, and of any other axis.
 _BATCHES, _SIDES, _LENGTHS = (1, 2, 3), (96, 64, 75), (24, 13, 7)
+_ROWS, _WIDEST_ROW = (1, 2, 200), 512  # of a table, since one row reaches one leaf of a tree
 _GAINS = 8, -8, 1 / 64  # on positive floats, to tip a branch that depends on them
 
 
@@ -110,10 +111,11 @@ class Inventor:
     def _ordinary(self, number: int) -> Iterator[Plan]:
         """Small and uneven sizes, then common ones, each also with no batch, then tiny ones."""
         uneven, common, alone = {}, {}, {}
+        batches = _ROWS if all(map(_is_table, self._graph.inputs)) else _BATCHES
         for order, size in enumerate(self._free()):
             axis, rank = self._axes[size]
             if axis == 0 and rank > 1:
-                wishes, alone[size] = (_BATCHES[number], _BATCHES[number]), 1
+                wishes, alone[size] = (batches[number], batches[number]), 1
             elif size in self._pasts:
                 wishes = _LENGTHS[number] - 2, _LENGTHS[number] - 2
             elif rank == 4 and not self._pasts:
@@ -149,3 +151,7 @@ class Inventor:
 
 def _symbol(extent: Dim) -> Symbol | None:
     return extent.atom if isinstance(extent, Expr) and isinstance(extent.atom, Symbol) else None
+
+
+def _is_table(x: Value) -> bool:
+    return x.dtype.kind == "f" and x.rank == 2 and dims.at_least(_WIDEST_ROW, x.shape[1])
