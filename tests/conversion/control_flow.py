@@ -80,6 +80,10 @@ LOOPS = {
         't, "", h0', "float[] h", "float[] g", "g = Sub(x, h)")),
     "no bound": graph("", Y_ALL, "y, all = " + loop(
         '"", yes, x', "float[] h", "float[] g, float[] o", "g = Mul(h, half)  o = Neg(h)", SMALL)),
+    "a state that grows without a bound": graph("", Y, "flat = Reshape(x, last)  y = " + loop(
+        '"", yes, flat', "float[] h", "float[] g", """a = Abs(h)  s = ReduceSum(a)
+        e = Add(s, half)  g = Concat<axis=0>(h, e)""",
+        "far = Constant<value_float=900.0>()  top = Squeeze(e)  on = Less(top, far)")),
     "a bound that is far away": graph(", int64 k", Y, """far = Constant<value_int=4000000000>()
         most = Mul(k, far)  y = """ + loop(
         "most, yes, x", "float[] h", "float[] g", "g = Mul(h, half)", SMALL)),

@@ -67,10 +67,6 @@ def test_the_declared_rank_picks_a_branch_and_the_other_fails(tmp_path):
 
 
 RANK_GROWS = loop('k, "", x', "float[] h", "float[] g", "g = Unsqueeze(h, first)")
-SELF_FED = loop(
-    'n, "", x', "float[] h", "float[] g",
-    "mask = Greater(h, nought)  places = NonZero(mask)  g = Cast<to=1>(places)",
-)  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -78,7 +74,6 @@ SELF_FED = loop(
     [
         (graph("", "y", f"{SQUEEZED}  y = Neg(h)"), "'N': SIZE", {"symbols": {"N": 2}}),
         (graph(", int64 k", "y", f"y = {RANK_GROWS}"), "k:i64=VALUE", {"inputs": ["k:i64=2"]}),
-        (graph("", "y", f"y = {SELF_FED}"), "'N': SIZE", {"symbols": {"N": 2}}),
     ],
 )
 def test_advice_works_when_it_is_followed(text, advice, options):

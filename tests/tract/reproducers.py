@@ -160,6 +160,10 @@ REPRODUCERS = {
         "a state that no step reads": """(float[T,6] x, float[6] s) => (float[] z, float[] y) {
             z, y = Scan<num_scan_inputs=1, body = b (float[6] h, float[6] q)
                 => (float[6] g, float[6] o) { g = Tanh(q)  o = Neg(q) }>(s, x) }""",
+        "a state that is multiplied by 0": """(float[T,6] x, float[6] s) => (float[] z, float[] y) {
+            z, y = Scan<num_scan_inputs=1, body = b (float[6] h, float[6] q)
+                => (float[6] g, float[6] o) { c = Constant<value_float=0.0>()
+                p = Add(h, q)  g = Mul(p, c)  o = Neg(h) }>(s, x) }""",
     },
     "scan-unseen-size": {
         "a batch that is a product of sizes": """(float[N,T,3,4] x) => (float[] y) {
@@ -193,19 +197,8 @@ REPRODUCERS = {
             n = Shape<end=1>(x)  count = Squeeze(n)  zero = Constant<value_ints=[0]>()
             y = Loop<body = b (int64 i, bool c) => (bool d, float[] o) {
                 d = Identity(c)  end = Unsqueeze(i, zero)  rows = Slice(x, zero, end)
-                o = ReduceSum(rows, zero) }>(count, "") }""",
-    },
-    "reshape-in-scan": {
-        "reshape in a scan": """(float[T,6,6] x, float[2,3,6] s) => (float[] last, float[] y) {
-            last, y = Scan<num_scan_inputs=1, body = b (float[2,3,6] h, float[6,6] q)
-                => (float[2,3,6] g, float[6,6] o) {
-                    g = Tanh(h)  shape = Constant<value_ints=[6,6]>()
-                    r = Reshape(g, shape)  o = Mul(q, r) }>(s, x) }""",
-        "symbolic reshape in a scan": """(float[T,N,6] x, float[N,2,3] s)
-            => (float[] z, float[] y) {
-            z, y = Scan<num_scan_inputs=1, body = b (float[N,2,3] h, float[N,6] q)
-                => (float[N,2,3] g, float[N,6] o) {
-                    g = Tanh(h)  r = Flatten(g)  p = MatMul(r, w)  o = Add(p, q) }>(s, x) }""",
+                shape = Shape(rows)  ones = ConstantOfShape<value=float[1] {1}>(shape)
+                both = Concat<axis=0>(rows, ones)  o = ReduceSum(both, zero) }>(count, "") }""",
     },
     "broadcast-in-scan": {
         "a state that is stretched": """(float[T,3,6] x, float[1,6] s) => (float[] z, float[] y) {

@@ -20,7 +20,6 @@ from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.symbolic_values import Extents
-from nnef_io.ir.types import I64
 
 RULES = Rules()
 

@@ -16,6 +16,7 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.types import F32, I64
 from nnef_io.ops.control import DEEPEST_SCANS
+from nnef_io.ops.elementwise import MUL
 
 STATES, ANALYSED = Rules(), Rules()
 _STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.Gather
@@ -150,13 +151,14 @@ def _is_fragile(op: ops.Scan) -> bool:
         for x in node.inputs
     )
     is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(body.outputs)
+    is_idle |= stepped.isdisjoint(after if after or nests else body.outputs)
     counts = any(x.dtype.kind != "f" or 0 in x.shape for x in states)
-    return (
-        stretches
-        or is_idle
-        or counts
-        or stepped.isdisjoint(after if after or nests else body.outputs)
+    misleads = any(
+        (node.op == MUL and any(x.scalar == 0 for x in node.inputs))
+        or (isinstance(node.op, ops.MatMul) and (carried | stepped).issuperset(node.inputs))
+        for node in body.nodes
     )
+    return stretches or is_idle or counts or misleads
 
 
 @workaround(STATES, "scan-unseen-size", ops.Scan, seen_in="0.23.9")
@@ -196,20 +198,6 @@ def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
         return None
     results, ran = site.rebuilt(operands), site.b.extents(length) > 0
     return [ops.where(ran, y, operands[i]) if i in read else y for i, y in enumerate(results)]
-
-
-@workaround(ANALYSED, "reshape-in-scan", ops.Reshape, seen_in="0.23.9")
-def pin_reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
-    """tract pushes a reshape through a product and back without end, but not over a gather."""
-    merges = [n for n in x.shape if n != 1] != [n for n in site.op.shape if n != 1]
-    if not isinstance(site.parent, ops.Scan) or not merges:
-        return None
-
-    def pinned(value: Value) -> Value:
-        axis = next(axis for axis, n in enumerate(value.shape) if n != 1)
-        return ops.gather(value, ops.iota(site.b, value.shape[axis]), axis)
-
-    return pinned(*site.rebuilt([pinned(x)]))
 
 
 @workaround(ANALYSED, "broadcast-in-scan", ops.Broadcast, ops.Tile, seen_in="0.23.9")

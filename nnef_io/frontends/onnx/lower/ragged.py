@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from nnef_io import ops
@@ -77,34 +78,50 @@ def _in_buffers(steps: Steps, changing: Changing, capacities: Mapping[Symbol, Di
 
 
 def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, Dim]:
-    """The largest extents, by reasoning, or else by running as much of the loop as gives them."""
-    first = {size: axis.of(steps.first) for size, axis in changing.items()}
+    """Where none can be proved, the loop is tried with twice the room until its states fit."""
+    b, first = steps.b, {size: axis.of(steps.first) for size, axis in changing.items()}
     after = {size: axis.of(steps.after) for size, axis in changing.items()}
-    found = largest_extents(steps, trips, first, after)
-    if unknown := [size for size in changing if size not in found]:
-        trial, extents = _in_buffers(steps, changing, first | found), [after[n] for n in unknown]
-        needed = _measuring(trial, extents).needed()
-        if any(changing[size].state in needed for size in unknown):
-            raise UnsupportedError("One of its states grows, and nothing bounds its size.")
-        for size, lengths in zip(unknown, _lengths(trial, trips, extents), strict=True):
-            found[size] = _longest(lengths, first[size])
-    return found
+    proved = largest_extents(steps, trips, first, after)
+    if not (unknown := [size for size in changing if size not in proved]):
+        return proved
+    bare = _repeatable(steps.giving(lambda _: []))
 
+    def capacities(room: Sequence[Value]) -> dict[Symbol, Dim]:
+        return proved | {size: ops.measure(x)[0] for size, x in zip(unknown, room, strict=True)}
 
-def _measuring(steps: Steps, extents: Sequence[Dim]) -> Steps:
-    return steps.giving(lambda _: [steps.b.extents(n) for n in extents])
+    def enough(states: Sequence[Value], room: Sequence[Value]) -> tuple[Value, list[Value]]:
+        """Whether the states fit, and the room to try next."""
+        lengths = dict(zip(changing, states[len(steps.first) :], strict=True))
+        pairs = [(lengths[size], x) for size, x in zip(unknown, room, strict=True)]
+        fits = reduce(Value.__and__, (length <= x for length, x in pairs))
+        return fits, [ops.where(length <= x, x, length * 2) for length, x in pairs]
+
+    def attempt(_: Value, *room: Value) -> list[Value]:
+        padded = _in_buffers(bare, changing, capacities(room))
+
+        def step(index: Value, *states: Value) -> list[Value]:
+            go, new, _ = padded.take(index, states)
+            return [go & enough(new, room)[0], *new]
+
+        last = run(traced(b, step, padded.first), trips._replace(is_exact=False))[0]
+        fits, more = enough(last, room)
+        return [~fits, *more]
+
+    attempts = traced(b, attempt, [b.extents(first[size]) for size in unknown])
+    return capacities(run(attempts, Trips(b.constant(True), None, None, False))[0])
 
 
 def _lengths(steps: Steps, trips: Trips, extents: Sequence[Dim]) -> list[Value]:
     """The value of each extent at each step, from a loop that computes nothing else."""
-    steps = _measuring(steps, extents)
-    steps = steps.only(steps.needed())
+    steps = steps.giving(lambda _: [steps.b.extents(n) for n in extents])
+    return run(_repeatable(steps.only(steps.needed())), trips)[1]
+
+
+def _repeatable(steps: Steps) -> Steps:
     if is_random(steps):
-        raise UnsupportedError("The sizes of its results depend on random numbers.")
-    return run(steps, trips)[1]
+        raise UnsupportedError("It must run twice to find its sizes, but it draws random numbers.")
+    return steps
 
 
-def _longest(lengths: Value, least: Dim = 0) -> Dim:
-    return ops.measure(
-        ops.reduce("max", ops.concat([lengths, lengths.builder.extents([least])], 0))
-    )[0]
+def _longest(lengths: Value) -> Dim:
+    return ops.measure(ops.reduce("max", ops.pad_axis(lengths, 0, 0, 1)))[0]
