@@ -21,8 +21,8 @@ from nnef_io.ir.report import Report
 
 _CUT = "cut the model at this node, with --output-node or --input-node, and do the rest on the host"
 _BY_FRAME = (
-    ops.Transpose, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce, ops.Gather,
-    ops.Coerce, ops.Require, ops.Conv, ops.Deconv, ops.MatMul, Einsum, Barrier,
+    ops.Transpose, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce, ops.CumSum,
+    ops.Gather, ops.Coerce, ops.Require, ops.Conv, ops.Deconv, ops.MatMul, Einsum, Barrier,
 )  # fmt: skip
 _NATIVES_BY_FRAME = (
     "softmax", "leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish",
@@ -101,6 +101,14 @@ class Delays:
             if len(streamed) > 1 or not isinstance(ahead, int):
                 raise self.stream.varying("What it joins to the stream")
             return max(delay - ahead, 0)
+        if Trait.ELEMENTWISE in op.traits and any(
+            other.shape[along] != 1 and other not in streamed for other in node.inputs
+        ):
+            raise UnsupportedError(
+                "It meets a tensor of a fixed length, such as a table of positions, which a stream "
+                "would outlast.",
+                "make that tensor an input with the streamed size, by --input-node and -i",
+            )
         is_native = isinstance(op, Native) and op.name in _NATIVES_BY_FRAME
         if not (is_native or isinstance(op, _BY_FRAME) or Trait.ELEMENTWISE in op.traits):
             raise UnsupportedError("tract cannot pulse this operation.", _CUT)
@@ -144,7 +152,8 @@ class Delays:
         named = (size for size in op.symbols() if self.stream.is_in(dims.of_atom(size)))
         if self.stream.axis(scanned[0]) != 0 or any(map(self.stream.axes, inner)) or any(named):
             raise UnsupportedError(
-                "tract pulses a loop only if it has a step for each frame.", _CUT
+                "tract pulses a loop only if it has a step for each frame, or can be unrolled.",
+                _CUT,
             )
         if op.reverse:
             raise UnsupportedError("It runs backwards, from the signal's end.", _CUT)
@@ -154,6 +163,8 @@ class Delays:
                 "leave that output out, with --output-node for the others; or drop --stream, and "
                 "feed the state back yourself",
             )
+        if len({self.of.get(x, 0) for x in scanned}) > 1 or (op.states and not op.keeps_state):
+            raise UnsupportedError("tract would run its steps out of line with the frames.", _CUT)
 
 
 def _of_window(op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ops.elementwise import BINARY
 from nnef_io.weights.tensors import Array
 
 _MOST_ITEMS = 1 << 16
@@ -30,16 +31,22 @@ class Formula(NamedTuple):
 
 
 def formulas(graph: Graph) -> dict[Value, Formula]:
+    """Logicals count as 0 and 1, since exporters round a quotient down by testing its sign."""
     found: dict[Value, Formula] = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Iota) or not found.keys().isdisjoint(node.inputs):
-            for x in node.inputs:
-                if x.data is not None and x.dtype.kind == "i" and x.data.size <= _MOST_ITEMS:
-                    found[x] = Formula({}, x.data.read().astype(np.int64))
-            operands = [found[x] for x in node.inputs if x in found]
-            is_known = len(operands) == len(node.inputs) and node.outputs[0].dtype.kind == "i"
-            if is_known and (formula := _of_node(node, *operands)):
-                found[node.outputs[0]] = formula
+        if not (
+            isinstance(node.op, ops.Iota) or any(x.producer and x in found for x in node.inputs)
+        ):
+            continue
+        for x in node.inputs:
+            if x.data is not None and x.dtype.kind in "ib" and x.data.size <= _MOST_ITEMS:
+                found[x] = Formula({}, x.data.read().astype(np.int64))
+        y, operands = node.outputs[0], [found[x] for x in node.inputs if x in found]
+        falses = [x for x in operands if not (x.slopes or x.offset.any())]
+        if node.op == ops.Binary("and") and falses:
+            found[y] = falses[0]
+        elif len(operands) == len(node.inputs) and y.dtype.kind in "ib":
+            found |= {y: formula} if (formula := _of_node(node, *operands)) else {}
     return found
 
 
@@ -73,6 +80,8 @@ def _arithmetic(name: str, a: Formula, b: Formula) -> Formula | None:
     if name in ("add", "sub"):
         fits = np.broadcast(a.offset, b.offset).size <= _MOST_ITEMS
         return a.plus(b if name == "add" else b.times(-1)) if fits else None
+    if name in ("eq", "ne", "xor") and not b.slopes and b.offset.size == 1 and not a.slopes:
+        return Formula({}, BINARY[name][0](a.offset, b.offset).astype(np.int64))
     if name == "mul" and not a.slopes and a.offset.size == 1:
         a, b = b, a
     if b.slopes or b.offset.size != 1:
@@ -80,6 +89,8 @@ def _arithmetic(name: str, a: Formula, b: Formula) -> Formula | None:
     number = int(b.offset.item())
     if name == "mul":
         return a.times(number)
+    if name == "lt" and min(a.slopes.values(), default=0) >= 0 and (a.offset >= number).all():
+        return Formula({}, a.offset * 0)
     if name == "div" and number > 0 and [*a.slopes.values()] == [1] and not a.offset.any():
         return Formula({(axis, chunk * number): 1 for axis, chunk in a.slopes}, a.offset)
     return None

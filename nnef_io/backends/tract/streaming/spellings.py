@@ -23,6 +23,7 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.symbolic_values import Extents
 from nnef_io.ir.types import F32, TensorType
+from nnef_io.ops.recurrent import Recurrence
 from nnef_io.weights.tensors import Array
 
 COMPOSITES, GATHERS, KERNELS = Rules(), Rules(), Rules()
@@ -30,6 +31,7 @@ COMPOSITES, GATHERS, KERNELS = Rules(), Rules(), Rules()
 
 _SHIFT_INVARIANT = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _RESIZE_REACH = 2
+_STEPS = 256
 
 
 @COMPOSITES.add("stream-resize", ops.Resize)
@@ -69,20 +71,40 @@ def open_square(stream: Stream, site: Site[Composite], *operands: Value) -> Outc
     return site.op.decompose(*operands) if has_square and not stream.axes(site.result)[1:] else None
 
 
+@COMPOSITES.add("stream-unrolled", Recurrence, ops.Scan)
+def unrolled(stream: Stream, site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
+    """tract cannot pulse a loop that runs within each frame, as along the frequencies."""
+    op = site.op
+    first = op.states if isinstance(op, ops.Scan) else 0
+    steps = operands[first].shape[0]
+    if not any(map(stream.axes, operands)) or not isinstance(steps, int) or not 0 < steps <= _STEPS:
+        return None
+    if isinstance(op, Recurrence):
+        return op.decompose(*operands)
+    states, scanned = operands[:first], operands[first : first + op.scanned]
+    pieces = {}
+    for i in reversed(range(steps)) if op.reverse else range(steps):
+        items = (ops.narrow(x, 0, i, i + 1) for x in scanned)
+        results = site.b.inline(op.body, [*states, *items, *operands[first + op.scanned :]])
+        states, pieces[i] = tuple(results[:first]), results[first:]
+    joined = zip(*(pieces[i] for i in range(steps)), strict=True)
+    return [*states, *(ops.concat(parts, 0) for parts in joined)]
+
+
 @GATHERS.add("stream-gather", ops.Gather)
 def gather(stream: Stream, site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
     axis, given = site.op.axis, site.original.inputs[1]
-    if stream.axis(x) != axis:
+    if stream.axis(x) != axis or (along := stream.axis(indices)) is None:
         return None
-    along, known = stream.axis(indices), site.analysis(formulas)
+    known = site.analysis(formulas)
     if (shifted := known.get(_unclamped(given, x.shape[axis]))) and indices.rank == 1:
         before = -int(shifted.offset.item(0))
         after = indices.shape[0] - x.shape[axis] - before
         if shifted.slopes == {(0, 1): 1} and isinstance(after, int) and min(before, after) >= 0:
             return _edge_padded(x, axis, before, after)
     formula = known.get(given, Formula({}, np.zeros(1)))
-    step = formula.slopes.get((along or 0, 1), 0)
-    if along is None or len(formula.slopes) != 1 or step < 1 or formula.offset.min() < 0:
+    step = formula.slopes.get((along, 1), 0)
+    if len(formula.slopes) != 1 or step < 1 or formula.offset.min() < 0:
         raise UnsupportedError(
             "It takes frames in an order that a stream cannot give, as padding by reflection does.",
             "pad with a constant or with the edge, or cut the model at this node",
