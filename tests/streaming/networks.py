@@ -9,7 +9,7 @@ END = 2**62
 
 
 class Network:
-    """Every layer maps `[batch, 4, time]` to the same, and notes what a pulse must divide by."""
+    """Every layer maps `[batch, 4, time]` to the same."""
 
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)

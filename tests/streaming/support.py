@@ -2,7 +2,10 @@
 
 import numpy as np
 
+import nnef_io
+from nnef_io.backends.tract.streaming.pulses import stated_pulses
 from tests.consumers import assert_agree, in_child, in_onnxruntime
+from tests.conversion.support import samples_for
 
 
 def _on_one_state(path, calls, pulse, symbol):
@@ -43,3 +46,16 @@ def assert_pulses(source, path, sample, pulse, symbol="T"):
         assert len(whole) <= 3 * len(frames) <= 3 * len(whole)
         assert_agree([[frames]], [[whole[: len(frames)]]])
     return properties["delay"]
+
+
+def signal(source, length):
+    return samples_for(source, [{"N": 2, "T": length}])[0]
+
+
+def assert_streams(source, path, **options):
+    """With `stream`, the file is right whole, and at the pulses that it states."""
+    pulses = stated_pulses(nnef_io.convert(source, path, stream="T", **options).document)
+    samples = [signal(source, max(pulses.shortest * 30, 60) + more) for more in (0, 1, 5)]
+    assert_agree(on_one_state(path, samples), in_onnxruntime(source, samples))
+    for pulse in pulses.shortest, pulses.shortest + 2 * pulses.multiple:
+        assert_pulses(source, path, signal(source, pulse * max(30, 150 // pulse)), pulse)

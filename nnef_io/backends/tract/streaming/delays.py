@@ -87,7 +87,7 @@ class Delays:
         if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and streamed != [node.inputs[0]]:
             raise UnsupportedError("tract cannot pulse a filter that changes.", _CUT)
         if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and axis > 1:
-            return _of_window(op, axis - 2, delay)
+            return self._of_window(op, axis - 2, delay)
         if isinstance(op, ops.Reshape):
             return math.ceil(delay * growth.rate / stream.growth(x.shape[axis]).rate)
         if isinstance(op, ops.Pad):
@@ -166,11 +166,11 @@ class Delays:
         if len({self.of.get(x, 0) for x in scanned}) > 1 or (op.states and not op.keeps_state):
             raise UnsupportedError("tract would run its steps out of line with the frames.", _CUT)
 
-
-def _of_window(op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:
-    stride, before = op.window.stride[axis], op.window.padding[axis][0]
-    assert isinstance(before, int)
-    if isinstance(op, ops.Deconv):
-        return delay * stride + before
-    overlap = max(op.window.spans[axis] - stride, 0)
-    return math.ceil(max(delay + overlap - before, 0) / stride)
+    def _of_window(self, op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:
+        stride, before = op.window.stride[axis], op.window.padding[axis][0]
+        if not isinstance(before, int):
+            raise self.stream.varying("Its padding")
+        if isinstance(op, ops.Deconv):
+            return delay * stride + before
+        overlap = max(op.window.spans[axis] - stride, 0)
+        return math.ceil(max(delay + overlap - before, 0) / stride)

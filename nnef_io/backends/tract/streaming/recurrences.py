@@ -50,10 +50,18 @@ def _pulsable(node: Node, site: Site[ops.Scan | Call], backwards: Collection[Sym
     return [
         scan
         for scan in nodes
-        if isinstance(op := scan.op, ops.Scan) and op.states and not op.keeps_state
+        if isinstance(op := scan.op, ops.Scan) and not _is_ready(op, scan.inputs)
         if not any(last in read for last in scan.outputs[: op.states])
         if any(not size.measured and size not in backwards for size in _steps(scan))
     ]
+
+
+def _is_ready(op: ops.Scan, operands: Sequence[Value]) -> bool:
+    """A stateful scan is left as it is, unless a workaround has given it a broadcast to scan."""
+    if not op.keeps_state:
+        return (op.states, op.scanned) == (0, 1)
+    first = operands[op.states].producer
+    return op.scanned == 1 or not (first and isinstance(first.op, ops.Broadcast))
 
 
 def _steps(node: Node) -> set[Symbol]:
@@ -74,6 +82,8 @@ def _restarting(b: Builder, op: ops.Scan, operands: Sequence[Value]) -> Sequence
     is_first = _is_first_frame(scanned)
     if len(scanned) > 1:  # tract aligns the delays of a selection's operands, but not of a scan's
         scanned = tuple(ops.where(ops.on_axis(is_first, 0, x.rank), x, x) for x in scanned)
+    if op.keeps_state or not op.states:
+        return b.apply_all(op, *initial, *scanned, *operands[first_fixed:])
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         flag = items.pop()

@@ -47,7 +47,8 @@ def resize(stream: Stream, site: Site[ops.Resize], x: Value) -> Outcome:
     is_regular = op.coordinates in _SHIFT_INVARIANT and not op.exclude_outside
     if not (isinstance(factor, int) and op.scales[axis] in (0, factor) and is_regular):
         raise UnsupportedError(
-            "A stream can be resized only by a whole factor, and with corners that are not aligned."
+            "A stream can be resized only by a whole factor, and without aligned corners.",
+            "cut the model at this node, and resize on the host",
         )
     scales = tuple(0 if i == axis else scale for i, scale in enumerate(op.scales))
     x = replace(op, sizes=site.result.type.with_extent(axis, old).shape, scales=scales).decompose(x)

@@ -21,7 +21,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.report import Report
 from nnef_io.ir.rewrite import Sweep
-from nnef_io.ir.rules import Outcome, Rule, Site
+from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
 
 
 class Stages(NamedTuple):
@@ -39,7 +39,7 @@ def stages_for(stream: Stream | None, report: Report) -> Stages:
     first: list[Stage] = [
         partial(_with_pulsed_inputs, stream),
         stream.lengthened,
-        _for(stream, spellings.COMPOSITES),
+        [without_barrier, *_for(stream, spellings.COMPOSITES)],
         [attention.over_any_band, *_for(stream, spellings.GATHERS)],
         kernels,
     ]
@@ -61,6 +61,12 @@ def _pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
     delays = Delays(stream, graph, report)
     rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
     return Sweep(graph, [rule], report).run()
+
+
+@rewrite("stream-barrier", *map(ops.Binary, ("bitor", "bitand", "max")))
+def without_barrier(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
+    """In a loaded file it would hide an index. Later stages put back those that are needed."""
+    return x if x is y else None
 
 
 def _for(stream: Stream, rules: Iterable[Rule]) -> list[Rule]:
