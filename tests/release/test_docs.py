@@ -33,7 +33,7 @@ EXAMPLES = {
 def reader_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(registry.LOWERINGS, ("com.example", "Snake"), [])
-    Path("fixtures").mkdir()
+    shutil.copytree(FIXTURES / "streaming", "fixtures/streaming")
     for name in "model.onnx", "fixtures/transformer.onnx":
         shutil.copy(FIXTURES / "transformer.onnx", name)
     shutil.copy(FIXTURES / "iris.onnx", "fixtures")

@@ -33,8 +33,10 @@ def test_with_the_flag(name, tmp_path):
     assert_in_time(name, tmp_path, stream="T")
 
 
-@pytest.mark.parametrize("name", [x for x in CASES if not x.startswith(WRONG_IN_TRACT)])
-def test_without_the_flag(name, tmp_path):
+@pytest.mark.parametrize("name", CASES)
+def test_without_the_flag(name, tmp_path, request):
+    if name.startswith(WRONG_IN_TRACT):
+        request.applymarker(pytest.mark.xfail(reason="tract's own fault", raises=AssertionError))
     if not name.startswith(REFUSED_BY_TRACT):
         return assert_in_time(name, tmp_path)
     with pytest.raises(ConsumerError, match="could not track pulsing axis"):
