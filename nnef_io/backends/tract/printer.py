@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,16 @@ from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SingleStep, SwappedDeconv
-from nnef_io.backends.tract.releases import SUBSCRIPT, Release, check_form, may_write
+from nnef_io.backends.tract.releases import (
+    ALGEBRA,
+    SINCE,
+    SUBSCRIPT,
+    Release,
+    check_form,
+    may_write,
+)
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
+from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Node, Value
@@ -182,7 +191,19 @@ def _reshape(p: TractPrinter, op: ops.Reshape, x: Value) -> tree.Expr:
         return p.call("squeeze", x, axes=axes)
     if (axes := unit_axes(op.shape, x.shape)) is not None:
         return p.call("unsqueeze", x, axes=axes)
+    if not may_write(ALGEBRA, p.release) and _needs_algebra(x.shape, op.shape):
+        raise UnsupportedError(
+            f"tract {p.release} cannot prove this product of symbolic sizes.",
+            f"--set SYMBOL=SIZE, or --tract-version {SINCE[ALGEBRA]}",
+        )
     return p.call("reshape", x, shape=op.shape)
+
+
+def _needs_algebra(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
+    """Whether three symbolic extents are merged or split, or two of which one is a sum."""
+    counts = [Counter(n for n in shape if isinstance(n, Expr)) for shape in (old, new)]
+    changed = ([*(a - b).elements()] for a, b in (counts, counts[::-1]))
+    return any(len(factors) + any(len(n.terms) > 1 for n in factors) > 2 for factors in changed)
 
 
 @_prints(ops.Broadcast)
@@ -195,8 +216,20 @@ def _concat(p: TractPrinter, op: ops.Concat, *xs: Value) -> tree.Expr:
     return call("concat", [p.operand(x) for x in xs], axis=op.axis)
 
 
+def _stays_clamped(op: ops.Slice, x: Value) -> bool:
+    """Whether an older tract fails to prove that the bounds lie within the axis."""
+    extent = x.shape[op.axis]
+    if not op.symbols():
+        return not isinstance(extent, int) and op.begin != op.end
+    return not all(map(dims.is_linear, (op.begin, op.end, extent)))
+
+
 @_prints(ops.Slice)
 def _slice(p: TractPrinter, op: ops.Slice, x: Value) -> tree.Expr:
+    if not may_write(ALGEBRA, p.release) and op.stride == 1 and _stays_clamped(op, x):
+        bounds = (p.assign(_i64(p.sizes.spell(bound))) for bound in (op.begin, op.end))
+        length = p.sizes.spell(op.end - op.begin)
+        return call("tract_core_dyn_slice", p.operand(x), *bounds, len=length, axis=op.axis)
     stride = {"stride": (op.stride,)} if op.stride > 1 else {}
     return p.call("slice", x, axes=(op.axis,), begin=(op.begin,), end=(op.end,), **stride)
 

@@ -37,6 +37,7 @@ OLDEST = Release(0, 21, 0)
 SCATTER_REDUCTION = "reduction"
 SYMBOLS = "symbols"
 SUBSCRIPT = "subscript"
+ALGEBRA = "algebra"  # it expands products of sizes, and knows that no size is negative
 NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
 NARROW_READERS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
 _HEADING = re.compile(r"for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
@@ -50,7 +51,7 @@ _BROUGHT = {
     "0.22.0": "tract_transformers_sdpa",
     "0.23.0": "copy all_reduce any_reduce debox tract_core_is_nan tract_core_is_inf "
     "tract_core_silu tract_core_gelu_approx tract_core_rms_norm tract_onnx_grid_sample "
-    f"tract_onnx_resize tract_transformers_dyn_kv_cache {SCATTER_REDUCTION} {SUBSCRIPT}",
+    f"tract_onnx_resize tract_transformers_dyn_kv_cache {SCATTER_REDUCTION} {SUBSCRIPT} " + ALGEBRA,
     "0.23.2": "tract_core_lstm_epilogue",
     "0.23.3": "tract_core_resize tract_core_grid_sample",
     "0.23.5": "tract_onnx_non_zero",
@@ -70,7 +71,7 @@ _WORDS = {
 _BY_DEFAULT = {
     "copy", "tract_core_is_nan", "tract_core_gelu_approx", "tract_core_rms_norm",
     "tract_core_resize", "tract_core_cumsum", "tract_core_scan", SCATTER_REDUCTION, NARROW_WEIGHTS,
-    SYMBOLS, SUBSCRIPT,
+    SYMBOLS, SUBSCRIPT, ALGEBRA,
 }  # fmt: skip
 """Written where no release is named. One more would break a file that an older tract runs today."""
 

@@ -112,7 +112,7 @@ class Tract(NnefTarget):
         return dtype
 
     def extensions(self, document: Document) -> list[tree.Extension]:
-        nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
+        nodes = [node for graph in with_bodies(document.graph) for node in graph.nodes]
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
         is_narrow = not called.isdisjoint(releases.NARROW_READERS)
         registries = ["tract_onnx"] * ("tract_onnx_random" in called)
@@ -120,10 +120,15 @@ class Tract(NnefTarget):
         if self.stream:
             heading += (str(pulses_for(self.stream, document)),)
             document.report.note(heading[-1])
+        # Before 0.23, tract clamps the bounds of a slice without knowing that no size is negative.
+        is_clamped = any(isinstance(n.op, ops.Slice) and n.symbols() for n in nodes)
+        is_old = not self.release or self.release < releases.SINCE[releases.ALGEBRA]
+        asserted = document.symbols.values() if is_clamped and is_old else ()
         return [
             tree.Extension("tract_registry", "tract_core", heading),
             *(tree.Extension("tract_registry", name) for name in registries),
             *(tree.Extension("tract_symbol", name) for name in document.symbols.values()),
+            *(tree.Extension("tract_assert", f"{name} >= 0") for name in asserted),
         ]
 
     def with_metadata(
