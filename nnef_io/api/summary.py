@@ -8,15 +8,16 @@ from typing import Any
 
 from nnef_io.api import compatibility
 from nnef_io.api.model import Model
+from nnef_io.api.weights import storage_of
 from nnef_io.backends.tract.releases import oldest_release
 from nnef_io.ir import dims
-from nnef_io.ir.types import TensorType, type_name
+from nnef_io.ir.types import TensorType
 from nnef_io.syntax.walk import calls
 
 
 @dataclass(frozen=True)
 class Share:
-    """The stored tensors of one item type."""
+    """The stored tensors of one item type, or of one of tract's block formats."""
 
     tensors: int
     items: int
@@ -64,11 +65,9 @@ def summarize(model: Model, *, from_text: bool = False) -> Summary:
     symbols = (dims.symbols_of([extent]) for type in inputs.values() for extent in type.shape)
     parameters: dict[str, Share] = {}
     for weight in source.weights.values():
-        name = type_name(weight.dtype)
+        name, size = storage_of(weight.storage)
         old = parameters.get(name, Share(0, 0, 0))
-        parameters[name] = Share(
-            old.tensors + 1, old.items + weight.size, old.bytes + weight.nbytes
-        )
+        parameters[name] = Share(old.tensors + 1, old.items + weight.size, old.bytes + size)
     verdicts = {
         name: compatibility.verdict(model, name, from_text) for name in ("tract", "khronos")
     }

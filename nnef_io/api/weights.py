@@ -33,10 +33,10 @@ def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]
     sizes: Counter[str] = Counter()
     for path, blob in members:
         if path.endswith(TENSOR_SUFFIX):
-            format, size = _storage(open_tensor(blob, path))
+            format, size = storage_of(open_tensor(blob, path))
             sizes[format] += size
     parts = ", ".join(f"{show_size(size)} of {format}" for format, size in sizes.most_common())
-    total = show_size(sum(_storage(weight)[1] for weight in given))
+    total = show_size(sum(storage_of(weight)[1] for weight in given))
     return [
         f"The weights took {total}, and are now {parts or 'all in the text'}.",
         *(
@@ -46,7 +46,8 @@ def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]
     ]
 
 
-def _storage(weight: Weight) -> tuple[str, int]:
+def storage_of(weight: Weight) -> tuple[str, int]:
+    """The name of its format, and its bytes in that."""
     if isinstance(weight, BlockQuantized):
         return weight.layout.name.lower(), weight.blocks.nbytes
     return type_name(weight.dtype), weight.nbytes

@@ -1,5 +1,6 @@
 """Packed weights stay packed in every file, in constant memory, and tract reads them rightly."""
 
+import re
 import tracemalloc
 
 import ml_dtypes
@@ -12,6 +13,7 @@ from nnef_io.weights import rows
 from nnef_io.weights.tensors import InMemory
 from tests.consumers import assert_agree, in_onnxruntime, in_tract, needs
 from tests.conversion.support import assert_converts, noise, samples_for
+from tests.streaming.support import assert_pulses
 from tests.weights.support import SIZES, levels, model, n_bits, scales, stored
 
 
@@ -57,10 +59,35 @@ def test_a_file_in_q4_0_stays_small_for_khronos(tmp_path):
     assert_agree([strict.run(sample).values()], in_onnxruntime(tied(), [sample]))
 
 
+def test_the_summary_counts_packed_bytes():
+    share = nnef_io.summarize(nnef_io.convert(tied()), from_text=True).parameters["q4_0"]
+    assert (share.tensors, share.items, share.bytes) == (1, 40 * 64, 40 * 36)
+
+
+@needs("tract")
+@pytest.mark.parametrize("call", ["matmul(x, w)", "matmul(w, x, transposeA = true)"])
+def test_q4_0_is_summed_along_its_blocks_whatever_the_text_says(call, tmp_path):
+    product, weights = n_bits(N=64)
+    source = model(f"(float[64,64] x) => (float[] y) {{ y = {product}(x, w, s) }}", **weights)
+    nnef_io.convert(source, tmp_path / "m")
+    text = tmp_path / "m/graph.nnef"
+    text.write_text(re.sub(r"matmul\(.*\)", call, text.read_text()))
+    sample = {"x": noise(64, 64)}
+    ours = nnef_io.load_nnef(tmp_path / "m").run(sample).values()
+    assert_agree([ours], in_tract(tmp_path / "m", [sample]))
+
+
+@pytest.mark.parametrize("format", [None, "f16"])
+def test_no_rows(format, tmp_path):
+    source, sizes = tied(gain=0), [{"N": 2, "T": 0}, {"N": 0, "T": 3}]
+    expected = [[np.zeros((*size.values(), 40), "f4")] for size in sizes]
+    assert_converts(source, tmp_path, samples_for(source, sizes), expected, weights=format)
+
+
 def test_the_summary_names_the_release_that_brought_q4_0():
     call, weights = n_bits()
     source = model(f"(float[N,64] x) => (float[] y) {{ y = {call}(x, w, s) }}", **weights)
-    assert any("needs tract 0.21.11" in note for note in nnef_io.convert(source).notes)
+    assert nnef_io.summarize(nnef_io.convert(source), from_text=True).oldest_tract == "0.21.11"
 
 
 @needs("tract")
@@ -119,6 +146,14 @@ def test_whatever_reads_the_blocks(use, tmp_path):
     source = model(text, w=levels(3, 64, 40).astype(ml_dtypes.int4), s=scales(2, 40))
     loaded = assert_converts(source, tmp_path, samples_for(source, SIZES))
     assert stored(loaded)[0][0] in ("q4_0", "u8")
+
+
+@needs("tract")
+@pytest.mark.parametrize("format", [None, "f16"])
+def test_a_stream_of_tokens(format, tmp_path):
+    source = tied(gain=1)
+    nnef_io.convert(source, tmp_path / "m", weights=format, stream="T", symbols={"N": 1})
+    assert_pulses(source, tmp_path / "m", {"i": np.arange(16)[None]}, 2)
 
 
 def test_large_weights_are_prepared_while_tract_loads(monkeypatch, tmp_path):

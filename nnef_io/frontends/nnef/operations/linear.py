@@ -16,6 +16,7 @@ from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Quantized, QuantizedType, Term
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, F64, I32
+from nnef_io.weights.packed import BlockQuantized
 from nnef_io.weights.tensors import DType
 
 _PLAIN_PRODUCT = re.compile(r"(\w*)(\w)(\w),\3(\w),,,,\4?,,,->\1\2\4")
@@ -30,12 +31,20 @@ def matmul(
         raise ShapeError(f"the shapes of {a.type} and {b.type} must have one rank of 2 or more")
     if not isinstance(A, Quantized) and not isinstance(B, Quantized):
         if r.is_tract:
+            if _is_in_blocks(a):  # tract sums along the blocks, whatever the call says
+                transposeA = False
+            elif _is_in_blocks(b):
+                transposeB = True
             dtype = b.dtype if a.is_constant and not b.is_constant else a.dtype
             a, b = retyped(a, dtype), retyped(b, dtype)
         return ops.matmul(a, b, transposeA, transposeB)
     p, q = quantized_type_of(r, A), quantized_type_of(r, B)
     total = ops.matmul(ops.cast(a, I32) - p.zero, ops.cast(b, I32) - q.zero, transposeA, transposeB)
     return requantized_sum(r, total, QuantizedType(I32, 0, p.scale * q.scale))
+
+
+def _is_in_blocks(x: Value) -> bool:
+    return x.data is not None and isinstance(x.data.storage, BlockQuantized)
 
 
 def quantized_type_of(r: Context, x: Term) -> QuantizedType:
