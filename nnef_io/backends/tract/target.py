@@ -79,7 +79,7 @@ class Tract(NnefTarget):
         return [
             fold_constant_sizes,
             *streaming.first,
-            [*weights.packing(), *weights.FLOATS],
+            [*weights.packing(self.stream is not None), *weights.FLOATS],
             explicit_blocks,
             [gather_first],
             [*narrow.RULES, *quantized.RULES],

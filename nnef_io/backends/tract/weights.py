@@ -30,12 +30,16 @@ FOLDED = 2**20  # floats: the largest result that tract computes while it loads 
 _Sums = dict[Hashable, q4.Sum | None]
 
 
-def packing() -> list[Rule]:
-    """The rules for one sweep, in which the readers of a matrix share its files."""
+def packing(is_streamed: bool) -> list[Rule]:
+    """The rules for one sweep, in which the readers of a matrix share its files.
+
+    tract cannot pulse a gather from Q4_0.
+    """
     sums: _Sums = {}
     rules = Rules()
     native_form(rules, "native-q4", ops.MatMul, calls=NARROW_WEIGHTS)(partial(_q4_product, sums))
-    native_form(rules, "native-q4", ops.Gather, calls=NARROW_WEIGHTS)(partial(_q4_gather, sums))
+    if not is_streamed:
+        native_form(rules, "native-q4", ops.Gather, calls=NARROW_WEIGHTS)(partial(_q4_gather, sums))
     return rules
 
 

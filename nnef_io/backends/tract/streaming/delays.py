@@ -26,7 +26,7 @@ _BY_FRAME = (
 )  # fmt: skip
 _NATIVES_BY_FRAME = (
     "softmax", "leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish",
-    "tract_core_rms_norm", "tract_core_fft", "tract_core_downsample",
+    "tract_core_rms_norm", "tract_core_fft", "tract_core_downsample", "matmul",
 )  # fmt: skip
 
 
