@@ -221,7 +221,8 @@ def _stays_clamped(op: ops.Slice, x: Value) -> bool:
     extent = x.shape[op.axis]
     if not op.symbols():
         return not isinstance(extent, int) and op.begin != op.end
-    return not all(map(dims.is_linear, (op.begin, op.end, extent)))
+    crops = isinstance(extent - op.end, int) and op.end - op.begin != extent
+    return not (crops and dims.is_linear(op.begin) and dims.is_linear(extent))
 
 
 @_prints(ops.Slice)
