@@ -18,6 +18,8 @@ from typing import Any
 Runner = Callable[[dict[str, Any]], list[Any]]
 
 _TO_IMPORT = 10  # seconds more, since that is no part of the time to load a model
+BROKEN = "its package cannot be imported"
+
 _LONGEST_WAIT = 1e6  # seconds; a timer on Windows holds little more
 
 # The standard operations that Khronos's executor runs only through their definitions.
@@ -135,7 +137,8 @@ def _serve() -> None:
         pickle.dump(fields, answers)
         answers.flush()
 
-    timed(timeout + _TO_IMPORT, importlib.import_module, module)
+    if error := timed(timeout + _TO_IMPORT, importlib.import_module, module)[2]:
+        return answer(None, 0, f"{BROKEN}: {error}")
     run, seconds, error = timed(timeout, load, *arguments)
     answer(None, seconds, error)
     while run and requests.peek(1):

@@ -15,6 +15,7 @@ import numpy as np
 from nnef_io.api.model import Model
 from nnef_io.check.child import Child, ConsumerError, HangError
 from nnef_io.check.compare import Tolerance, compare
+from nnef_io.check.consumers import BROKEN
 from nnef_io.check.inputs.generate import Inventor
 from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
@@ -49,7 +50,7 @@ def ask_khronos(model: Model) -> str | None:
         except HangError:
             raise NoAnswer(f"Khronos's parser took more than {TIMEOUT:g} s") from None
         except ConsumerError as error:
-            return f"Khronos's parser refuses it: {error}"
+            return _refusal("Khronos's parser", error)
     return None
 
 
@@ -67,10 +68,17 @@ def ask_tract(model: Model) -> str | None:
         except HangError:
             raise NoAnswer(f"tract took more than {TIMEOUT:g} s") from None
         except ConsumerError as error:
-            if _UNREACHABLE.search(str(error)):
-                raise NoAnswer("tract loads it, but Python lacks its item types") from None
-            return f"tract refuses it: {error}"
+            return _refusal("tract", error)
     return None
+
+
+def _refusal(consumer: str, error: ConsumerError) -> str:
+    """Raises `NoAnswer` if the fault lies with the consumer's Python package."""
+    if str(error).startswith(BROKEN):
+        raise NoAnswer(f"{consumer}: {error}")
+    if _UNREACHABLE.search(str(error)):
+        raise NoAnswer(f"{consumer} loads it, but Python lacks its item types")
+    return f"{consumer} refuses it: {error}"
 
 
 @contextmanager

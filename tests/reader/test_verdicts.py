@@ -109,3 +109,10 @@ def test_a_verdict_without_an_answer_says_so(module, name, value, reason, tmp_pa
     assert summary.refusals["tract"] is None
     assert "from the text alone" in summary.caveats["tract"] and reason in summary.caveats["tract"]
     assert "needs tract_core" in summary.refusals["khronos"]
+
+
+def test_a_broken_installation_is_no_refusal(tmp_path, monkeypatch):
+    (tmp_path / "tract.py").write_text("raise OSError('no library')")
+    monkeypatch.syspath_prepend(tmp_path)
+    refusal, caveat = verdict(load(tmp_path / "m", "y = relu(x2);"), "tract", from_text=False)
+    assert refusal is None and "cannot be imported: no library" in caveat

@@ -18,6 +18,7 @@ from nnef_io.backends.khronos.operations import (
     is_integer,
 )
 from nnef_io.backends.khronos.quantization import grid_of
+from nnef_io.container.dat import MAX_RANK
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes, with_bodies
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.report import Report, listed, place_of
@@ -45,6 +46,8 @@ def annotated(report: Report, graph: Graph) -> Graph:
 
     def traced(levels: Value, grid: Grid, depth: int) -> Value | None:
         node = levels.producer
+        if levels.rank > MAX_RANK:
+            return None
         if levels.data is not None:
             return _named(b.apply(QuantizedVariable(levels.data, grid)), levels)
         if node is None or depth > _LONGEST_PATH:
@@ -120,7 +123,7 @@ def _variable(x: Value) -> QuantizedVariable | None:
 @RULES.add("quantized-variable", ops.Reshape)
 def reshaped(site: Site[Op], x: Value) -> Outcome:
     """The file has the shape that its reader needs, if the grid's axis survives."""
-    if not (variable := _variable(x)):
+    if not (variable := _variable(x)) or site.result.rank > MAX_RANK:
         return None
     old, new, grid = x.type.fixed_shape, site.result.type.fixed_shape, variable.grid
     if (axis := grid.axis) is not None:
