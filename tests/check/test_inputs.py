@@ -113,6 +113,19 @@ def test_grouped_attention_gets_lengths_that_fit_its_cache(tmp_path, lengths):
     assert not any("512" in sample for sample in report.samples)
 
 
+def test_a_setting_that_scales_noise_is_zero():
+    model = model_of(
+        """(float[N] x, float[3] scales) => (float[N] y) {
+            draws = RandomNormalLike(x) shaped = Mul(draws, x) gain = Gather(scales, last)
+            noise = Mul(shaped, gain) pace = Gather(scales, first) paced = Mul(x, pace)
+            y = Add(paced, noise)
+        }""",
+        first=np.int64(0),
+        last=np.int64(2),
+    )
+    assert all((x["scales"] == 0).tolist() == [False, False, True] for x in invented(model))
+
+
 def test_axes_that_only_a_branch_ties_are_equal():
     model = model_of(
         """(float[?, 2] a, float[?, 3] b, int64 mode) => (float[?, 5] y) {

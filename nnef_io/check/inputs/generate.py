@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnef_io import ops
 from nnef_io.check.inputs.edges import Edges, choices
+from nnef_io.check.inputs.noise import noise_gains
 from nnef_io.check.inputs.sizes import Plan, SizeChooser
 from nnef_io.check.inputs.usage import uses_of
 from nnef_io.check.inputs.values import Cache, Input, Maker
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array
 
@@ -24,7 +27,7 @@ SAMPLES = 3
 # The extents wished for in each sample: of a batch, of a picture, and of any other axis.
 _BATCHES, _SIDES, _LENGTHS = (1, 2, 3), (96, 64, 75), (24, 13, 7)
 _ROWS, _WIDEST_ROW = (1, 2, 200), 512  # of a table, since one row reaches one leaf of a tree
-_GAINS = 8, -8, 1 / 64  # on positive floats, to tip a branch that depends on them
+_FACTORS = 8, -8, 1 / 64  # on positive floats, to tip a branch that depends on them
 
 
 class Attempt(NamedTuple):
@@ -42,7 +45,7 @@ class Inventor:
         self, graph: Graph, names: Collection[str], roles: Mapping[str, str] | None = None
     ) -> None:
         self.accepted: list[Plan] = []
-        self._graph = graph
+        self._graph, self._gains = graph, noise_gains(graph)
         self._inputs = [
             Input(name, (roles or {}).get(name, name), x, use)
             for name, x, use in zip(names, graph.inputs, uses_of(graph), strict=True)
@@ -77,11 +80,17 @@ class Inventor:
             yield self._attempts(plans, len(self.accepted), self.accepted)
         for plans in edges.branches(self._graph):
             yield self._attempts(plans, len(self.accepted), self.accepted)
+        if not all(map(self._chooser.sources, choices(self._graph))):
+            yield from (iter([attempt]) for attempt in self._scaled())
+
+    def _scaled(self) -> Iterator[Attempt]:
+        """For branches that data decides. A setting, such as a speed, may decide a size too."""
+        measures = any(isinstance(node.op, ops.Measure) for node in self._graph.nodes)
+        floats = (x for x in self._inputs if x.value.dtype.kind == "f" and not x.settings)
+        signals = [x.name for x in floats if not (measures and is_small(x.value.type))]
         plan, tame = self._attempt(self.accepted[0], 0, caution=1)
-        signals = [x.name for x in self._inputs if x.value.dtype.kind == "f" and not x.settings]
-        if signals and not all(map(self._chooser.sources, choices(self._graph))):
-            for gain in _GAINS:
-                yield iter([Attempt(plan, tame | {x: np.array(tame[x] * gain) for x in signals})])
+        for factor in _FACTORS if signals else ():
+            yield Attempt(plan, tame | {name: np.array(tame[name] * factor) for name in signals})
 
     def _free(self) -> list[Symbol]:
         return [size for size in self._axes if size not in self._chooser.tied]
@@ -146,6 +155,9 @@ class Inventor:
                 sizes[size] = value
         maker = Maker(np.random.default_rng([number, caution]), sizes, self._cache, number, caution)
         sample = {x.name: maker.make(x, plan.switches.get(x.value)) for x in self._inputs}
+        for x in self._inputs:
+            if x.value in self._gains:  # a model that adds no noise can be compared
+                np.put(sample[x.name], list(self._gains[x.value]), 0)
         return Attempt(plan, sample)
 
 
