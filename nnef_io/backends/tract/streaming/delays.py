@@ -46,15 +46,22 @@ class Delays:
         read = {*wanted, *(x for node in nodes for x in node.inputs)}
         for node in nodes:
             origin, op = node.origin or outer, node.op
-            if isinstance(op, Call):
-                self._call(op.body, node, read, origin)
-            elif any(map(self.stream.axes, (*node.inputs, *node.outputs))) or any(
-                map(self.stream.is_in, op.expressions())
-            ):
-                try:
+            try:
+                if isinstance(op, Call):
+                    self._call(op.body, node, read, origin)
+                elif self._is_streamed(node):
                     self.of |= dict.fromkeys(node.outputs, self._delay(node, read))
-                except UnsupportedError as error:
-                    self.report.block(node, origin, error)
+                elif isinstance(op, ops.Iota | ops.Measure) and not node.outputs[0].type.is_fixed:
+                    raise UnsupportedError(
+                        "In a pulsed model, tract forgets a size that it counts up to.",
+                        "--set for the sizes that are not streamed",
+                    )
+            except UnsupportedError as error:
+                self.report.block(node, origin, error)
+
+    def _is_streamed(self, node: Node) -> bool:
+        extents = (extent for x in (*node.inputs, *node.outputs) for extent in x.shape)
+        return any(map(self.stream.is_in, (*extents, *node.op.expressions())))
 
     def _call(self, body: Graph, node: Node, read: Collection[Value], outer: Origin | None) -> None:
         self.of |= zip(body.inputs, [self.of.get(x, 0) for x in node.inputs], strict=True)

@@ -59,6 +59,8 @@ def _pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
     """Refuses what is left that cannot be pulsed."""
     graph = check_bounds(graph, stream.name)
     delays = Delays(stream, graph, report)
+    if not report.blockers and not any(map(stream.axes, graph.outputs)):
+        raise UsageError(f"--stream: no output has an axis that grows with {stream.name}")
     rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
     return Sweep(graph, [rule], report).run()
 
