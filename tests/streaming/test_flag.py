@@ -22,6 +22,7 @@ WEIGHTS |= {
     "rows": np.int64([2, -1, 2]),
     "flat": np.int64([-1]),
     "half": np.float32([1, 1, 1.5]),
+    "twice": np.float32([1, 1, 2]),
     "floor": np.float32(-np.inf),
 }
 POSITIONS = "n = Shape<start=2>(x)  t = Squeeze(n)  p = Range(zero, t, one)"
@@ -33,6 +34,7 @@ STREAMED = {
         s = Slice(x, zero_, e, two_)  y = Reshape(s, stacked)""",
     "a recurrence within each frame": """r = Transpose<perm=[1,2,0]>(x)  t = Concat<axis=2>(r, r)
         y = GRU<hidden_size=2, direction="bidirectional">(t, gates, gates)""",
+    "upsampling of both kinds": 'u = Resize<mode="linear">(x, , twice)  y = Resize(u, , twice)',
     "a pool along each frame": "t = Transpose<perm=[2,0,1]>(x)  y = MaxPool<kernel_shape=[2]>(t)",
     "chunks from a floored quotient": f"""{POSITIONS}  below = Less(p, zero)  r = Mod(p, two)
         inexact = Cast<to=9>(r)  both = And(below, inexact)  less = Cast<to=7>(both)
@@ -44,7 +46,7 @@ REFUSED = {
     "Each frame of its result": "m = Softmax<axis=2>(x)  y = Identity(m)",
     "length, which": "m = Shape<start=2>(x)  f = Cast<to=1>(m)  y = Div(x, f)",
     "reflection": 'm = Pad<mode="reflect">(x, pads)  y = Identity(m)',
-    "padding varies": 'm = Conv<strides=[2], auto_pad="SAME_UPPER">(x, taps, )  y = Identity(m)',
+    "padding varies": 'm = Conv<strides=[2], auto_pad="SAME_UPPER">(x, taps)  y = Identity(m)',
     "whole factor": "m = Resize(x, , half)  y = Identity(m)",
     "mixes": "m = Reshape(x, flat)  y = Identity(m)",
     "fixed length": "n = Shape<start=2>(x)  s = Slice(table, zero_, n, two_)  m = Add(x, s)"

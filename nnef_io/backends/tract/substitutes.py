@@ -18,7 +18,7 @@ def is_nan(site: Site[Op], x: Value) -> Outcome:
 
 @substitute(RULES, "older-cumsum", ops.CumSum, of="tract_core_cumsum")
 def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
-    sums = _by_doubling if isinstance(x.shape[site.op.axis], int) else _by_scan
+    sums = _by_doubling if isinstance(x.shape[site.op.axis], int) else cumsum_by_scan
     return ops.cast(sums(site.op, ops.widened(x)), x.dtype)
 
 
@@ -38,7 +38,7 @@ def _by_doubling(op: ops.CumSum, x: Value) -> Value:
     return x
 
 
-def _by_scan(op: ops.CumSum, x: Value) -> Value:
+def cumsum_by_scan(op: ops.CumSum, x: Value) -> Value:
     def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         after = [before[0] + items[0]]
         return after, before if op.exclusive else after

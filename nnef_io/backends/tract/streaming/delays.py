@@ -21,7 +21,7 @@ from nnef_io.ir.report import Report
 
 _CUT = "cut the model at this node, with --output-node or --input-node, and do the rest on the host"
 _BY_FRAME = (
-    ops.Transpose, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce, ops.CumSum,
+    ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Reduce, ops.ArgReduce, ops.CumSum,
     ops.Gather, ops.Coerce, ops.Require, ops.Conv, ops.Deconv, ops.MatMul, Einsum, Barrier,
 )  # fmt: skip
 _NATIVES_BY_FRAME = (
@@ -95,7 +95,7 @@ class Delays:
             raise UnsupportedError("tract cannot pulse a filter that changes.", _CUT)
         if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and axis > 1:
             return self._of_window(op, axis - 2, delay)
-        if isinstance(op, ops.Reshape):
+        if isinstance(op, ops.Reshape) and delay:
             return math.ceil(delay * growth.rate / stream.growth(x.shape[axis]).rate)
         if isinstance(op, ops.Pad):
             return self._of_padding(op, x, axis, delay)
@@ -108,14 +108,8 @@ class Delays:
             if len(streamed) > 1 or not isinstance(ahead, int):
                 raise self.stream.varying("What it joins to the stream")
             return max(delay - ahead, 0)
-        if Trait.ELEMENTWISE in op.traits and any(
-            other.shape[along] != 1 and other not in streamed for other in node.inputs
-        ):
-            raise UnsupportedError(
-                "It meets a tensor of a fixed length, such as a table of positions, which a stream "
-                "would outlast.",
-                "make that tensor an input with the streamed size, by --input-node and -i",
-            )
+        if Trait.ELEMENTWISE in op.traits:
+            _check_stretched([other for other in node.inputs if other not in streamed], along)
         is_native = isinstance(op, Native) and op.name in _NATIVES_BY_FRAME
         if not (is_native or isinstance(op, _BY_FRAME) or Trait.ELEMENTWISE in op.traits):
             raise UnsupportedError("tract cannot pulse this operation.", _CUT)
@@ -127,6 +121,7 @@ class Delays:
             raise self.stream.varying("Its padding")
         if axis is None or not isinstance(node.op, ops.Iota | ops.Broadcast):
             raise UnsupportedError("It needs the signal's length, which a stream lacks.", _CUT)
+        _check_stretched(node.inputs, axis)
         return 0
 
     def _along(self, node: Node, x: Value, axis: int, delay: int) -> int:
@@ -181,3 +176,12 @@ class Delays:
             return delay * stride + before
         overlap = max(op.window.spans[axis] - stride, 0)
         return math.ceil(max(delay + overlap - before, 0) / stride)
+
+
+def _check_stretched(operands: Sequence[Value], axis: int) -> None:
+    if any(x.shape[axis] != 1 for x in operands):
+        raise UnsupportedError(
+            "It meets a tensor of a fixed length, such as a table of positions, which a stream "
+            "would outlast.",
+            "make that tensor an input with the streamed size, by --input-node and -i",
+        )

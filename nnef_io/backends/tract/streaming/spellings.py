@@ -14,6 +14,7 @@ from nnef_io.backends.shared import with_separate_padding
 from nnef_io.backends.tract.streaming import frames
 from nnef_io.backends.tract.streaming.positions import Formula, formulas
 from nnef_io.backends.tract.streaming.stream import Stream
+from nnef_io.backends.tract.substitutes import cumsum_by_scan
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
@@ -31,7 +32,7 @@ COMPOSITES, GATHERS, KERNELS = Rules(), Rules(), Rules()
 
 _SHIFT_INVARIANT = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _RESIZE_REACH = 2
-_STEPS = 256
+_MOST_STEPS = 256
 
 
 @COMPOSITES.add("stream-resize", ops.Resize)
@@ -44,7 +45,7 @@ def resize(stream: Stream, site: Site[ops.Resize], x: Value) -> Outcome:
     factor = dims.exact_quotient(new, old)
     if factor == 1 and op.scales[axis] in (0, 1):
         return op.decompose(x)
-    is_regular = op.coordinates in _SHIFT_INVARIANT and not op.exclude_outside
+    is_regular = op.coordinates in _SHIFT_INVARIANT and not (op.exclude_outside or op.antialias)
     if not (isinstance(factor, int) and op.scales[axis] in (0, factor) and is_regular):
         raise UnsupportedError(
             "A stream can be resized only by a whole factor, and without aligned corners.",
@@ -78,10 +79,12 @@ def unrolled(stream: Stream, site: Site[Recurrence | ops.Scan], *operands: Value
     op = site.op
     first = op.states if isinstance(op, ops.Scan) else 0
     steps = operands[first].shape[0]
-    if not any(map(stream.axes, operands)) or not isinstance(steps, int) or not 0 < steps <= _STEPS:
+    is_short = isinstance(steps, int) and 0 < steps <= _MOST_STEPS
+    if not (is_short and any(map(stream.axes, operands))):
         return None
     if isinstance(op, Recurrence):
         return op.decompose(*operands)
+    assert isinstance(steps, int)
     states, scanned = operands[:first], operands[first : first + op.scanned]
     pieces = {}
     for i in reversed(range(steps)) if op.reverse else range(steps):
@@ -230,28 +233,17 @@ def _sampled(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value 
     axis = stream.axis(y)
     if axis is None or dims.is_linear(y.shape[axis]):
         return None
-    if not (rate := stream.growth(y.shape[axis]).rate):
+    extent = y.shape[axis]
+    if (rate := stream.growth(extent).rate) <= 0:
         return None
-    length = stream.length(y.shape[axis]) * rate.numerator
-    made = source(
-        length + math.ceil(max(abs(n) for n in stream.surpluses(y.shape[axis]))) * rate.denominator
-    )
-    return frames.strided(made, axis, rate.denominator, y.shape[axis])
+    spare = math.ceil(max(abs(surplus) for surplus in stream.surpluses(extent)))
+    made = source(stream.length(extent) * rate.numerator + spare * rate.denominator)
+    return frames.strided(made, axis, rate.denominator, extent)
 
 
 @KERNELS.add("stream-sum", ops.CumSum)
 def running_sum(stream: Stream, site: Site[ops.CumSum], x: Value) -> Outcome:
-    op = site.op
-    if stream.axis(x) != op.axis or op.reverse:
-        return None
-
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        total = states[0] + items[0]
-        return [total], [states[0] if op.exclusive else total]
-
-    x = ops.move_axis(x, op.axis, 0)
-    _, (sums,) = ops.scan(step, [ops.full(0, (1, *x.shape[1:]), x)], [x])
-    return ops.move_axis(sums, 0, op.axis)
+    return cumsum_by_scan(site.op, x) if stream.axis(x) == site.op.axis else None
 
 
 @KERNELS.add("stream-reshape", ops.Reshape)
@@ -270,7 +262,10 @@ def reshape(stream: Stream, site: Site[ops.Reshape], x: Value) -> Outcome:
     if x.shape[old] == y.shape[new]:
         return None
     count, wanted = x.shape[old], y.shape[new]
-    factor, block = (stream.growth(wanted).rate / stream.growth(count).rate).as_integer_ratio()
+    rates = [stream.growth(extent).rate for extent in (count, wanted)]
+    if min(rates) <= 0:
+        return None
+    factor, block = (rates[1] / rates[0]).as_integer_ratio()
     if block == 1 and not next(stream.surpluses(count)):
         return None
     if factor > 1:
@@ -296,7 +291,7 @@ def _merged(stream: Stream, x: Value, axis: int) -> Value:
 def _spread(x: Value, axis: int, taps: Array, stride: int, crop: int) -> Value:
     """A transposed convolution along an axis. The next axis has a row of taps for each item."""
     if x.dtype.kind != "f":
-        raise UnsupportedError("Only a stream of floats can be made longer here.")
+        raise UnsupportedError("Only a stream of floats can be lengthened here.", "cast it first")
     others = [i for i in range(x.rank) if i not in (axis, axis + 1)]
     rows = ops.flatten(ops.unsqueeze(ops.transpose(x, [*others, axis + 1, axis]), 0), 0, x.rank - 1)
     window = ops.Window(taps.shape[1:], (stride,), (1,), ((crop, crop),))
