@@ -21,6 +21,7 @@ from nnef_io.weights.blobs import Blob, MemoryBlob
 TRACT, KHRONOS, INTERPRETER = "tract", "Khronos nnef", "Model.run"
 PARSER = "Khronos parser and Model.run"
 """For a file that needs its graph.quant, which Khronos's executor ignores."""
+SYMBOLIC_OUTPUT = "an output is a symbolic size, which Python cannot receive"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Judge:
     @contextmanager
     def open(self, path: Path, text: Blob | None = None) -> Iterator[Child]:
         """The file, loaded, perhaps with another graph text. Raises `ConsumerError`."""
+        path = path.parent if path.name == GRAPH and path.is_file() else path
         with ExitStack() as resources:
             needs_folder = self.name in (KHRONOS, PARSER)
             if text is not None or (needs_folder and not path.is_dir()):

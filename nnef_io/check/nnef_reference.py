@@ -6,23 +6,26 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeGuard
 
 from nnef_io.api.model import Model
-from nnef_io.check.judges import Judge
+from nnef_io.check.judges import SYMBOLIC_OUTPUT, Judge
 from nnef_io.check.pins import pinned_inputs
 from nnef_io.check.reference import Reference, Run, Step
 from nnef_io.container import sniff
 from nnef_io.errors import UnsupportedError
-from nnef_io.ir.types import TensorType
+from nnef_io.ir.types import I8, U8, TensorType
 from nnef_io.syntax import tree, walk
 from nnef_io.weights.blobs import reading
 from nnef_io.weights.tensors import Array
 
 
-def is_nnef(path: Path) -> bool:
-    if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for overlong names
-        return os.path.isdir(path)  # noqa: PTH112
-    with reading(path) as file:
+def is_nnef(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    if not os.path.isfile(source):  # noqa: PTH113 - `Path.is_file` raises for overlong names
+        return os.path.isdir(source)  # noqa: PTH112
+    with reading(Path(source)) as file:
         head = file.read(sniff.HEAD)
     return bool(sniff.archive_format(head)) or sniff.is_graph_text(head)
 
@@ -47,10 +50,9 @@ class NnefReference(Reference):
         }
         self.outputs = self.matched("output", list(model.outputs), list(own.outputs), own.outputs)
         self.steps = list(_steps(own))
-        results = (y for node in own.graph.nodes for y in node.outputs)
-        self.is_quantized = any(
-            y.dtype.kind in "iu" and y.dtype.itemsize == 1 for y in results
-        ) or any("quantize" in step.operator.replace("dequantize", "") for step in self.steps)
+        has_bytes = any(type and type.dtype in (I8, U8) for type in own.types.values())
+        operators = (step.operator.replace("dequantize", "") for step in self.steps)
+        self.is_quantized = has_bytes or any("quantize" in operator for operator in operators)
 
     @contextmanager
     def open(self, outputs: Sequence[str]) -> Iterator[Run]:
@@ -61,6 +63,8 @@ class NnefReference(Reference):
                 given = {**sample, **self.pinned}
                 fed = {name: given[name].astype(x.dtype) for name, x in self._own.inputs.items()}
                 results = dict(zip([*inner, *self._own.outputs], child.run(fed), strict=True))
+                if any(results[name] is None for name in self.outputs):
+                    raise UnsupportedError(f"In the reference, {SYMBOLIC_OUTPUT}.")
                 return [results[name] for name in outputs]
 
             yield run

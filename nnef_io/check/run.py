@@ -69,7 +69,7 @@ def verify(
             model, recipe.target if recipe else model.dialect, float(timeout or TIMEOUT)
         )
         half = any(y.dtype == F16 for node in model.graph.nodes for y in node.outputs)
-        runtime = OnnxReference.runtime
+        runtime = NnefReference.title if is_nnef(onnx_source) else OnnxReference.runtime
         try:
             reference = resources.enter_context(_reference(onnx_source, model, judge.timeout))
             runtime = reference.runtime
@@ -91,7 +91,7 @@ def verify(
 
 @contextmanager
 def _reference(source: OnnxSource, model: Model, timeout: float) -> Iterator[Reference]:
-    if isinstance(source, str | os.PathLike) and is_nnef(Path(source)):
+    if is_nnef(source):
         with load_nnef(source) as own:
             yield NnefReference(own, Path(source), model, timeout)
     else:

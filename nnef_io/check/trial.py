@@ -15,7 +15,7 @@ import numpy as np
 from nnef_io.check.child import ConsumerError, HangError
 from nnef_io.check.compare import Tolerance, compare, described
 from nnef_io.check.inputs.generate import SAMPLES, Attempt, Inventor
-from nnef_io.check.judges import KHRONOS, Judge
+from nnef_io.check.judges import KHRONOS, SYMBOLIC_OUTPUT, Judge
 from nnef_io.check.reference import Reference, Run
 from nnef_io.check.report import Row
 from nnef_io.check.spread import Spread, spreads
@@ -122,7 +122,7 @@ class Trial:
                 except ConsumerError as error:
                     raise type(error)(f"on sample {number}, {error}") from None
         if any(y is None for outputs in results for y in outputs):
-            raise ConsumerError("an output is a symbolic size, which Python cannot receive")
+            raise ConsumerError(SYMBOLIC_OUTPUT)
         return Outcome(results, child.load_seconds, tuple(child.run_seconds))
 
     def wrong_outputs(self, number: int, results: Sequence[Array]) -> list[str]:

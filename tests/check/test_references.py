@@ -34,7 +34,7 @@ def test_a_strict_reference_fixes_the_sizes(tmp_path):
 def test_an_nnef_reference_gets_the_pinned_values(tmp_path):
     model = model_of("(float k, float[N] x) => (float[N] y) { y = Mul(x, k) }")
     pinned = written(model, tmp_path, "pinned.nnef", inputs={"k": "f32=2.5"})
-    assert verify(written(model, tmp_path), pinned).passed
+    assert verify(written(model, tmp_path) / "graph.nnef", pinned).passed
 
 
 def test_external_data_that_was_named_on_windows(tmp_path):
