@@ -26,6 +26,14 @@ def _function(name, function):
             yield f"{name}({p.name}={p.default!r})"
 
 
+def _calls(name, function):
+    """With each number of the optional parameters, so that one more at the end is no break."""
+    parameters = list(inspect.signature(function).parameters.values())
+    for count in range(len(parameters) + 1):
+        if all(p.default is not p.empty for p in parameters[count:]):
+            yield f"{name}({', '.join(p.name for p in parameters[:count])})"
+
+
 def _class(name, kind):
     yield from (f"{name} is {x.__name__}" for x in kind.__mro__ if x.__name__ in nnef_io.__all__)
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
@@ -56,7 +64,7 @@ def interface():
             lines += _function(name, thing)
     for name in nnef_io.ops.__all__:
         if inspect.isfunction(thing := getattr(nnef_io.ops, name)):
-            lines += [f"ops.{name}({', '.join(inspect.signature(thing).parameters)})"]
+            lines += _calls(f"ops.{name}", thing)
         else:
             lines += [f"ops.{name}"]
     for name, module in COMMANDS.items():
