@@ -72,6 +72,11 @@ REPRODUCERS = {
             c = Constant<value_int=3>()  d = Constant<value_int=2>()  s = Sub(x, c)
             y = Div(s, d) }""",
     },
+    "reshaped-steps": {
+        "steps and rows as one axis": """(float[T,N,4] x) => (float[] y) {
+            h = LSTM<hidden_size=2>(x, gates, loop)  s = Constant<value_ints=[-1,2]>()
+            y = Reshape(h, s) }""",
+    },
     "double-abs": {
         "the size of a double": "(double[N,T] x) => (double[] y) { y = Abs(x) }",
     },

@@ -18,7 +18,6 @@ from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SingleSte
 from nnef_io.backends.tract.releases import (
     ALGEBRA,
     SINCE,
-    SUBSCRIPT,
     Release,
     check_form,
     may_write,
@@ -52,7 +51,7 @@ class TractPrinter(Printer):
         super().__init__(document, caller)
         self.release: Release | None = caller.release if caller else release
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
-        self.sizes: Sizes = Sizes(self, shielded, may_write(SUBSCRIPT, self.release))
+        self.sizes: Sizes = Sizes(self, shielded)
 
     def external(self, value: Value) -> tree.Expr:
         shape = self.shape(value.shape)
@@ -221,14 +220,15 @@ def _stays_clamped(op: ops.Slice, x: Value) -> bool:
     extent = x.shape[op.axis]
     if not op.symbols():
         return not isinstance(extent, int) and op.begin != op.end
-    crops = isinstance(extent - op.end, int) and op.end - op.begin != extent
+    is_padded = x.producer and isinstance(x.producer.op, ops.Pad)
+    crops = isinstance(extent - op.end, int) and op.end - op.begin != extent and not is_padded
     return not (crops and dims.is_linear(op.begin) and dims.is_linear(extent))
 
 
 @_prints(ops.Slice)
 def _slice(p: TractPrinter, op: ops.Slice, x: Value) -> tree.Expr:
     if not may_write(ALGEBRA, p.release) and op.stride == 1 and _stays_clamped(op, x):
-        bounds = (p.assign(_i64(p.sizes.spell(bound))) for bound in (op.begin, op.end))
+        bounds = p.shape([op.begin, op.end])
         length = p.sizes.spell(op.end - op.begin)
         return call("tract_core_dyn_slice", p.operand(x), *bounds, len=length, axis=op.axis)
     stride = {"stride": (op.stride,)} if op.stride > 1 else {}

@@ -71,7 +71,7 @@ _WORDS = {
 _BY_DEFAULT = {
     "copy", "tract_core_is_nan", "tract_core_gelu_approx", "tract_core_rms_norm",
     "tract_core_resize", "tract_core_cumsum", "tract_core_scan", SCATTER_REDUCTION, NARROW_WEIGHTS,
-    SYMBOLS, SUBSCRIPT, ALGEBRA,
+    SYMBOLS, ALGEBRA,
 }  # fmt: skip
 """Written where no release is named. One more would break a file that an older tract runs today."""
 
@@ -85,11 +85,19 @@ def may_write(name: str, release: Release | None) -> bool:
 def oldest_release(document: tree.Document) -> Release:
     """The first that has every operation in the document, or the one that it was written for."""
     comments = (text for extension in document.extensions for text in extension.comments)
-    named = filter(None, map(_HEADING.search, comments))
+    named = {Release(*map(int, x.groups())) for x in map(_HEADING.search, comments) if x}
     features = set(map(_feature, walk.reached(document)))
-    features.update(SYMBOLS for x in document.extensions if x.name == "tract_symbol")
-    needed = {SINCE.get(feature, OLDEST) for feature in features}
-    return max({OLDEST, *needed, *(Release(*map(int, found.groups())) for found in named)})
+    if symbols := {x.text for x in document.extensions if x.name == "tract_symbol"}:
+        features.add(SYMBOLS)
+        features.update(ALGEBRA for x in walk.reached(document) if _clamps_a_slice(x, symbols))
+    return max({OLDEST, *named, *(SINCE.get(feature, OLDEST) for feature in features)})
+
+
+def _clamps_a_slice(expr: tree.Expr, symbols: set[str]) -> bool:
+    if not (isinstance(expr, tree.Call) and expr.name == "slice"):
+        return False
+    clamps = (x for x in walk.calls([expr]) if x.name in ("min", "max"))
+    return any(symbols.intersection(walk.names(x)) for x in clamps)
 
 
 def heading(release: Release | None, has_narrow_weights: bool) -> tuple[str, ...]:

@@ -47,10 +47,9 @@ def _at_risk(size: Dim) -> set[Quotient]:
 class Sizes:
     """The spellings in one block of statements."""
 
-    def __init__(self, printer: Printer, shielded: set[Quotient], has_subscripts: bool) -> None:
+    def __init__(self, printer: Printer, shielded: set[Quotient]) -> None:
         self.shielded = shielded
         self._printer = printer
-        self._has_subscripts = has_subscripts
         self._measured: dict[Symbol, tuple[tree.Expr, int]] = {}  # a tensor and its axis
         self._atoms: dict[Atom, tree.Expr] = {}
 
@@ -116,8 +115,7 @@ class Sizes:
         return self._extent(reduce(lambda a, b: assign(call("add", a, b), "row"), rows), 0)
 
     def _extent(self, tensor: tree.Expr, axis: int) -> tree.Expr:
-        shape = call("tract_core_shape_of", tensor)
-        if self._has_subscripts:
-            return self._printer.assign(tree.Subscript(shape, tree.Literal(axis)), "extent")
-        row = call("slice", self._printer.assign(shape), axes=[0], begin=[axis], end=[axis + 1])
+        """tract has subscripts only from 0.23 on."""
+        shape = self._printer.assign(call("tract_core_shape_of", tensor))
+        row = call("slice", shape, axes=[0], begin=[axis], end=[axis + 1])
         return self._printer.assign(call("squeeze", self._printer.assign(row), axes=[0]), "extent")

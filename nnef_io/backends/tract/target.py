@@ -87,7 +87,7 @@ class Tract(NnefTarget):
             [*arithmetic.COMPOSITES, *native.RULES, *substitutes.RULES, *scans.STATES],
             [restart_at_first_frame],
             kernels,
-            [*arithmetic.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
+            [*arithmetic.ANALYSED, *mended.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
             data_sizes.measure_definitions,
             [*data_sizes.RULES, *extents.RESTATEMENTS],
             [data_sizes.anchor, *barriers.RULES],

@@ -5,12 +5,14 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.backends.shared import with_separate_padding
 from nnef_io.backends.tract.workarounds import workaround
-from nnef_io.ir.graph import Value
-from nnef_io.ir.op import Op
+from nnef_io.ir import dims
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph, Nested, Value, with_bodies
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F64
 
-RULES = Rules()
+RULES, ANALYSED = Rules(), Rules()
 
 
 @workaround(RULES, "double-abs", ops.Unary("abs"), seen_in="0.23.3", fixed_in="0.23.5")
@@ -34,3 +36,31 @@ def pad_first(site: Site[ops.Pool], x: Value) -> Outcome:
     if op.name != "padded_mean" or op.window == op.window.unpadded():
         return None
     return with_separate_padding(op, x)
+
+
+@workaround(
+    ANALYSED, "reshaped-steps", ops.Reshape, seen_in="0.23.8", fixed_in="0.23.9", needs=(ops.Scan,)
+)
+def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
+    """tract moves a reshape that merges the axis of the steps into the scan. It leaves a gather."""
+    steps = site.analysis(_steps).get(site.original.inputs[0], 1)
+    if isinstance(steps, int) or steps not in x.shape or steps in site.op.shape:
+        return None
+    if all(dims.exact_quotient(extent, steps) is None for extent in site.op.shape):
+        return None
+    axis = next((axis for axis, n in enumerate(x.shape) if n not in (1, steps)), 0)
+    return site.rebuilt([ops.gather(x, ops.iota(site.b, x.shape[axis]), axis)])
+
+
+def _steps(graph: Graph) -> dict[Value, Dim]:
+    """For what comes from a scan item by item, the number of its steps."""
+    found: dict[Value, Dim] = {}
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, Nested):
+            inner = (n.op for body in with_bodies(op.body) for n in body.nodes)
+            if any(isinstance(x, ops.Scan) for x in (op, *inner)):
+                found.update((y, y.shape[0]) for y in node.outputs if y.rank)
+        elif op.traits & (Trait.ELEMENTWISE | Trait.MOVES_ITEMS):
+            found.update((node.outputs[0], found[x]) for x in node.inputs if x in found)
+    return found
