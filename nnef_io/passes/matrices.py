@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from nnef_io import ops
@@ -72,15 +73,15 @@ def _behind(x: Value, transposed: bool, position: int) -> Matrix | None:
 
 def _rejoined(node: Node) -> Value | None:
     """The constant that a concatenation puts together again from slices of its rows."""
-    parts = [x.producer for x in node.inputs if x.producer] if node.op == ops.Concat(0) else []
-    if not parts or len(parts) < len(node.inputs) or not parts[0].inputs:
+    parts = [x.producer for x in node.inputs if x.producer and isinstance(x.producer.op, ops.Slice)]
+    if node.op != ops.Concat(0) or len(parts) < len(node.inputs):
         return None
-    whole, row = parts[0].inputs[0], 0
-    for part in parts:
-        start, row = row, row + part.outputs[0].type.fixed_shape[0]
-        if part.op != ops.Slice(0, start, row) or part.inputs[0].data is not whole.data:
+    whole = parts[0].inputs[0]
+    ends = [*accumulate((x.shape[0] for x in node.inputs), initial=0)]
+    for part, (start, stop) in zip(parts, pairwise(ends), strict=True):
+        if part.op != ops.Slice(0, start, stop) or part.inputs[0].data is not whole.data:
             return None
-    return whole if whole.is_constant and whole.shape[0] == row else None
+    return whole if whole.is_constant and whole.shape[0] == ends[-1] else None
 
 
 def _extents(x: Value) -> tuple[int, ...]:

@@ -36,7 +36,8 @@ def of_constant(matrix: Weight) -> Sum | None:
         return None
     if matrix.shape[1] % BLOCK_ITEMS:
         return None
-    blocks = stored.blocks.reshaped([matrix.shape[0], matrix.shape[1] // BLOCK_ITEMS, 18])
+    rows, columns = matrix.shape
+    blocks = stored.blocks.reshaped([rows, columns // BLOCK_ITEMS, Q4_0.block_bytes])
     if stored.layout is not Q4_0:
         levels = stored.layout.levels
         blocks = q4_blocks(lambda data: (levels(data), scales_of(data)), [blocks], matrix.shape)

@@ -21,6 +21,7 @@ from nnef_io.ir.rules import Outcome, Rule, Rules, Site
 from nnef_io.ir.types import F16, F32, I64, TensorType
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.passes.matrices import Matrix, as_linear, blocks_of, matrix_of
+from nnef_io.passes.patterns import operands_of
 from nnef_io.weights.packed import LARGE, Packed
 from nnef_io.weights.tensors import Weight
 
@@ -146,7 +147,7 @@ def hide_layout(site: Site[Native], *operands: Value) -> Outcome:
         return None
     x, matrix = operands
     data = (matrix.producer.inputs[0] if matrix.producer else matrix).data
-    is_hidden = x.producer is not None and x.producer.op == ops.Binary("max")
+    is_hidden = len(set(operands_of(x, ops.Binary("max")))) == 1  # in a file of ours that was read
     if is_hidden or not isinstance(data, Packed):
         return None
     return site.rebuilt([barrier(x, "broadcast"), matrix])
