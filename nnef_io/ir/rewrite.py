@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from nnef_io.errors import GraphError, UnsupportedError
@@ -46,7 +47,12 @@ class Sweep:
         self._bodies: dict[Graph, Graph] = {}
         self._analyses: dict[tuple[Callable[[Graph], Any], Graph], Any] = {}
         self._origin: Origin | None = None
-        self._uses: Counter[Hashable] = Counter()
+
+    @cached_property
+    def _uses(self) -> Counter[Hashable]:
+        """Counted when a rule first asks or rewrites, since many sweeps change nothing."""
+        operands = (x for graph in self._graphs for x in graph.operands())
+        return Counter(map(_counted_as, map(self.current, operands)))
 
     @property
     def op(self) -> Op:
@@ -79,17 +85,17 @@ class Sweep:
     def run(self, constants: Mapping[Value, Value] | None = None) -> Graph:
         """The rewritten graph, in which these constants have been exchanged first."""
         self._replaced.update(constants or {})
-        operands: Iterable[Value] = (x for graph in self._graphs for x in graph.operands())
-        self._uses.update(map(_counted_as, map(self.current, operands) if constants else operands))
         return self._swept(self._graphs[0], None)
 
     def _swept(self, graph: Graph, parent: Nested | None) -> Graph:
-        # Dropping what was dead to begin with is a pass of its own, which may be skipped.
-        read = self._uses.keys()
-        unused = [] if parent else [n.outputs[0] for n in graph.nodes if read.isdisjoint(n.outputs)]
         nodes = self._visited(graph, parent) if graph.nodes else []
         outputs = [self.current(x) for x in graph.outputs]
         if self.changed:
+            # Dropping what was dead to begin with is a pass of its own, which may be skipped.
+            read = {*graph.operands()}
+            unused = [
+                n.outputs[0] for n in graph.nodes if not parent and read.isdisjoint(n.outputs)
+            ]
             nodes = live_nodes(nodes, [*outputs, *map(self.current, unused)])
         if nodes == graph.nodes and outputs == graph.outputs:
             return graph
@@ -130,8 +136,8 @@ class Sweep:
         copy = Node(op, tuple(map(self.current, node.inputs)), outputs, node.origin)
         for old, new in zip(node.outputs, outputs, strict=True):
             new.producer = copy
-            self._replaced[old] = new
             self._uses[new] = self._uses[old]
+            self._replaced[old] = new
         return copy
 
     def _rules_at(self, op: Op) -> list[Rule]:

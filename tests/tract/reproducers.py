@@ -121,6 +121,10 @@ REPRODUCERS = {
             a = Less(x, x)  b = Equal(z, z)  c = Xor(a, b)  s = Slice(c, one, end)
             y = Cast<to=1>(s) }""",
     },
+    "absorbing-operand": {
+        "none of the bits of some positions": """(int64[N,T] x) => (int64[] y) {
+            z = Constant<value_int=0>()  places = NonZero(x)  y = BitwiseAnd(z, places) }""",
+    },
     "slice-of-one": {
         "one row or none": """(float[N,6] x) => (float[] y) {
             top = ReduceMax<axes=[0]>(x)  e = Exp(top)  n = Shape<end=1>(x)

@@ -15,6 +15,7 @@ from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import I64
 
 KERNELS, RESTATEMENTS, MEASURES = Rules(), Rules(), Rules()
+_ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
 
 
 @workaround(KERNELS, "dynamic-broadcast", ops.Binary, ops.Select, seen_in="0.23.9")
@@ -48,6 +49,16 @@ def _sliced_extents(graph: Graph) -> set[Dim]:
     nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
     cuts = ((n.inputs[0], n.op.axis) for n in nodes if isinstance(n.op, ops.Slice | ops.Gather))
     return {x.shape[axis] for x, axis in cuts if not isinstance(x.shape[axis], int)}
+
+
+@workaround(KERNELS, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
+def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
+    """tract makes a broadcast of `x * 0`, which does not wait for the sizes that come from data."""
+    shape, absorbing = site.result.shape, _ABSORBING[site.op.name]
+    for x in operands if any(map(dims.is_measured, shape)) else ():
+        if x.data is not None and (x.data.read() == absorbing).all():
+            return ops.full(absorbing, shape, x)
+    return None
 
 
 @workaround(KERNELS, "slice-of-one", ops.Slice, seen_in="0.23.9")
