@@ -1,5 +1,7 @@
 """tract's fused cells compute what the spelled-out ones do."""
 
+import logging
+
 import numpy as np
 import pytest
 
@@ -43,3 +45,22 @@ def test_a_new_release_gets_its_cell(operator, direction, release, called, lengt
     loaded = assert_converts(source, tmp_path, samples, tract_version=release)
     assert called in nnef_io.format_nnef(loaded.document)
     assert called not in nnef_io.format_nnef(nnef_io.convert(source).document)
+
+
+def test_a_loop_projects_its_inputs_before_its_first_step(tmp_path, caplog):
+    source = model(
+        """(float[T,N,3] x, float[N,4] s) => (float[] y) {
+            n = Shape<end=1>(x)  count = Squeeze(n)
+            y, j = Loop<body = b (int64 i, bool c, float[N,4] h, int32 at)
+                => (bool d, float[N,4] g, int32 next) {
+                    d = Identity(c)  next = Add(at, one)  q = Gather(x, at)
+                    p = MatMul(q, w)  k = MatMul(h, r)  a = Add(p, k)  g = Tanh(a)
+                }>(count, , s, zero) }""",
+        w=noise(3, 4),
+        r=noise(4, 4),
+        zero=np.int32(0),
+        one=np.int32(1),
+    )
+    with caplog.at_level(logging.INFO, "nnef_io"):
+        assert_converts(source, tmp_path)
+    assert any(line.startswith("hoisted-product: applied") for line in caplog.messages)

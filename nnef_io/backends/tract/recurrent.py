@@ -1,7 +1,8 @@
-"""Spells recurrent layers with tract's fused cells. They stay fragments under their own names."""
+"""Faster recurrences. A layer with one of tract's fused cells stays a fragment under its name."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnef_io import ops
@@ -9,10 +10,11 @@ from nnef_io.backends.tract.operations import native
 from nnef_io.backends.tract.releases import native_form
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Symbol
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.rules import Declined, Outcome, Rules, Site
 from nnef_io.ir.types import F32, I64
 from nnef_io.ops.recurrent import Recurrence
+from nnef_io.passes.patterns import operands_of
 
 RULES = Rules()
 _UNUSUAL = Declined("tract fuses only the standard cell, in f32")
@@ -130,3 +132,35 @@ def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
     if op.peepholes or op.input_forget or not _is_standard(op, operands[4]):
         return _UNUSUAL
     return site.b.apply_all(_FusedLstm(**vars(op)), *operands)
+
+
+@RULES.add("hoisted-product", ops.Scan)
+def hoist_products(site: Site[ops.Scan], *operands: Value) -> Outcome:
+    """matmul(x[i], w)  ->  matmul(x, w)[i], which reads the weights once for all steps."""
+    op, b = site.op, site.b
+    first_fixed = op.states + op.scanned
+    outer = dict(zip(op.body.inputs[first_fixed:], operands[first_fixed:], strict=True))
+    hoisted: dict[Node, Value] = {}
+    for node in op.body.nodes:
+        if not isinstance(node.op, ops.MatMul) or not node.inputs[1].is_constant:
+            continue
+        lookup = operands_of(node.inputs[0], ops.Gather(0))
+        x = outer.get(lookup[0]) if lookup and not lookup[1].rank else None
+        if x is not None and not x.is_constant and x.shape[0] == operands[op.states].shape[0]:
+            weights = b.constant(node.inputs[1].data, name=node.inputs[1].name)
+            hoisted[node] = b.apply(node.op, x, ops.unsqueeze(weights, 0))
+    if not hoisted or op.measures_sizes:
+        return None
+
+    def look_up(node: Node, inputs: Sequence[Value]) -> list[Value] | None:
+        if node not in hoisted:
+            return None
+        return [ops.gather(hoisted[node], operands_of(inputs[0], ops.Gather(0))[1], 0)]
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = b.inline(op.body, [*states, *items, *operands[first_fixed:]], look_up)
+        return results[: op.states], results[op.states :]
+
+    scanned = operands[op.states : first_fixed]
+    last, joined = ops.scan(step, operands[: op.states], scanned, op.reverse, op.keeps_state)
+    return [*last, *joined]
