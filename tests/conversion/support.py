@@ -42,7 +42,9 @@ def samples_for(source, sizes=SIZES):
     return samples
 
 
-def assert_converts(source, folder, samples=None, expected=None, back=True, **options):
+def assert_converts(
+    source, folder, samples=None, expected=None, back=True, tolerance=1e-3, **options
+):
     """tract, `Model.run` and the way back to ONNX all give the right answers."""
     samples = samples or samples_for(source)
     expected = expected or in_onnxruntime(source, samples)
@@ -50,11 +52,11 @@ def assert_converts(source, folder, samples=None, expected=None, back=True, **op
     notes = nnef_io.convert(source, path, **options).notes
     if has("tract"):
         registries = ["onnx"] * any("tract_onnx" in note for note in notes)
-        assert_agree(in_tract(path, samples, registries), expected)
+        assert_agree(in_tract(path, samples, registries), expected, tolerance)
     loaded = nnef_io.load_nnef(path)
-    assert_agree([loaded.run(x).values() for x in samples], expected)
+    assert_agree([loaded.run(x).values() for x in samples], expected, tolerance)
     if back:
         again = loaded.to_onnx()
         onnx.checker.check_model(again, full_check=True)
-        assert_agree(in_onnxruntime(again, samples), expected)
+        assert_agree(in_onnxruntime(again, samples), expected, tolerance)
     return loaded

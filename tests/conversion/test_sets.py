@@ -1,4 +1,4 @@
-"""Small models that were once converted wrongly or refused. Each `case.json` says why."""
+"""Small models of the kinds that users bring, or that once failed. Each `case.json` says why."""
 
 import json
 
@@ -10,12 +10,12 @@ import nnef_io
 from tests.consumers import assert_agree, in_child, in_onnxruntime, in_tract, needs
 from tests.conversion.support import FIXTURES, assert_converts
 
-FOLDERS = {path.name: path for path in sorted((FIXTURES / "faults").iterdir())}
-RANDOM = [
-    name
-    for name, folder in FOLDERS.items()
-    if not json.loads((folder / "case.json").read_text("utf-8")).get("deterministic", True)
-]
+SETS = "faults", "hard", "contrib", "int8", "classic-ml"
+FOLDERS = {path.name: path for name in SETS for path in sorted((FIXTURES / name).iterdir())}
+NOTES = {
+    name: json.loads((path / "case.json").read_text("utf-8")) for name, path in FOLDERS.items()
+}
+RANDOM = [name for name, notes in NOTES.items() if not notes.get("deterministic", True)]
 
 
 def case(name):
@@ -34,7 +34,9 @@ def case(name):
 @pytest.mark.parametrize("name", [name for name in FOLDERS if name not in RANDOM])
 def test_round_trip(name, tmp_path):
     source, samples, expected = case(name)
-    assert_converts(source, tmp_path, samples, expected)
+    assert_converts(
+        source, tmp_path, samples, expected, tolerance=NOTES[name].get("tolerance", 1e-3)
+    )
 
 
 @needs("tract")
