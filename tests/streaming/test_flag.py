@@ -52,7 +52,7 @@ REFUSED = {
     "fixed length": "n = Shape<start=2>(x)  s = Slice(table, zero_, n, two_)  m = Add(x, s)"
     "  y = Identity(m)",
     "backwards": """t = Transpose<perm=[2,0,1]>(x)
-        m = GRU<hidden_size=2, direction="reverse">(t, gate, gate)  y = Identity(m)""",
+        m = GRU<hidden_size=2, direction="bidirectional">(t, gates, gates)  y = Neg(m)""",
     "last state": "t = Transpose<perm=[2,0,1]>(x)  m, y = GRU<hidden_size=2>(t, gate, gate)",
     "every other": "v = Transpose<perm=[0,2,1]>(x)  m = MatMul(v, x)  y = MatMul(m, v)",
     "cannot pulse this": "m, i = TopK<axis=1>(x, one_)  y = Identity(m)",

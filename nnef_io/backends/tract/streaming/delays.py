@@ -165,7 +165,7 @@ class Delays:
                 "leave that output out, with --output-node for the others; or drop --stream, and "
                 "feed the state back yourself",
             )
-        if len({self.of.get(x, 0) for x in scanned}) > 1 or (op.states and not op.keeps_state):
+        if len({self.of.get(x, 0) for x in scanned}) > 1:
             raise UnsupportedError("tract would run its steps out of line with the frames.", _CUT)
 
     def _of_window(self, op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:
