@@ -55,3 +55,14 @@ def test_an_edge_at_which_the_model_computes_nan_is_no_fault(tmp_path):
     report = verify(model, written(other, tmp_path, optimize=False))
     assert report.passed
     assert all(sample.startswith("x f32[") for sample in report.samples)
+
+
+def test_the_mean_of_an_empty_selection_is_onnxruntimes(tmp_path):
+    model = model_of(
+        """(float[N] x) => (float[1] y) {
+            keep = Greater(x, limit) kept = Compress(x, keep) y = ReduceMean(kept)
+        }""",
+        limit=np.float32(1),
+    )
+    samples = [{"x": [0.0, 1.0]}, {"x": [2.0, 0.0, 4.0]}]
+    assert verify(model, written(model, tmp_path), samples=samples).passed
