@@ -87,6 +87,9 @@ LOOPS = {
     "a bound that is far away": graph(", int64 k", Y, """far = Constant<value_int=4000000000>()
         most = Mul(k, far)  y = """ + loop(
         "most, yes, x", "float[] h", "float[] g", "g = Mul(h, half)", SMALL)),
+    "one step whose piece has a size that is data": graph("", Y, """flat = Reshape(x, last)
+        rows = Unsqueeze(flat, first)  y = Scan<num_scan_inputs=1, body = b (float[] row)
+        => (float[] o) { mask = Greater(row, nought)  o = Compress(row, mask) }>(rows)"""),
     "a scan over sizes that are data": graph("", Y, """y = Scan<num_scan_inputs=1,
         body = b (float[] row) => (float[] o) { mask = Greater(row, nought)
         kept = Compress(row, mask)  o = ReduceSum<keepdims=0>(kept) }>(x)"""),

@@ -36,7 +36,7 @@ def test_round_trip(name, tmp_path):
 
 KINDS = BRANCHES | LOOPS | SEQUENCES
 EDGES = [{"N": n, "T": t} for n, t in [(3, 5), (1, 1), (2, 2), (6, 3), (0, 2)]]
-NEED_A_ROW = ("a convolution", "a scan", "uneven", "no bound")  # in onnxruntime
+NEED_A_ROW = ("a convolution", "a scan", "one step", "uneven", "no bound")  # in onnxruntime
 
 
 @pytest.mark.parametrize("name", KINDS)

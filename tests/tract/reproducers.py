@@ -169,6 +169,10 @@ REPRODUCERS = {
         "a state that no step reads": """(float[T,6] x, float[6] s) => (float[] z, float[] y) {
             z, y = Scan<num_scan_inputs=1, body = b (float[6] h, float[6] q)
                 => (float[6] g, float[6] o) { g = Tanh(q)  o = Neg(q) }>(s, x) }""",
+        "a piece without items": """(float[T,6] x, int64[6] s) => (int64[] z, float[] y) {
+            z, y = Scan<num_scan_inputs=1, body = b (int64[6] h, float[6] q)
+                => (int64[6] g, float[0] o) { c = Constant<value_ints=[0]>()
+                g = Neg(h)  o = Slice(q, c, c) }>(s, x) }""",
         "a state that is multiplied by 0": """(float[T,6] x, float[6] s) => (float[] z, float[] y) {
             z, y = Scan<num_scan_inputs=1, body = b (float[6] h, float[6] q)
                 => (float[6] g, float[6] o) { c = Constant<value_float=0.0>()

@@ -20,15 +20,11 @@ class Expansion:
         self._sizes: dict[tuple[str, str, str], int] = {}
         self._nodes, self._passes = _MOST_NODES, _MOST_PASSES
         for graph in model.graph, *(function.body for function in model.functions.values()):
-            self.allow(graph)
+            for inner in _with_subgraphs(graph):  # to lower each once is no growth
+                self._nodes += len(inner.nodes)
+                self._passes += 1
         if model.functions and self._size(model.graph, 0) > self._nodes:
             raise LimitError(f"the model's functions expand to over {_MOST_NODES:,} more nodes")
-
-    def allow(self, graph: messages.Graph) -> None:
-        """Lowering this graph once is no growth."""
-        for inner in _with_subgraphs(graph):
-            self._nodes += len(inner.nodes)
-            self._passes += 1
 
     def spend(self, nodes: int) -> None:
         self._nodes -= nodes

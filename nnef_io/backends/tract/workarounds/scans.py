@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import Native, SingleStep
@@ -40,20 +41,19 @@ def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     longer = replace(op, body=b.trace([x.type for x in op.body.inputs], body)[0])
     last = list(b.apply_all(longer, *operands))
     for i, later in zip(picked, last[len(results) :], strict=True):
-        last[i] = ops.gather(
-            ops.concat([ops.unsqueeze(operands[i], 0), later], 0), b.extents(length)
-        )
+        values = ops.concat([ops.unsqueeze(operands[i], 0), later], 0)
+        last[i] = ops.gather(values, b.extents(length))
     return last[: len(results)]
 
 
 @workaround(STATES, "scan-of-one-step", ops.Scan, seen_in="0.23.9")
 def inline_one_step(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """tract inlines it too, but its nodes then no longer wait for the sizes that they name."""
+    """tract inlines it too, but then finds constants, and its nodes wait for no size they name."""
     op = site.op
-    if operands[op.states].shape[0] != 1 or op.keeps_state:
+    if operands[op.states].shape[0] != 1 or op.keeps_state or op.measures_sizes:
         return None
-    waits = op.measures_sizes or any(size.measured for size in op.symbols())
-    return site.b.inline(op.body, operands) if waits else None
+    waits = any(size.measured for size in op.symbols())
+    return site.b.inline(op.body, operands) if waits or _is_fragile(op) else None
 
 
 @workaround(STATES, "size-in-scan", ops.Scan, seen_in="0.23.9")
@@ -67,10 +67,14 @@ def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
         return None
     ends = (extent for x in (*op.body.inputs, *op.body.outputs) for extent in x.shape)
     sizes = sorted(op.symbols() | dims.symbols_of(ends), key=str)
+    ranges = [ops.iota(b, dims.of_atom(size)) for size in sizes]
 
-    def step(zero: Value, given: Sequence[Value]) -> list[Value]:
-        ranges = [ops.iota(b, dims.of_atom(size)) for size in sizes]
+    # tract would drop a constant tick, and it folds no scan.
+    (zero,), _ = ops.scan(
+        lambda state, item: ([ops.minimum(*state, *item)], []), [b.extents([0])], [ops.iota(b, 2)]
+    )
 
+    def step(given: Sequence[Value]) -> list[Value]:
         def single(state: Value, tick: Value) -> list[Value]:
             for x in ranges:  # which show the sizes to the body, as long as it reads them
                 tick = ops.minimum(tick, ops.reduce("min", x))
@@ -95,17 +99,20 @@ def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """
     if _is_tied(site.op) or not _is_fragile(site.op):
         return None
-    return _tied(site, operands, lambda _, given: site.b.inline(site.op.body, given))
+    return _tied(site, operands, partial(site.b.inline, site.op.body))
 
 
 def _tied(
     site: Site[ops.Scan],
     operands: Sequence[Value],
-    body: Callable[[Value, Sequence[Value]], Sequence[Value]],
+    body: Callable[[Sequence[Value]], Sequence[Value]],
 ) -> list[Value]:
     op, b, first_fixed = site.op, site.b, site.op.states + site.op.scanned
     first = dict(enumerate(operands[: op.states]))
-    carried = [i for i, x in first.items() if 0 not in x.shape]  # tract takes the rest for constant
+    # What has no items is a constant to tract, so it stays outside.
+    carried = [i for i, x in first.items() if 0 not in x.shape]
+    wholes = dict(enumerate(site.node.outputs[op.states :], op.states))
+    joining = [i for i, y in wholes.items() if 0 not in y.shape]
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         zero, before = states[0], dict(zip(carried, states[1:], strict=True))
@@ -115,15 +122,17 @@ def _tied(
 
         shown = first | {i: first_of(x) for i, x in before.items()}
         given = *shown.values(), *(ops.gather(x, zero) for x in items[1:]), *operands[first_fixed:]
-        results = body(zero, given)
+        results = body(given)
         after = [ops.minimum(zero, items[0]), *(first_of(results[i], x) for i, x in before.items())]
-        return after, [ops.gather(piece, zero) for piece in results[op.states :]]
+        return after, [ops.gather(results[i], zero) for i in joining]
 
     zero, scanned = b.constant([0], I64), operands[op.states : first_fixed]
     ticks = ops.broadcast_to(zero, scanned[0].shape[:1])
     states = [zero, *(first[i] for i in carried)]
     (_, *last), joined = ops.scan(step, states, [ticks, *scanned], op.reverse, op.keeps_state)
-    return [*(first | dict(zip(carried, last, strict=True))).values(), *joined]
+    empty = {i: ops.full(0, y.shape, y) for i, y in wholes.items()}
+    found = dict(zip([*carried, *joining], [*last, *joined], strict=True))
+    return [*(first | empty | found).values()]
 
 
 def _is_tied(op: ops.Scan) -> bool:
@@ -152,7 +161,7 @@ def _is_fragile(op: ops.Scan) -> bool:
     )
     is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(body.outputs)
     is_idle |= stepped.isdisjoint(after if after or nests else body.outputs)
-    counts = any(x.dtype.kind != "f" or 0 in x.shape for x in states)
+    counts = any(x.dtype.kind != "f" for x in states) or any(0 in y.shape for y in body.outputs)
     misleads = any(
         (node.op == MUL and any(x.scalar == 0 for x in node.inputs))
         or (isinstance(node.op, ops.MatMul) and (carried | stepped).issuperset(node.inputs))
