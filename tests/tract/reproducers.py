@@ -77,6 +77,11 @@ REPRODUCERS = {
             h = LSTM<hidden_size=2>(x, gates, loop)  s = Constant<value_ints=[-1,2]>()
             y = Reshape(h, s) }""",
     },
+    "stretching-divisor": {
+        "a column divided by a row of fours": """(int64[N,1] x) => (int64[] y) {
+            c = Constant<value_ints=[4,4,4]>()  d = Constant<value_int=-5>()  p = Mul(x, d)
+            y = Div(p, c) }""",
+    },
     "double-abs": {
         "the size of a double": "(double[N,T] x) => (double[] y) { y = Abs(x) }",
     },

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -199,10 +198,11 @@ def _reshape(p: TractPrinter, op: ops.Reshape, x: Value) -> tree.Expr:
 
 
 def _needs_algebra(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
-    """Whether three symbolic extents are merged or split, or two of which one is a sum."""
-    counts = [Counter(n for n in shape if isinstance(n, Expr)) for shape in (old, new)]
-    changed = ([*(a - b).elements()] for a, b in (counts, counts[::-1]))
-    return any(len(factors) + any(len(n.terms) > 1 for n in factors) > 2 for factors in changed)
+    """Whether the volumes agree only once three symbolic factors, or a sum, are rearranged."""
+    sides = [[n for n in shape if isinstance(n, Expr)] for shape in (old, new)]
+    before, after = ([set(n.terms) for n in side] for side in sides)
+    weights = (sum(len(n.terms) - 1 + max(map(len, n.terms)) for n in side) for side in sides)
+    return before != after and max(map(len, sides)) > 1 and max(weights) > 2
 
 
 @_prints(ops.Broadcast)

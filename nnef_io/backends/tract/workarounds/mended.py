@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnef_io import ops
 from nnef_io.backends.shared import with_separate_padding
 from nnef_io.backends.tract.workarounds import workaround
@@ -27,6 +29,15 @@ def sign_by_clamp(site: Site[Op], x: Value) -> Outcome:
     if x.dtype.kind == "f":
         return None
     return ops.clamp(x, -1, 1) if x.dtype.kind == "i" else ops.minimum(x, 1)
+
+
+@workaround(RULES, "stretching-divisor", ops.Binary("div"), seen_in="0.23.8", fixed_in="0.23.9")
+def divide_first(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract shifts to divide integers by one repeated power of two, and forgets its shape."""
+    if x.dtype.kind == "f" or y.data is None or x.shape == site.result.shape:
+        return None
+    divisors = np.unique(y.data.read())
+    return ops.broadcast_to(x / divisors.item(), site.result.shape) if divisors.size == 1 else None
 
 
 @workaround(RULES, "counted-padding", ops.Pool, seen_in="0.23.5", fixed_in="0.23.6")
