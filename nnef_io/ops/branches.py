@@ -9,9 +9,9 @@ from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
-from nnef_io.ir.op import Trait
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import Shape
-from nnef_io.ops.conditions import conditions, lower_bounds, satisfying
+from nnef_io.ops.conditions import conditions, lower_bounds, reach, satisfying
 from nnef_io.ops.control import Scan
 from nnef_io.ops.elementwise import DIV, equal, full, minimum, where
 from nnef_io.ops.indexing import gather
@@ -48,7 +48,7 @@ def guarded_given(
 
     def harmless(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         op = node.op.bound(sizes) if sizes else node.op
-        if Trait.INDEXES in op.traits and not operands[1].is_constant:
+        if Trait.INDEXES in op.traits and not _needs_no_guard(op, *operands):
             operands = [operands[0], where(wanted, operands[1], 0), *operands[2:]]
         elif op == DIV and operands[1].dtype.kind != "f" and not operands[1].scalar:
             operands = [operands[0], where(wanted, operands[1], 1)]
@@ -71,6 +71,13 @@ def guarded_given(
         return tuple(dims.substitute(extent, sizes) for extent in x.shape)
 
     return b.inline(graph, [fitted(x, resized(x)) for x in arguments], harmless)
+
+
+def _needs_no_guard(op: Op, x: Value, indices: Value, *_: Value) -> bool:
+    """Constant indices into one axis fit it, or will once it has a safe size."""
+    if not indices.is_constant or (axis := getattr(op, "axis", None)) is None:
+        return False
+    return not dims.at_least(reach(indices), x.shape[axis] + 1)
 
 
 def needs(graph: Graph) -> list[Expr]:

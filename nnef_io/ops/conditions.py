@@ -14,7 +14,7 @@ from nnef_io.ops.control import Scan
 from nnef_io.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from nnef_io.ops.layout import Broadcast, Coerce, Slice
 from nnef_io.ops.reduction import ArgReduce, TopK
-from nnef_io.ops.window import Conv
+from nnef_io.ops.window import Conv, Deconv
 
 _LARGEST_BOUND = 1 << 24
 
@@ -28,17 +28,15 @@ def conditions(nodes: Iterable[Node]) -> list[Expr]:
 def _of_node(node: Node) -> Iterator[Dim]:
     op, operands, y = node.op, node.inputs, node.outputs[0]
     if isinstance(op, Scan):
-        outer, length = (
-            op.symbols() | dims.symbols_of(n for x in operands for n in x.shape),
-            operands[op.states].shape[0],
-        )
+        length = operands[op.states].shape[0]
+        outer = op.symbols() | dims.symbols_of(n for x in operands for n in x.shape)
         yield from (size * length for size in conditions(op.body.nodes) if size.symbols <= outer)
     if all(x.type.is_fixed for x in (*operands, *node.outputs)) and not op.symbols():
         return
     yield from (extent for result in node.outputs for extent in result.shape)
     if isinstance(op, Composite):
         yield from conditions(op.body(*(x.type for x in operands)).nodes)
-    elif isinstance(op, Conv):
+    elif isinstance(op, Conv | Deconv):
         yield from (count - 1 for count in y.shape[2:])
     elif isinstance(op, Slice):
         yield from (op.begin, op.end - op.begin, operands[0].shape[op.axis] - op.end)
@@ -49,7 +47,7 @@ def _of_node(node: Node) -> Iterator[Dim]:
     elif isinstance(op, ArgReduce):
         yield (operands[0].shape[op.axis] - 1) * y.type.size
     elif isinstance(op, Gather | GatherElements | ScatterElements):
-        yield (operands[0].shape[op.axis] - _reach(operands[1])) * operands[1].type.size
+        yield (operands[0].shape[op.axis] - reach(operands[1])) * operands[1].type.size
     elif isinstance(op, GatherND | ScatterND):
         x, indices = operands[:2]
         first, depth = getattr(op, "batch", 0), int(dims.bounds(indices.shape[-1])[0])
@@ -65,7 +63,7 @@ def _equal(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return a - b, b - a
 
 
-def _reach(indices: Value) -> int:
+def reach(indices: Value) -> int:
     """How long an axis must be for these indices."""
     if indices.data is None or not indices.data.size:
         return 1
@@ -129,7 +127,9 @@ def _least(size: Dim, symbol: Symbol) -> int:
 def satisfying(sizes: Sequence[Dim], symbols: Sequence[Symbol]) -> dict[Symbol, Dim] | None:
     """Small values of the symbols at which no size is negative, if a search finds any."""
     raised = lower_bounds(sizes, symbols)
-    values: dict[Symbol, Dim] = {s: raised.get(s, s).least for s in symbols}
+    values: dict[Symbol, Dim] = {
+        s: max(raised.get(s, s).least, int(not s.measured)) for s in symbols
+    }  # kernels are surer of one item than of none
 
     def faults(trial: dict[Symbol, Dim]) -> int:
         return sum(dims.bounds(dims.substitute(size, trial))[1] < 0 for size in sizes)

@@ -39,6 +39,9 @@ BRANCHES = {
         "square", "u = Transpose(x)  p = Add(x, u)", "q = Neg(x)")),
     "a row that may not be there": graph("", Y, "many = Greater(n, two)  y = " + choice(
         "many", "p = Gather(x, two)", "q = ReduceSum<keepdims=0>(x, first)")),
+    "constant indices that lie outside": graph("", Y, """s = ReduceSum<keepdims=0>(x)
+        never = IsNaN(s)  y = """ + choice("never", """at = Constant<value=int64[1,1] {7}>()
+        u = GatherND(x, at)  v = ReduceSum(u)  p = Gather(v, four)""", "q = Neg(x)")),
     "the best of what may be nothing": graph("", "int64[] y", """flat = Reshape(x, last)
         mask = Greater(flat, half)  ones = Cast<to=7>(mask)  k = ReduceSum<keepdims=0>(ones)
         any = Greater(k, zero)  y = """ + choice(
