@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from nnef_io.api.model import Model
 from nnef_io.backends.nnef.names import plain
 from nnef_io.check.child import ConsumerError
 from nnef_io.check.reference import Step
-from nnef_io.check.report import Divergence
+from nnef_io.check.report import Divergence, Row, Verdict
 from nnef_io.check.spread import spreads
 from nnef_io.check.trial import Results, Trial
 from nnef_io.ir import dims
@@ -24,22 +24,27 @@ _UNKNOWN_SIZE = 1 << 20
 _MOST_MERGED = 4
 
 
-def first_divergence(trial: Trial, model: Model, path: Path, results: Results) -> Divergence | None:
-    """The earliest node from which a difference reaches an output, in the worst sample.
+def first_divergence(
+    trial: Trial, model: Model, path: Path, results: Results, rows: Sequence[Row]
+) -> Divergence | None:
+    """The earliest node from which more than rounding reaches an output, in the worst sample.
 
-    Inner tensors are matched by name, and made outputs of both models.
+    Inner tensors are matched by name, and made outputs of both models. Rounding grows from layer to
+    layer, so a fault that it hides at the outputs can stand out where it is made.
     """
     faults = [trial.wrong_outputs(number, got) for number, got in enumerate(results)]
     wrong = max(faults, key=len)
     sample = trial.samples[faults.index(wrong)]
-    agrees = dict.fromkeys(trial.reference.outputs, True) | dict.fromkeys(wrong, False)
-    for group in _groups(model, _counterparts(trial.reference.steps, model), sample):
+    tensors = _counterparts(trial.reference.steps, model)
+    verdicts: dict[str, Verdict] = dict.fromkeys(trial.reference.outputs, "ok")
+    verdicts |= {row.output: row.verdict for row in rows if row.output in wrong}
+    for group in _groups(model, tensors, sample):
         with suppress(ConsumerError):  # the tensors of this group stay unknown
-            agrees = _compared(trial, model, path, sample, group) | agrees
-    suspects = _upstream(trial.reference.steps, wrong, lambda name: not agrees.get(name))
+            verdicts = _compared(trial, model, path, sample, group) | verdicts
+    suspects = _upstream(trial.reference.steps, wrong, lambda name: verdicts.get(name) != "ok")
     for node in suspects:
-        if tensor := next((y for y in node.outputs if agrees.get(y) is False), None):
-            return Divergence(node.name, node.operator, tensor, _merged(trial, node, agrees))
+        if tensor := next((y for y in node.outputs if verdicts.get(y) == "differs"), None):
+            return Divergence(node.name, node.operator, tensor, _merged(trial, node, verdicts))
     return None
 
 
@@ -55,10 +60,12 @@ def _upstream(
     return found[::-1]
 
 
-def _merged(trial: Trial, node: Step, agrees: Mapping[str, bool]) -> tuple[str, ...]:
+def _merged(trial: Trial, node: Step, compared: Collection[str]) -> tuple[str, ...]:
     """The nearest nodes before this one that compute on data, and could not be compared."""
     data = trial.reference.data_tensors(through_sizes=False)
-    unseen = _upstream(trial.reference.steps, node.inputs, lambda x: x in data and x not in agrees)
+    unseen = _upstream(
+        trial.reference.steps, node.inputs, lambda x: x in data and x not in compared
+    )
     return tuple(step.name for step in unseen[-_MOST_MERGED:])
 
 
@@ -100,19 +107,22 @@ def _groups(
 
 def _compared(
     trial: Trial, model: Model, path: Path, sample: dict[str, Array], group: Mapping[str, str]
-) -> dict[str, bool]:
+) -> dict[str, Verdict]:
     """Whether each tensor agrees. One that the file holds in another shape is left out."""
     with trial.reference.open(list(group)) as run:
         expected = run(sample)
     with trial.judge.probe(model, path, list(group.values())) as child:
         results = child.run(sample)
-    names, agrees = list(group), {}
+    names = list(group)
+    verdicts: dict[str, Verdict] = {}
     wrong: dict[int, tuple[Array, Array]] = {}
     for i, (name, got, want) in enumerate(zip(names, results, expected, strict=False)):
         if got is not None and isinstance(want, np.ndarray) and got.shape == want.shape:
-            agrees[name] = trial.row(name, [(got.astype(want.dtype), want)]).verdict != "differs"
-            wrong |= {} if agrees[name] else {i: (got, want)}
+            differs = trial.row(name, [(got.astype(want.dtype), want)]).verdict == "differs"
+            verdicts[name] = "differs" if differs else "ok"
+            wrong |= {i: (got, want)} if differs else {}
     if wrong:
         with suppress(ConsumerError), trial.disturbed(names) as run:
-            agrees |= {names[i]: trial.excuses(x) for i, x in spreads(run, sample, wrong).items()}
-    return agrees
+            found = spreads(run, sample, wrong)
+            verdicts |= {names[i]: "rounding" for i, x in found.items() if x.is_covered}
+    return verdicts

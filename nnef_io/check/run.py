@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _UNCHECKED = "The model could not be checked."
 _REAL_INPUTS = "--inputs FILE.npz, with real inputs under their names"
 _AGREEMENT = {"ok", "rounding"}
+_HIDDEN_FAULT = "The outputs differ by no more than rounding can, but an inner tensor by more."
 _MORE_TIME = "a longer --timeout"
 
 
@@ -130,8 +131,14 @@ def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None = None
             report, results, _ = _tried(trial, path)
     except HangError as error:
         return Report(False, judge, f"{judge} cannot run the file: {error}.\ntry: {_MORE_TIME}")
-    if any(row.verdict == "differs" for row in report.rows):
-        report = replace(report, divergence=first_divergence(trial, model, path, results))
+    verdicts = {row.verdict for row in report.rows}
+    if "differs" in verdicts:
+        divergence = first_divergence(trial, model, path, results, report.rows)
+        report = replace(report, divergence=divergence)
+    elif "rounding" in verdicts and trial.reference.is_quantized:
+        if divergence := first_divergence(trial, model, path, results, report.rows):
+            return replace(report, passed=False, explanation=_HIDDEN_FAULT, divergence=divergence)
+        return report
     elif report.rows:
         return report
     return replace(report, skip=curing_skip(trial, recipe)) if recipe else report

@@ -55,18 +55,18 @@ def test_onnxruntime_may_not_round_the_activations_of_a_packed_product():
     assert model.graph.node[0].attribute[0].i == 0
 
 
-def quantized(gain, opset=17):
+def quantized(gain, opset=17, layers=6, changed=3):
     """Tokens, through layers that each round their input."""
     layer = """
         q{0}, s{0}, z{0} = DynamicQuantizeLinear(x{0})
         d{0} = DequantizeLinear(q{0}, s{0}, z{0})
         p{0} = MatMul(d{0}, w{0})
         x{1} = Tanh(p{0})"""
-    body = "".join(layer.format(i, i + 1) for i in range(6))
+    body = "".join(layer.format(i, i + 1) for i in range(layers))
     random = np.random.default_rng(0)
-    weights = {f"w{i}": random.standard_normal((128, 128), np.float32) / 8 for i in range(6)}
-    weights["w3"] *= gain
-    text = f"(int64[400] ids) => (float[400, 128] x6) {{ x0 = Gather(table, ids) {body} }}"
+    weights = {f"w{i}": random.standard_normal((128, 128), np.float32) / 8 for i in range(layers)}
+    weights[f"w{changed}"] *= gain
+    text = f"(int64[400] ids) => (float[400, 128] x{layers}) {{ x0 = Gather(table, ids) {body} }}"
     return model_of(text, opset, table=(1000, 128), **weights)
 
 
@@ -80,3 +80,10 @@ def test_amplified_rounding_passes_and_a_fault_beside_it_does_not(tmp_path):
     report = verify(quantized(1.1), path)
     assert (report.passed, report.divergence.node) == (False, "/p3/MatMul")
     assert "onnxruntime itself moves by" in report.rows[0].detail
+
+
+def test_a_fault_that_rounding_hides_at_the_output_is_found_inside(tmp_path):
+    right, wrong = (quantized(gain, layers=16, changed=0) for gain in (1, 1.003))
+    report = verify(right, written(wrong, tmp_path), samples={"ids": np.arange(400)})
+    assert (report.passed, report.rows[0].verdict) == (False, "rounding")
+    assert report.divergence.node == "/p0/MatMul"
