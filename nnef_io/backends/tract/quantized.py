@@ -26,6 +26,7 @@ RULES = Rules()
 _EXACT = 2**24
 _SHIFT = 1.5 * 2**23  # an f32 of this size has no digits after the point
 _MOST_READ = 8 << 20  # weights, to find how large their sums can be
+_INEXACT = ops.MatMul, ops.Conv, ops.Deconv, ops.Softmax, ops.LayerNorm, ops.Gelu
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "relu")
 
 
@@ -45,19 +46,16 @@ def _quotient(x: Value, scale: Value, exact: bool) -> Value:
 
 
 def _inexact(graph: Graph) -> set[Value]:
-    """The values whose last bits depend on the order of a sum, so that they have no sure ties."""
+    """The values whose last bits differ between runtimes anyway, and so have no sure ties."""
     found: set[Value] = set()
     for node in graph.nodes:
         op = node.op
         if isinstance(op, ops.Unary | ops.Binary):
             passes = op.name in _ARITHMETIC
         else:
-            passes = keeps_items(op) or isinstance(op, ops.Gelu | ops.Silu | ops.LeakyRelu)
-        sums = isinstance(op, ops.MatMul | ops.Conv | ops.Deconv | ops.Softmax | ops.LayerNorm)
-        if (sums or (passes and not found.isdisjoint(node.inputs))) and node.outputs[
-            0
-        ].dtype == F32:
-            found.update(node.outputs)
+            passes = keeps_items(op) or isinstance(op, ops.Silu | ops.LeakyRelu)
+        if isinstance(op, _INEXACT) or (passes and not found.isdisjoint(node.inputs)):
+            found.update(y for y in node.outputs if y.dtype == F32)
     return found
 
 
@@ -70,7 +68,7 @@ class _FakeQuantize(FakeQuantize):
 
 
 @dataclass(frozen=True)
-class _FakeQuantizeSums(_FakeQuantize):
+class _FakeQuantizeInexact(_FakeQuantize):
     exact = False
 
 
@@ -99,7 +97,7 @@ def quantize_and_back(site: Site[Op], levels: Value, *grid: Value) -> Outcome:
         return None
     if _is_on_grid(x, op, given):
         return x
-    kind = _FakeQuantizeSums if original.inputs[0] in site.analysis(_inexact) else _FakeQuantize
+    kind = _FakeQuantizeInexact if original.inputs[0] in site.analysis(_inexact) else _FakeQuantize
     return site.b.apply(kind(op.low, op.high), *node.inputs)
 
 

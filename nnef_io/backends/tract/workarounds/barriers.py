@@ -108,6 +108,8 @@ def _possible_broadcasts(graph: Graph) -> set[Value]:
 
 def _stretches(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) -> bool:
     """Whether tract may come to hold the result as a broadcast."""
+    if isinstance(op, ops.Binary) and op.name in COMPARISONS and lazy.isdisjoint(operands):
+        return False  # no constant absorbs the other operand
     if isinstance(op, ops.Binary | ops.Select):
         plain = [x for x in operands if not (x.is_constant or x in lazy)]
         if isinstance(op, ops.Select) and operands[0] not in plain:
