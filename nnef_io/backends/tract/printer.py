@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from nnef_io import ops
+from nnef_io.advice import flags
 from nnef_io.backends.nnef import calls
 from nnef_io.backends.nnef.calls import Attribute, call, expression
 from nnef_io.backends.nnef.document import Document
@@ -190,9 +191,11 @@ def _reshape(p: TractPrinter, op: ops.Reshape, x: Value) -> tree.Expr:
     if (axes := unit_axes(op.shape, x.shape)) is not None:
         return p.call("unsqueeze", x, axes=axes)
     if not may_write(ALGEBRA, p.release) and _needs_algebra(x.shape, op.shape):
+        names = sorted(size.name for size in dims.symbols_of(x.shape) if not size.measured)
+        fixes = [flags("--set", (f"{name}=SIZE" for name in names))] * bool(names)
         raise UnsupportedError(
             f"tract {p.release} cannot prove this product of symbolic sizes.",
-            f"--set SYMBOL=SIZE, or --tract-version {SINCE[ALGEBRA]}",
+            ", or ".join([*fixes, f"--tract-version {SINCE[ALGEBRA]}"]),
         )
     return p.call("reshape", x, shape=op.shape)
 
