@@ -11,7 +11,7 @@ from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import Shape
-from nnef_io.ops.conditions import conditions, lower_bounds, reach, satisfying
+from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds, reach, satisfying
 from nnef_io.ops.control import Scan
 from nnef_io.ops.elementwise import DIV, equal, full, minimum, where
 from nnef_io.ops.indexing import gather
@@ -41,10 +41,13 @@ def guarded_given(
     nodes = [node for inner in with_bodies(graph) for node in inner.nodes]
     own = {node.op.measures for node in nodes if isinstance(node.op, Measure)}
     safe = _safe_sizes(graph, own, facts)
+    raised = lower_bounds(_own_conditions(graph.nodes), clamped_symbols(graph.nodes))
     sizes: dict[Symbol, Dim] = {}
     for old in sorted(safe.keys() - own, key=str):
         length = where(wanted, b.extents(dims.of_atom(old)), safe[old])
-        sizes[old] = _measured(length, old.least)
+        if old in raised:
+            length = require(length, length >= raised[old].least, "an input is too short")
+        sizes[old] = _measured(length, raised.get(old, old).least)
 
     def harmless(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         op = node.op.bound(sizes) if sizes else node.op
@@ -86,8 +89,12 @@ def needs(graph: Graph) -> list[Expr]:
     for node in nodes:  # the sizes that a scan measures are guarded too
         nodes += node.op.body.nodes if isinstance(node.op, Scan) and node.op.measures_sizes else []
     coerced = [node.op.extent for node in nodes if isinstance(node.op, Coerce)]
-    others = conditions(node for node in nodes if not isinstance(node.op, Coerce))
-    return others + [size for size in coerced if isinstance(size, Expr)]
+    return _own_conditions(nodes) + [size for size in coerced if isinstance(size, Expr)]
+
+
+def _own_conditions(nodes: Sequence[Node]) -> list[Expr]:
+    """Without those of coercions, which a guard makes fit."""
+    return conditions(node for node in nodes if not isinstance(node.op, Coerce))
 
 
 def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> dict[Symbol, Dim]:

@@ -155,3 +155,25 @@ def test_recurrences_honour_lengths_and_keep_no_state(operator, gates, direction
         steps, batch, _ = sample["x"].shape
         sample["n"] = steps - 2 * np.arange(batch, dtype=np.int32)
     assert_converts(source, tmp_path, samples + samples[-1:])
+
+
+@needs("tract")
+def test_a_branch_relies_on_the_length_that_it_needs_and_checks_it(tmp_path):
+    source = model(
+        """(float[1,1,T] x, bool c) => (float[] y) {
+            y = If<then_branch = t () => (float[] r) {
+                    v = Conv<strides=[4]>(x, w)  s = Slice(v, start, end, last)
+                    r = ReduceSum(s) },
+                else_branch = e () => (float[] r) { r = ReduceMax(x) }>(c) }""",
+        w=noise(1, 1, 8),
+        start=[0],
+        end=[2**63 - 1],
+        last=[2],
+    )
+    text = nnef_io.format_nnef(nnef_io.convert(source, tmp_path / "m").document)
+    assert not any("min(" in line for line in text.splitlines() if "slice(" in line)
+    cases = [(8, True), (21, True), (3, False), (21, False), (7, True)]
+    *valid, short = [{"x": noise(1, 1, length), "c": np.array(c)} for length, c in cases]
+    assert_agree(in_tract(tmp_path / "m", valid), in_onnxruntime(source, valid))
+    with pytest.raises(ConsumerError):
+        in_tract(tmp_path / "m", [short])
