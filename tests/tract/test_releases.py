@@ -1,13 +1,14 @@
 """`--tract-version`, and the oldest release that a file is said to need."""
 
 import numpy as np
+import onnx
 import pytest
 
 import nnef_io
 from nnef_io.backends.tract.releases import release_named
 from nnef_io.cli import onnx2nnef, toolkit
 from tests.consumers import assert_agree, in_onnxruntime
-from tests.conversion.support import assert_converts, model, noise, samples_for
+from tests.conversion.support import FIXTURES, assert_converts, model, noise, samples_for
 from tests.tools.workarounds import workarounds
 from tests.tract.older import WHEELS, in_older_tract
 from tests.tract.reproducers import REPRODUCERS, source_of
@@ -87,6 +88,16 @@ def test_a_release_runs_what_is_said_to_run_in_it(release, named, tmp_path):
     for source, (_, samples), got in zip(fit, jobs, in_older_tract(release, jobs), strict=True):
         assert not isinstance(got, str), got
         assert_agree(got, in_onnxruntime(source, samples))
+
+
+@pytest.mark.parametrize("release", sorted(WHEELS))
+def test_attention_over_chunks_runs_in_every_release(release, tmp_path):
+    source = onnx.load(FIXTURES / "streaming/chunk-attention.onnx")
+    samples = [{"x": noise(1, length, 16)} for length in (1, 4, 7, 18)]
+    nnef_io.convert(source, tmp_path / "m")
+    (got,) = in_older_tract(release, [(tmp_path / "m", samples)])
+    assert not isinstance(got, str), got
+    assert_agree(got, in_onnxruntime(source, samples))
 
 
 def test_the_oldest_release_follows_from_the_text():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from nnef_io import ops
@@ -19,12 +20,15 @@ def fenced(x: Value, axis: int, end: Dim) -> Value:
 def strided(x: Value, axis: int, stride: int, count: Dim, start: int = 0) -> Value:
     """`x[start::stride][:count]`, where the last may lie past the end, and is 0 then.
 
-    The padding keeps tract from moving the stride. Its amount keeps a remainder out of the quotient
-    that tract derives: it takes `(2 * T + 1) / 2` to be equal to `T + 1`.
+    The padding keeps tract from moving the stride. It adds one item to the result, since before
+    0.23 tract proves only a crop by a number to lie within the axis. Where the quotient can be
+    reduced, it keeps a remainder out instead: tract takes `(2 * T + 1) / 2` to be `T + 1`.
     """
     if stride > 1:
-        amount = stride + (start + 1 - dims.terms(x.shape[axis]).get((), 0)) % stride
-        x = ops.pad_axis(x, axis, 0, amount)
+        terms = dict(dims.terms(x.shape[axis]))
+        constant = terms.pop((), 0)
+        spare = start if math.gcd(stride, *terms.values()) == 1 else (start + 1 - constant) % stride
+        x = ops.pad_axis(x, axis, 0, stride + spare)
         type = x.type.with_extent(axis, dims.ceil_divide(x.shape[axis] - start, stride))
         attributes = ("axis", axis), ("stride", stride), ("modulo", start)
         x = x.builder.apply(Native("tract_core_downsample", attributes, (type,)), x)
