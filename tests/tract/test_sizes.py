@@ -117,3 +117,12 @@ def test_the_end_of_an_empty_cache(tmp_path):
 def test_a_crop_may_reach_into_the_padding(tmp_path):
     source = model("(float[T] x) => (float[] y) { y = Pad(x, pads) }", pads=[2, -1])
     assert_converts(source, tmp_path, [{"x": noise(n)} for n in (0, 1, 3)])
+
+
+def test_a_transpose_before_a_checked_extent(tmp_path):
+    source = model(
+        """(float[N,T,X] x, float[N,1,D,3] k) => (float[] y) {
+            r = Reshape(x, heads)  q = Transpose<perm=[0,2,1,3]>(r)  y = MatMul(q, k) }""",
+        heads=[0, 0, 4, -1],
+    )
+    assert_converts(source, tmp_path, [{"x": noise(2, 3, 8), "k": noise(2, 1, 2, 3)}])

@@ -243,23 +243,29 @@ def _reverse(p: TractPrinter, op: ops.Reverse, x: Value) -> tree.Expr:
     return p.call("tract_core_downsample", x, axis=op.axis, stride=-1)
 
 
+def _bound(p: TractPrinter, options: list[Attribute], index: tree.Expr) -> tree.Expr:
+    """tract would move a sliced tensor's axes in its bounds too. It cannot pass a gather."""
+    return p.assign(call("tract_core_gather", p.assign(_i64(options)), index, axis=0))
+
+
 @_prints(ops.Coerce)
 def _coerce(p: TractPrinter, op: ops.Coerce, x: Value) -> tree.Expr:
-    start, end = p.assign(_i64(0)), p.assign(_i64(p.sizes.spell(x.shape[op.axis])))
-    extent = p.sizes.spell(op.extent)
+    start = p.assign(_i64(0))
+    end, extent = _bound(p, [p.sizes.spell(x.shape[op.axis])], start), p.sizes.spell(op.extent)
     return call("tract_core_dyn_slice", p.operand(x), start, end, len=extent, axis=op.axis)
 
 
 @_prints(ops.Require)
 def _require(p: TractPrinter, op: ops.Require, x: Value, condition: Value) -> tree.Expr:
     """tract checks a slice's length when it runs, but cannot slice an empty axis."""
+    holds = p.assign(_i64(p.operand(condition)))
     for axis, extent in enumerate(x.shape):
         if dims.at_least(extent, 1) and not x.is_constant:
-            start = p.assign(_i64(p.assign(call("not", p.operand(condition)))))
+            start = _bound(p, [1, 0], holds)
             length = p.sizes.spell(extent)
             bounds = start, p.assign(_i64(length))
             return call("tract_core_dyn_slice", p.operand(x), *bounds, len=length, axis=axis)
-    start, end = p.assign(_i64(0)), p.assign(_i64(p.operand(condition)))
+    start, end = p.assign(_i64(0)), holds
     true = _nested(True, max(x.rank, 1))  # at a lower rank, its optimizer can fail on the slice
     flag = p.assign(call("tract_core_dyn_slice", true, start, end, len=1, axis=0), "required")
     flag = flag if x.rank else p.assign(call("squeeze", flag, axes=[0]))

@@ -53,10 +53,13 @@ def _sliced_extents(graph: Graph) -> set[Dim]:
 
 @workaround(KERNELS, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
 def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
-    """tract makes a broadcast of `x * 0`, which does not wait for the sizes that come from data."""
+    """tract makes a broadcast of `x * 0`. It may lose the shape, or run before a size is known."""
     shape, absorbing = site.result.shape, _ABSORBING[site.op.name]
-    for x in operands if any(map(dims.is_measured, shape)) else ():
-        if x.data is not None and (x.data.read() == absorbing).all():
+    for x in operands:
+        is_stretched = x.producer is not None and isinstance(x.producer.op, ops.Broadcast)
+        data = (x.producer.inputs[0] if x.producer and is_stretched else x).data
+        at_risk = any(map(dims.is_measured, shape)) or (is_stretched and x.dtype.kind != "f")
+        if at_risk and data is not None and (data.read() == absorbing).all():
             return ops.full(absorbing, shape, x)
     return None
 
