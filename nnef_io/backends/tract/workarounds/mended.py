@@ -59,7 +59,8 @@ def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
         return None
     if all(dims.exact_quotient(extent, steps) is None for extent in site.op.shape):
         return None
-    axis = next((axis for axis, n in enumerate(x.shape) if n not in (1, steps)), 0)
+    axes = (axis for axis, n in enumerate(x.shape) if n not in (1, steps))
+    axis = min(axes, key=lambda axis: not isinstance(x.shape[axis], int), default=0)
     return site.rebuilt([ops.gather(x, ops.iota(site.b, x.shape[axis]), axis)])
 
 
