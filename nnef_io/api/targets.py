@@ -21,16 +21,14 @@ def target_named(
         if quantization == "annotate":
             raise UsageError("--quantization annotate is for Khronos; add --target khronos")
         from nnef_io.backends.tract.releases import release_named
-        from nnef_io.backends.tract.streaming.stream import Stream
         from nnef_io.backends.tract.target import Tract
 
         release = None if tract_version is None else release_named(tract_version)
-        return Tract(
-            flat,
-            extended_identifiers,
-            release=release,
-            stream=None if stream is None else Stream(stream),
-        )
+        if stream is None:
+            return Tract(flat, extended_identifiers, release=release)
+        from nnef_io.backends.tract.streaming.stream import Stream
+
+        return Tract(flat, extended_identifiers, release=release, stream=Stream(stream))
     if name == "khronos":
         from nnef_io.backends.khronos.target import Khronos
 

@@ -116,6 +116,8 @@ def _convert(arguments: argparse.Namespace) -> int:
             compression_level=arguments.compression_level,
             progress=progress,
         )
+    if arguments.quiet and not arguments.json:
+        return console.DONE
     statements, size = len(model.document.graph.body), _size_of(out)
     tensors = sum(path.endswith(".dat") for path, _ in model.members())
     oldest = str(oldest_release(model.document)) if arguments.target == "tract" else None
@@ -138,7 +140,7 @@ def _convert(arguments: argparse.Namespace) -> int:
                 "check": model.report and model.report.as_json(),
             }
         )
-    elif not arguments.quiet:
+    else:
         if model.report:
             console.say(str(model.report))
         counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nnef_io.syntax import tree
 
+_LEAVES = tree.Identifier, tree.Literal
+
 
 def parts(expr: tree.Expr) -> Sequence[tree.Expr]:
     """The expressions directly inside one, in the order of its fields."""
-    if isinstance(expr, tree.Identifier | tree.Literal):
+    if isinstance(expr, _LEAVES):
         return ()
     if isinstance(expr, tree.Call):
         return [argument.value for argument in expr.arguments]
@@ -47,16 +49,20 @@ def names(root: tree.Expr) -> list[str]:
 
 
 def reached(document: tree.Document) -> Iterator[tree.Expr]:
-    """Every expression in the graph's body and in the fragments that it leads to.
+    """Every compound expression in the graph's body and in the fragments that it leads to.
 
     A call of such a fragment is itself left out.
     """
     bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
-    pending = [document.graph.body]
-    while pending:
-        for expr in everything(statement.value for statement in pending.pop()):
+    blocks = [document.graph.body]
+    while blocks:
+        pending = [statement.value for statement in reversed(blocks.pop())]
+        while pending:
+            if type(expr := pending.pop()) in _LEAVES:
+                continue
+            pending += parts(expr)[::-1]
             if isinstance(expr, tree.Call) and expr.name in bodies:
-                pending.append(bodies[expr.name])
+                blocks.append(bodies[expr.name])
                 bodies[expr.name] = ()
             else:
                 yield expr

@@ -136,7 +136,10 @@ def test_the_library_prints_nothing(tmp_path):
         ("import nnef_io", ["numpy", "onnx", "lark", "rich"]),
         ("import nnef_io.cli.onnx2nnef as c; c.build_parser()", ["numpy", "onnx", "lark", "rich"]),
         ("import nnef_io; nnef_io.load_nnef(sys.argv[1]).outputs", ["onnx", "rich"]),
-        ("import nnef_io; nnef_io.convert(sys.argv[2], sys.argv[1])", ["onnx", "lark", "rich"]),
+        (
+            "import nnef_io; nnef_io.convert(sys.argv[2], sys.argv[1])",
+            ["onnx", "lark", "rich", "nnef_io.backends.tract.streaming.stream"],
+        ),
     ],
 )
 def test_only_what_is_needed_is_imported(tmp_path, code, spared):

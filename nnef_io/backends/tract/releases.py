@@ -86,10 +86,11 @@ def oldest_release(document: tree.Document) -> Release:
     """The first that has every operation in the document, or the one that it was written for."""
     comments = (text for extension in document.extensions for text in extension.comments)
     named = {Release(*map(int, x.groups())) for x in map(_HEADING.search, comments) if x}
-    features = set(map(_feature, walk.reached(document)))
+    reached = [*walk.reached(document)]
+    features = set(map(_feature, reached))
     if symbols := {x.text for x in document.extensions if x.name == "tract_symbol"}:
         features.add(SYMBOLS)
-        features.update(ALGEBRA for x in walk.reached(document) if _clamps_a_slice(x, symbols))
+        features.update(ALGEBRA for x in reached if _clamps_a_slice(x, symbols))
     return max({OLDEST, *named, *(SINCE.get(feature, OLDEST) for feature in features)})
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nnef_io import ops
 from nnef_io.backends.nnef import fragments
@@ -28,9 +29,8 @@ from nnef_io.backends.tract import (
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release, ReleaseRule
+from nnef_io.backends.tract.streaming.defaults import WITHOUT_STREAM
 from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
-from nnef_io.backends.tract.streaming.stages import pulses_for, stages_for
-from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
     barriers,
@@ -51,6 +51,9 @@ from nnef_io.syntax import properties, tree
 from nnef_io.weights.blobs import Blob
 from nnef_io.weights.tensors import DType
 
+if TYPE_CHECKING:
+    from nnef_io.backends.tract.streaming.stream import Stream
+
 
 @dataclass(frozen=True)
 class Tract(NnefTarget):
@@ -70,7 +73,11 @@ class Tract(NnefTarget):
         return not isinstance(rule, ReleaseRule) or rule.is_for(self.release)
 
     def _all_stages(self, report: Report) -> Sequence[Stage]:
-        streaming = stages_for(self.stream, report)
+        streaming = WITHOUT_STREAM
+        if self.stream:
+            from nnef_io.backends.tract.streaming.stages import stages_for
+
+            streaming = stages_for(self.stream, report)
         kernels = [
             *streaming.kernels, empty_result, *item_types.RULES, *expansions.RULES,
             *arithmetic.KERNELS, *mended.RULES, *strides.KERNELS, *barriers.KERNELS,
@@ -118,6 +125,8 @@ class Tract(NnefTarget):
         registries = ["tract_onnx"] * ("tract_onnx_random" in called)
         heading = releases.heading(self.release, is_narrow)
         if self.stream:
+            from nnef_io.backends.tract.streaming.stages import pulses_for
+
             heading += (str(pulses_for(self.stream, document)),)
             document.report.note(heading[-1])
         # Before 0.23, tract clamps the bounds of a slice without knowing that no size is negative.

@@ -1,4 +1,4 @@
-"""What pulsing adds to the stages of the tract target, with `--stream` and without."""
+"""What `--stream` adds to the stages of the tract target."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.target import Stage
 from nnef_io.backends.tract.data_sizes import check_bounds
-from nnef_io.backends.tract.streaming import attention, guards, spellings
+from nnef_io.backends.tract.streaming import attention, spellings
+from nnef_io.backends.tract.streaming.defaults import Stages
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.pulses import Pulses
 from nnef_io.backends.tract.streaming.stream import Stream
@@ -24,17 +24,7 @@ from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
 
 
-class Stages(NamedTuple):
-    """What goes before the target's stages, before its rules for kernels, and after its guards."""
-
-    first: list[Stage]
-    kernels: list[Rule]
-    last: Stage
-
-
-def stages_for(stream: Stream | None, report: Report) -> Stages:
-    if stream is None:
-        return Stages([[attention.over_chunks]], [guards.begin_at_a_number], check_bounds)
+def stages_for(stream: Stream, report: Report) -> Stages:
     kernels = _for(stream, spellings.KERNELS)
     first: list[Stage] = [
         partial(_with_pulsed_inputs, stream),
