@@ -62,7 +62,8 @@ def operators(op, *arrays, **options):
 
 
 def test_every_composite_is_tested():
-    contrib = {"quantizing_lstm"}  # tests/contrib takes it there and back
+    # tests/contrib and tests/weights take these there and back
+    contrib = {"quantizing_lstm", "dequantize_blocks"}
     quantized = {"quantize", "dequantize", "fake_quantize", "integer_matmul", "integer_conv"}
     assert {op.name for op, _, _ in FLOATS} | quantized | contrib == set(COMPOSITES)
 
