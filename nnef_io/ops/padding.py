@@ -50,6 +50,8 @@ def pad(
     fill = reshape(like(value, x), [])
     fixed = [(0, 0)] * x.rank
     for axis, pair in enumerate(amounts):
+        if pair[0] == pair[1] == 0:
+            continue
         before, after = (dims.within_budget(dims.maximum(amount, 0)) for amount in pair)
         left = x.shape[axis] + pair[0] + pair[1] - before - after
         left = 0 if (before, after) == (*pair,) else left  # where nothing is cropped
