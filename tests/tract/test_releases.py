@@ -48,6 +48,18 @@ MODELS = {
         r=noise(1, 6, 2),
         rows=[-1, 2],
     ),
+    "the start cut off again and again": model(
+        """(float[1,1,T] x) => (float[] y) { x0 = Concat<axis=2>(start, x) """
+        + " ".join(
+            f"c{i} = Conv(x{i}, w)  s{i} = Slice(x{i}, two, end, two)  x{i + 1} = Add(c{i}, s{i})"
+            for i in range(10)
+        )
+        + " y = Tanh(x10) }",
+        start=noise(1, 1, 20),
+        w=noise(1, 1, 3) / 4,
+        two=[2],
+        end=[2**62],
+    ),
     "positions up to a limit": model(
         """(float[N,T] x) => (float[] y) {
             n = Shape<start=1>(x)  p = Slice(table, zero, n)  s = Add(x, p)

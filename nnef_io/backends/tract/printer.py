@@ -225,7 +225,7 @@ def _stays_clamped(op: ops.Slice, x: Value) -> bool:
         return not isinstance(extent, int) and op.begin != op.end
     is_padded = x.producer and isinstance(x.producer.op, ops.Pad)
     crops = isinstance(extent - op.end, int) and op.end - op.begin != extent and not is_padded
-    return not (crops and dims.is_linear(op.begin) and dims.is_linear(extent))
+    return not (crops and op.begin == 0 and dims.is_linear(extent))
 
 
 @_prints(ops.Slice)
