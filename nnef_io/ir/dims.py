@@ -423,8 +423,10 @@ def _substitute_atom(atom: Atom, values: Mapping[Symbol, Dim]) -> Dim:
 
 
 def _floor_divide(dim: Dim, divisor: int) -> Dim:
-    if isinstance(dim, int) or divisor == 1:
-        return dim // divisor if isinstance(dim, int) else dim
+    if isinstance(dim, int):
+        return dim // divisor
+    if divisor == 1:
+        return dim
     for kind, pick in ("min", minimum), ("max", maximum):
         if len(options := _options(kind, dim)) > 1:  # which keeps a clamp out of the quotient
             return pick(*(option // divisor for option in options))

@@ -78,6 +78,9 @@ class Sweep:
     def rebuilt(self, operands: Iterable[Value]) -> tuple[Value, ...]:
         return self.b.apply_all(self.node.op, *operands)
 
+    def copied(self, operands: Iterable[Value]) -> tuple[Value, ...]:
+        return self.b.add(self.node.op, tuple(operands), [y.type for y in self.node.outputs])
+
     def lose_precision(self, reason: str) -> None:
         if self._origin:
             self.report.narrowed[reason].append(self._origin)

@@ -55,6 +55,9 @@ class Site(Protocol[_OpT]):
     def rebuilt(self, operands: Iterable[Value]) -> tuple[Value, ...]:
         """The results of the same operation on other operands."""
 
+    def copied(self, operands: Iterable[Value]) -> tuple[Value, ...]:
+        """Like `rebuilt`, for operands that leave the results' types alone. Nothing is folded."""
+
     def lose_precision(self, reason: str) -> None:
         """Record that the node is computed in a narrower type than the model asks for."""
 

@@ -128,6 +128,6 @@ def with_expressions(
                 changed[position] = ops.cast(ops.reshape(new, x.shape), x.dtype)
         if changed == list(operands):
             return None
-        return site.b.add(site.op, tuple(changed), [y.type for y in site.node.outputs])
+        return site.copied(changed)
 
     return Sweep(graph, [*rules, Rule("exchange", (Op,), exchange)], Report()).run()

@@ -161,4 +161,4 @@ def anchor(site: Site[Op], *operands: Value) -> Outcome:
     ranges = (site.current(measured[size].outputs[0]) for size in sorted(needed, key=str))
     first = reduce(ops.minimum, (ops.reduce("min", items) for items in ranges))
     x = ops.require(operands[0], first >= 0, "a range starts at 0")
-    return site.b.add(site.op, (x, *operands[1:]), [y.type for y in site.node.outputs])
+    return site.copied((x, *operands[1:]))

@@ -32,12 +32,13 @@ def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Valu
 @workaround(KERNELS, "long-sum", ops.Reduce, seen_in="0.23.9")
 def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
     """tract adds integers in 32 bits. Doubles hold the sums of 22 bits of each item."""
+    if site.op.name != "sum" or x.dtype != I64:
+        return None
     source = x
     while source.producer and isinstance(source.producer.op, ops.Reshape | ops.Transpose):
         (source,) = source.producer.inputs
-    counts = any(flags.dtype == BOOL for flags in operands_of(source, ops.Cast(I64)))
-    if site.op.name != "sum" or x.dtype != I64 or counts:
-        return None
+    if any(flags.dtype == BOOL for flags in operands_of(source, ops.Cast(I64))):
+        return None  # a count fits
     parts = x & (2**22 - 1), ops.binary("shr", x, 22) & (2**22 - 1), ops.binary("shr", x, 44)
     low, middle, high = (ops.cast(site.b.apply(site.op, ops.cast(p, F64)), I64) for p in parts)
     return low + ops.binary("shl", middle, 22) + ops.binary("shl", high, 44)

@@ -72,7 +72,7 @@ def _behind(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outcome:
         return None
     pairs = zip(site.original.inputs, site.node.inputs, strict=True)
     operands = tuple(barrier(x, kind) if old in hidden else x for old, x in pairs)
-    return site.b.add(site.op, operands, [y.type for y in site.node.outputs])
+    return site.copied(operands)
 
 
 def _misleads(op: Op) -> bool:

@@ -25,13 +25,13 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
     if all(x.shape == shape or x.type.is_fixed for x in operands):
         return None
     if (axis := uneven_axis(operands, site.result)) is not None:
-        (y,) = site.b.add(site.op, operands, [site.result.type])
+        (y,) = site.copied(operands)
         return fenced(y, axis, shape[axis])  # in a pulse, a broadcast would lose its delay
     wanted = [
         [1 if own == 1 else n for own, n in zip(x.shape, shape, strict=True)] for x in operands
     ]
     stretched = tuple(map(ops.broadcast_to, operands, wanted))
-    return None if stretched == operands else site.b.add(site.op, stretched, [site.result.type])
+    return None if stretched == operands else site.copied(stretched)
 
 
 @workaround(KERNELS, "dynamic-broadcast", ops.Broadcast, seen_in="0.23.9")
@@ -55,11 +55,12 @@ def _sliced_extents(graph: Graph) -> set[Dim]:
 def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
     """tract makes a broadcast of `x * 0`. It may lose the shape, or run before a size is known."""
     shape, absorbing = site.result.shape, _ABSORBING[site.op.name]
+    is_measured = any(map(dims.is_measured, shape))
     for x in operands:
-        is_stretched = x.producer is not None and isinstance(x.producer.op, ops.Broadcast)
-        data = (x.producer.inputs[0] if x.producer and is_stretched else x).data
-        at_risk = any(map(dims.is_measured, shape)) or (is_stretched and x.dtype.kind != "f")
-        if at_risk and data is not None and (data.read() == absorbing).all():
+        node = x.producer
+        source = node.inputs[0] if node and isinstance(node.op, ops.Broadcast) else x
+        at_risk = is_measured or (source is not x and x.dtype.kind != "f")
+        if at_risk and source.data is not None and (source.data.read() == absorbing).all():
             return ops.full(absorbing, shape, x)
     return None
 
@@ -82,7 +83,7 @@ def restate(site: Site[Op], *operands: Value) -> Outcome:
     if not axes:
         return None
     results = []
-    for y in site.b.add(op, operands, [y.type for y in site.node.outputs]):
+    for y in site.copied(operands):
         for axis in axes:
             (y,) = site.b.add(ops.Slice(axis, 0, y.shape[axis]), (y,), [y.type])
         results.append(y)

@@ -45,8 +45,7 @@ def keep_calls_apart(site: Site[Call], *operands: Value) -> Outcome:
             x = operands[place := min(varying, key=lambda i: own[i].rank)]
             own[place] = copies[x] = barrier(copies.get(x, x), "broadcast")
     seen.update(key(*join) for join in joins)
-    types = [y.type for y in site.node.outputs]
-    return None if own == list(operands) else site.b.add(site.op, tuple(own), types)
+    return None if own == list(operands) else site.copied(own)
 
 
 def _calls_so_far(graph: Graph) -> tuple[set[Hashable], dict[Value, Value]]:
@@ -69,7 +68,7 @@ def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract squares integers through f32, also once it has merged two equal factors."""
     if x.dtype.kind == "f" or x.is_constant or y.is_constant or x.type.size != y.type.size:
         return None
-    return site.b.add(MUL, (x, barrier(y, "square")), [site.result.type])
+    return site.copied((x, barrier(y, "square")))
 
 
 @workaround(RULES, "folded-batch", ops.MatMul, seen_in="0.23.9")
