@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from nnef_io.cli import nnef2onnx, onnx2nnef, toolkit
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 COMMANDS = {"onnx2nnef": onnx2nnef, "nnef2onnx": nnef2onnx, "nnef-io": toolkit}
 

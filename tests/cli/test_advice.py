@@ -12,7 +12,7 @@ from onnx import helper
 import nnef_io
 from nnef_io.advice import worded
 from nnef_io.cli import onnx2nnef
-from tests.conversion.support import model
+from tests.frontends.onnx.support import model
 
 ODD = "(float[2] x) => (float[2] y) { a = Neg(x)  b = custom.Odd(a)  y = Abs(b) }"
 SPLIT = """(float[N] x) => (float[?] y) {

@@ -6,7 +6,7 @@ import pytest
 
 import nnef_io
 from tests.consumers import assert_agree, in_onnxruntime
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 BLOCKED = """(float[N,4] x) => (float[N,4] y) {
     a = Relu(x)  [first] b = custom.Odd(a)  [second] c = custom.Even(a)  y = Add(b, c) }"""

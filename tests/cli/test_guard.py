@@ -12,7 +12,7 @@ import pytest
 import nnef_io
 from nnef_io.backends.onnx import files
 from tests.container.support import posix_only
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 PRODUCT = "(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }"
 

@@ -11,7 +11,7 @@ import pytest
 import nnef_io
 from nnef_io.cli import console
 from tests.container.support import posix_only, python
-from tests.conversion.support import FIXTURES, model
+from tests.frontends.onnx.support import FIXTURES, model
 
 HOSTILE = "a\x1b[2J\x07\x9b\u202e\r\nwrote 模型"
 

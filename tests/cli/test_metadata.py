@@ -11,7 +11,7 @@ import nnef_io
 from nnef_io.syntax import limits, properties
 from tests.consumers import in_child, in_khronos, needs
 from tests.container.support import quick
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 TEXTS = {
     "rate": "16000",

@@ -14,7 +14,7 @@ import nnef_io
 from nnef_io.frontends.onnx import registry
 from nnef_io.frontends.onnx.protobuf.messages import Graph, Tensor
 from tests.container.support import posix_only
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 NORM = """(float[1,1,4] x) => (float[1,1,4] y) { c = Conv<%s>(x, w)
     y = BatchNormalization<%s>(c, v, v, v, v) }"""

@@ -8,7 +8,7 @@ import pytest
 import nnef_io
 from tests.consumers import ConsumerError, assert_agree, in_tract, needs
 from tests.container import archives
-from tests.conversion.support import FIXTURES, noise
+from tests.frontends.onnx.support import FIXTURES, noise
 
 
 def test_info(run):

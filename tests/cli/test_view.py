@@ -6,7 +6,7 @@ import pytest
 
 import nnef_io
 from tests.consumers import needs
-from tests.conversion.support import FIXTURES, model
+from tests.frontends.onnx.support import FIXTURES, model
 
 pytestmark = needs("netron")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -12,7 +12,7 @@ import pytest
 import nnef_io
 from nnef_io.container import reader
 from tests.container.support import KINDS, names, posix_only
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 WIDTH = 128
 EYE = np.eye(WIDTH, dtype=np.float32)

@@ -7,7 +7,7 @@ import pytest
 
 import nnef_io
 from tests.consumers import assert_agree, in_onnxruntime
-from tests.conversion.support import FIXTURES
+from tests.frontends.onnx.support import FIXTURES
 from tests.release.interface import interface, pinned
 
 ARCHIVES = sorted(path.name for path in (FIXTURES / "archives").glob("*.nnef.*"))

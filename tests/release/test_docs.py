@@ -13,7 +13,7 @@ import nnef_io
 from nnef_io.frontends.onnx import registry
 from nnef_io.passes import PASSES
 from tests.cli.conftest import COMMANDS
-from tests.conversion.support import FIXTURES
+from tests.frontends.onnx.support import FIXTURES
 from tests.release.interface import interface
 from tests.tools import operator_table
 

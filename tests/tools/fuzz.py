@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["nnef_io"]):
     from nnef_io.api import load  # noqa: F401 - imported here to be instrumented
     from nnef_io.frontends.onnx.registry import load_built_ins
     from tests.container import archives
-    from tests.conversion.support import FIXTURES, model
+    from tests.frontends.onnx.support import FIXTURES, model
 
     load_built_ins()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import tract
 
 import nnef_io
-from tests.conversion.support import model, noise
+from tests.frontends.onnx.support import model, noise
 
 SIZES = {"H": 96, "W": 96}
 LAYERS = {

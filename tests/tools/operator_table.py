@@ -9,9 +9,9 @@ import onnx
 
 import nnef_io
 from nnef_io.frontends.onnx import registry
-from tests.conversion.examples import EXACT, RANDOM
-from tests.conversion.operators import operator_tests
-from tests.conversion.support import model
+from tests.frontends.onnx.examples import EXACT, RANDOM
+from tests.frontends.onnx.operators import operator_tests
+from tests.frontends.onnx.support import model
 
 PATH = Path(__file__).parents[2] / "docs" / "operators.md"
 HEAD = """\

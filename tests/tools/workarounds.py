@@ -9,8 +9,8 @@ import nnef_io
 from nnef_io.backends.tract.target import Tract
 from nnef_io.backends.tract.workarounds import Workaround
 from nnef_io.ir.report import Report
+from tests.backends.tract.reproducers import REPRODUCERS, assert_right_in_tract, source_of
 from tests.consumers import ConsumerError
-from tests.tract.reproducers import REPRODUCERS, assert_right_in_tract, source_of
 
 
 def workarounds():

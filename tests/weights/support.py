@@ -9,7 +9,7 @@ from onnx import numpy_helper
 import nnef_io
 from nnef_io.weights.packed import pack_bits
 from tests.consumers import assert_agree, has, in_khronos, in_onnxruntime
-from tests.conversion.support import assert_converts, noise, samples_for
+from tests.frontends.onnx.support import assert_converts, noise, samples_for
 
 SIZES = [{"N": 1, "T": 1}, {"N": 2, "T": 5}]
 

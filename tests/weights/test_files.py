@@ -11,9 +11,9 @@ import nnef_io
 from nnef_io.backends.tract import weights as tract_weights
 from nnef_io.weights import rows
 from nnef_io.weights.tensors import InMemory
+from tests.backends.tract.streaming.support import assert_pulses
 from tests.consumers import assert_agree, in_onnxruntime, in_tract, needs
-from tests.conversion.support import assert_converts, noise, samples_for
-from tests.streaming.support import assert_pulses
+from tests.frontends.onnx.support import assert_converts, noise, samples_for
 from tests.weights.support import SIZES, levels, model, n_bits, scales, stored
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import nnef_io
 from tests.consumers import in_child, in_onnxruntime, needs
-from tests.conversion.support import noise
+from tests.frontends.onnx.support import noise
 from tests.weights.support import model, n_bits
 
 PAGE = Path(__file__).parents[2] / "docs" / "language-models.md"

@@ -7,7 +7,7 @@ import pytest
 import nnef_io
 from nnef_io.weights.packed import pack_bits, unpack_bits
 from tests.consumers import assert_agree, in_onnxruntime, in_tract, needs
-from tests.conversion.support import noise, samples_for
+from tests.frontends.onnx.support import noise, samples_for
 from tests.weights.support import SIZES, assert_right, levels, model, n_bits, scales, stored
 
 

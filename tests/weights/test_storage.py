@@ -5,7 +5,7 @@ import pytest
 
 import nnef_io
 from tests.consumers import assert_agree, in_onnxruntime, needs
-from tests.conversion.support import assert_converts, noise, samples_for
+from tests.frontends.onnx.support import assert_converts, noise, samples_for
 from tests.weights.support import SIZES, assert_right, levels, model, n_bits, scales, stored
 
 LANGUAGE = """(int64[N,T] i) => (float[] y) {

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tests.conversion.operators import operator_tests
+from tests.frontends.onnx.operators import operator_tests
 
 if __name__ == "__main__":
     for name, (model, inputs, expected) in operator_tests().items():

@@ -1,0 +1,62 @@
+"""Every operation is right in Khronos's executor, and in tract where that is promised."""
+
+import re
+
+import pytest
+
+from nnef_io import interpreter
+from nnef_io.backends.nnef.names import STANDARD_OPERATIONS
+from tests.backends.khronos.cases import CASES
+from tests.backends.khronos.support import assert_same, graph_of, run_all, strict
+
+
+class Trial:
+    def __init__(self, path, function, inputs):
+        graph = graph_of(function, *inputs)
+        self.expected = interpreter.run(graph, dict(zip(graph.input_names, inputs, strict=True)))
+        self.model, self.flat = strict(graph), strict(graph, flat=True)
+        self.jobs = {"usual": (self.model.save(path), inputs)}
+        if self.flat.text != self.model.text:
+            self.jobs["flat"] = self.flat.save(path.with_suffix(".flat")), inputs
+
+
+@pytest.fixture(scope="module")
+def trials(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("strict")
+    return {name: Trial(folder / str(i), *CASES[name]) for i, name in enumerate(CASES)}
+
+
+@pytest.fixture(scope="module")
+def in_khronos(trials):
+    jobs = {(name, form): job for name in trials for form, job in trials[name].jobs.items()}
+    return dict(zip(jobs, run_all("nnef", list(jobs.values())), strict=True))
+
+
+@pytest.fixture(scope="module")
+def in_tract(trials):
+    names = [name for name in trials if "not for tract" not in str(trials[name].model.notes)]
+    jobs = [trials[name].jobs["usual"] for name in names]
+    return dict(zip(names, run_all("tract", jobs), strict=True))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_right_in_khronos(name, trials, in_khronos):
+    trial = trials[name]
+    for form in trial.jobs:
+        assert_same(in_khronos[name, form], trial.expected.values())
+    assert "fragment" not in trial.flat.text
+    assert set(re.findall(r" = (\w+)[(<]", trial.flat.text)) <= STANDARD_OPERATIONS
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_right_in_tract_unless_a_note_says_otherwise(name, trials, in_tract):
+    trial = trials[name]
+    if name in in_tract:
+        assert_same(in_tract[name], trial.expected.values())
+    else:
+        assert re.search(r"cast<|gather\(", trial.model.text) or "graph.quant" in trial.model.files
+
+
+def test_common_layers_run_in_both(in_tract):
+    common = ["Deconv-2-2", "erf", "round_even", "lstm", "pad-edge-f32-2", "resize-linear-(6, 9)"]
+    assert set(common) <= set(in_tract)

@@ -1,0 +1,138 @@
+"""Integers in f32 are proved exact or warned of, and the composed functions are accurate."""
+
+import math
+
+import numpy as np
+import pytest
+
+from nnef_io import interpreter, ops
+from nnef_io.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, TensorType
+from tests.backends.khronos.support import graph_of, run_all, strict
+
+
+def embed(indices):
+    return ops.gather(indices.builder.constant(np.ones((100, 4), "f4")), indices)
+
+
+def summed(x):
+    return ops.reduce("sum", ops.cast(x, I32))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "size"),
+    [
+        (embed, I64, 8),
+        (lambda x: embed(x + 2), I64, 8),
+        (lambda x: embed(ops.cast(x, I64) - 1), F32, 8),
+        (lambda x: ops.equal(x, 16000), I64, 8),
+        (lambda x: ops.cast(1 - x, F32), I64, 8),
+        (lambda x: ops.clamp(x, -4000, 4000) * ops.clamp(x, 0, 4000), I64, 8),
+        (lambda x: ops.cumsum(ops.cast(x, I64), 0) * 3, BOOL, 1000),
+        (lambda x: ops.arg_reduce("max", x, 0) / 7, F32, 1000),
+        (lambda x: ops.top_k(x, 0, 5)[1] * 100, F32, 50),
+        (lambda x: x * x - x, U8, 8),
+        (lambda x: x - x + 1, I64, 8),
+        (summed, I16, 511),
+        (ops.flatten, I32, 8),
+        (ops.exp, F16, 8),
+    ],
+)
+def test_a_proved_range_gives_no_warning(function, dtype, size):
+    assert strict(graph_of(function, TensorType(dtype, (size,)))).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "size", "reason"),
+    [
+        (lambda x: x + 1, I32, 8, "2^24"),
+        (lambda x: x * x, U16, 8, "2^24"),
+        (lambda x: ops.equal(x, 2**24 + 1), I32, 8, "2^24"),
+        (lambda x: ops.equal(x - (2**24 + 1), 0), I32, 8, "2^24"),
+        (lambda x: x < ops.reverse(x, 0), I32, 8, "2^24"),
+        (lambda x: ops.arg_reduce("max", x, 0), I32, 8, "2^24"),
+        (lambda x: ops.cast(x, I8), I32, 8, "2^24"),
+        (lambda x: ops.cast(x, U32) > 0, I8, 8, "2^24"),
+        (lambda x: ops.maximum(x, 0), I32, 8, "2^24"),
+        (lambda x: ops.where(x, ops.cast(x, I64), 2**40), BOOL, 8, "2^24"),
+        (summed, I16, 512, "2^24"),
+        (lambda x: ops.reverse(x, 0), I64, 8, "32 bits"),
+        (ops.exp, F64, 8, "f64"),
+    ],
+)
+def test_anything_else_names_the_tensor(function, dtype, size, reason):
+    def named(x):
+        y = function(x)
+        for node in x.builder.nodes:
+            node.outputs[0].name = "inner"
+        return y
+
+    (warning,) = strict(graph_of(named, TensorType(dtype, (size,)))).warnings
+    assert reason in warning
+    assert "'y0'" in warning or "'inner'" in warning
+
+
+def test_several_losses_share_one_warning():
+    graph = graph_of(lambda x, n: [x + 1, n * n], TensorType(F64, (2,)), TensorType(I32, (2,)))
+    (warning,) = strict(graph).warnings
+    assert all(word in warning for word in ("f64", "'x0'", "'y0'", "2^24", "'y1'"))
+
+
+def test_random_integer_programs_are_exact_unless_warned_of(tmp_path):
+    rng = np.random.default_rng(24)
+    edges = np.array([0, 1, 2, 3, 77, 255, 4097, 2**23 + 1, 2**24 - 1, 2**24 + 1, 2**29 + 3])
+    edges = np.concatenate([edges, -edges])
+
+    def program(*values):
+        values = list(values)
+        for _ in range(4):
+            x, y = values[-1], values[rng.integers(len(values))]
+            number = int(rng.choice(edges[1:11]) * rng.choice([-1, 1]))
+            y = ops.cast(y, I64) if rng.random() < 0.4 else ops.like(number, x)
+            steps = [
+                *(lambda x, y, name=name: ops.binary(name, x, y) for name in ("add", "sub", "mul")),
+                ops.minimum,
+                ops.maximum,
+                lambda x, y: ops.clamp(x, -abs(y), abs(y)),
+                lambda x, y: x / ops.maximum(y, 1),
+                lambda x, y: ops.where(x < y, x, -x),
+                lambda x, y: ops.cast(ops.cast(x, I16), I64),
+                lambda x, y: ops.cumsum(x, 0),
+            ]
+            values.append(steps[rng.integers(len(steps))](ops.cast(x, I64), ops.cast(y, I64)))
+        return values[-1] > int(rng.choice(edges)), ops.clamp(values[-1], -(2**22), 2**22)
+
+    jobs, expected = [], []
+    for i in range(300):
+        inputs = [rng.choice(edges, 64).astype(t) for t in rng.choice(["i8", "i2", "u1"], 2)]
+        graph = graph_of(lambda x, y: program(x, ops.cast(y, I64)), *inputs)
+        if not (model := strict(graph)).warnings:
+            jobs.append((model.save(tmp_path / str(i)), inputs))
+            expected.append(interpreter.run(graph, {"x0": inputs[0], "x1": inputs[1]}))
+    assert len(jobs) > 50
+    for got, right in zip(run_all("nnef", jobs), expected, strict=True):
+        np.testing.assert_array_equal(got, list(right.values()))
+
+
+def in_khronos(function, x, tmp_path):
+    return run_all("nnef", [(strict(graph_of(function, x)).save(tmp_path / "m"), [x])])[0]
+
+
+def test_erf_and_gelu_have_the_accuracy_of_f32(tmp_path):
+    size = np.concatenate([np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 6, 20000)])
+    x = np.concatenate([size, -size]).astype("f4")
+    erf, gelu = in_khronos(lambda x: [ops.erf(x), x.builder.apply(ops.Gelu(), x)], x, tmp_path)
+    exact = np.vectorize(math.erf)
+    np.testing.assert_allclose(erf, exact(x.astype("f8")), rtol=4e-7)
+    right = x * (exact(x.astype("f8") / math.sqrt(2)) + 1) / 2
+    np.testing.assert_allclose(gelu, right, rtol=4e-7, atol=1e-6)
+
+
+def test_a_cast_to_half_precision_rounds_as_numpy_does(tmp_path):
+    halves = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
+    ties = (halves[1:] + halves[:-1]) / 2
+    ends = np.array([65519.9, 65520, 1e38, np.inf, np.nan], "f4")
+    size = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), ends])
+    x = np.concatenate([size, -size])
+    (got,) = in_khronos(lambda x: ops.cast(x, F16), x, tmp_path)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(got, x.astype("f2"))
