@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,10 +16,19 @@ from nnef_io.ir.report import Report
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.rules import Rule
 
-Stage = Sequence[Rule] | Callable[[Graph], Graph]
-"""Rules that share one sweep, or a function of the whole graph."""
-
 _LOGGER = logging.getLogger("nnef_io.backends")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of legalization: its transforms run in order, then its rules share one sweep."""
+
+    name: str
+    reason: str
+    """What the stage does, and why it has its place in the order."""
+    rules: Sequence[Rule] = ()
+    transforms: Sequence[Callable[[Graph], Graph]] = ()
+    """Functions of the whole graph, for work that does not start at one node."""
 
 
 class Target(ABC):
@@ -40,14 +50,14 @@ class Target(ABC):
         """An equivalent graph that can be printed. Raises `ConversionError` with every blocker."""
         present = _operations(graph)
         for stage in self.stages(report):
-            before = graph
-            if callable(stage):
-                graph = stage(graph)
-            elif any(rule.concerns(present) for rule in stage):
-                rules = [r for r in stage if r.name not in self.skip and r.is_needed(present)]
+            for transform in stage.transforms:
+                before, graph = graph, transform(graph)
+                present = present if graph is before else _operations(graph)
+            if any(rule.concerns(present) for rule in stage.rules):
+                rules = [r for r in stage.rules if r.name not in self.skip and r.is_needed(present)]
                 with np.errstate(all="ignore"):
-                    graph = Sweep(graph, rules, report).run()
-            present = present if graph is before else _operations(graph)
+                    before, graph = graph, Sweep(graph, rules, report, self).run()
+                present = present if graph is before else _operations(graph)
         report.log(_LOGGER, [*report.done, *(rule for rule, _ in report.declined)])
         self.raise_blockers(report, source)
         for inner in () if all(map(self.prints, present)) else with_bodies(graph):

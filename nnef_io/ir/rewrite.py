@@ -36,9 +36,12 @@ class Sweep:
     node: Node
     original: Node
 
-    def __init__(self, graph: Graph, rules: Sequence[Rule], report: Report) -> None:
+    def __init__(
+        self, graph: Graph, rules: Sequence[Rule], report: Report, target: Any = None
+    ) -> None:
         self.changed = self.declined = False
         self.report = report
+        self.target = target
         self._graphs = with_bodies(graph)
         self._rules = rules
         self._rules_for: dict[Op, list[Rule]] = {}
@@ -46,6 +49,7 @@ class Sweep:
         self._replaced: dict[Value, Value] = {}
         self._bodies: dict[Graph, Graph] = {}
         self._analyses: dict[tuple[Callable[[Graph], Any], Graph], Any] = {}
+        self._states: dict[tuple[Callable[[], Any], Graph | None], Any] = {}
         self._origin: Origin | None = None
 
     @cached_property
@@ -69,6 +73,12 @@ class Sweep:
         if (function, self.graph) not in self._analyses:
             self._analyses[function, self.graph] = function(self.graph)
         return self._analyses[function, self.graph]
+
+    def state(self, factory: Callable[[], _T], across_bodies: bool = False) -> _T:
+        key = factory, None if across_bodies else self.graph
+        if key not in self._states:
+            self._states[key] = factory()
+        return self._states[key]
 
     def current(self, value: Value) -> Value:
         while value in self._replaced:

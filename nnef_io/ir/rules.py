@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Nested, Node, Value
@@ -25,6 +25,8 @@ class Site(Protocol[_OpT]):
     """The node that a rule is looking at."""
 
     report: Report
+    target: Any
+    """The back end's `Target`, which holds the file's options. It is None in the optimizer."""
     b: Builder
     graph: Graph
     """The graph or body that it is in."""
@@ -48,6 +50,12 @@ class Site(Protocol[_OpT]):
 
     def analysis(self, function: Callable[[Graph], _T]) -> _T:
         """A function of `graph` as it was when the sweep began, computed once."""
+
+    def state(self, factory: Callable[[], _T], across_bodies: bool = False) -> _T:
+        """Return scratch space that lasts for this sweep, made by `factory()` on first use.
+
+        The factory is the key. Each graph or body gets its own, unless `across_bodies` is set.
+        """
 
     def current(self, value: Value) -> Value:
         """What rewrites have put in the place of a value that an analysis gave."""

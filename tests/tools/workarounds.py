@@ -14,7 +14,7 @@ from tests.consumers import ConsumerError
 
 
 def workarounds():
-    stages = (stage for stage in Tract().stages(Report()) if not callable(stage))
+    stages = (stage.rules for stage in Tract().stages(Report()))
     return {rule.name: rule for stage in stages for rule in stage if isinstance(rule, Workaround)}
 
 

@@ -61,15 +61,29 @@ class Khronos(NnefTarget):
             *indexing.RULES, *reductions.RULES, *products.RULES,
         ]  # fmt: skip
         return [
-            explicit_blocks,
-            [gather_first],
-            partial(annotation.annotated, report) if self.annotates else [],
-            annotation.RULES if self.annotates else [],
-            fragments.LOOPS,
-            rules,
-            partial(item_types.with_standard_outputs, report),
-            partial(growth.check_inlined, report),
-            [inline] if self.flat else [],
+            Stage(
+                "weights",
+                "Move gathers before the dequantization of their tables, before that expands.",
+                [gather_first],
+                [explicit_blocks],
+            ),
+            Stage(
+                "annotate",
+                "Move quantization to graph.quant, before it expands into arithmetic.",
+                annotation.RULES if self.annotates else [],
+                [partial(annotation.annotated, report)] if self.annotates else [],
+            ),
+            Stage("loops", "Rewrite loops, while their bodies have real dtypes.", fragments.LOOPS),
+            Stage("expand", "Build everything from standard operations and dtypes.", rules),
+            Stage(
+                "finish",
+                "Convert the outputs, check the final size, and inline fragments for --flat.",
+                [inline] if self.flat else [],
+                [
+                    partial(item_types.with_standard_outputs, report),
+                    partial(growth.check_inlined, report),
+                ],
+            ),
         ]
 
     def prints(self, op: Op) -> bool:

@@ -25,9 +25,17 @@ class Onnx(Target):
 
     def stages(self, report: Report) -> Sequence[Stage]:
         return [
-            explicit_blocks,
-            [block_product, block_gather, gather_first],
-            [empty_result, *native.RULES, *windows.RULES, *item_types.RULES],
+            Stage(
+                "weights",
+                "Match matmuls and gathers with block-quantized weights, before those expand.",
+                [block_product, block_gather, gather_first],
+                [explicit_blocks],
+            ),
+            Stage(
+                "expand",
+                "Choose ONNX operators, and legalize their attributes and dtypes.",
+                [empty_result, *native.RULES, *windows.RULES, *item_types.RULES],
+            ),
         ]
 
     def prints(self, op: Op) -> bool:

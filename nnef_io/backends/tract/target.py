@@ -29,7 +29,7 @@ from nnef_io.backends.tract import (
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release, ReleaseRule
-from nnef_io.backends.tract.streaming.defaults import WITHOUT_STREAM
+from nnef_io.backends.tract.streaming.defaults import WITHOUT_STREAM, Step
 from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
@@ -65,14 +65,16 @@ class Tract(NnefTarget):
 
     def stages(self, report: Report) -> Sequence[Stage]:
         return [
-            stage if callable(stage) else list(filter(self._takes, stage))
+            Stage("", "", transforms=[stage])
+            if callable(stage)
+            else Stage("", "", list(filter(self._takes, stage)))
             for stage in self._all_stages(report)
         ]
 
     def _takes(self, rule: Rule) -> bool:
         return not isinstance(rule, ReleaseRule) or rule.is_for(self.release)
 
-    def _all_stages(self, report: Report) -> Sequence[Stage]:
+    def _all_stages(self, report: Report) -> Sequence[Step]:
         streaming = WITHOUT_STREAM
         if self.stream:
             from nnef_io.backends.tract.streaming.stages import stages_for

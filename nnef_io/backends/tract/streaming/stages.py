@@ -9,10 +9,9 @@ from functools import partial
 
 from nnef_io import ops
 from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.target import Stage
 from nnef_io.backends.tract.data_sizes import check_bounds
 from nnef_io.backends.tract.streaming import attention, spellings
-from nnef_io.backends.tract.streaming.defaults import Stages
+from nnef_io.backends.tract.streaming.defaults import Stages, Step
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.pulses import Pulses
 from nnef_io.backends.tract.streaming.stream import Stream
@@ -26,7 +25,7 @@ from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
 
 def stages_for(stream: Stream, report: Report) -> Stages:
     kernels = _for(stream, spellings.KERNELS)
-    first: list[Stage] = [
+    first: list[Step] = [
         partial(_with_pulsed_inputs, stream),
         stream.lengthened,
         [without_barrier, *_for(stream, spellings.COMPOSITES)],
