@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnef_io.errors import Blocker, NnefError, UnsupportedError
 from nnef_io.frontends.onnx import elements
-from nnef_io.frontends.onnx.stacks import Parts
+from nnef_io.frontends.onnx.control_flow.stacks import Parts
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value

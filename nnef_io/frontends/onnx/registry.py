@@ -115,7 +115,10 @@ def lowers(
 
 
 def load_built_ins() -> None:
+    """Import the modules that hold the built-in lowerings, which registers them."""
     import_module("nnef_io.frontends.onnx.lower")
+    for module in "branches", "loop", "scan", "sequences":
+        import_module(f"nnef_io.frontends.onnx.control_flow.{module}")
 
 
 def find(domain: str, operator: str, opset: int) -> Lowering | None:

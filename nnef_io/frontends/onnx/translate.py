@@ -18,7 +18,6 @@ from nnef_io.errors import (
 )
 from nnef_io.frontends.onnx import classes, elements, registry
 from nnef_io.frontends.onnx.blockers import blockers_for, origin_of
-from nnef_io.frontends.onnx.branches import either
 from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.context import (
     BlockedError,
@@ -28,13 +27,14 @@ from nnef_io.frontends.onnx.context import (
     OnnxBuilder,
     Subgraph,
 )
+from nnef_io.frontends.onnx.control_flow.branches import either
+from nnef_io.frontends.onnx.control_flow.stacks import listed
 from nnef_io.frontends.onnx.expansion import DEEPEST, Expansion
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label, reads, schedule
 from nnef_io.frontends.onnx.scope import POISON, Scope
 from nnef_io.frontends.onnx.source import Source
-from nnef_io.frontends.onnx.stacks import listed
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Origin, Value
 from nnef_io.ops.layout import coerce

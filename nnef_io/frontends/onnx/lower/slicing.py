@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nnef_io import ops
 from nnef_io.errors import ShapeError
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.counters import offset_from
+from nnef_io.frontends.onnx.control_flow.counters import offset_from
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
     integers,

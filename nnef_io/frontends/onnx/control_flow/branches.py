@@ -1,4 +1,4 @@
-"""A choice between two computations, for a format without one: both run, and one is selected."""
+"""Lowers If. NNEF has no branches, so both run, and one result is selected."""
 
 from __future__ import annotations
 
@@ -7,10 +7,18 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx import stacks
-from nnef_io.frontends.onnx.context import BlockedError, Branch, ForkError, Held, OnnxBuilder
+from nnef_io.frontends.onnx.context import (
+    BlockedError,
+    Branch,
+    ForkError,
+    Held,
+    OnnxBuilder,
+    Subgraph,
+)
+from nnef_io.frontends.onnx.control_flow import stacks
+from nnef_io.frontends.onnx.control_flow.stacks import Earlier, Parts, Stack
 from nnef_io.frontends.onnx.pins import pins
-from nnef_io.frontends.onnx.stacks import Earlier, Parts, Stack
+from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ops.branches import Choice, guarded_given, needs
 
@@ -21,6 +29,13 @@ class _Traced(NamedTuple):
     graph: Graph
     captured: list[Value]
     results: Sequence[Held]
+
+
+@lowers("If")
+def if_(
+    b: OnnxBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
+) -> list[Held]:
+    return list(either(b, condition, then_branch.run, else_branch.run))
 
 
 def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Held]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.lower.steps import LONGEST, Steps, Trips
+from nnef_io.frontends.onnx.control_flow.steps import LONGEST, Steps, Trips
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Choice, Dim, Symbol
 from nnef_io.ir.graph import Value

@@ -7,11 +7,11 @@ from typing import Any
 from nnef_io import ops
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.frontends.onnx.context import Held, OnnxBuilder, Subgraph, tensors
+from nnef_io.frontends.onnx.control_flow.ragged import run_padded
+from nnef_io.frontends.onnx.control_flow.stacks import LONGEST, Parts, Stack, listed, merged, stacks
+from nnef_io.frontends.onnx.control_flow.steps import Trips, traced
 from nnef_io.frontends.onnx.lower.operands import integer, scalar, sizes
-from nnef_io.frontends.onnx.lower.ragged import run_padded
-from nnef_io.frontends.onnx.lower.steps import Trips, traced
 from nnef_io.frontends.onnx.registry import lowers
-from nnef_io.frontends.onnx.stacks import LONGEST, Parts, Stack, listed, merged, stacks
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx.lower.steps import Steps, Trips
+from nnef_io.frontends.onnx.control_flow.steps import Steps, Trips
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes

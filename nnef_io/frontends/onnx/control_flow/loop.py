@@ -8,15 +8,15 @@ from itertools import islice
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
-from nnef_io.frontends.onnx import stacks
 from nnef_io.frontends.onnx.context import BlockedError, Held, OnnxBuilder, Subgraph, tensors
-from nnef_io.frontends.onnx.lower.counters import trips_of
+from nnef_io.frontends.onnx.control_flow import stacks
+from nnef_io.frontends.onnx.control_flow.counters import trips_of
+from nnef_io.frontends.onnx.control_flow.ragged import Axis, run_padded
+from nnef_io.frontends.onnx.control_flow.stacks import Earlier, Stack
+from nnef_io.frontends.onnx.control_flow.steps import Steps, traced
 from nnef_io.frontends.onnx.lower.operands import scalar
-from nnef_io.frontends.onnx.lower.ragged import Axis, run_padded
-from nnef_io.frontends.onnx.lower.steps import Steps, traced
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
-from nnef_io.frontends.onnx.stacks import Earlier, Stack
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Value

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx.lower.growth import largest_extents, varies
-from nnef_io.frontends.onnx.lower.steps import Steps, Trips, is_random, run, traced
-from nnef_io.frontends.onnx.stacks import Stack
+from nnef_io.frontends.onnx.control_flow.growth import largest_extents, varies
+from nnef_io.frontends.onnx.control_flow.stacks import Stack
+from nnef_io.frontends.onnx.control_flow.steps import Steps, Trips, is_random, run, traced
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Value

@@ -1,4 +1,4 @@
-"""If and Scan."""
+"""Lowers Scan, in its forms before and since opset 9."""
 
 from __future__ import annotations
 
@@ -6,21 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
-from nnef_io.frontends.onnx.branches import either
-from nnef_io.frontends.onnx.context import Held, OnnxBuilder, Subgraph, tensors
+from nnef_io.frontends.onnx.context import OnnxBuilder, Subgraph, tensors
+from nnef_io.frontends.onnx.control_flow.ragged import run_padded
+from nnef_io.frontends.onnx.control_flow.steps import Trips, traced
 from nnef_io.frontends.onnx.lower.operands import Ints
-from nnef_io.frontends.onnx.lower.ragged import run_padded
-from nnef_io.frontends.onnx.lower.steps import Trips, traced
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Value
 from nnef_io.ops.control import kept_shapes
-
-
-@lowers("If")
-def if_(
-    b: OnnxBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph
-) -> list[Held]:
-    return list(either(b, condition, then_branch.run, else_branch.run))
 
 
 @lowers("Scan", since=9)
