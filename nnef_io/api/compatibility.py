@@ -12,13 +12,13 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from nnef_io.api.model import Model
-from nnef_io.api.repack import repair
 from nnef_io.errors import NnefError
 from nnef_io.frontends.nnef.dialects import KHRONOS, MISSING_IN_TRACT, TRACT
 from nnef_io.frontends.nnef.operations import OPERATIONS
 from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.graph import Graph
+from nnef_io.model.repack import repair
 from nnef_io.syntax import tree, walk
 
 MOST_BYTES = 64 << 20

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING
 
 from nnef_io import passes
 from nnef_io.api.model import Model
-from nnef_io.api.storage import Storage
 from nnef_io.api.targets import target_named
-from nnef_io.api.weights import check_format, size_notes
 from nnef_io.container.guard import Guard
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import check_destination, check_level, write_container
@@ -19,6 +17,8 @@ from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.source import open_source, repeatable
 from nnef_io.frontends.onnx.specs import Specs
+from nnef_io.model.storage import Storage
+from nnef_io.model.weights import check_format, size_notes
 from nnef_io.passes.storage import Stored, with_weights
 
 if TYPE_CHECKING:

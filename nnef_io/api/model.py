@@ -9,25 +9,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnef_io.advice import worded
-from nnef_io.api.storage import Storage
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import Members, check_level
-from nnef_io.errors import FileError, UnsupportedError, UsageError
+from nnef_io.errors import FileError, UsageError
+from nnef_io.model.opened import OpenedModel
+from nnef_io.model.storage import Storage
 
 if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
     from onnx import ModelProto
 
     from nnef_io.backends.nnef.target import NnefTarget
-    from nnef_io.frontends.nnef.reading import Reading
-    from nnef_io.frontends.nnef.source import Source
-    from nnef_io.ir.graph import Graph, Value
-    from nnef_io.ir.types import TensorType
-    from nnef_io.syntax.tree import Document
+    from nnef_io.ir.graph import Value
     from nnef_io.weights.blobs import Progress
     from nnef_io.weights.tensors import Array
 
 
-class Model:
+class Model(OpenedModel):
     """What `load_nnef` and `convert` return. Weights are read only when they are needed.
 
     `notes` holds what whoever deploys the file that was written last should know, and `report`
@@ -38,77 +35,15 @@ class Model:
         self, storage: Storage, notes: Sequence[str] = (), writers_notes: Sequence[str] = ()
     ) -> None:
         """The first `notes` hold for any file of the model, and the others for its own."""
-        self.name = storage.name
+        super().__init__(storage)
         self.notes = [worded(note) for note in (*notes, *writers_notes)]
         self.report: Any = None
-        self._storage = storage
-        self._metadata: dict[str, str] | None = None  # once it has been asked for
         self._lasting_notes, self._own_notes = self.notes[: len(notes)], list(self.notes)
-
-    @property
-    def source(self) -> Source:
-        """The model's files. This is not part of the public interface."""
-        return self._storage.source()
-
-    @property
-    def _reading(self) -> Reading:
-        return self._storage.reading()
-
-    @property
-    def document(self) -> Document:
-        """The syntax tree of graph.nnef."""
-        return self._storage.document or self.source.document
-
-    @property
-    def dialect(self) -> str:
-        """How the text is read: as "tract" or as "khronos" does."""
-        return self._reading.dialect
-
-    @property
-    def inputs(self) -> dict[str, TensorType]:
-        """The type of each input, by name and in order."""
-        graph = self._reading.graph
-        return {name: x.type for name, x in zip(graph.input_names, graph.inputs, strict=True)}
-
-    @property
-    def outputs(self) -> dict[str, TensorType | None]:
-        """A type is None only behind an operation that is not known; see `obstacle`."""
-        return _types(self._reading.outputs)
-
-    @property
-    def types(self) -> dict[str, TensorType | None]:
-        """The type of each tensor that the graph's body assigns, by its name in the text."""
-        return _types(self._reading.named)
 
     @property
     def tensors(self) -> Mapping[str, Array]:
         """The variables by label, as read-only arrays."""
         return Tensors(self)
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        """Texts by key, such as the ONNX model's. What is changed here counts in every save."""
-        if self._metadata is None:
-            from nnef_io.api.repack import recorded_metadata
-
-            self._metadata = recorded_metadata(self.source)
-        return self._metadata
-
-    @metadata.setter
-    def metadata(self, metadata: Mapping[str, str]) -> None:
-        self._metadata = checked_metadata(metadata)
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why the model cannot be run or translated, if it cannot."""
-        return self._reading.obstacle
-
-    @property
-    def graph(self) -> Graph:
-        """The model's meaning, with every fragment expanded or recognised."""
-        if self.obstacle:
-            raise UnsupportedError(self.obstacle)
-        return self._reading.graph
 
     def run(
         self, inputs: Mapping[str, Any], observe: Callable[[str, Array], object] | None = None
@@ -199,7 +134,7 @@ class Model:
     def _with_text_kept(self, added: dict[str, str]) -> tuple[Members, list[str]]:
         if self._metadata is None and not added:
             return self.members(), self._own_notes
-        from nnef_io.api import repack
+        from nnef_io.model import repack
 
         metadata = checked_metadata(self.metadata) | added
         if metadata == repack.recorded_metadata(self.source):
@@ -214,7 +149,7 @@ class Model:
         weights: str | None,
         added: dict[str, str],
     ) -> tuple[Members, list[str]]:
-        from nnef_io.api import repack
+        from nnef_io.model import repack
 
         graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
         if consumer.name == self.dialect == "khronos" and self.source.quant:
@@ -239,26 +174,12 @@ class Model:
             self.graph, destination, checked_metadata(self.metadata), progress, self.reads()
         )
 
-    def close(self) -> None:
-        """Let go of the model's files. Arrays that have been read stay valid."""
-        self._storage.close()
-
-    def __enter__(self) -> Model:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{name}: {type or '?'}" for name, type in ends.items())
             for ends in (self.inputs, self.outputs)
         )
         return f"<Model {self.name!r} for {self.dialect} ({inputs}) -> ({outputs})>"
-
-
-def _types(values: Mapping[str, Value | None]) -> dict[str, TensorType | None]:
-    return {name: None if value is None else value.type for name, value in values.items()}
 
 
 class Tensors(Mapping[str, "Array"]):

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnef_io.api.model import Model, Tensors
-from nnef_io.api.storage import Storage
 from nnef_io.container.dat import encode_tensor, is_quantized
 from nnef_io.container.guard import Guard
 from nnef_io.container.paths import GRAPH, TENSOR_SUFFIX, normalise
@@ -22,6 +21,7 @@ from nnef_io.frontends.nnef.dialects import check_dialect
 from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.report import listed
+from nnef_io.model.storage import Storage
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.syntax.tree import Document
 from nnef_io.weights.blobs import Blob, MemoryBlob

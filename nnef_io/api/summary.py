@@ -8,10 +8,10 @@ from typing import Any
 
 from nnef_io.api import compatibility
 from nnef_io.api.model import Model
-from nnef_io.api.weights import storage_of
 from nnef_io.backends.tract.releases import oldest_release
 from nnef_io.ir import dims
 from nnef_io.ir.types import TensorType
+from nnef_io.model.weights import storage_of
 from nnef_io.syntax.walk import calls
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io.api.model import Model
 from nnef_io.check.child import Child, ConsumerError, HangError
 from nnef_io.check.compare import Tolerance, compare
 from nnef_io.check.consumers import BROKEN
@@ -23,6 +22,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ir.op import Trait
 from nnef_io.ir.types import BOOL, F16, F32, I64
+from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array
 
 TIMEOUT = 10.0
@@ -42,7 +42,7 @@ class NoAnswer(Exception):
     """Why the consumer's verdict is not known."""
 
 
-def ask_khronos(model: Model) -> str | None:
+def ask_khronos(model: OpenedModel) -> str | None:
     """Why Khronos's parser refuses the model, if it does."""
     with _on_disk(model, as_folder=True) as path:
         try:
@@ -54,7 +54,7 @@ def ask_khronos(model: Model) -> str | None:
     return None
 
 
-def ask_tract(model: Model) -> str | None:
+def ask_tract(model: OpenedModel) -> str | None:
     """Why tract refuses the model, or where it disagrees with `Model.run` on made-up inputs."""
     if not model.obstacle and max(map(_items, _tensors(model.graph)), default=0) > MOST_ITEMS:
         raise NoAnswer("its tensors are too large to try quickly")
@@ -82,7 +82,7 @@ def _refusal(consumer: str, error: ConsumerError) -> str:
 
 
 @contextmanager
-def _on_disk(model: Model, as_folder: bool = False) -> Iterator[Path]:
+def _on_disk(model: OpenedModel, as_folder: bool = False) -> Iterator[Path]:
     """The source itself, since its packing counts too, or else a copy of its files."""
     path, container = model.source.path, model.source.container
     if path and container.path and (path.is_dir() or not as_folder):
@@ -111,7 +111,7 @@ def _items(x: Value) -> int:
     )
 
 
-def _examples(model: Model, path: Path) -> list[tuple[Sample, list[Array]]]:
+def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]]:
     """Inputs that `Model.run` accepts, with its outputs.
 
     tract misreads parts of the standard only for one sign, so there each float has both.
@@ -141,13 +141,13 @@ def _examples(model: Model, path: Path) -> list[tuple[Sample, list[Array]]]:
     return found
 
 
-def _as_declared(model: Model, x: Array) -> Array:
+def _as_declared(model: OpenedModel, x: Array) -> Array:
     """A standard text has one type for each kind of item, whatever the original model had."""
     return np.asarray(x, x.dtype if model.dialect == "tract" else _STANDARD_TYPES[x.dtype.kind])
 
 
 def _first_difference(
-    model: Model, results: Sequence[Array | None], expected: Sequence[Array]
+    model: OpenedModel, results: Sequence[Array | None], expected: Sequence[Array]
 ) -> str | None:
     """Consumers are free in what they make of NaN and the infinities, so those are left out."""
     graph = model.graph

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnef_io.api.model import Model
 from nnef_io.check.child import Child
 from nnef_io.container.paths import GRAPH
 from nnef_io.container.reader import open_container
 from nnef_io.container.writer import write_container
+from nnef_io.model.opened import OpenedModel
 from nnef_io.syntax import tree
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
@@ -30,7 +30,7 @@ class Judge:
     timeout: float
 
     @staticmethod
-    def of(model: Model, target: str, timeout: float) -> Judge:
+    def of(model: OpenedModel, target: str, timeout: float) -> Judge:
         """The consumer that a file is meant for, or our own interpreter where that is missing."""
         name, module = (KHRONOS, "nnef") if target == "khronos" else (TRACT, "tract")
         name = PARSER if name == KHRONOS and model.source.is_quantized else name
@@ -52,7 +52,7 @@ class Judge:
                 yield child
 
     @contextmanager
-    def probe(self, model: Model, path: Path, tensors: Sequence[str]) -> Iterator[Child]:
+    def probe(self, model: OpenedModel, path: Path, tensors: Sequence[str]) -> Iterator[Child]:
         """The file, loaded so that it gives these inner tensors before its outputs."""
         graph = model.document.graph
         graph = replace(graph, outputs=(*map(tree.Identifier, tensors), *graph.outputs))

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io.api.model import Model
 from nnef_io.backends.nnef.names import plain
 from nnef_io.check.child import ConsumerError
 from nnef_io.check.reference import Step
@@ -17,6 +16,7 @@ from nnef_io.check.report import Divergence, Row, Verdict
 from nnef_io.check.spread import spreads
 from nnef_io.check.trial import Results, Trial
 from nnef_io.ir import dims
+from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array
 
 _BYTES_AT_ONCE = 1 << 29
@@ -25,7 +25,7 @@ _MOST_MERGED = 4
 
 
 def first_divergence(
-    trial: Trial, model: Model, path: Path, results: Results, rows: Sequence[Row]
+    trial: Trial, model: OpenedModel, path: Path, results: Results, rows: Sequence[Row]
 ) -> Divergence | None:
     """The earliest node from which more than rounding reaches an output, in the worst sample.
 
@@ -69,7 +69,7 @@ def _merged(trial: Trial, node: Step, compared: Collection[str]) -> tuple[str, .
     return tuple(step.name for step in unseen[-_MOST_MERGED:])
 
 
-def _counterparts(nodes: Sequence[Step], model: Model) -> dict[str, str]:
+def _counterparts(nodes: Sequence[Step], model: OpenedModel) -> dict[str, str]:
     """The inner NNEF tensor for each of the reference's whose name or spelling is unmistakable."""
     graph = model.document.graph
     inner = model.types.keys() - {end.name for end in (*graph.inputs, *graph.outputs)}
@@ -83,7 +83,7 @@ def _counterparts(nodes: Sequence[Step], model: Model) -> dict[str, str]:
 
 
 def _groups(
-    model: Model, tensors: Mapping[str, str], sample: Mapping[str, Array]
+    model: OpenedModel, tensors: Mapping[str, str], sample: Mapping[str, Array]
 ) -> Iterator[dict[str, str]]:
     """As many tensors at a time as fit in memory."""
     sizes = {
@@ -106,7 +106,7 @@ def _groups(
 
 
 def _compared(
-    trial: Trial, model: Model, path: Path, sample: dict[str, Array], group: Mapping[str, str]
+    trial: Trial, model: OpenedModel, path: Path, sample: dict[str, Array], group: Mapping[str, str]
 ) -> dict[str, Verdict]:
     """Whether each tensor agrees. One that the file holds in another shape is left out."""
     with trial.reference.open(list(group)) as run:

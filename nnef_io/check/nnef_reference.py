@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeGuard
 
-from nnef_io.api.model import Model
 from nnef_io.check.judges import SYMBOLIC_OUTPUT, Judge
 from nnef_io.check.pins import pinned_inputs
 from nnef_io.check.reference import Reference, Run, Step
 from nnef_io.container import sniff
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.types import I8, U8, TensorType
+from nnef_io.model.opened import OpenedModel
 from nnef_io.syntax import tree, walk
 from nnef_io.weights.blobs import reading
 from nnef_io.weights.tensors import Array
@@ -35,7 +35,7 @@ class NnefReference(Reference):
 
     title = "the reference"
 
-    def __init__(self, own: Model, path: Path, model: Model, timeout: float) -> None:
+    def __init__(self, own: OpenedModel, path: Path, model: OpenedModel, timeout: float) -> None:
         self._own, self._path, self._judge = own, path, Judge.of(own, own.dialect, timeout)
         self.runtime = self._judge.name
         dtypes = {name: type.dtype for name, type in own.inputs.items()}
@@ -78,7 +78,7 @@ def _shared(name: str, own: TensorType, other: TensorType) -> TensorType:
     return other.with_shape(a if isinstance(a, int) else b for a, b in pairs)
 
 
-def _steps(model: Model) -> Iterator[Step]:
+def _steps(model: OpenedModel) -> Iterator[Step]:
     graph = model.document.graph
     ends = (end.name for end in (*graph.inputs, *graph.outputs))
     originals = dict(zip(ends, (*model.inputs, *model.outputs), strict=True))

@@ -27,8 +27,8 @@ from nnef_io.weights.tensors import Array
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from nnef_io.api.model import Model
     from nnef_io.frontends.onnx.source import OnnxSource
+    from nnef_io.model.opened import OpenedModel
 
 # The operators that round to integers, each with a float input that decides how.
 _QUANTIZERS = {
@@ -56,7 +56,7 @@ class OnnxReference(Reference):
 
     title, runtime = "the ONNX model", "onnxruntime"
 
-    def __init__(self, source: OnnxSource, model: Model, timeout: float) -> None:
+    def __init__(self, source: OnnxSource, model: OpenedModel, timeout: float) -> None:
         self._source, self._timeout = source, timeout
         self._path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         opened = open_source(source)

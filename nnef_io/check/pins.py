@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnef_io.api.model import Model
 from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import PINNED
+from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array, DType
 
 
-def pinned_inputs(model: Model, dtypes: Mapping[str, DType]) -> dict[str, Array]:
+def pinned_inputs(model: OpenedModel, dtypes: Mapping[str, DType]) -> dict[str, Array]:
     """Their values, from the metadata, in the item types that the reference declares."""
     pinned = {}
     for key, text in model.metadata.items():

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io.api.model import Model
 from nnef_io.backends.tract.streaming.pulses import Pulses, stated_pulses
 from nnef_io.check.child import Child, ConsumerError
 from nnef_io.check.judges import TRACT
 from nnef_io.check.report import Report
 from nnef_io.check.trial import Trial
 from nnef_io.ir import dims
+from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array
 
 Sample = dict[str, Array]
@@ -28,7 +28,7 @@ class Pulsing:
         self.trial, self.pulses, self.axes = trial, pulses, axes
 
     @staticmethod
-    def of(trial: Trial, model: Model) -> Pulsing | None:
+    def of(trial: Trial, model: OpenedModel) -> Pulsing | None:
         """None unless the file says how to pulse it."""
         if not (pulses := stated_pulses(model.document)):
             return None

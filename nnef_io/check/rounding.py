@@ -15,14 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnef_io.api.load import load_nnef
-from nnef_io.api.model import Model
 from nnef_io.check.child import ConsumerError
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.report import Report
 from nnef_io.check.trial import Trial
 from nnef_io.errors import ConversionError
 from nnef_io.ir.graph import Graph
+from nnef_io.model.opened import OpenedModel, open_model
 from nnef_io.weights.tensors import Array
 
 
@@ -33,11 +32,11 @@ class Rounded(NamedTuple):
 
 
 def judge_rounded(
-    exact: Trial, rounded: Rounded, judged: Callable[[Trial, Model, Path], Report]
+    exact: Trial, rounded: Rounded, judged: Callable[[Trial, OpenedModel, Path], Report]
 ) -> Report:
     from nnef_io.backends.onnx import save_onnx
 
-    with tempfile.TemporaryDirectory() as folder, load_nnef(rounded.path) as model:
+    with tempfile.TemporaryDirectory() as folder, open_model(rounded.path) as model:
         try:
             source, *_ = save_onnx(rounded.graph, Path(folder, "rounded.onnx"))
             reference = OnnxReference(source, model, exact.judge.timeout)

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnef_io import ops
-from nnef_io.api.load import load_nnef
-from nnef_io.api.model import Model
 from nnef_io.check.bisect import Recipe, curing_skip
 from nnef_io.check.child import TIMEOUT, ConsumerError, HangError
 from nnef_io.check.compare import Tolerance
@@ -31,6 +29,7 @@ from nnef_io.check.undefined import undefined_edges
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.frontends.onnx.source import repeatable
 from nnef_io.ir.types import F16
+from nnef_io.model.opened import OpenedModel, open_model
 from nnef_io.weights.tensors import Array
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ def verify(
     if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
         raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     with ExitStack() as resources:
-        model = resources.enter_context(load_nnef(path))
+        model = resources.enter_context(open_model(path))
         judge = Judge.of(
             model, recipe.target if recipe else model.dialect, float(timeout or TIMEOUT)
         )
@@ -91,15 +90,15 @@ def verify(
 
 
 @contextmanager
-def _reference(source: OnnxSource, model: Model, timeout: float) -> Iterator[Reference]:
+def _reference(source: OnnxSource, model: OpenedModel, timeout: float) -> Iterator[Reference]:
     if is_nnef(source):
-        with load_nnef(source) as own:
+        with open_model(source) as own:
             yield NnefReference(own, Path(source), model, timeout)
     else:
         yield OnnxReference(repeatable(source), model, timeout)
 
 
-def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -> None:
+def _prepare(trial: Trial, model: OpenedModel, given: list[dict[str, Array]] | None) -> None:
     """Find the right answers."""
     reference = trial.reference
     reason, advice = f"{reference.runtime} cannot load {reference.title}:", ""
@@ -120,7 +119,7 @@ def _prepare(trial: Trial, model: Model, given: list[dict[str, Array]] | None) -
         raise UnsupportedError(f"{reason} {error}.", advice) from None
 
 
-def _judged(trial: Trial, model: Model, path: Path, recipe: Recipe | None = None) -> Report:
+def _judged(trial: Trial, model: OpenedModel, path: Path, recipe: Recipe | None = None) -> Report:
     """The report, with the causes of a failure."""
     judge = trial.judge.name
     try:

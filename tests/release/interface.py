@@ -34,11 +34,17 @@ def _calls(name, function):
             yield f"{name}({', '.join(p.name for p in parameters[:count])})"
 
 
+def members(kind):
+    """The attributes of a class, with those that it inherits from a class that is not public."""
+    bases = [x for x in kind.__mro__[1:] if x.__name__ == "OpenedModel"]
+    return {key: member for x in (*bases, kind) for key, member in vars(x).items()}
+
+
 def _class(name, kind):
     yield from (f"{name} is {x.__name__}" for x in kind.__mro__ if x.__name__ in nnef_io.__all__)
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     yield from (f"{name}.{field.name}" for field in fields if name != "Value")
-    for key, member in vars(kind).items():
+    for key, member in members(kind).items():
         if key.startswith("_") or key in INTERNAL.get(name, ()):
             continue
         if inspect.isfunction(member):

@@ -8,7 +8,7 @@ import pytest
 import nnef_io
 from tests.consumers import assert_agree, in_onnxruntime
 from tests.frontends.onnx.support import FIXTURES
-from tests.release.interface import interface, pinned
+from tests.release.interface import interface, members, pinned
 
 ARCHIVES = sorted(path.name for path in (FIXTURES / "archives").glob("*.nnef.*"))
 
@@ -24,7 +24,7 @@ def test_all_of_the_interface_is_pinned():
 
 def test_all_that_is_public_has_a_docstring():
     things = {name: getattr(nnef_io, name) for name in nnef_io.__all__}
-    things |= {name: x for name, x in vars(nnef_io.Model).items() if not name.startswith("_")}
+    things |= {name: x for name, x in members(nnef_io.Model).items() if name[0] != "_"}
     assert [name for name, thing in things.items() if not inspect.getdoc(thing)] == []
 
 

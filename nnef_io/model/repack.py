@@ -7,7 +7,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from nnef_io.api.weights import check_format, size_notes
 from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
@@ -17,6 +16,7 @@ from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
+from nnef_io.model.weights import check_format, size_notes
 from nnef_io.passes.storage import with_weights
 from nnef_io.syntax import properties
 from nnef_io.syntax.printer import format_nnef

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from nnef_io.container.guard import Guard, would_lose
 from nnef_io.container.writer import Members, check_destination, write_container
@@ -42,6 +43,31 @@ class Storage:
     def of(cls, source: Source, reading: Reading) -> Storage:
         files = source.container.files
         return cls(source.name, dialect=reading.dialect, files=files, opened=source, read=reading)
+
+    @classmethod
+    def open(
+        cls,
+        place: str | os.PathLike[str] | BinaryIO,
+        dialect: str | None = None,
+        require_weights: bool | None = None,
+    ) -> Storage:
+        """Open and read a stored model. The arguments are those of `load_nnef`."""
+        from nnef_io.container.reader import open_container
+        from nnef_io.frontends.nnef.dialects import check_dialect
+        from nnef_io.frontends.nnef.reading import read
+        from nnef_io.frontends.nnef.source import Source
+
+        check_dialect(dialect)
+        container = open_container(place)
+        try:
+            source = Source(container)
+            source.path = Path(place).absolute() if isinstance(place, str | os.PathLike) else None
+            if require_weights is None:
+                require_weights = not container.is_bare_text
+            return cls.of(source, read(source, dialect, require_weights))
+        except BaseException:
+            container.close()
+            raise
 
     def source(self) -> Source:
         from nnef_io.container.reader import container_of
@@ -85,7 +111,7 @@ class Storage:
         self._refresh()
         if self.members is not None:
             return self.members
-        from nnef_io.api.repack import cleaned
+        from nnef_io.model.repack import cleaned
 
         return cleaned(self.source())
 
@@ -94,7 +120,7 @@ class Storage:
         self._refresh()
         if self.members is not None:
             return list(self.inputs)
-        from nnef_io.api.repack import needed
+        from nnef_io.model.repack import needed
 
         return self.source().container.paths(needed(self.source()))
 
@@ -105,7 +131,7 @@ class Storage:
             guard = Guard(reads, force=force)
             check_destination(path, guard)
             return guard
-        from nnef_io.api.repack import kept
+        from nnef_io.model.repack import kept
 
         container, keeps = self.source().container, kept(self.source())
         place = container.place_of(path)

@@ -1,0 +1,1 @@
+"""A model as a set of files: opening one, and writing one from a graph."""
