@@ -17,8 +17,8 @@ from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage
 from nnef_io.backends.tract import (
     data_sizes,
+    dtypes,
     expansions,
-    item_types,
     narrow,
     native,
     quantized,
@@ -34,9 +34,9 @@ from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
     barriers,
-    extents,
-    mended,
+    dimensions,
     merging,
+    old_releases,
     scans,
     strides,
 )
@@ -77,13 +77,13 @@ class Tract(NnefTarget):
     def _all_stages(self, report: Report) -> Sequence[Step]:
         streaming = WITHOUT_STREAM
         if self.stream:
-            from nnef_io.backends.tract.streaming.stages import stages_for
+            from nnef_io.backends.tract.streaming.transforms import stages_for
 
             streaming = stages_for(self.stream, report)
         kernels = [
-            *streaming.kernels, empty_result, *item_types.RULES, *expansions.RULES,
-            *arithmetic.KERNELS, *mended.RULES, *strides.KERNELS, *barriers.KERNELS,
-            *extents.KERNELS,
+            *streaming.kernels, empty_result, *dtypes.RULES, *expansions.RULES,
+            *arithmetic.KERNELS, *old_releases.RULES, *strides.KERNELS, *barriers.KERNELS,
+            *dimensions.KERNELS,
         ]  # fmt: skip
         return [
             fold_constant_sizes,
@@ -96,12 +96,12 @@ class Tract(NnefTarget):
             [*arithmetic.COMPOSITES, *native.RULES, *substitutes.RULES, *scans.STATES],
             [restart_at_first_frame],
             kernels,
-            [*arithmetic.ANALYSED, *mended.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
+            [*arithmetic.ANALYSED, *old_releases.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
             data_sizes.measure_definitions,
-            [*data_sizes.RULES, *extents.RESTATEMENTS],
+            [*data_sizes.RULES, *dimensions.RESTATEMENTS],
             [data_sizes.anchor, *barriers.RULES],
             streaming.last,
-            [*merging.RULES, *extents.MEASURES],
+            [*merging.RULES, *dimensions.MEASURES],
             [scans.refuse_deep_nesting, *[fragments.inline] * self.flat],
         ]
 
@@ -127,7 +127,7 @@ class Tract(NnefTarget):
         registries = ["tract_onnx"] * ("tract_onnx_random" in called)
         heading = releases.heading(self.release, is_narrow)
         if self.stream:
-            from nnef_io.backends.tract.streaming.stages import pulses_for
+            from nnef_io.backends.tract.streaming.transforms import pulses_for
 
             heading += (str(pulses_for(self.stream, document)),)
             document.report.note(heading[-1])

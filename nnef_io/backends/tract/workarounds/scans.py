@@ -85,7 +85,7 @@ def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
         results = b.apply_all(SingleStep(body, 1, 1, keeps_state=True), zero, zero, *captured)
         return [ops.squeeze(y, 0) for y in results]
 
-    return _tied(site, operands, step)
+    return _with_dummy_state(site, operands, step)
 
 
 @workaround(STATES, "scan-idle-input", ops.Scan, seen_in="0.23.9")
@@ -97,12 +97,12 @@ def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
     state for a mask. It moves work on items and pieces out of the body, also where that work
     stretches the scanned axis.
     """
-    if _is_tied(site.op) or not _is_fragile(site.op):
+    if _has_dummy_state(site.op) or not _is_fragile(site.op):
         return None
-    return _tied(site, operands, partial(site.b.inline, site.op.body))
+    return _with_dummy_state(site, operands, partial(site.b.inline, site.op.body))
 
 
-def _tied(
+def _with_dummy_state(
     site: Site[ops.Scan],
     operands: Sequence[Value],
     body: Callable[[Sequence[Value]], Sequence[Value]],
@@ -135,7 +135,7 @@ def _tied(
     return [*(first | empty | found).values()]
 
 
-def _is_tied(op: ops.Scan) -> bool:
+def _has_dummy_state(op: ops.Scan) -> bool:
     node, given = op.body.outputs[0].producer, op.body.inputs
     is_kept = node and node.op == ops.Binary("min") and node.inputs == (given[0], given[op.states])
     return isinstance(op, SingleStep) or bool(is_kept and given[0].dtype == I64)

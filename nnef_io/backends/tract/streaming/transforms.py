@@ -10,7 +10,7 @@ from functools import partial
 from nnef_io import ops
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.tract.data_sizes import check_bounds
-from nnef_io.backends.tract.streaming import attention, spellings
+from nnef_io.backends.tract.streaming import attention, rules
 from nnef_io.backends.tract.streaming.defaults import Stages, Step
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.pulses import Pulses
@@ -24,12 +24,12 @@ from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
 
 
 def stages_for(stream: Stream, report: Report) -> Stages:
-    kernels = _for(stream, spellings.KERNELS)
+    kernels = _for(stream, rules.KERNELS)
     first: list[Step] = [
         partial(_with_pulsed_inputs, stream),
         stream.lengthened,
-        [without_barrier, *_for(stream, spellings.COMPOSITES)],
-        [attention.over_any_band, *_for(stream, spellings.GATHERS)],
+        [without_barrier, *_for(stream, rules.COMPOSITES)],
+        [attention.over_any_band, *_for(stream, rules.GATHERS)],
         kernels,
     ]
     return Stages(first, kernels, partial(_pulsable, stream, report))
@@ -60,8 +60,8 @@ def without_barrier(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
     return x if x is y else None
 
 
-def _for(stream: Stream, rules: Iterable[Rule]) -> list[Rule]:
-    return [replace(rule, apply=partial(rule.apply, stream)) for rule in rules]
+def _for(stream: Stream, given: Iterable[Rule]) -> list[Rule]:
+    return [replace(rule, apply=partial(rule.apply, stream)) for rule in given]
 
 
 def _with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
@@ -84,5 +84,5 @@ def _deconv_in_time(delays: Delays, site: Site[ops.Deconv], x: Value, *rest: Val
         return None
     before, after = op.window.padding[axis - 2]
     padding = before + delay * op.window.stride[axis - 2], after
-    cropping = replace(op, window=spellings.with_entries(op.window, axis - 2, padding=padding))
+    cropping = replace(op, window=rules.with_entries(op.window, axis - 2, padding=padding))
     return site.b.apply(cropping, ops.pad_axis(x, axis, delay, 0), *rest)
