@@ -12,16 +12,15 @@ from functools import partial, reduce
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import barrier
-from nnef_io.backends.tract.streaming.guards import with_bound_in_a_slice
+from nnef_io.backends.tract.stages import BARRIERS, SIZES, rule
+from nnef_io.backends.tract.workarounds.pulsing import with_bound_in_a_slice
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.symbolic_values import Extents
-
-RULES = Rules()
 
 
 def measures(graph: Graph) -> dict[Symbol, Node]:
@@ -102,7 +101,7 @@ def check_bounds(graph: Graph, streamed: str | None = None) -> Graph:
     return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
 
 
-@RULES.add("size-from-data", Extents)
+@rule(SIZES, "size-from-data", Extents)
 def extents_from_data(site: Site[Extents]) -> Outcome:
     op, b, measured = site.op, site.b, site.analysis(measures)
     is_large = dims.exceed_budget(n for n in op.dims if not dims.is_linear(n))
@@ -123,7 +122,7 @@ def extents_from_data(site: Site[Extents]) -> Outcome:
     return ops.cast(ops.reshape(joined, op.shape), op.dtype)
 
 
-@RULES.add("size-from-data", ops.Iota)
+@rule(SIZES, "size-from-data", ops.Iota)
 def range_from_data(site: Site[ops.Iota]) -> Outcome:
     length, b, measured = site.op.length, site.b, site.analysis(measures)
     if isinstance(length, int) or measured.keys().isdisjoint(length.symbols):
@@ -145,7 +144,7 @@ def _known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
     return known
 
 
-@rewrite("size-anchor", Op, needs=(ops.Measure,))
+@rule(BARRIERS, "size-anchor", Op, needs=(ops.Measure,))
 def anchor(site: Site[Op], *operands: Value) -> Outcome:
     """The first operand waits for a check that always passes, and that reads the size's range."""
     measured = site.analysis(measures)

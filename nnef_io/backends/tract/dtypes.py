@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from nnef_io import ops
 from nnef_io.backends.shared import computed_in
+from nnef_io.backends.tract.stages import EXPAND, rule
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Root, Rules, Site
+from nnef_io.ir.rules import Outcome, Root, Rule, Site
 from nnef_io.ir.types import BOOL, DTYPES, F16, F32, F64, I32, I64, U8, U64
 from nnef_io.weights.tensors import DType
 
-RULES = Rules()
 _REDUCTIONS = ops.Reduce, ops.ArgReduce, ops.CumSum, ops.TopK
 
 
@@ -20,15 +20,18 @@ def _adds(op: Op) -> bool:
     return isinstance(op, ops.CumSum) or getattr(op, "name", "") in ("sum", "mean", "product")
 
 
-def _widens(types: str, to: DType, *roots: Root) -> None:
+def _widens(types: str, to: DType, *roots: Root) -> Rule:
+    """Return a rule that computes these operations in `to` where they have one of the types."""
     narrow = [DTYPES[name] for name in types.split()]
 
-    @RULES.add("item-types", *roots)
+    @rule(EXPAND, "item-types", *roots)
     def widen(site: Site[Op], x: Value, *rest: Value) -> Outcome:
         return computed_in(to, site) if x.dtype in narrow else None
 
+    return widen
 
-@RULES.add("item-types", *_REDUCTIONS)
+
+@rule(EXPAND, "item-types", *_REDUCTIONS)
 def unsigned_order(site: Site[Op], x: Value) -> Outcome:
     """Flipping the top bit keeps the order."""
     if x.dtype != U64 or _adds(site.op):
@@ -42,27 +45,31 @@ def unsigned_order(site: Site[Op], x: Value) -> Outcome:
 
 
 # tract's f16 sums overflow and lose digits, and its f16 quotient is a product with a reciprocal.
-_widens("f16", F32, ops.Reduce, ops.CumSum, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool)
-_widens("f16", F32, ops.Binary("div"), *map(ops.Unary, ("sigmoid", "tanh", "erf")))
-_widens("i8 i16 u8 u16", I32, *_REDUCTIONS)
-_widens("u32 u64", I64, *_REDUCTIONS)
-_widens("i8 i16 u8 u16 u32", I32, ops.MatMul)
+widen_half_sums = _widens(
+    "f16", F32, ops.Reduce, ops.CumSum, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool
+)
+widen_half_functions = _widens(
+    "f16", F32, ops.Binary("div"), *map(ops.Unary, ("sigmoid", "tanh", "erf"))
+)
+widen_short_reductions = _widens("i8 i16 u8 u16", I32, *_REDUCTIONS)
+widen_unsigned_reductions = _widens("u32 u64", I64, *_REDUCTIONS)
+widen_short_matmuls = _widens("i8 i16 u8 u16 u32", I32, ops.MatMul)
 
 
-@RULES.add("item-types", ops.Random)
+@rule(EXPAND, "item-types", ops.Random)
 def draw_halves(site: Site[ops.Random]) -> Outcome:
     return (
         ops.cast(site.b.apply(replace(site.op, dtype=F32)), F16) if site.op.dtype == F16 else None
     )
 
 
-@RULES.add("item-types", ops.Pad)
+@rule(EXPAND, "item-types", ops.Pad)
 def pad_logicals(site: Site[ops.Pad], x: Value) -> Outcome:
     op = site.op
     return computed_in(U8, site, replace(op, value=int(op.value))) if x.dtype == BOOL else None
 
 
-@RULES.add("item-types", ops.Unary)
+@rule(EXPAND, "item-types", ops.Unary)
 def double_functions(site: Site[ops.Unary], x: Value) -> Outcome:
     name = site.op.name
     if x.dtype != F64:
@@ -78,21 +85,21 @@ def double_functions(site: Site[ops.Unary], x: Value) -> Outcome:
     return computed_in(F32, site) if name in ("erf", "is_nan") else None
 
 
-@RULES.add("item-types", ops.Unary("neg"), ops.Unary("abs"))
+@rule(EXPAND, "item-types", ops.Unary("neg"), ops.Unary("abs"))
 def unsigned_functions(site: Site[ops.Unary], x: Value) -> Outcome:
     if x.dtype.kind != "u":
         return None
     return 0 - x if site.op.name == "neg" else x
 
 
-@RULES.add("item-types", ops.Binary("eq"), ops.Binary("ne"))
+@rule(EXPAND, "item-types", ops.Binary("eq"), ops.Binary("ne"))
 def compare_logicals(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
     if x.dtype != BOOL:
         return None
     return x ^ y if site.op.name == "ne" else ~(x ^ y)
 
 
-@RULES.add("item-types", ops.Reduce)
+@rule(EXPAND, "item-types", ops.Reduce)
 def reduce_logicals(site: Site[ops.Reduce], x: Value) -> Outcome:
     """tract 0.22 has neither `all` nor `any`."""
     if x.dtype != BOOL:
@@ -100,7 +107,7 @@ def reduce_logicals(site: Site[ops.Reduce], x: Value) -> Outcome:
     return ops.reduce("min" if site.op.name == "all" else "max", ops.cast(x, I32), site.op.axes) > 0
 
 
-@RULES.add("item-types", ops.MatMul)
+@rule(EXPAND, "item-types", ops.MatMul)
 def long_product(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     if a.dtype not in (I64, U64):
         return None
@@ -109,7 +116,7 @@ def long_product(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     return ops.squeeze(ops.reduce("sum", ops.unsqueeze(a, -1) * ops.unsqueeze(b, -3), [-2]), -2)
 
 
-@RULES.add("item-types", ops.Binary("pow"))
+@rule(EXPAND, "item-types", ops.Binary("pow"))
 def integer_power(site: Site[Op], x: Value, y: Value) -> Outcome:
     """By repeated squaring, which wraps as integers do."""
     if x.dtype.kind == "f":
@@ -123,7 +130,7 @@ def integer_power(site: Site[Op], x: Value, y: Value) -> Outcome:
     return ops.where(vanishes, 0, power)
 
 
-@RULES.add("item-types", ops.Conv, ops.Deconv)
+@rule(EXPAND, "item-types", ops.Conv, ops.Deconv)
 def typed_bias(site: Site[Op], x: Value, weights: Value, *bias: Value) -> Outcome:
     """The default bias is an f32."""
     if bias or x.dtype == F32:

@@ -6,17 +6,16 @@ from nnef_io import ops
 from nnef_io.backends.nnef.calls import shortest
 from nnef_io.backends.shared import padded_by_concat, with_separate_padding
 from nnef_io.backends.tract.operations import SwappedDeconv, barrier, native
+from nnef_io.backends.tract.stages import EXPAND, rule
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F32, type_name
 from nnef_io.weights.tensors import Recipe
 
-RULES = Rules()
 
-
-@RULES.add("symbolic-padding", ops.Conv, ops.Pool)
+@rule(EXPAND, "symbolic-padding", ops.Conv, ops.Pool)
 def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
     """tract's windows take only the automatic kind."""
     op = site.op
@@ -25,7 +24,7 @@ def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) ->
     return with_separate_padding(op, x, *rest)
 
 
-@RULES.add("symbolic-channels", ops.Pool)
+@rule(EXPAND, "symbolic-channels", ops.Pool)
 def symbolic_channels(site: Site[ops.Pool], x: Value) -> Outcome:
     """tract pools only a fixed number of channels."""
     batch, channels, *extents = x.shape
@@ -35,7 +34,7 @@ def symbolic_channels(site: Site[ops.Pool], x: Value) -> Outcome:
     return ops.reshape(pooled, site.result.shape)
 
 
-@RULES.add("deconv-filter", ops.Deconv)
+@rule(EXPAND, "deconv-filter", ops.Deconv)
 def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
     op, (inputs, share, *size) = site.op, weights.type.fixed_shape
     if isinstance(op, SwappedDeconv):
@@ -50,7 +49,7 @@ def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value
     return site.b.apply(SwappedDeconv(op.window, op.groups), x, swapped, *bias)
 
 
-@RULES.add("keys-first", ops.MatMul(transpose_b=True))
+@rule(EXPAND, "keys-first", ops.MatMul(transpose_b=True))
 def keys_first(site: Site[ops.MatMul], q: Value, k: Value) -> Outcome:
     """tract is far faster with the longer factor first, but cannot always tell which that is.
 
@@ -61,7 +60,7 @@ def keys_first(site: Site[ops.MatMul], q: Value, k: Value) -> Outcome:
     return ops.move_axis(site.b.apply(site.op, k, q), -1, -2)
 
 
-@RULES.add("pad-value", ops.Pad)
+@rule(EXPAND, "pad-value", ops.Pad)
 def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
     """The value is an f32 literal."""
     value = site.op.value
@@ -72,7 +71,7 @@ def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
     return x
 
 
-@RULES.add("negative-indices", ops.GatherND, ops.ScatterND)
+@rule(EXPAND, "negative-indices", ops.GatherND, ops.ScatterND)
 def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
     if indices.data is not None and (indices.data.read() >= 0).all():
         return None
@@ -82,7 +81,7 @@ def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) 
     return site.rebuilt([x, ops.from_front(indices, extents), *updates])
 
 
-@RULES.add("checked-extent", ops.Coerce)
+@rule(EXPAND, "checked-extent", ops.Coerce)
 def checked_extent(site: Site[ops.Coerce], x: Value) -> Outcome:
     """tract's own check needs a symbolic extent that is never 0."""
     op, extent = site.op, x.shape[site.op.axis]
@@ -94,13 +93,13 @@ def checked_extent(site: Site[ops.Coerce], x: Value) -> Outcome:
     return site.b.add(ops.Slice(op.axis, 0, op.extent), (x,), [site.result.type])
 
 
-@RULES.add("top-k", ops.TopK)
+@rule(EXPAND, "top-k", ops.TopK)
 def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
     op, k = site.op, site.b.extents(site.op.k)
     return native("tract_core_topk", [x, k], site.node.outputs, axis=op.axis, largest=op.largest)
 
 
-@RULES.add("random", ops.Random)
+@rule(EXPAND, "random", ops.Random)
 def random(site: Site[ops.Random]) -> Outcome:
     op = site.op
     site.report.note(

@@ -8,15 +8,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nnef_io import ops
+from nnef_io.backends.tract.stages import NARROW, SELECT, rule
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F16, F32
 from nnef_io.ops.attention import Attention
 from nnef_io.weights.tensors import DType
 
-RULES = Rules()
 _ROUNDINGS = tuple(map(ops.Unary, ("floor", "ceil", "round_even", "sign")))
 _LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Attention
 
@@ -38,12 +38,12 @@ def in_f32(x: Value) -> Value:
     return before_narrowing(x) or ops.cast(x, F32)
 
 
-@RULES.add("stay-in-f32", ops.Cast(F32))
+@rule(NARROW, "stay-in-f32", ops.Cast(F32))
 def skip_narrowing(site: Site[Op], x: Value) -> Outcome:
     return before_narrowing(x)
 
 
-@RULES.add("stay-in-f32", Op)
+@rule(NARROW, "stay-in-f32", Op)
 def follow_halves(site: Site[Op], *operands: Value) -> Outcome:
     """From a product on, whose last bits are open anyway. A test or a rounding still reads f16."""
     op = site.op
@@ -61,7 +61,7 @@ def _smooth(op: Op) -> bool:
     return bool(op.traits) or isinstance(op, Composite | ops.Pool | ops.Require)
 
 
-@RULES.add("stay-in-f32", Trait.MOVES_ITEMS, ops.Pool)
+@rule(NARROW, "stay-in-f32", Trait.MOVES_ITEMS, ops.Pool)
 def follow_levels(site: Site[Op], *operands: Value) -> Outcome:
     dtype = site.result.dtype
     if dtype.kind in "iu" and keeps_items(site.op) and all(map(before_narrowing, operands)):
@@ -74,7 +74,7 @@ def keeps_items(op: Op) -> bool:
     return Trait.MOVES_ITEMS in op.traits or (isinstance(op, ops.Pool) and op.name == "max")
 
 
-@rewrite("item-types", Narrowing)
+@rule(SELECT, "item-types", Narrowing)
 def plain_cast(site: Site[Narrowing], x: Value) -> Outcome:
     """For a later stage, once every reader has had its chance."""
     return ops.cast(x, site.op.to)

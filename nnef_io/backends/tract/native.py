@@ -8,21 +8,19 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import call_of
-from nnef_io.backends.tract import recurrent
 from nnef_io.backends.tract.operations import native
-from nnef_io.backends.tract.releases import native_form
-from nnef_io.backends.tract.workarounds.scans import varying
+from nnef_io.backends.tract.stages import SELECT, native_form, rule
+from nnef_io.backends.tract.workarounds.constants import varying
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Nested, Value
-from nnef_io.ir.rules import Declined, Outcome, Rules, Site
+from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, F64
 
-RULES = Rules(recurrent.RULES)
 _SINGLE = Declined("tract has it only in f32")
 
 
-@RULES.add("native-softmax", ops.Softmax)
+@rule(SELECT, "native-softmax", ops.Softmax)
 def softmax(site: Site[ops.Softmax], x: Value) -> Outcome:
     if x.dtype not in (F32, F64) or len(site.op.axes) > 1:
         return None
@@ -31,31 +29,31 @@ def softmax(site: Site[ops.Softmax], x: Value) -> Outcome:
     return native("softmax", [x], [x], axes=site.op.axes)
 
 
-@RULES.add("native-fft", ops.Fft)
+@rule(SELECT, "native-fft", ops.Fft)
 def fft(site: Site[ops.Fft], x: Value) -> Outcome:
     wide = ops.widened(x)
     (y,) = native("tract_core_fft", [wide], [wide], axis=site.op.axis, inverse=site.op.inverse)
     return ops.cast(y, x.dtype)
 
 
-@native_form(RULES, "native-gelu", ops.Gelu(approximate=True), calls="tract_core_gelu_approx")
+@native_form(SELECT, "native-gelu", ops.Gelu(approximate=True), calls="tract_core_gelu_approx")
 def gelu(site: Site[ops.Gelu], x: Value) -> Outcome:
     return (
         native("tract_core_gelu_approx", [x], [x], fast_impl=False) if x.dtype == F32 else _SINGLE
     )
 
 
-@RULES.add("native-hard-swish", ops.HardSwish)
+@rule(SELECT, "native-hard-swish", ops.HardSwish)
 def hard_swish(site: Site[ops.HardSwish], x: Value) -> Outcome:
     return native("tract_core_hard_swish", [x], [x]) if x.dtype == F32 else _SINGLE
 
 
-@RULES.add("native-leaky-relu", ops.LeakyRelu)
+@rule(SELECT, "native-leaky-relu", ops.LeakyRelu)
 def leaky_relu(site: Site[ops.LeakyRelu], x: Value) -> Outcome:
     return native("leaky_relu", [x], [x], alpha=float(site.op.alpha)) if x.dtype == F32 else _SINGLE
 
 
-@native_form(RULES, "native-rms-norm", ops.RmsNorm, calls="tract_core_rms_norm")
+@native_form(SELECT, "native-rms-norm", ops.RmsNorm, calls="tract_core_rms_norm")
 def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
     if x.dtype != F32:
         return _SINGLE
@@ -64,7 +62,7 @@ def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
     return native("tract_core_rms_norm", [x], [x], axis=site.op.axis, eps=float(site.op.epsilon))
 
 
-@native_form(RULES, "native-resize", ops.Resize, calls="tract_core_resize")
+@native_form(SELECT, "native-resize", ops.Resize, calls="tract_core_resize")
 def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     op = site.op
     factors = tuple(_factor(old, new) for old, new in zip(x.shape, op.sizes, strict=True))
@@ -87,7 +85,7 @@ def _factor(old: Dim, new: Dim) -> float:
     return next((2.0**power for power in range(8) if old * 2**power == new), 0)
 
 
-@RULES.add("fragment", Composite)
+@rule(SELECT, "fragment", Composite)
 def fragment(site: Site[Composite], *operands: Value) -> Outcome:
     """A fragment cannot name the tensor that gives a data-dependent size its value."""
     call = call_of(site.op, operands)

@@ -13,16 +13,16 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.backends.tract.narrow import before_narrowing, in_f32, keeps_items, narrowed
+from nnef_io.backends.tract.stages import NARROW, rule
 from nnef_io.backends.tract.weights import FOLDED
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Declined, Outcome, Rules, Site, rewrite
+from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, F64, I8, I32, U8
 from nnef_io.ops.elementwise import ADD
 from nnef_io.ops.quantized import FakeQuantize, spread
 from nnef_io.passes.patterns import beside_constant, operands_of
 
-RULES = Rules()
 _EXACT = 2**24
 _SHIFT = 1.5 * 2**23  # an f32 of this size has no digits after the point
 _MOST_READ = 8 << 20  # weights, to find how large their sums can be
@@ -84,7 +84,7 @@ def _same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
     )
 
 
-@RULES.add("levels-in-f32", ops.Dequantize)
+@rule(NARROW, "levels-in-f32", ops.Dequantize)
 def quantize_and_back(site: Site[Op], levels: Value, *grid: Value) -> Outcome:
     node, original = levels.producer, site.original.inputs[0].producer
     if not (node and original and isinstance(op := node.op, ops.Quantize)):
@@ -111,8 +111,7 @@ def _is_on_grid(x: Value, op: ops.Quantize, grid: Sequence[Value]) -> bool:
     return (node.op.low, node.op.high) == (op.low, op.high) and _same(node.inputs[1:], grid)
 
 
-@RULES.listed
-@rewrite("levels-in-f32", ops.Quantize, needs=(ops.IntegerMatMul, ops.IntegerConv))
+@rule(NARROW, "levels-in-f32", ops.Quantize, needs=(ops.IntegerMatMul, ops.IntegerConv))
 def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> Outcome:
     if not _has_one_grid(x, scale, zero):
         return None
@@ -121,7 +120,7 @@ def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> O
     return narrowed(_steps(site.op, quotient, offset) + offset, zero.dtype)
 
 
-@RULES.add("levels-in-f32", ops.Cast(U8), ops.Cast(I8))
+@rule(NARROW, "levels-in-f32", ops.Cast(U8), ops.Cast(I8))
 def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
     """cast(clamp(round_even(y) + zero, low, high))"""
     try:
@@ -138,7 +137,7 @@ def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
     return narrowed(_rounded(x, low - zero, high - zero) + zero, to)
 
 
-@RULES.add("levels-in-f32", ops.Dequantize)
+@rule(NARROW, "levels-in-f32", ops.Dequantize)
 def dequantize(site: Site[ops.Dequantize], x: Value, *grid: Value) -> Outcome:
     """The cast of large weights must be in sight too, for tract to compute it only once."""
     is_large = x.data is not None and x.data.size > FOLDED
@@ -147,7 +146,7 @@ def dequantize(site: Site[ops.Dequantize], x: Value, *grid: Value) -> Outcome:
     return site.op.decompose(before_narrowing(x) or x, *grid)
 
 
-@RULES.add("levels-in-f32", ops.Cast(F32))
+@rule(NARROW, "levels-in-f32", ops.Cast(F32))
 def add_bias(site: Site[Op], x: Value) -> Outcome:
     """A sum of two exact numbers is rounded just as the cast of their sum is."""
     if x.dtype != I32 or not (terms := operands_of(x, ADD)):
@@ -184,7 +183,7 @@ def _number(x: Value) -> Value:
     return _number(node.inputs[0]) if node and is_same else x
 
 
-@RULES.add("product-in-f32", ops.IntegerMatMul)
+@rule(NARROW, "product-in-f32", ops.IntegerMatMul)
 def matmul(site: Site[Op], a: Value, b: Value, a_zero: Value, b_zero: Value) -> Outcome:
     if min(a.rank, b.rank) < 2:
         return None
@@ -192,7 +191,7 @@ def matmul(site: Site[Op], a: Value, b: Value, a_zero: Value, b_zero: Value) -> 
     return _product(ops.matmul, _Factor(a, rows, [a.rank - 1]), _Factor(b, b_zero, [b.rank - 2]))
 
 
-@RULES.add("product-in-f32", ops.IntegerConv)
+@rule(NARROW, "product-in-f32", ops.IntegerConv)
 def conv(site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero: Value) -> Outcome:
     return _product(
         partial(ops.conv, bias=None, window=site.op.window, groups=site.op.groups),

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import native
-from nnef_io.backends.tract.releases import native_form
+from nnef_io.backends.tract.stages import SELECT, native_form, rule
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Graph, Node, Value
-from nnef_io.ir.rules import Declined, Outcome, Rules, Site
+from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, I64
 from nnef_io.ops.recurrent import Recurrence
 from nnef_io.passes.patterns import operands_of
 
-RULES = Rules()
 _UNUSUAL = Declined("tract fuses only the standard cell, in f32")
 
 
@@ -70,7 +69,7 @@ class _GruSequence(ops.Gru):
         return native("tract_core_gru_seq", operands, like, hidden=hidden, chunk=chunk, **flags)
 
 
-@native_form(RULES, "native-gru", ops.Gru, calls="tract_core_gru_seq")
+@native_form(SELECT, "native-gru", ops.Gru, calls="tract_core_gru_seq")
 def gru_sequence(site: Site[ops.Gru], x: Value, *rest: Value) -> Outcome:
     op = site.op
     if type(op) is not ops.Gru or not (op.linear_before_reset and _is_standard(op, rest[3])):
@@ -100,7 +99,7 @@ class _FusedGru(ops.Gru):
         return self.unfold(cell, _projected(x, w, of_x), [h0], lengths)
 
 
-@native_form(RULES, "native-gru", ops.Gru, calls="tract_core_gru_epilogue")
+@native_form(SELECT, "native-gru", ops.Gru, calls="tract_core_gru_epilogue")
 def gru_cell(site: Site[ops.Gru], *operands: Value) -> Outcome:
     op = site.op
     if type(op) is not ops.Gru:
@@ -124,7 +123,7 @@ class _FusedLstm(ops.Lstm):
         return self.unfold(cell, _projected(x, w, of_x + of_h), [h0, c0], next(iter(rest), None))
 
 
-@native_form(RULES, "native-lstm", ops.Lstm, calls="tract_core_lstm_epilogue")
+@native_form(SELECT, "native-lstm", ops.Lstm, calls="tract_core_lstm_epilogue")
 def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
     op = site.op
     if type(op) is not ops.Lstm:
@@ -134,7 +133,7 @@ def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
     return site.b.apply_all(_FusedLstm(**vars(op)), *operands)
 
 
-@RULES.add("hoisted-product", ops.Scan)
+@rule(SELECT, "hoisted-product", ops.Scan)
 def hoist_products(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """matmul(x[i], w)  ->  matmul(x, w)[i], which reads the weights once for all steps."""
     op, b = site.op, site.b

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnef_io.errors import UnsupportedError, UsageError
-from nnef_io.ir.rules import Outcome, Root, Rule, Rules
 from nnef_io.syntax import tree, walk
 
 
@@ -125,34 +121,3 @@ def _feature(expr: tree.Expr) -> str:
         x.name == "reduction" and getattr(x.value, "value", None) != "none" for x in expr.arguments
     )
     return SCATTER_REDUCTION if reduces else expr.name
-
-
-@dataclass(frozen=True)
-class ReleaseRule(Rule, ABC):
-    """A rule that only the files for some releases get."""
-
-    @abstractmethod
-    def is_for(self, release: Release | None) -> bool:
-        """None stands for no release named."""
-
-
-@dataclass(frozen=True)
-class _Form(ReleaseRule):
-    operation: str
-    is_native: bool
-
-    def is_for(self, release: Release | None) -> bool:
-        return may_write(self.operation, release) == self.is_native
-
-
-_Decorator = Callable[[Callable[..., Outcome]], Rule]
-
-
-def native_form(rules: Rules, name: str, *roots: Root, calls: str) -> _Decorator:
-    """Make a function a rule for the releases that have the operation which it `calls`."""
-    return lambda function: rules.listed(_Form(name, roots, function, calls, True))
-
-
-def substitute(rules: Rules, name: str, *roots: Root, of: str) -> _Decorator:
-    """Make a function a rule for the releases that lack an operation."""
-    return lambda function: rules.listed(_Form(name, roots, function, of, False))

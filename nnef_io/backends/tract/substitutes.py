@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from nnef_io import ops
-from nnef_io.backends.tract.releases import substitute
+from nnef_io.backends.tract.stages import SELECT, substitute
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
-
-RULES = Rules()
+from nnef_io.ir.rules import Outcome, Site
 
 
-@substitute(RULES, "older-is-nan", ops.Unary("is_nan"), of="tract_core_is_nan")
+@substitute(SELECT, "older-is-nan", ops.Unary("is_nan"), of="tract_core_is_nan")
 def is_nan(site: Site[Op], x: Value) -> Outcome:
     return ops.differ(x, x)
 
 
-@substitute(RULES, "older-cumsum", ops.CumSum, of="tract_core_cumsum")
+@substitute(SELECT, "older-cumsum", ops.CumSum, of="tract_core_cumsum")
 def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
     sums = _by_doubling if isinstance(x.shape[site.op.axis], int) else cumsum_by_scan
     return ops.cast(sums(site.op, ops.widened(x)), x.dtype)

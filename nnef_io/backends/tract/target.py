@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from nnef_io import ops
@@ -22,21 +23,25 @@ from nnef_io.backends.tract import (
     narrow,
     native,
     quantized,
+    recurrent,
     releases,
+    stages,
     substitutes,
     weights,
 )
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
-from nnef_io.backends.tract.releases import Release, ReleaseRule
-from nnef_io.backends.tract.streaming.defaults import WITHOUT_STREAM, Step
-from nnef_io.backends.tract.streaming.recurrences import restart_at_first_frame
+from nnef_io.backends.tract.releases import Release
+from nnef_io.backends.tract.streaming import attention
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
     barriers,
+    constants,
     dimensions,
     merging,
     old_releases,
+    pulsed_scans,
+    pulsing,
     scans,
     strides,
 )
@@ -54,6 +59,30 @@ from nnef_io.weights.tensors import DType
 if TYPE_CHECKING:
     from nnef_io.backends.tract.streaming.stream import Stream
 
+_RULE_MODULES = (
+    attention,
+    pulsing,
+    narrow,
+    weights,
+    quantized,
+    dtypes,
+    expansions,
+    arithmetic,
+    recurrent,
+    native,
+    substitutes,
+    old_releases,
+    strides,
+    scans,
+    pulsed_scans,
+    data_sizes,
+    barriers,
+    merging,
+    constants,
+    dimensions,
+)
+"""Every module that defines rules. Within a stage, an earlier module's rules are tried first."""
+
 
 @dataclass(frozen=True)
 class Tract(NnefTarget):
@@ -64,46 +93,46 @@ class Tract(NnefTarget):
     stream: Stream | None = None
 
     def stages(self, report: Report) -> Sequence[Stage]:
+        rules = self._rules()
+        rules[stages.EXPAND][:0] = rules[stages.STREAM]
+        transforms = self._transforms(report)
         return [
-            Stage("", "", transforms=[stage])
-            if callable(stage)
-            else Stage("", "", list(filter(self._takes, stage)))
-            for stage in self._all_stages(report)
+            replace(stage, rules=rules[stage], transforms=transforms.get(stage, ()))
+            for stage in stages.STAGES
         ]
 
-    def _takes(self, rule: Rule) -> bool:
-        return not isinstance(rule, ReleaseRule) or rule.is_for(self.release)
-
-    def _all_stages(self, report: Report) -> Sequence[Step]:
-        streaming = WITHOUT_STREAM
+    def _rules(self) -> dict[Stage, list[Rule]]:
+        """Return the rules that this file gets, by stage and in order of priority."""
+        modules = list(_RULE_MODULES)
         if self.stream:
-            from nnef_io.backends.tract.streaming.transforms import stages_for
+            from nnef_io.backends.tract.streaming import rules as stream_rules
 
-            streaming = stages_for(self.stream, report)
-        kernels = [
-            *streaming.kernels, empty_result, *dtypes.RULES, *expansions.RULES,
-            *arithmetic.KERNELS, *old_releases.RULES, *strides.KERNELS, *barriers.KERNELS,
-            *dimensions.KERNELS,
-        ]  # fmt: skip
-        return [
-            fold_constant_sizes,
-            *streaming.first,
-            [*weights.packing(self.stream is not None), *weights.FLOATS],
-            explicit_blocks,
-            [gather_first],
-            [*narrow.RULES, *quantized.RULES],
-            [narrow.plain_cast, *weights.EXPANSIONS, *weights.GUARDS],
-            [*arithmetic.COMPOSITES, *native.RULES, *substitutes.RULES, *scans.STATES],
-            [restart_at_first_frame],
-            kernels,
-            [*arithmetic.ANALYSED, *old_releases.ANALYSED, *strides.ANALYSED, *scans.ANALYSED],
-            data_sizes.measure_definitions,
-            [*data_sizes.RULES, *dimensions.RESTATEMENTS],
-            [data_sizes.anchor, *barriers.RULES],
-            streaming.last,
-            [*merging.RULES, *dimensions.MEASURES],
-            [scans.refuse_deep_nesting, *[fragments.inline] * self.flat],
-        ]
+            modules.append(stream_rules)
+        rules: dict[Stage, list[Rule]] = {stage: [] for stage in stages.STAGES}
+        rules[stages.NARROW].append(gather_first)
+        rules[stages.EXPAND].append(empty_result)
+        for module in modules:
+            for rule in stages.rules_of(module):
+                if rule.is_for(self.release):
+                    rules[rule.stage].append(rule)
+        if self.flat:
+            rules[stages.FINISH].append(fragments.inline)
+        return rules
+
+    def _transforms(self, report: Report) -> dict[Stage, list[Callable[[Graph], Graph]]]:
+        """Return the whole-graph functions that run before the rules of each stage."""
+        transforms: dict[Stage, list[Callable[[Graph], Graph]]] = {
+            stages.PREPARE: [fold_constant_sizes],
+            stages.NARROW: [explicit_blocks],
+            stages.SIZES: [data_sizes.measure_definitions],
+            stages.MERGE: [data_sizes.check_bounds],
+        }
+        if stream := self.stream:
+            from nnef_io.backends.tract.streaming.transforms import pulsable, with_pulsed_inputs
+
+            transforms[stages.PREPARE] += partial(with_pulsed_inputs, stream), stream.lengthened
+            transforms[stages.MERGE] = [partial(pulsable, stream, report)]
+        return transforms
 
     def prints(self, op: Op) -> bool:
         return type(op) in FORMS or isinstance(op, fragments.Call)

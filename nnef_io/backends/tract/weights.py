@@ -12,12 +12,13 @@ from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract import q4
 from nnef_io.backends.tract.narrow import narrowed
 from nnef_io.backends.tract.operations import Native, barrier, native
-from nnef_io.backends.tract.releases import NARROW_WEIGHTS, native_form
+from nnef_io.backends.tract.releases import NARROW_WEIGHTS
+from nnef_io.backends.tract.stages import SELECT, WEIGHTS, native_form, rule
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rule, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F16, F32, I64, TensorType
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.passes.matrices import Matrix, as_linear, blocks_of, matrix_of
@@ -25,28 +26,17 @@ from nnef_io.passes.patterns import operands_of
 from nnef_io.weights.packed import LARGE, Packed
 from nnef_io.weights.tensors import Weight
 
-FLOATS, EXPANSIONS, GUARDS = Rules(), Rules(), Rules()
 FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
 
-_Sums = dict[Hashable, q4.Sum | None]
+
+class _Sums(dict[Hashable, q4.Sum | None]):
+    """The Q4_0 form of each matrix met so far, so that all its users share its files."""
 
 
-def packing(is_streamed: bool) -> list[Rule]:
-    """The rules for one sweep, in which the readers of a matrix share its files.
-
-    tract cannot pulse a gather from Q4_0.
-    """
-    sums: _Sums = {}
-    rules = Rules()
-    native_form(rules, "native-q4", ops.MatMul, calls=NARROW_WEIGHTS)(partial(_q4_product, sums))
-    if not is_streamed:
-        native_form(rules, "native-q4", ops.Gather, calls=NARROW_WEIGHTS)(partial(_q4_gather, sums))
-    return rules
-
-
-def _as_q4(sums: _Sums, matrix: Matrix | None) -> q4.Sum | None:
+def _as_q4(site: Site[Op], matrix: Matrix | None) -> q4.Sum | None:
     if matrix is None or matrix.transposed:
         return None
+    sums = site.state(_Sums, across_bodies=True)
     source, weights = matrix.source, blocks_of(matrix.source)
     op = source.producer and source.producer.op
     key = matrix.stored, source.shape, op, *(x.storage for x in weights)
@@ -72,9 +62,10 @@ def _terms(site: Site[Op], matrix: Matrix, parts: q4.Sum, read: Callable[[Value]
     return reduce(operator.add, [y if by == 1 else y * by for y, by in results])
 
 
-def _q4_product(sums: _Sums, site: Site[Op], *operands: Value) -> Outcome:
+@native_form(WEIGHTS, "native-q4", ops.MatMul, calls=NARROW_WEIGHTS)
+def q4_product(site: Site[Op], *operands: Value) -> Outcome:
     matrix = matrix_of(site.node)
-    if matrix is None or (parts := _as_q4(sums, matrix)) is None:
+    if matrix is None or (parts := _as_q4(site, matrix)) is None:
         return None
     b, depth = site.b, parts.terms[0][0].shape[1]
 
@@ -105,10 +96,13 @@ def _call(name: str, operands: Sequence[Value], result: TensorType, **attributes
     return native(name, operands, [operands[0].builder.input(result)], **attributes)[0]
 
 
-def _q4_gather(sums: _Sums, site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
+@native_form(WEIGHTS, "native-q4", ops.Gather, calls=NARROW_WEIGHTS)
+def q4_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
     """A table that takes more than one term is smaller as it is, unless a product reads it too."""
+    if site.target.stream:  # tract cannot pulse a gather from Q4_0
+        return None
     matrix = None if site.op.axis else matrix_of(site.node)
-    if matrix is None or (parts := _as_q4(sums, matrix)) is None:
+    if matrix is None or (parts := _as_q4(site, matrix)) is None:
         return None
     if (parts.offsets or len(parts.terms) > 1) and matrix.stored not in site.analysis(_multiplied):
         return None
@@ -137,7 +131,7 @@ def _read_by(kind: type[Op], graph: Graph) -> set[Weight]:
 _multiplied, _looked_up = partial(_read_by, ops.MatMul), partial(_read_by, ops.Gather)
 
 
-@workaround(GUARDS, "packed-product", Native, seen_in="0.23.9")
+@workaround(SELECT, "packed-product", Native, seen_in="0.23.9")
 def hide_layout(site: Site[Native], *operands: Value) -> Outcome:
     """tract moves a reshape or a concatenation from before a product onto its weights.
 
@@ -153,7 +147,7 @@ def hide_layout(site: Site[Native], *operands: Value) -> Outcome:
     return site.rebuilt([barrier(x, "broadcast"), matrix])
 
 
-@workaround(GUARDS, "packed-gather", Native, seen_in="0.23.9")
+@workaround(SELECT, "packed-gather", Native, seen_in="0.23.9")
 def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
     """tract moves a slice up to a gather from Q4_0, and aborts. A plain gather stops the slice."""
     if site.op.name != "tract_core_gather" or not isinstance(operands[0].data, Packed):
@@ -162,7 +156,7 @@ def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
     return ops.gather(ops.unsqueeze(rows, 0), site.b.constant(0, I64))
 
 
-@native_form(FLOATS, "float-weights", ops.MatMul, calls=NARROW_WEIGHTS)
+@native_form(WEIGHTS, "float-weights", ops.MatMul, calls=NARROW_WEIGHTS)
 def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     """tract multiplies f32 by weights in f16 as they are, and sums in f32.
 
@@ -187,7 +181,7 @@ def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     return as_linear(site.node, matrix, product)
 
 
-@FLOATS.add("float-weights", ops.Gather)
+@rule(WEIGHTS, "float-weights", ops.Gather)
 def float_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
     """Only the rows that are looked up are cast."""
     node = table.producer
@@ -198,7 +192,7 @@ def float_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcom
     return ops.cast(ops.gather(node.inputs[0], indices, site.op.axis), table.dtype)
 
 
-@EXPANSIONS.add("expand-on-loading", DequantizeBlocks)
+@rule(SELECT, "expand-on-loading", DequantizeBlocks)
 def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
     op = site.op
     if not blocks_of(site.result):
@@ -219,7 +213,7 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
     return site.b.apply(Call(body, op.name, op.signature(), composite=True), *operands)
 
 
-@EXPANSIONS.add("expand-on-loading", ops.Cast(F32))
+@rule(SELECT, "expand-on-loading", ops.Cast(F32))
 def expand_narrow_items(site: Site[Op], x: Value) -> Outcome:
     if x.data is None or x.dtype.itemsize > 2 or x.data.size <= FOLDED:
         return None

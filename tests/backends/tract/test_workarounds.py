@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nnef_io
+from nnef_io.backends.tract.stages import STAGES
 from tests.backends.tract.reproducers import REPRODUCERS, assert_right_in_tract, source_of
 from tests.consumers import assert_agree, in_onnxruntime, in_tract, needs
 from tests.frontends.onnx.support import FIXTURES, model
@@ -46,3 +47,8 @@ def test_a_flat_file_gives_the_same_bits(tmp_path):
         assert any(fragment.comments for fragment in document.fragments) != flat
         results.append([y.tobytes() for y in in_tract(path, [sample])[0]])
     assert results[0] == results[1]
+
+
+def test_the_manual_lists_every_stage_with_its_reason():
+    page = (FIXTURES.parent / "docs" / "architecture.md").read_text(encoding="utf-8")
+    assert "\n".join(f"| `{stage.name}` | {stage.reason} |" for stage in STAGES) in page

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
+from nnef_io.backends.tract.stages import BANDS, rule
 from nnef_io.backends.tract.streaming import frames
 from nnef_io.backends.tract.streaming.positions import Formula, formulas
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Trait
-from nnef_io.ir.rules import Outcome, Site, rewrite
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import BOOL
 from nnef_io.ops.elementwise import BINARY, COMPARISONS
 from nnef_io.weights.tensors import Array
@@ -51,16 +52,16 @@ class _Band(NamedTuple):
     after: int
 
 
-@rewrite("chunked-attention", ops.MatMul, needs=(ops.Iota,))
+@rule(BANDS, "chunked-attention", ops.MatMul, needs=(ops.Iota,))
 def over_chunks(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
     """A mask by chunks is made for streaming, and behind our guards tract would miss it."""
-    band = _band(site)
+    band = None if site.target.stream else _band(site)
     return _attended(site, band, values) if band and band.block > 1 else None
 
 
-@rewrite("banded-attention", ops.MatMul, needs=(ops.Iota,))
+@rule(BANDS, "banded-attention", ops.MatMul, needs=(ops.Iota,))
 def over_any_band(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
-    band = _band(site)
+    band = _band(site) if site.target.stream else None
     return _attended(site, band, values) if band else None
 
 

@@ -12,11 +12,6 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 
 
-def fenced(x: Value, axis: int, end: Dim) -> Value:
-    """`x[:end]`, behind a padding, over which tract moves no slice and no stride."""
-    return ops.narrow(ops.pad_axis(x, axis, 0, 1), axis, 0, end)
-
-
 def strided(x: Value, axis: int, stride: int, count: Dim, start: int = 0) -> Value:
     """`x[start::stride][:count]`, where the last may lie past the end, and is 0 then.
 

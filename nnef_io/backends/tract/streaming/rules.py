@@ -11,33 +11,39 @@ import numpy as np
 
 from nnef_io import interpreter, ops
 from nnef_io.backends.shared import with_separate_padding
+from nnef_io.backends.tract.stages import BANDS, PREPARE, STREAM, rule
 from nnef_io.backends.tract.streaming import frames
 from nnef_io.backends.tract.streaming.positions import Formula, formulas
 from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.backends.tract.substitutes import cumsum_by_scan
+from nnef_io.backends.tract.workarounds.pulsing import fenced
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.symbolic_values import Extents
 from nnef_io.ir.types import F32, TensorType
 from nnef_io.ops.recurrent import Recurrence
 from nnef_io.weights.tensors import Array
-
-COMPOSITES, GATHERS, KERNELS = Rules(), Rules(), Rules()
-"""Each rule takes the `Stream` first."""
 
 _SHIFT_INVARIANT = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _RESIZE_REACH = 2
 _MOST_STEPS = 256
 
 
-@COMPOSITES.add("stream-resize", ops.Resize)
-def resize(stream: Stream, site: Site[ops.Resize], x: Value) -> Outcome:
+@rule(PREPARE, "stream-barrier", *map(ops.Binary, ("bitor", "bitand", "max")))
+def without_barrier(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
+    """In a loaded file it would hide an index. Later stages put back those that are needed."""
+    return x if x is y else None
+
+
+@rule(PREPARE, "stream-resize", ops.Resize)
+def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     """Enlarging by a whole factor treats all frames alike, so it is a transposed convolution."""
+    stream: Stream = site.target.stream
     op, axis = site.op, stream.axis(x)
     if axis is None:
         return None
@@ -65,17 +71,19 @@ def resize(stream: Stream, site: Site[ops.Resize], x: Value) -> Outcome:
     return _spread(padded, axis, taps, factor, (before + after) * factor)
 
 
-@COMPOSITES.add("stream-square", Composite)
-def open_square(stream: Stream, site: Site[Composite], *operands: Value) -> Outcome:
+@rule(PREPARE, "stream-square", Composite)
+def open_square(site: Site[Composite], *operands: Value) -> Outcome:
     """Attention is recognised by its parts."""
+    stream: Stream = site.target.stream
     body = site.op.body(*(x.type for x in operands))
     has_square = any(len(stream.axes(y)) > 1 for node in body.nodes for y in node.outputs)
     return site.op.decompose(*operands) if has_square and not stream.axes(site.result)[1:] else None
 
 
-@COMPOSITES.add("stream-unrolled", Recurrence, ops.Scan)
-def unrolled(stream: Stream, site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
+@rule(PREPARE, "stream-unrolled", Recurrence, ops.Scan)
+def unrolled(site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
     """tract cannot pulse a loop that runs within each frame, as along the frequencies."""
+    stream: Stream = site.target.stream
     op = site.op
     first = op.states if isinstance(op, ops.Scan) else 0
     steps = operands[first].shape[0]
@@ -95,8 +103,9 @@ def unrolled(stream: Stream, site: Site[Recurrence | ops.Scan], *operands: Value
     return [*states, *(ops.concat(parts, 0) for parts in joined)]
 
 
-@GATHERS.add("stream-gather", ops.Gather)
-def gather(stream: Stream, site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
+@rule(BANDS, "stream-gather", ops.Gather)
+def gather(site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
+    stream: Stream = site.target.stream
     axis, given = site.op.axis, site.original.inputs[1]
     if stream.axis(x) != axis or (along := stream.axis(indices)) is None:
         return None
@@ -143,8 +152,9 @@ def _edge_padded(x: Value, axis: int, before: int, after: int) -> Value:
     return x.builder.apply(ops.Pad(amounts, "replicated"), x) if before or after else x
 
 
-@KERNELS.add("stream-slice", ops.Slice)
-def slice_(stream: Stream, site: Site[ops.Slice], x: Value) -> Outcome:
+@rule(STREAM, "stream-slice", ops.Slice)
+def slice_(site: Site[ops.Slice], x: Value) -> Outcome:
+    stream: Stream = site.target.stream
     op = site.op
     if stream.axis(x) != op.axis or op.stride == 1:
         return None
@@ -152,16 +162,18 @@ def slice_(stream: Stream, site: Site[ops.Slice], x: Value) -> Outcome:
     return frames.strided(x, op.axis, op.stride, site.result.shape[op.axis])
 
 
-@KERNELS.add("stream-extent", ops.Coerce)
-def coerce(stream: Stream, site: Site[ops.Coerce], x: Value) -> Outcome:
+@rule(STREAM, "stream-extent", ops.Coerce)
+def coerce(site: Site[ops.Coerce], x: Value) -> Outcome:
     """tract's own check needs the length."""
+    stream: Stream = site.target.stream
     axis = site.op.axis
-    return frames.fenced(x, axis, site.op.extent) if stream.axis(x) == axis else None
+    return fenced(x, axis, site.op.extent) if stream.axis(x) == axis else None
 
 
-@KERNELS.add("stream-window", ops.Conv, ops.Pool)
-def window(stream: Stream, site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
+@rule(STREAM, "stream-window", ops.Conv, ops.Pool)
+def window(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
     """tract pulses no mean with padding, no padding that varies, and no pool along its batch."""
+    stream: Stream = site.target.stream
     op, axis = site.op, stream.axis(x)
     if axis is None or (axis < 2 and isinstance(op, ops.Conv)):
         return None
@@ -190,9 +202,10 @@ def window(stream: Stream, site: Site[ops.Conv | ops.Pool], x: Value, *rest: Val
     return site.b.apply(replace(op, window=dense), kept, *rest)
 
 
-@KERNELS.add("stream-padding", ops.Concat)
-def padding(stream: Stream, site: Site[ops.Concat], *parts: Value) -> Outcome:
+@rule(STREAM, "stream-padding", ops.Concat)
+def padding(site: Site[ops.Concat], *parts: Value) -> Outcome:
     """Padding at the end that varies with the length is added in full, and cut."""
+    stream: Stream = site.target.stream
     axis, last = site.op.axis, parts[-1]
     if stream.axis(last) != axis or stream.growth(last.shape[axis]).rate:
         return None
@@ -204,15 +217,17 @@ def padding(stream: Stream, site: Site[ops.Concat], *parts: Value) -> Outcome:
     return ops.narrow(ops.concat([*parts[:-1], longest], axis), axis, 0, site.result.shape[axis])
 
 
-@KERNELS.add("stream-range", ops.Iota)
-def range_(stream: Stream, site: Site[ops.Iota]) -> Outcome:
+@rule(STREAM, "stream-range", ops.Iota)
+def range_(site: Site[ops.Iota]) -> Outcome:
+    stream: Stream = site.target.stream
     sampled = _sampled(stream, site.result, lambda length: ops.iota(site.b, length))
     return sampled and sampled / stream.growth(site.op.length).rate.denominator
 
 
-@KERNELS.add("stream-broadcast", ops.Broadcast, ops.Tile)
-def broadcast(stream: Stream, site: Site[Op], x: Value) -> Outcome:
+@rule(STREAM, "stream-broadcast", ops.Broadcast, ops.Tile)
+def broadcast(site: Site[Op], x: Value) -> Outcome:
     """tract forgets the delay of what it broadcasts, and pulses no tile."""
+    stream: Stream = site.target.stream
     y, along = site.result, stream.axis(site.result)
     if along is None or (x.shape[along] != 1 and stream.axis(x) != along):
         return None
@@ -222,7 +237,7 @@ def broadcast(stream: Stream, site: Site[Op], x: Value) -> Outcome:
         )
     for axis, (old, new) in enumerate(zip(x.shape, y.shape, strict=True)):
         if old != new and axis == along:
-            x = frames.fenced(x, axis, new)
+            x = fenced(x, axis, new)
         elif old != new:
             x = ops.gather(x, ops.remainder(ops.iota(site.b, new), site.b.extents(old), True), axis)
     return x
@@ -241,14 +256,16 @@ def _sampled(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value 
     return frames.strided(made, axis, rate.denominator, extent)
 
 
-@KERNELS.add("stream-sum", ops.CumSum)
-def running_sum(stream: Stream, site: Site[ops.CumSum], x: Value) -> Outcome:
+@rule(STREAM, "stream-sum", ops.CumSum)
+def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
+    stream: Stream = site.target.stream
     return cumsum_by_scan(site.op, x) if stream.axis(x) == site.op.axis else None
 
 
-@KERNELS.add("stream-reshape", ops.Reshape)
-def reshape(stream: Stream, site: Site[ops.Reshape], x: Value) -> Outcome:
+@rule(STREAM, "stream-reshape", ops.Reshape)
+def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
     """tract reshapes a pulse as if it were the whole signal, so the frames are left out of it."""
+    stream: Stream = site.target.stream
     y, old, new = site.result, stream.axis(x), stream.axis(site.result)
     if old is None or new is None:
         return None

@@ -1,17 +1,15 @@
-"""What `--stream` adds to the stages of the tract target."""
+"""The whole-graph checks and rewrites that `--stream` adds, before and after the rules."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
 from nnef_io import ops
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.tract.data_sizes import check_bounds
-from nnef_io.backends.tract.streaming import attention, rules
-from nnef_io.backends.tract.streaming.defaults import Stages, Step
+from nnef_io.backends.tract.streaming import rules
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.pulses import Pulses
 from nnef_io.backends.tract.streaming.stream import Stream
@@ -20,19 +18,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.report import Report
 from nnef_io.ir.rewrite import Sweep
-from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
-
-
-def stages_for(stream: Stream, report: Report) -> Stages:
-    kernels = _for(stream, rules.KERNELS)
-    first: list[Step] = [
-        partial(_with_pulsed_inputs, stream),
-        stream.lengthened,
-        [without_barrier, *_for(stream, rules.COMPOSITES)],
-        [attention.over_any_band, *_for(stream, rules.GATHERS)],
-        kernels,
-    ]
-    return Stages(first, kernels, partial(_pulsable, stream, report))
+from nnef_io.ir.rules import Outcome, Rule, Site
 
 
 def pulses_for(stream: Stream, document: Document) -> Pulses:
@@ -44,7 +30,7 @@ def pulses_for(stream: Stream, document: Document) -> Pulses:
     )
 
 
-def _pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
+def pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
     """Refuses what is left that cannot be pulsed."""
     graph = check_bounds(graph, stream.name)
     delays = Delays(stream, graph, report)
@@ -54,17 +40,8 @@ def _pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
     return Sweep(graph, [rule], report).run()
 
 
-@rewrite("stream-barrier", *map(ops.Binary, ("bitor", "bitand", "max")))
-def without_barrier(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
-    """In a loaded file it would hide an index. Later stages put back those that are needed."""
-    return x if x is y else None
-
-
-def _for(stream: Stream, given: Iterable[Rule]) -> list[Rule]:
-    return [replace(rule, apply=partial(rule.apply, stream)) for rule in given]
-
-
-def _with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
+def with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
+    """Return the graph unchanged, or refuse an input that cannot be cut into pulses."""
     length = dims.of_atom(stream.symbol(graph))
     for name, x in zip(graph.input_names, graph.inputs, strict=True):
         factors = [dims.exact_quotient(x.shape[axis], length) for axis in stream.axes(x)]

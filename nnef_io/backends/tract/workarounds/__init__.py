@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from nnef_io.backends.tract.releases import Release, ReleaseRule, release_named
-from nnef_io.ir.rules import Outcome, Root, Rule, Rules
+from nnef_io.backends.target import Stage
+from nnef_io.backends.tract.releases import Release, release_named
+from nnef_io.backends.tract.stages import RuleDecorator, StagedRule
+from nnef_io.ir.rules import Root
 
 
 @dataclass(frozen=True)
-class Workaround(ReleaseRule):
+class Workaround(StagedRule):
     seen_in: str
     """The newest release of tract that is known to need it."""
     fixed_in: str = ""
@@ -21,14 +22,12 @@ class Workaround(ReleaseRule):
 
 
 def workaround(
-    rules: Rules,
+    stage: Stage,
     name: str,
     *roots: Root,
     seen_in: str,
     fixed_in: str = "",
     needs: tuple[Root, ...] = (),
-) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Make a function a workaround, at the end of these rules."""
-    return lambda function: rules.listed(
-        Workaround(name, roots, function, seen_in, fixed_in, needs=needs)
-    )
+) -> RuleDecorator:
+    """Make a function a workaround in this stage. Its docstring describes the defect."""
+    return lambda function: Workaround(name, roots, function, stage, seen_in, fixed_in, needs=needs)

@@ -6,22 +6,21 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.shared import computed_in
+from nnef_io.backends.tract.stages import ANALYZE, EXPAND, SELECT
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import BOOL, F32, F64, I64
 from nnef_io.ops.elementwise import DIV
 from nnef_io.passes.patterns import operands_of
-
-COMPOSITES, KERNELS, ANALYSED = Rules(), Rules(), Rules()
 
 _ROUNDS = ("floor", "ceil", "round_even", "eq", "ne")
 _KEEPS_LAST_BIT = ("neg", "abs", "relu", "add", "sub", "mul", "div", "min", "max")
 
 
-@workaround(COMPOSITES, "faint-bins", ops.WindowedFft, seen_in="0.23.9")
+@workaround(SELECT, "faint-bins", ops.WindowedFft, seen_in="0.23.9")
 def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Value) -> Outcome:
     """In f32 tract rounds the faint bins of a steady frame to 0, and their phase is then 0/0."""
     if frames.dtype != F32:
@@ -29,7 +28,7 @@ def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Valu
     return ops.cast(site.op.decompose(ops.cast(frames, F64), ops.cast(window, F64)), F32)
 
 
-@workaround(KERNELS, "long-sum", ops.Reduce, seen_in="0.23.9")
+@workaround(EXPAND, "long-sum", ops.Reduce, seen_in="0.23.9")
 def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
     """tract adds integers in 32 bits. Doubles hold the sums of 22 bits of each item."""
     if site.op.name != "sum" or x.dtype != I64:
@@ -44,7 +43,7 @@ def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
     return low + ops.binary("shl", middle, 22) + ops.binary("shl", high, 44)
 
 
-@workaround(KERNELS, "empty-sum", ops.Reduce, seen_in="0.23.9")
+@workaround(EXPAND, "empty-sum", ops.Reduce, seen_in="0.23.9")
 def sum_with_a_zero(site: Site[ops.Reduce], x: Value) -> Outcome:
     """A sum of floats aborts the process if its one axis is empty, and has become the last."""
     op = site.op
@@ -61,7 +60,7 @@ def _is_padded(x: Value, axis: int) -> bool:
     return isinstance(op, ops.Pad) and any(op.amounts[axis])
 
 
-@workaround(KERNELS, "signed-division", DIV, seen_in="0.23.8", fixed_in="0.23.9")
+@workaround(EXPAND, "signed-division", DIV, seen_in="0.23.8", fixed_in="0.23.9")
 def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract shifts to divide by a power of two, and a shift rounds down."""
     divisor = y.scalar
@@ -73,7 +72,7 @@ def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
     return ops.where((x < 0) & (quotient * y < x), quotient + 1, quotient)
 
 
-@workaround(KERNELS, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
+@workaround(EXPAND, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
 def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
     """tract starts from the largest finite number, so it misses an infinite extreme.
 
@@ -86,7 +85,7 @@ def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
     return half + half
 
 
-@workaround(ANALYSED, "rounded-division", DIV, seen_in="0.23.9")
+@workaround(ANALYZE, "rounded-division", DIV, seen_in="0.23.9")
 def divide_in_double(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract computes `x * (1 / y)`, so `floor(49 / 49)` is 0."""
     if x.dtype.kind != "f" or (y.scalar is not None and math.frexp(y.scalar)[0] == 0.5):

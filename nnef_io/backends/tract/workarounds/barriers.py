@@ -7,22 +7,21 @@ from collections.abc import Collection, Sequence
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract.operations import Barrier, Native, barrier
+from nnef_io.backends.tract.stages import BARRIERS, EXPAND, rule
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.symbolic_values import Extents
 from nnef_io.ir.types import BOOL, I32, I64
 from nnef_io.ops.elementwise import COMPARISONS, MUL
-
-KERNELS, RULES = Rules(), Rules()
 
 _PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, Call, Native
 _SOURCES = ops.Iota, ops.Measure, Extents
 _MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", "min", "max", *COMPARISONS)))
 
 
-@KERNELS.add("item-types", Extents)
+@rule(EXPAND, "item-types", Extents)
 def sizes_as_i64(site: Site[Extents]) -> Outcome:
     op = site.op
     if op.dtype == I64:
@@ -32,7 +31,7 @@ def sizes_as_i64(site: Site[Extents]) -> Outcome:
 
 
 @workaround(
-    RULES,
+    BARRIERS,
     "followed-expression",
     ops.Select,
     ops.Cast,
@@ -53,7 +52,7 @@ def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
     return _behind("expressions", site, site.analysis(_followed))
 
 
-@workaround(RULES, "dropped-broadcast", ops.Binary, *_PRODUCTS, seen_in="0.23.9")
+@workaround(BARRIERS, "dropped-broadcast", ops.Binary, *_PRODUCTS, seen_in="0.23.9")
 def keep_broadcast(site: Site[Op], *operands: Value) -> Outcome:
     """tract drops a broadcast that only a product reads, or that fills an exponent with one number.
 

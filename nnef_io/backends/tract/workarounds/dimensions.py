@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import Native
-from nnef_io.backends.tract.streaming.frames import fenced
-from nnef_io.backends.tract.streaming.guards import uneven_axis
+from nnef_io.backends.tract.stages import EXPAND, SIZES
 from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.backends.tract.workarounds.pulsing import fenced, uneven_axis
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import I64
+from nnef_io.ir.rules import Outcome, Site
 
-KERNELS, RESTATEMENTS, MEASURES = Rules(), Rules(), Rules()
 _ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
 
 
-@workaround(KERNELS, "dynamic-broadcast", ops.Binary, ops.Select, seen_in="0.23.9")
+@workaround(EXPAND, "dynamic-broadcast", ops.Binary, ops.Select, seen_in="0.23.9")
 def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
     """tract moves a slice onto an operand whose extent proves to be 1 only when the model runs."""
     shape = site.result.shape
@@ -34,7 +32,7 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
     return None if stretched == operands else site.copied(stretched)
 
 
-@workaround(KERNELS, "dynamic-broadcast", ops.Broadcast, seen_in="0.23.9")
+@workaround(EXPAND, "dynamic-broadcast", ops.Broadcast, seen_in="0.23.9")
 def stretch_by_gather(site: Site[ops.Broadcast], x: Value) -> Outcome:
     """tract drops a broadcast to the very extent that it would derive without one."""
     stretched = x
@@ -51,7 +49,7 @@ def _sliced_extents(graph: Graph) -> set[Dim]:
     return {x.shape[axis] for x, axis in cuts if not isinstance(x.shape[axis], int)}
 
 
-@workaround(KERNELS, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
+@workaround(EXPAND, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
 def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
     """tract makes a broadcast of `x * 0`. It may lose the shape, or run before a size is known."""
     shape, absorbing = site.result.shape, _ABSORBING[site.op.name]
@@ -65,14 +63,14 @@ def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
     return None
 
 
-@workaround(KERNELS, "slice-of-one", ops.Slice, seen_in="0.23.9")
+@workaround(EXPAND, "slice-of-one", ops.Slice, seen_in="0.23.9")
 def slice_by_broadcast(site: Site[ops.Slice], x: Value) -> Outcome:
     """tract takes an axis of one item for a broadcast, and drops a slice that may leave none."""
     shape = site.result.shape
     return ops.broadcast_to(x, shape) if x.shape[site.op.axis] == 1 and site.op.symbols() else None
 
 
-@workaround(RESTATEMENTS, "restated-extent", ops.Conv, ops.Pool, ops.Tile, Native, seen_in="0.23.9")
+@workaround(SIZES, "restated-extent", ops.Conv, ops.Pool, ops.Tile, Native, seen_in="0.23.9")
 def restate(site: Site[Op], *operands: Value) -> Outcome:
     """tract could not prove its expression equal to ours. It drops the slice where it can."""
     op, y = site.op, site.result
@@ -98,23 +96,3 @@ def _derives_alike(op: Op, axis: int, old: Dim, new: Dim) -> bool:
     if isinstance(op, Native) and op.name == "tract_core_topk":  # a symbolic k gives a new symbol
         return isinstance(new, int) or axis != dict(op.attributes)["axis"]
     return old == new or dims.is_linear(new)
-
-
-@workaround(MEASURES, "constant-length", ops.Measure, seen_in="0.23.9")
-def keep_length_unknown(site: Site[ops.Measure], length: Value) -> Outcome:
-    """tract forgets a range's symbol if it finds the length constant after loading.
-
-    It does so behind `x * 0`, and wherever the host fixes the symbols. But it never folds a scan.
-    """
-    zeros = site.analysis(_unknown_zeros)
-    if not zeros:
-        rows = site.b.constant([[0, 0]], I64)
-        _, (shown,) = ops.scan(lambda _, items: ([], items), [], [rows])
-        start, items = site.b.constant([0], I64), ops.squeeze(shown, 0)
-        (total,), _ = ops.scan(lambda before, x: ([before[0] + x[0]], []), [start], [items])
-        zeros.append(ops.squeeze(total, 0))
-    return site.rebuilt([length + zeros[0]])
-
-
-def _unknown_zeros(graph: Graph) -> list[Value]:
-    return []

@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from string import ascii_uppercase
 
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract.operations import Einsum, barrier
+from nnef_io.backends.tract.stages import MERGE
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ops.elementwise import MUL
 from nnef_io.passes.redundancy import common_subexpressions, identity
 
-RULES = Rules()
 
-
-@workaround(RULES, "equal-nodes", Op, seen_in="0.23.9")
+@workaround(MERGE, "equal-nodes", Op, seen_in="0.23.9")
 def merge_first(site: Site[Op], *operands: Value) -> Outcome:
     """tract can merge each of two equal nodes into the other, and so lose both."""
-    return site.analysis(_merger)(site, *operands)
+    return site.state(common_subexpressions).apply(site, *operands)
 
 
-def _merger(graph: Graph) -> Callable[..., Outcome]:
-    return common_subexpressions().apply
-
-
-@workaround(RULES, "equal-nodes", Call, seen_in="0.23.9")
+@workaround(MERGE, "equal-nodes", Call, seen_in="0.23.9")
 def keep_calls_apart(site: Site[Call], *operands: Value) -> Outcome:
     """Where two fragments hold the equal nodes, the second gets a copy of an operand."""
-    seen, copies = site.analysis(_calls_so_far)
+    earlier = site.state(_EarlierCalls)
+    seen, copies = earlier.joins, earlier.copies
     own = list(operands)
 
     def key(op: Op, places: Sequence[int]) -> Hashable:
@@ -48,8 +45,12 @@ def keep_calls_apart(site: Site[Call], *operands: Value) -> Outcome:
     return None if own == list(operands) else site.copied(own)
 
 
-def _calls_so_far(graph: Graph) -> tuple[set[Hashable], dict[Value, Value]]:
-    return set(), {}
+@dataclass
+class _EarlierCalls:
+    """What the calls so far compute from their operands, and the latest copy of each operand."""
+
+    joins: set[Hashable] = field(default_factory=set)
+    copies: dict[Value, Value] = field(default_factory=dict)
 
 
 def _joins(body: Graph) -> list[tuple[Op, list[int]]]:
@@ -63,7 +64,7 @@ def _joins(body: Graph) -> list[tuple[Op, list[int]]]:
     return joins
 
 
-@workaround(RULES, "integer-square", MUL, seen_in="0.23.9")
+@workaround(MERGE, "integer-square", MUL, seen_in="0.23.9")
 def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract squares integers through f32, also once it has merged two equal factors."""
     if x.dtype.kind == "f" or x.is_constant or y.is_constant or x.type.size != y.type.size:
@@ -71,7 +72,7 @@ def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
     return site.copied((x, barrier(y, "square")))
 
 
-@workaround(RULES, "folded-batch", ops.MatMul, seen_in="0.23.9")
+@workaround(MERGE, "folded-batch", ops.MatMul, seen_in="0.23.9")
 def name_the_batch(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     """tract unfolds a reshaped batch axis in both factors, also where one has an extent of 1."""
     batch = site.result.shape[:-2]

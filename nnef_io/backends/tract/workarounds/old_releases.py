@@ -6,24 +6,23 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.backends.shared import with_separate_padding
+from nnef_io.backends.tract.stages import ANALYZE, EXPAND
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Nested, Value, with_bodies
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F64
 
-RULES, ANALYSED = Rules(), Rules()
 
-
-@workaround(RULES, "double-abs", ops.Unary("abs"), seen_in="0.23.3", fixed_in="0.23.5")
+@workaround(EXPAND, "double-abs", ops.Unary("abs"), seen_in="0.23.3", fixed_in="0.23.5")
 def abs_by_choice(site: Site[Op], x: Value) -> Outcome:
     """tract has no `abs` in f64."""
     return ops.where(x > 0, x, 0 - x) if x.dtype == F64 else None
 
 
-@workaround(RULES, "integer-sign", ops.Unary("sign"), seen_in="0.23.3", fixed_in="0.23.5")
+@workaround(EXPAND, "integer-sign", ops.Unary("sign"), seen_in="0.23.3", fixed_in="0.23.5")
 def sign_by_clamp(site: Site[Op], x: Value) -> Outcome:
     """tract has no `sign` of integers."""
     if x.dtype.kind == "f":
@@ -31,7 +30,7 @@ def sign_by_clamp(site: Site[Op], x: Value) -> Outcome:
     return ops.clamp(x, -1, 1) if x.dtype.kind == "i" else ops.minimum(x, 1)
 
 
-@workaround(RULES, "stretching-divisor", ops.Binary("div"), seen_in="0.23.8", fixed_in="0.23.9")
+@workaround(EXPAND, "stretching-divisor", ops.Binary("div"), seen_in="0.23.8", fixed_in="0.23.9")
 def divide_first(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract shifts to divide integers by one repeated power of two, and forgets its shape."""
     if x.dtype.kind == "f" or y.data is None or x.shape == site.result.shape:
@@ -40,7 +39,7 @@ def divide_first(site: Site[Op], x: Value, y: Value) -> Outcome:
     return ops.broadcast_to(x / divisors.item(), site.result.shape) if divisors.size == 1 else None
 
 
-@workaround(RULES, "counted-padding", ops.Pool, seen_in="0.23.5", fixed_in="0.23.6")
+@workaround(EXPAND, "counted-padding", ops.Pool, seen_in="0.23.5", fixed_in="0.23.6")
 def pad_first(site: Site[ops.Pool], x: Value) -> Outcome:
     """tract leaves the padding out of a mean, whatever the border."""
     op = site.op
@@ -50,7 +49,7 @@ def pad_first(site: Site[ops.Pool], x: Value) -> Outcome:
 
 
 @workaround(
-    ANALYSED, "reshaped-steps", ops.Reshape, seen_in="0.23.8", fixed_in="0.23.9", needs=(ops.Scan,)
+    ANALYZE, "reshaped-steps", ops.Reshape, seen_in="0.23.8", fixed_in="0.23.9", needs=(ops.Scan,)
 )
 def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
     """tract moves a reshape that merges the axis of the steps into the scan. It leaves a gather."""

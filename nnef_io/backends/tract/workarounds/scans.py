@@ -9,21 +9,22 @@ from functools import partial
 from nnef_io import ops
 from nnef_io.backends.tract.operations import Native, SingleStep
 from nnef_io.backends.tract.releases import NARROW_READERS
+from nnef_io.backends.tract.stages import ANALYZE, FINISH, SELECT, rule
 from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.backends.tract.workarounds.constants import hidden_zero
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Graph, Nested, Value, downstream, with_bodies
+from nnef_io.ir.graph import Nested, Value, downstream, with_bodies
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F32, I64
 from nnef_io.ops.control import DEEPEST_SCANS
 from nnef_io.ops.elementwise import MUL
 
-STATES, ANALYSED = Rules(), Rules()
 _STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.Gather
 
 
-@workaround(STATES, "typed-scan-without-steps", ops.Scan, seen_in="0.23.9")
+@workaround(SELECT, "typed-scan-without-steps", ops.Scan, seen_in="0.23.9")
 def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """With no steps, tract's last states are f32. One of another type is picked from its values."""
     op, b, results = site.op, site.b, site.node.outputs
@@ -46,7 +47,7 @@ def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return last[: len(results)]
 
 
-@workaround(STATES, "scan-of-one-step", ops.Scan, seen_in="0.23.9")
+@workaround(SELECT, "scan-of-one-step", ops.Scan, seen_in="0.23.9")
 def inline_one_step(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """tract inlines it too, but then finds constants, and its nodes wait for no size they name."""
     op = site.op
@@ -56,7 +57,7 @@ def inline_one_step(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return site.b.inline(op.body, operands) if waits or _is_fragile(op) else None
 
 
-@workaround(STATES, "size-in-scan", ops.Scan, seen_in="0.23.9")
+@workaround(SELECT, "size-in-scan", ops.Scan, seen_in="0.23.9")
 def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """tract holds a size that a body measures to its value at the first step.
 
@@ -69,10 +70,7 @@ def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
     sizes = sorted(op.symbols() | dims.symbols_of(ends), key=str)
     ranges = [ops.iota(b, dims.of_atom(size)) for size in sizes]
 
-    # tract would drop a constant tick, and it folds no scan.
-    (zero,), _ = ops.scan(
-        lambda state, item: ([ops.minimum(*state, *item)], []), [b.extents([0])], [ops.iota(b, 2)]
-    )
+    zero = hidden_zero(b)  # tract would drop a constant tick
 
     def step(given: Sequence[Value]) -> list[Value]:
         def single(state: Value, tick: Value) -> list[Value]:
@@ -88,7 +86,7 @@ def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return _with_dummy_state(site, operands, step)
 
 
-@workaround(STATES, "scan-idle-input", ops.Scan, seen_in="0.23.9")
+@workaround(SELECT, "scan-idle-input", ops.Scan, seen_in="0.23.9")
 def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """A further state stays 0, and is the index that picks all that enters or leaves the body.
 
@@ -170,7 +168,7 @@ def _is_fragile(op: ops.Scan) -> bool:
     return stretches or is_idle or counts or misleads
 
 
-@workaround(STATES, "scan-unseen-size", ops.Scan, seen_in="0.23.9")
+@workaround(SELECT, "scan-unseen-size", ops.Scan, seen_in="0.23.9")
 def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """A further state for each size that the body names, and that no input has as an extent.
 
@@ -197,7 +195,7 @@ def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return [*last[:count], *joined]
 
 
-@workaround(STATES, "scan-without-steps", ops.Scan, seen_in="0.23.9")
+@workaround(SELECT, "scan-without-steps", ops.Scan, seen_in="0.23.9")
 def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """With no steps, tract does not give the initial states back."""
     op = site.op
@@ -209,7 +207,7 @@ def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return [ops.where(ran, y, operands[i]) if i in read else y for i, y in enumerate(results)]
 
 
-@workaround(ANALYSED, "broadcast-in-scan", ops.Broadcast, ops.Tile, seen_in="0.23.9")
+@workaround(ANALYZE, "broadcast-in-scan", ops.Broadcast, ops.Tile, seen_in="0.23.9")
 def broadcast_by_gather(site: Site[Op], x: Value) -> Outcome:
     """tract can move axes around a broadcast without end."""
     shape = site.result.shape
@@ -225,30 +223,7 @@ def broadcast_by_gather(site: Site[Op], x: Value) -> Outcome:
     return x
 
 
-@workaround(ANALYSED, "scan-over-constant", ops.Scan, seen_in="0.23.9")
-def hide_constant(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """tract shows a body the whole of a scanned constant at every step.
-
-    It never folds a scan while it loads a model, and later removes one of a single step.
-    """
-    op, hidden = site.op, list(operands)
-    if isinstance(op, SingleStep) or (operands[op.states].shape[0] == 1 and not op.keeps_state):
-        return None
-    for i in range(op.states, op.states + op.scanned):
-        if site.original.inputs[i] not in site.analysis(varying) and 0 not in operands[i].shape:
-            _, (same,) = ops.scan(lambda _, items: ([], items), [], [ops.unsqueeze(operands[i], 0)])
-            hidden[i] = ops.squeeze(same, 0)
-    return None if tuple(hidden) == operands else site.rebuilt(hidden)
-
-
-def varying(graph: Graph) -> set[Value]:
-    """What tract cannot take for a constant while it loads. Of a body, only the first input is."""
-    sources: Sequence[Value] = graph.inputs if graph.input_names else graph.inputs[:1]
-    scanned = (y for node in graph.nodes if isinstance(node.op, ops.Scan) for y in node.outputs)
-    return downstream(graph, [*sources, *scanned])
-
-
-@rewrite("scan-depth", ops.Scan)
+@rule(FINISH, "scan-depth", ops.Scan)
 def refuse_deep_nesting(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """The workarounds add scans, so this comes after them."""
     if site.parent is None and _depth(site.op) > DEEPEST_SCANS:

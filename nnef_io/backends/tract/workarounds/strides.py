@@ -5,16 +5,16 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract.operations import Native
+from nnef_io.backends.tract.stages import ANALYZE, EXPAND
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Site
 
-KERNELS, ANALYSED = Rules(), Rules()
 _ELEMENTWISE_NATIVES = ("leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish")
 
 
-@workaround(KERNELS, "strided-slice", ops.Slice, ops.Reverse, seen_in="0.23.9")
+@workaround(EXPAND, "strided-slice", ops.Slice, ops.Reverse, seen_in="0.23.9")
 def slice_by_gather(site: Site[ops.Slice | ops.Reverse], x: Value) -> Outcome:
     op, length = site.op, site.result.shape[site.op.axis]
     if isinstance(op, ops.Reverse):
@@ -24,7 +24,7 @@ def slice_by_gather(site: Site[ops.Slice | ops.Reverse], x: Value) -> Outcome:
     return ops.gather(x, ops.iota(site.b, length) * op.stride + op.begin, op.axis)
 
 
-@workaround(ANALYSED, "skipping-convolution", ops.Conv, seen_in="0.23.9")
+@workaround(ANALYZE, "skipping-convolution", ops.Conv, seen_in="0.23.9")
 def stride_by_gather(site: Site[ops.Conv], x: Value, *rest: Value) -> Outcome:
     """tract drops the items that a window never meets before a softmax or a normalization too."""
     window = site.op.window

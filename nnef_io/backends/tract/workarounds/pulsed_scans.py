@@ -12,16 +12,17 @@ from functools import reduce
 
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.tract.stages import RECURRENCES, rule
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes, with_bodies
 from nnef_io.ir.rewrite import Sweep
-from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
+from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.ir.types import F32
 
 
-@rewrite("pulsed-recurrence", ops.Scan, Call, needs=(ops.Scan,))
+@rule(RECURRENCES, "pulsed-recurrence", ops.Scan, Call, needs=(ops.Scan,))
 def restart_at_first_frame(site: Site[ops.Scan | Call], *operands: Value) -> Outcome:
     op = site.op
     if site.parent:

@@ -6,18 +6,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnef_io import ops
-from nnef_io.backends.tract.streaming.frames import fenced
+from nnef_io.backends.tract.stages import EXPAND, rule
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Symbol
+from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Value
-from nnef_io.ir.rules import Outcome, Site, rewrite
+from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import BOOL
 
 
-@rewrite("pulsed-slice", ops.Slice)
+def fenced(x: Value, axis: int, end: Dim) -> Value:
+    """`x[:end]`, behind a padding, over which tract moves no slice and no stride."""
+    return ops.narrow(ops.pad_axis(x, axis, 0, 1), axis, 0, end)
+
+
+@rule(EXPAND, "pulsed-slice", ops.Slice)
 def begin_at_a_number(site: Site[ops.Slice], x: Value) -> Outcome:
     """tract would clamp the beginning to the length of a pulse. Padding spares the clamp."""
     op, extent = site.op, x.shape[site.op.axis]
+    if site.target.stream:
+        return None
     if len(symbols := dims.symbols_of([op.begin, extent])) != 1 or dims.is_measured(extent):
         return None
     at_one, begin = (dims.substitute(op.begin, dict.fromkeys(symbols, n)) for n in (1, 1 << 24))
