@@ -22,7 +22,7 @@ from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.stores import DiskFile, open_file
 from nnef_io.weights.tensors import Array, DType, Elementwise, Recipe, Stored, Weight
 
-_RAW, _FLOATS, _DOUBLES = 9, 4, 10
+_FIELDS_OF_BYTES = "raw_data", "float_data", "double_data"
 _MOST_ITEMS = 2**40
 
 
@@ -58,7 +58,7 @@ class Weights:
         size = -(-count * bits // 8)
         if tensor.external is not None:
             blob = self._external(tensor.name, tensor.external, size)
-        elif field := next((n for n in (_RAW, _FLOATS, _DOUBLES) if n in tensor.stored), 0):
+        elif field := next((name for name in _FIELDS_OF_BYTES if name in tensor.stored), ""):
             blob = _joined(tensor.stored[field])
         else:
             unit = (U16 if bits == 16 else U8) if narrow or dtype in (F16, BOOL) else dtype

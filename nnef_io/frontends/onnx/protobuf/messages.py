@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from nnef_io.frontends.onnx.protobuf import keys
 from nnef_io.frontends.onnx.protobuf.wire import (
     MalformedError,
     Payload,
@@ -21,16 +22,15 @@ from nnef_io.frontends.onnx.protobuf.wire import (
 )
 
 _DEEPEST = 48
-_V, _F64, _S, _F32 = 0, 1, 2, 5  # the wire types: varint, eight bytes, sized, four bytes
 
 
 class Tensor(NamedTuple):
-    """`stored` holds the pieces of each data field, by field number."""
+    """`stored` holds the pieces of each data field, by the field's name."""
 
     name: str
     element: int
     shape: list[int]
-    stored: dict[int, list[Payload | int]]
+    stored: dict[str, list[Payload | int]]
     external: dict[str, str] | None
 
 
@@ -92,22 +92,30 @@ class Model(NamedTuple):
 
 def read_model(message: Payload) -> Model:
     parts = by_key(message)
-    if not parts[7 << 3 | _S]:
+    if not parts[keys.ModelProto.GRAPH]:
         raise MalformedError("it holds no graph")
-    functions = {function.key: function for function in map(read_function, parts[25 << 3 | _S])}
-    opsets, metadata = dict(map(_opset, parts[8 << 3 | _S])), dict(map(_entry, parts[14 << 3 | _S]))
-    return Model(_graph(parts[7 << 3 | _S], 0), opsets, functions, metadata)
+    functions = map(read_function, parts[keys.ModelProto.FUNCTIONS])
+    return Model(
+        _graph(parts[keys.ModelProto.GRAPH], 0),
+        dict(map(_opset, parts[keys.ModelProto.OPSET_IMPORT])),
+        {function.key: function for function in functions},
+        dict(map(_entry, parts[keys.ModelProto.METADATA_PROPS])),
+    )
 
 
 def read_function(message: Payload) -> Function:
-    found = by_key(message)
-    parts = [found[number << 3 | _S] for number in range(14)]
-    name, domain, overload = (_last_text(parts[number]) for number in (1, 10, 13))
-    inputs, outputs = ([ValueInfo(text(x), "tensor", 0, None) for x in parts[n]] for n in (4, 5))
-    body = Graph(name, [_node(node, 0) for node in parts[7]], {}, inputs, outputs, [])
-    defaults: dict[str, Attribute | None] = dict.fromkeys(map(text, parts[6]))
-    defaults.update(map(read_attribute, parts[11]))
-    opsets = dict(map(_opset, parts[9]))
+    parts, proto = by_key(message), keys.FunctionProto
+    domain, name, overload = (
+        _last_text(parts[key]) for key in (proto.DOMAIN, proto.NAME, proto.OVERLOAD)
+    )
+    inputs, outputs = (
+        [ValueInfo(text(x), "tensor", 0, None) for x in parts[key]]
+        for key in (proto.INPUT, proto.OUTPUT)
+    )
+    body = Graph(name, [_node(node, 0) for node in parts[proto.NODE]], {}, inputs, outputs, [])
+    defaults: dict[str, Attribute | None] = dict.fromkeys(map(text, parts[proto.ATTRIBUTE]))
+    defaults.update(map(read_attribute, parts[proto.ATTRIBUTE_PROTO]))
+    opsets = dict(map(_opset, parts[proto.OPSET_IMPORT]))
     return Function((_domain(domain), name, overload), body, defaults, opsets)
 
 
@@ -116,21 +124,21 @@ def _graph(pieces: Sequence[Payload], depth: int) -> Graph:
         raise MalformedError(f"its graphs nest more than {_DEEPEST} deep")
     graph = Graph("", [], {}, [], [], [])
     for key, value in merged(pieces):
-        if key == 1 << 3 | _S:
+        if key == keys.GraphProto.NODE:
             graph.nodes.append(_node(value, depth))
-        elif key == 5 << 3 | _S:
+        elif key == keys.GraphProto.INITIALIZER:
             tensor = _tensor([value])
             graph.initializers[tensor.name] = tensor
-        elif key == 13 << 3 | _S:
+        elif key == keys.GraphProto.VALUE_INFO:
             graph.declared.append(value)
-        elif key == 11 << 3 | _S:
+        elif key == keys.GraphProto.INPUT:
             graph.inputs.append(read_value_info(value))
-        elif key == 12 << 3 | _S:
+        elif key == keys.GraphProto.OUTPUT:
             graph.outputs.append(read_value_info(value))
-        elif key == 15 << 3 | _S:
+        elif key == keys.GraphProto.SPARSE_INITIALIZER:
             sparse = _sparse([value])
             graph.initializers[sparse.values.name] = sparse
-        elif key == 2 << 3 | _S:
+        elif key == keys.GraphProto.NAME:
             graph = graph._replace(name=text(value))
     return graph
 
@@ -139,20 +147,20 @@ def _node(message: Payload, depth: int) -> Node:
     name = operator = domain = overload = ""
     inputs, outputs, attributes = [], [], {}
     for key, value in fields(message):
-        if key == 1 << 3 | _S:
+        if key == keys.NodeProto.INPUT:
             inputs.append(text(value))
-        elif key == 2 << 3 | _S:
+        elif key == keys.NodeProto.OUTPUT:
             outputs.append(text(value))
-        elif key == 3 << 3 | _S:
+        elif key == keys.NodeProto.NAME:
             name = text(value)
-        elif key == 4 << 3 | _S:
+        elif key == keys.NodeProto.OP_TYPE:
             operator = text(value)
-        elif key == 5 << 3 | _S:
+        elif key == keys.NodeProto.ATTRIBUTE:
             label, attribute = read_attribute(value, depth)
             attributes[label] = attribute
-        elif key == 7 << 3 | _S:
+        elif key == keys.NodeProto.DOMAIN:
             domain = _domain(text(value))
-        elif key == 8 << 3 | _S:
+        elif key == keys.NodeProto.OVERLOAD:
             overload = text(value)
     return Node(name, operator, domain, overload, inputs, outputs, attributes)
 
@@ -163,11 +171,11 @@ def read_attribute(message: Payload, depth: int = 0) -> tuple[str, Attribute]:
     kind = implied = 0
     values: dict[int, list[Any]] = {}
     for key, value in fields(message):
-        if key == 1 << 3 | _S:
+        if key == keys.AttributeProto.NAME:
             name = text(value)
-        elif key == 20 << 3 | _V:
+        elif key == keys.AttributeProto.TYPE:
             kind = value
-        elif key == 21 << 3 | _S:
+        elif key == keys.AttributeProto.REF_ATTR_NAME:
             reference = text(value)
         elif key in _ATTRIBUTE_KEYS:
             implied, decode = _ATTRIBUTE_KEYS[key]
@@ -195,82 +203,105 @@ _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _TENSORS, _, _
 )
 _ZEROS = {_FLOAT: 0.0, _INT: 0, _STRING: ""}
 _ATTRIBUTE_KEYS: dict[int, tuple[int, Callable[[Any], Sequence[Any]]]] = {
-    2 << 3 | _F32: (_FLOAT, _floats),
-    3 << 3 | _V: (_INT, lambda x: [x]),
-    4 << 3 | _S: (_STRING, lambda x: [text(x)]),
-    5 << 3 | _S: (_TENSOR, lambda x: [x]),
-    6 << 3 | _S: (_GRAPH, lambda x: [x]),
-    7 << 3 | _F32: (_FLOATS, _floats),
-    7 << 3 | _S: (_FLOATS, _floats),
-    8 << 3 | _V: (_INTS, lambda x: [x]),
-    8 << 3 | _S: (_INTS, lambda x: varints(x).tolist()),
-    9 << 3 | _S: (_STRINGS, lambda x: [text(x)]),
-    10 << 3 | _S: (_TENSORS, lambda x: [_tensor([x])]),
-    22 << 3 | _S: (_SPARSE, lambda x: [x]),
+    keys.AttributeProto.F: (_FLOAT, _floats),
+    keys.AttributeProto.I: (_INT, lambda x: [x]),
+    keys.AttributeProto.S: (_STRING, lambda x: [text(x)]),
+    keys.AttributeProto.T: (_TENSOR, lambda x: [x]),
+    keys.AttributeProto.G: (_GRAPH, lambda x: [x]),
+    keys.AttributeProto.FLOATS: (_FLOATS, _floats),
+    keys.AttributeProto.PACKED_FLOATS: (_FLOATS, _floats),
+    keys.AttributeProto.INTS: (_INTS, lambda x: [x]),
+    keys.AttributeProto.PACKED_INTS: (_INTS, lambda x: varints(x).tolist()),
+    keys.AttributeProto.STRINGS: (_STRINGS, lambda x: [text(x)]),
+    keys.AttributeProto.TENSORS: (_TENSORS, lambda x: [_tensor([x])]),
+    keys.AttributeProto.SPARSE_TENSOR: (_SPARSE, lambda x: [x]),
 }
 
 
 def _tensor(pieces: Sequence[Payload]) -> Tensor:
     name, element, is_external = "", 0, False
     shape: list[int] = []
-    stored: dict[int, list[Payload | int]] = {}
+    stored: dict[str, list[Payload | int]] = {}
     place: dict[str, str] = {}
     for key, value in merged(pieces):
-        if key == 1 << 3 | _V:
+        if key == keys.TensorProto.DIMS:
             shape.append(value)
-        elif key == 2 << 3 | _V:
+        elif key == keys.TensorProto.DATA_TYPE:
             element = value
-        elif key == 8 << 3 | _S:
+        elif key == keys.TensorProto.NAME:
             name = text(value)
-        elif key == 9 << 3 | _S:
-            stored[9] = [value]
-        elif key in _DATA_KEYS:
-            stored.setdefault(key >> 3, []).append(value)
-        elif key == 1 << 3 | _S:
+        elif key == keys.TensorProto.RAW_DATA:
+            stored["raw_data"] = [value]
+        elif key in _DATA_FIELDS:
+            stored.setdefault(_DATA_FIELDS[key], []).append(value)
+        elif key == keys.TensorProto.PACKED_DIMS:
             shape += varints(value).tolist()
-        elif key == 13 << 3 | _S:
+        elif key == keys.TensorProto.EXTERNAL_DATA:
             place.update([_entry(value)])
-        elif key == 14 << 3 | _V:
+        elif key == keys.TensorProto.DATA_LOCATION:
             is_external = value == 1
     return Tensor(name, element, shape, stored, place if is_external else None)
 
 
-_DATA_KEYS = {
-    number << 3 | kind
-    for number, own in {4: _F32, 5: _V, 6: _S, 7: _V, 10: _F64, 11: _V}.items()
-    for kind in (own, _S)
+_DATA_FIELDS = {
+    keys.TensorProto.FLOAT_DATA: "float_data",
+    keys.TensorProto.PACKED_FLOAT_DATA: "float_data",
+    keys.TensorProto.INT32_DATA: "int32_data",
+    keys.TensorProto.PACKED_INT32_DATA: "int32_data",
+    keys.TensorProto.STRING_DATA: "string_data",
+    keys.TensorProto.INT64_DATA: "int64_data",
+    keys.TensorProto.PACKED_INT64_DATA: "int64_data",
+    keys.TensorProto.DOUBLE_DATA: "double_data",
+    keys.TensorProto.PACKED_DOUBLE_DATA: "double_data",
+    keys.TensorProto.UINT64_DATA: "uint64_data",
+    keys.TensorProto.PACKED_UINT64_DATA: "uint64_data",
 }
 
 
 def strings(tensor: Tensor) -> list[str]:
-    return [text(x) for x in tensor.stored.get(6, ()) if not isinstance(x, int)]
+    return [text(x) for x in tensor.stored.get("string_data", ()) if not isinstance(x, int)]
 
 
 def _sparse(pieces: Sequence[Payload]) -> SparseTensor:
     parts = by_key(*pieces)
-    values, indices = parts[1 << 3 | _S], parts[2 << 3 | _S]
+    values, indices = parts[keys.SparseTensorProto.VALUES], parts[keys.SparseTensorProto.INDICES]
     if not values:
         raise MalformedError("a sparse tensor lacks its values")
-    shape = parts[3 << 3 | _V] + [n for x in parts[3 << 3 | _S] for n in varints(x).tolist()]
+    shape = parts[keys.SparseTensorProto.DIMS] + [
+        n for x in parts[keys.SparseTensorProto.PACKED_DIMS] for n in varints(x).tolist()
+    ]
     return SparseTensor(_tensor(values), _tensor(indices) if indices else None, shape)
 
 
 def read_value_info(message: Payload) -> ValueInfo:
     info = by_key(message)
-    name, type = _last_text(info[1 << 3 | _S]), by_key(*info[2 << 3 | _S])
-    if 9 << 3 | _S in type:  # an optional input is one that is always given
-        type = by_key(*by_key(*type[9 << 3 | _S])[1 << 3 | _S])
-    for number, kind in (4, "sequence"), (5, "map"), (8, "sparse tensor"):
-        if number << 3 | _S in type:
+    name = _last_text(info[keys.ValueInfoProto.NAME])
+    type = by_key(*info[keys.ValueInfoProto.TYPE])
+    if keys.TypeProto.OPTIONAL_TYPE in type:  # an optional input is one that is always given
+        optional = by_key(*type[keys.TypeProto.OPTIONAL_TYPE])
+        type = by_key(*optional[keys.OptionalTypeProto.ELEM_TYPE])
+    for key, kind in _OTHER_KINDS.items():
+        if key in type:
             return ValueInfo(name, kind, 0, None)
-    tensor = by_key(*type[1 << 3 | _S])
-    pieces = tensor[2 << 3 | _S]
-    shape = [*map(_extent, by_key(*pieces)[1 << 3 | _S])] if pieces else None
-    return ValueInfo(name, "tensor", [0, *tensor[1 << 3 | _V]][-1], shape)
+    tensor = by_key(*type[keys.TypeProto.TENSOR_TYPE])
+    pieces = tensor[keys.TensorTypeProto.SHAPE]
+    shape = [*map(_extent, by_key(*pieces)[keys.TensorShapeProto.DIM])] if pieces else None
+    return ValueInfo(name, "tensor", [0, *tensor[keys.TensorTypeProto.ELEM_TYPE]][-1], shape)
+
+
+_OTHER_KINDS = {
+    keys.TypeProto.SEQUENCE_TYPE: "sequence",
+    keys.TypeProto.MAP_TYPE: "map",
+    keys.TypeProto.SPARSE_TENSOR_TYPE: "sparse tensor",
+}
 
 
 def _extent(message: Payload) -> int | str:
-    given = [value for key, value in fields(message) if key in (1 << 3 | _V, 2 << 3 | _S)]
+    given = [
+        value
+        for key, value in fields(message)
+        if key in (keys.DimensionProto.DIM_VALUE, keys.DimensionProto.DIM_PARAM)
+    ]
     return given[-1] if given and isinstance(given[-1], int) else _last_text(given)
 
 
@@ -280,12 +311,17 @@ def _last_text(values: Sequence[Payload]) -> str:
 
 def _entry(message: Payload) -> tuple[str, str]:
     entry = by_key(message)
-    return _last_text(entry[1 << 3 | _S]), _last_text(entry[2 << 3 | _S])
+    return _last_text(entry[keys.StringStringEntryProto.KEY]), _last_text(
+        entry[keys.StringStringEntryProto.VALUE]
+    )
 
 
 def _opset(message: Payload) -> tuple[str, int]:
     entry = by_key(message)
-    return _domain(_last_text(entry[1 << 3 | _S])), [1, *entry[2 << 3 | _V]][-1]
+    return _domain(_last_text(entry[keys.OperatorSetIdProto.DOMAIN])), [
+        1,
+        *entry[keys.OperatorSetIdProto.VERSION],
+    ][-1]
 
 
 def _domain(name: str) -> str:
