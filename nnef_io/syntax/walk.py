@@ -56,13 +56,9 @@ def reached(document: tree.Document) -> Iterator[tree.Expr]:
     bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
     blocks = [document.graph.body]
     while blocks:
-        pending = [statement.value for statement in reversed(blocks.pop())]
-        while pending:
-            if type(expr := pending.pop()) in _LEAVES:
-                continue
-            pending += parts(expr)[::-1]
+        for expr in everything(statement.value for statement in blocks.pop()):
             if isinstance(expr, tree.Call) and expr.name in bodies:
                 blocks.append(bodies[expr.name])
                 bodies[expr.name] = ()
-            else:
+            elif not isinstance(expr, _LEAVES):
                 yield expr
