@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from nnef_io.errors import ShapeError
 from nnef_io.ir.dims import Dim, Symbol, definitions, symbols_of
@@ -27,9 +27,6 @@ class Value:
 
     __slots__ = ("builder", "data", "items", "name", "producer", "type")
     __array_priority__ = 100
-
-    binary: ClassVar[Callable[[str, Operand, Operand], Value]]
-    unary: ClassVar[Callable[[str, Value], Value]]
 
     def __init__(self, builder: Builder, type: TensorType, name: str = "") -> None:
         self.builder = builder
@@ -73,68 +70,81 @@ class Value:
         return f"{self.name!r} {self.type}" if self.name else str(self.type)
 
     def __add__(self, other: Operand) -> Value:
-        return Value.binary("add", self, other)
+        return _binary("add", self, other)
 
     def __radd__(self, other: Operand) -> Value:
-        return Value.binary("add", other, self)
+        return _binary("add", other, self)
 
     def __sub__(self, other: Operand) -> Value:
-        return Value.binary("sub", self, other)
+        return _binary("sub", self, other)
 
     def __rsub__(self, other: Operand) -> Value:
-        return Value.binary("sub", other, self)
+        return _binary("sub", other, self)
 
     def __mul__(self, other: Operand) -> Value:
-        return Value.binary("mul", self, other)
+        return _binary("mul", self, other)
 
     def __rmul__(self, other: Operand) -> Value:
-        return Value.binary("mul", other, self)
+        return _binary("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
         """Integers divide towards zero."""
-        return Value.binary("div", self, other)
+        return _binary("div", self, other)
 
     def __rtruediv__(self, other: Operand) -> Value:
-        return Value.binary("div", other, self)
+        return _binary("div", other, self)
 
     def __pow__(self, other: Operand) -> Value:
-        return Value.binary("pow", self, other)
+        return _binary("pow", self, other)
 
     def __rpow__(self, other: Operand) -> Value:
-        return Value.binary("pow", other, self)
+        return _binary("pow", other, self)
 
     def __lt__(self, other: Operand) -> Value:
-        return Value.binary("lt", self, other)
+        return _binary("lt", self, other)
 
     def __le__(self, other: Operand) -> Value:
-        return Value.binary("le", self, other)
+        return _binary("le", self, other)
 
     def __gt__(self, other: Operand) -> Value:
-        return Value.binary("gt", self, other)
+        return _binary("gt", self, other)
 
     def __ge__(self, other: Operand) -> Value:
-        return Value.binary("ge", self, other)
+        return _binary("ge", self, other)
 
     def __and__(self, other: Operand) -> Value:
-        return Value.binary("and" if self.dtype.kind == "b" else "bitand", self, other)
+        return _binary("and" if self.dtype.kind == "b" else "bitand", self, other)
 
     def __or__(self, other: Operand) -> Value:
-        return Value.binary("or" if self.dtype.kind == "b" else "bitor", self, other)
+        return _binary("or" if self.dtype.kind == "b" else "bitor", self, other)
 
     def __xor__(self, other: Operand) -> Value:
-        return Value.binary("xor" if self.dtype.kind == "b" else "bitxor", self, other)
+        return _binary("xor" if self.dtype.kind == "b" else "bitxor", self, other)
 
     def __neg__(self) -> Value:
-        return Value.unary("neg", self)
+        return _unary("neg", self)
 
     def __abs__(self) -> Value:
-        return Value.unary("abs", self)
+        return _unary("abs", self)
 
     def __invert__(self) -> Value:
-        return Value.unary("not" if self.dtype.kind == "b" else "bitnot", self)
+        return _unary("not" if self.dtype.kind == "b" else "bitnot", self)
 
 
 Operand = Value | Dim | float
+
+
+def _binary(name: str, x: Operand, y: Operand) -> Value:
+    """Python's operators are the one place where `ir` uses `ops`, which is built on it."""
+    from nnef_io.ops.elementwise import binary
+
+    return binary(name, x, y)
+
+
+def _unary(name: str, x: Value) -> Value:
+    from nnef_io.ops.elementwise import unary
+
+    return unary(name, x)
 
 
 @dataclass(frozen=True, slots=True)

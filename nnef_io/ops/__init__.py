@@ -4,7 +4,7 @@ A class states an operation's shape rule and its numpy kernel or decomposition. 
 to a graph, after making its operands fit: `ops.concat([x, y], axis=-1)`.
 """
 
-from nnef_io.ops import blocks  # noqa: F401 - a composite must be defined to be read back
+from nnef_io.ops import blocks, qlinear  # noqa: F401 - a composite must be defined to be read
 from nnef_io.ops.activation import (
     Elu,
     Gelu,
@@ -29,7 +29,6 @@ from nnef_io.ops.arithmetic import (
     round_to_format,
     shift,
 )
-from nnef_io.ops.branches import choose, guarded
 from nnef_io.ops.control import Scan, scan
 from nnef_io.ops.elementwise import (
     Binary,
@@ -150,10 +149,10 @@ __all__ = [
     "Measure", "Mish", "Pad", "Pool", "Quantize", "Random", "Reduce", "Require", "Reshape",
     "Resize", "Reverse", "RmsNorm", "Rnn", "Scan", "ScatterElements", "ScatterND", "Select", "Silu",
     "Slice", "Softmax", "Softplus", "Tile", "TopK", "Transpose", "Unary", "Window", "WindowedFft",
-    "agree", "arg_reduce", "binary", "broadcast_to", "cast", "ceil", "choose", "clamp", "coerce",
+    "agree", "arg_reduce", "binary", "broadcast_to", "cast", "ceil", "clamp", "coerce",
     "coerce_shape", "concat", "contract", "conv", "corners", "cos", "cumsum", "deconv", "differ",
     "einsum", "equal", "erf", "exp", "expm1", "flatten", "floor", "frames", "from_front", "full",
-    "gather", "gather_elements", "gather_nd", "guarded", "highest", "iota", "is_inf", "is_nan",
+    "gather", "gather_elements", "gather_nd", "highest", "iota", "is_inf", "is_nan",
     "joint_shape", "known_dims", "like", "log", "log1p", "log_softmax", "lowest", "matmul",
     "maximum", "measure", "minimum", "move_axis", "multinomial", "narrow", "non_max_suppression",
     "non_zero", "on_axis", "pad", "pad_axis", "patches", "pick", "pool", "recip", "reduce",

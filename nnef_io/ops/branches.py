@@ -20,20 +20,13 @@ from nnef_io.ops.padding import pad_axis
 from nnef_io.ops.sizes import Measure, Require, iota, known_dims, require
 
 
-def guarded(graph: Graph, arguments: Sequence[Value], wanted: Value) -> list[Value]:
-    """Repeat a graph so that no check, index, division or size fails unless it is `wanted`.
-
-    Where it is not, the results may have other extents.
-    """
-    return guarded_given(graph, arguments, wanted, [])
-
-
-def guarded_given(
+def guarded(
     graph: Graph, arguments: Sequence[Value], wanted: Value, facts: Sequence[Dim]
 ) -> list[Value]:
-    """`guarded`, knowing that none of the facts is negative.
+    """Inline a graph so that no check, index, division or size can fail unless `wanted` is true.
 
-    Unless it is wanted, the graph runs at small sizes that it is valid for.
+    When `wanted` is false, the graph runs at small sizes that it is valid for, so the results may
+    have other shapes. `facts` are sizes that are known not to be negative.
     """
     b, wanted = wanted.builder, reshape(wanted, [])
     if wanted.scalar:
@@ -146,11 +139,6 @@ def fitted(x: Value, shape: Sequence[Dim]) -> Value:
         else:
             x = gather(pad_axis(x, axis, 0, 1), minimum(iota(x.builder, new), old), axis)
     return x
-
-
-def choose(condition: Value, x: Value, y: Value) -> Value:
-    """All of `x` or all of `y`, which need equal ranks but not equal extents."""
-    return Choice(condition).of(x, y, x.shape, y.shape)
 
 
 class Choice:

@@ -223,11 +223,6 @@ def binary(name: str, x: Operand, y: Operand) -> Value:
     return model.builder.apply(Binary(name), with_rank(left, rank), with_rank(right, rank))
 
 
-# Python's operators on a value need these, and `ir` cannot import them.
-Value.unary = unary
-Value.binary = binary
-
-
 def where(condition: Value, x: Operand, y: Operand) -> Value:
     """`x` where the condition holds, else `y`. One of the two must be a tensor."""
     model = x if isinstance(x, Value) else y

@@ -20,7 +20,7 @@ from nnef_io.frontends.onnx.control_flow.stacks import Earlier, Parts, Stack
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Graph, Value, with_bodies
-from nnef_io.ops.branches import Choice, guarded_given, needs
+from nnef_io.ops.branches import Choice, guarded, needs
 
 _MANY_NODES, _MANY_WEIGHTS = 50, 1 << 16
 
@@ -71,7 +71,7 @@ def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) ->
     facts = [*b.facts, *(size for size in needs(first.graph) if size in of_second)]
     try:
         xs, ys = (
-            _regrouped(results, guarded_given(graph, captured, wanted, facts))
+            _regrouped(results, guarded(graph, captured, wanted, facts))
             for (graph, captured, results), wanted in traced
         )
     except UnsupportedError as error:
