@@ -1,7 +1,7 @@
 """Matmuls and convolutions whose operands are quantized, together with their scales.
 
 Each has two forms. `decompose` sums integers exactly and rescales the sums, as onnxruntime does.
-`in_floats` dequantizes, computes in floats and quantizes, which can differ by one step of the result.
+`in_floats` dequantizes, computes in floats and quantizes, so its result can be off by one.
 """
 
 from __future__ import annotations

@@ -63,7 +63,7 @@ def operators(op, *arrays, **options):
 
 def test_every_composite_is_tested():
     # tests/frontends/onnx/contrib and tests/weights take these there and back
-    contrib = {"quantizing_lstm", "dequantize_blocks"}
+    contrib = {"quantizing_lstm", "dequantize_blocks", "qlinear_matmul", "qlinear_conv"}
     quantized = {"quantize", "dequantize", "fake_quantize", "integer_matmul", "integer_conv"}
     assert {op.name for op, _, _ in FLOATS} | quantized | contrib == set(COMPOSITES)
 
