@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from nnef_io.api.save import save_nnef as save_nnef
     from nnef_io.api.summary import Summary as Summary
     from nnef_io.api.summary import summarize as summarize
-    from nnef_io.check import CheckError as CheckError
-    from nnef_io.check import Report as Report
-    from nnef_io.check import verify as verify
+    from nnef_io.check.report import CheckError as CheckError
+    from nnef_io.check.report import Report as Report
+    from nnef_io.check.run import verify as verify
     from nnef_io.container.dat import read_tensor as read_tensor
     from nnef_io.container.dat import write_tensor as write_tensor
     from nnef_io.errors import Blocker as Blocker
@@ -50,7 +50,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "Blocker": "errors",
     "Builder": "ir.builder",
-    "CheckError": "check",
+    "CheckError": "check.report",
     "ConversionError": "errors",
     "Dim": "ir.dims",
     "Document": "syntax.tree",
@@ -62,7 +62,7 @@ _HOMES = {
     "NnefError": "errors",
     "ParseError": "errors",
     "PrecisionWarning": "errors",
-    "Report": "check",
+    "Report": "check.report",
     "RunError": "errors",
     "ShapeError": "errors",
     "Summary": "api.summary",
@@ -84,7 +84,7 @@ _HOMES = {
     "read_tensor": "container.dat",
     "save_nnef": "api.save",
     "summarize": "api.summary",
-    "verify": "check",
+    "verify": "check.run",
     "write_tensor": "container.dat",
 }
 __all__ = [*_HOMES, "ops"]

@@ -9,22 +9,20 @@ from typing import TYPE_CHECKING
 
 from nnef_io import passes
 from nnef_io.api.model import Model
-from nnef_io.api.targets import target_named
+from nnef_io.check.options import CheckOptions
 from nnef_io.container.guard import Guard
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import check_destination, check_level, write_container
-from nnef_io.errors import UsageError
 from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.source import open_source, repeatable
 from nnef_io.frontends.onnx.specs import Specs
+from nnef_io.model.options import WriteOptions
 from nnef_io.model.storage import Storage
-from nnef_io.model.weights import check_format, size_notes
-from nnef_io.passes.storage import Stored, with_weights
+from nnef_io.model.write import Conversion, write
 
 if TYPE_CHECKING:
-    from nnef_io.check import Samples
+    from nnef_io.check.inputs.user import Samples
     from nnef_io.frontends.onnx.source import OnnxSource
-    from nnef_io.ir.graph import Graph
     from nnef_io.weights.blobs import Progress
 
 
@@ -32,7 +30,7 @@ def convert(
     source: OnnxSource,
     destination: str | os.PathLike[str] | None = None,
     *,
-    target: str = "tract",
+    target: str | None = None,
     tract_version: str | None = None,
     weights: str | None = None,
     stream: str | None = None,
@@ -49,7 +47,7 @@ def convert(
     atol: float | None = None,
     timeout: float | None = None,
     extended_identifiers: bool = False,
-    flat: bool = False,
+    flat: bool | None = None,
     metadata: Mapping[str, str] | None = None,
     force: bool = False,
     compression_level: int | None = None,
@@ -67,82 +65,53 @@ def convert(
 
     Raises `ConversionError` with every node that is in the way, or another `NnefError`.
     """
+    options = WriteOptions.of(WriteOptions.given(locals()))
+    checking = CheckOptions.requested(locals())
     skip, input_nodes, output_nodes = map(_names, (skip, input_nodes, output_nodes))
-    consumer = target_named(
-        target,
-        flat=flat,
-        extended_identifiers=extended_identifiers,
-        tract_version=tract_version,
-        stream=stream,
-        quantization=quantization,
-    )
-    check_format(weights, target)
     check_level(compression_level)
     added = checked_metadata({} if metadata is None else metadata)
     passes.enabled_passes(skip)
-    if not check and any(x is not None for x in (samples, rtol, atol, timeout)):
-        raise UsageError("--inputs, --rtol, --atol and --timeout belong to the check; add --check")
-    given = [source, *(samples if isinstance(samples, list | tuple) else [samples])]
-    reads = [Path(x) for x in given if isinstance(x, str | os.PathLike)]
+    reads = [Path(source)] if isinstance(source, str | os.PathLike) else []
+    reads += checking.reads() if checking else []
     if destination is not None:
         check_destination(Path(destination), Guard(reads, force=force))
     source = repeatable(source) if check else source
     opened = open_source(source)
-    lowered, recorded, notes = import_model(
+    graph, recorded, notes = import_model(
         opened, inputs, symbols, input_nodes, output_nodes, qdq=quantization == "annotate"
     )
+    conversion = Conversion(graph, options, opened.name, recorded | added, optimize, (*skip,))
+    written = write(conversion)
 
-    def optimized(skipped: Sequence[str]) -> Graph:
-        return passes.optimize(lowered, skipped) if optimize else lowered
+    name = opened.name if destination is None else os.fspath(destination)
+    files = opened.files()
+    paths = [*(Path(file.name) for file in files), *opened.data_paths()]
+    storage = Storage(name, written.members, written.document, files=files, inputs=paths)
+    model = Model(storage, notes, written.notes)
 
-    def build(graph: Graph, stored: Stored | None = None) -> Model:
-        written = consumer.write(stored.graph if stored else graph, recorded | added, opened.name)
-        sizes = size_notes(graph, stored, written.members) if stored else []
-        name = opened.name if destination is None else os.fspath(destination)
-        files = opened.files()
-        paths = [*(Path(file.name) for file in files), *opened.data_paths()]
-        storage = Storage(name, written.members, written.document, files=files, inputs=paths)
-        return Model(storage, notes, [*sizes, *written.notes])
+    def check_draft(draft: Path) -> None:
+        if checking:
+            from nnef_io.check.run import prove
 
-    def prove(draft: Path) -> None:
-        import tempfile
+            model.report = prove(source, draft, checking, conversion)
 
-        from nnef_io.check import CheckError, Recipe, verify
-        from nnef_io.check.rounding import Rounded
-
-        def again(path: Path, skipped: Sequence[str]) -> None:
-            build(optimized(skipped)).save(path)
-
-        with tempfile.TemporaryDirectory() as folder:
-            rounded = Rounded(draft, stored.graph) if stored and stored.is_rounded else None
-            exact = Path(folder, "exact.nnef.tar") if rounded else draft
-            if rounded:
-                build(graph).save(exact)
-            recipe = Recipe(again, target, optimize, (*skip,), rounded)
-            model.report = verify(
-                source, exact, samples=samples, rtol=rtol, atol=atol, timeout=timeout, recipe=recipe
-            )
-        if not model.report.passed:
-            raise CheckError(model.report)
-
-    graph = optimized(skip)
-    stored = None if weights is None else with_weights(graph, weights)
-    model = build(graph, stored)
     if destination is not None:
         write_container(
             Path(destination),
-            model.members(),
+            written.members,
             guard=Guard([*reads, *model.reads()], force=force),
             level=compression_level,
             progress=progress,
-            before_publish=prove if check else None,
+            before_publish=check_draft,
         )
-        model._storage.note_copy(Path(destination), model.members())
+        storage.note_copy(Path(destination), written.members)
     elif check:
         import tempfile
 
         with tempfile.TemporaryDirectory() as folder:
-            write_container(Path(folder, "model.nnef.tar"), model.members(), before_publish=prove)
+            write_container(
+                Path(folder, "model.nnef.tar"), written.members, before_publish=check_draft
+            )
     return model
 
 

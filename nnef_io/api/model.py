@@ -6,19 +6,19 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from nnef_io.advice import worded
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import Members, check_level
 from nnef_io.errors import FileError, UsageError
 from nnef_io.model.opened import OpenedModel
+from nnef_io.model.options import WriteOptions
 from nnef_io.model.storage import Storage
 
 if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
     from onnx import ModelProto
 
-    from nnef_io.backends.nnef.target import NnefTarget
     from nnef_io.ir.graph import Value
     from nnef_io.weights.blobs import Progress
     from nnef_io.weights.tensors import Array
@@ -74,11 +74,12 @@ class Model(OpenedModel):
         target: str | None = None,
         *,
         symbols: Mapping[str, int] | None = None,
-        flat: bool = False,
+        flat: bool | None = None,
         tract_version: str | None = None,
-        stream: str | None = None,
+        stream: str | Literal[False] | None = None,
         weights: str | None = None,
         quantization: str | None = None,
+        extended_identifiers: bool | None = None,
         metadata: Mapping[str, str] | None = None,
         force: bool = False,
         compression_level: int | None = None,
@@ -86,40 +87,25 @@ class Model(OpenedModel):
     ) -> int:
         """Write the container that the suffix names, and return its size in bytes.
 
-        Without a `target` the text is kept as it is. With one, the graph is written anew for that
-        consumer, as it is to fix `symbols`, to be `flat`, without fragments, for a `tract_version`,
-        to `stream`, or to store its `weights` or its `quantization` otherwise. `metadata` is added
-        to the model's own, in this file. `force` allows replacing another model's folder.
-        `progress` is told the bytes written and their total.
+        With no option the files are copied as they are. With a `target`, `symbols` or another of
+        `convert`'s options, the graph is written anew. It then keeps the options that made this
+        model unless they are given again; `stream=False` ends streaming. `metadata` is added to
+        the model's own, in this file. `force` allows replacing another model's folder. `progress`
+        is told the bytes written and their total.
         """
+        given = WriteOptions.given(locals())
         path = Path(destination)
         check_level(compression_level)
         added = checked_metadata({} if metadata is None else metadata)
         guard = self._storage.guard(path, force)
-        if (tract_version, stream) != (None, None):
-            target = target or "tract"
-        if quantization == "annotate":
-            target = target or "khronos"
-        if symbols or flat or (weights, quantization) != (None, None):
-            target = target or self.dialect
-        if quantization is None and target == self.dialect == "khronos":
-            quantization = "annotate" if self.source.is_quantized else None
-        if target is None:
+        is_copy = not (symbols or self._changes_options(given))
+        if is_copy:
             members, notes = self._with_text_kept(added)
         else:
-            from nnef_io.api.targets import target_named
-
-            consumer = target_named(
-                target,
-                flat=flat,
-                tract_version=tract_version,
-                stream=stream,
-                quantization=quantization,
-            )
-            members, notes = self._rewritten(consumer, symbols, weights, added)
+            members, notes = self._rewritten(given, symbols, added)
         size = self._storage.write(path, members, guard, compression_level, progress)
         self.notes = list(notes)
-        if target is None and not added:
+        if is_copy and not added:
             self._storage.note_copy(path, members)
         return size
 
@@ -142,21 +128,40 @@ class Model(OpenedModel):
         members, notes = repack.with_metadata(self.source, self.dialect, metadata)
         return members, list(dict.fromkeys([*self._own_notes, *map(worded, notes)]))
 
+    def _changes_options(self, given: Mapping[str, Any]) -> bool:
+        """Tell whether the graph must be written anew. Turning off what is off changes nothing."""
+        if not given:
+            return False
+        if any(value is not False for value in given.values()):
+            return True
+        return WriteOptions.of(given, self.options) != self.options
+
     def _rewritten(
-        self,
-        consumer: NnefTarget,
-        symbols: Mapping[str, int] | None,
-        weights: str | None,
-        added: dict[str, str],
+        self, given: Mapping[str, Any], symbols: Mapping[str, int] | None, added: dict[str, str]
     ) -> tuple[Members, list[str]]:
         from nnef_io.model import repack
+        from nnef_io.model.write import Conversion, write
 
-        graph = repack.with_sizes(self.source, self.graph, symbols) if symbols else self.graph
-        if consumer.name == self.dialect == "khronos" and self.source.quant:
-            graph = repack.with_quant(self.source, consumer)
-        metadata = checked_metadata(self.metadata) | added
-        members, notes = repack.rewritten(self.source, graph, consumer, weights, metadata)
-        return members, [*self._lasting_notes, *map(worded, notes)]
+        source, earlier = self.source, self.options
+        graph = repack.with_sizes(source, self.graph, symbols) if symbols else self.graph
+        if symbols and earlier.stream in symbols:
+            given = {"stream": False, **given}
+        options = WriteOptions.of(given, earlier)
+        if options.target == self.dialect == "khronos" and source.quant:
+            graph = repack.with_quant(source, options.quantization == "annotate")
+        conversion = Conversion(
+            graph,
+            options,
+            source.name,
+            checked_metadata(self.metadata) | added,
+            stores_weights="weights" in given,
+            earlier=source.document,
+        )
+        written = write(conversion)
+        notes = [*self._lasting_notes, *map(worded, written.notes)]
+        if earlier.stream and not options.stream:
+            notes.append(f"Unlike its source, this file does not stream along {earlier.stream}.")
+        return repack.with_side_files(source, written.members), notes
 
     def to_onnx(self) -> ModelProto:
         """The same model in ONNX."""

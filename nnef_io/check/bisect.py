@@ -5,52 +5,44 @@ from __future__ import annotations
 import tempfile
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from nnef_io.check.rounding import Rounded
 from nnef_io.check.trial import Trial
+from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
+from nnef_io.model.write import Conversion, write
 from nnef_io.passes import enabled_passes
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How a file was made. `convert(path, skip)` makes it again, with other passes skipped.
-
-    `rounded` is the same conversion with rounded weights, which is checked next.
-    """
-
-    convert: Callable[[Path, Sequence[str]], object]
-    target: str = "tract"
-    optimize: bool = True
-    skip: tuple[str, ...] = ()
-    rounded: Rounded | None = None
+def write_variant(conversion: Conversion, path: Path) -> None:
+    """Write a variant of the checked conversion, whose warnings the user has seen already."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        write_container(path, write(conversion).members)
 
 
-def curing_skip(trial: Trial, recipe: Recipe) -> tuple[str, ...]:
+def curing_skip(trial: Trial, conversion: Conversion) -> tuple[str, ...]:
     """The fewest passes without which the check passes, or none if they are not to blame.
 
     Of two that each cure it the later is named, since an earlier one only prepares its ground.
     """
-    if not recipe.optimize:
+    if not conversion.optimize:
         return ()
 
     @cache
     def cures(skip: frozenset[str]) -> bool:
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.nnef.tar")
             try:
-                recipe.convert(path, [*recipe.skip, *sorted(skip)])
+                write_variant(replace(conversion, skip=(*conversion.skip, *sorted(skip))), path)
                 rows = trial.rows(trial.run(path).results)
                 return all(row.verdict != "differs" for row in rows)
             except NnefError:
                 return False
 
-    suspects = enabled_passes(recipe.skip)[::-1]
+    suspects = enabled_passes(conversion.skip)[::-1]
     if not cures(frozenset(suspects)):
         return ()
     guilty: list[str] = []

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,35 +19,35 @@ from nnef_io.check.child import ConsumerError
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.report import Report
 from nnef_io.check.trial import Trial
-from nnef_io.errors import ConversionError
+from nnef_io.errors import ConversionError, UnsupportedError
 from nnef_io.ir.graph import Graph
-from nnef_io.model.opened import OpenedModel, open_model
+from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array
 
 
-class Rounded(NamedTuple):
-    path: Path
-    graph: Graph
-    """What the file was written from."""
+@contextmanager
+def rounded_trial(exact: Trial, graph: Graph, model: OpenedModel) -> Iterator[Trial]:
+    """Give the same samples, with onnxruntime's answers for the `graph` with rounded weights.
 
-
-def judge_rounded(
-    exact: Trial, rounded: Rounded, judged: Callable[[Trial, OpenedModel, Path], Report]
-) -> Report:
+    Raises `UnsupportedError` if onnxruntime cannot give them.
+    """
     from nnef_io.backends.onnx import save_onnx
 
-    with tempfile.TemporaryDirectory() as folder, open_model(rounded.path) as model:
+    with tempfile.TemporaryDirectory() as folder:
         try:
-            source, *_ = save_onnx(rounded.graph, Path(folder, "rounded.onnx"))
+            source, *_ = save_onnx(graph, Path(folder, "rounded.onnx"))
             reference = OnnxReference(source, model, exact.judge.timeout)
             reference.title, reference.pinned = "the model with rounded weights", {}
             with reference.open(reference.outputs) as run:
                 expected = list(map(run, exact.samples))
-            trial = replace(exact, reference=reference, expected=expected, ordinary=len(expected))
         except (ConversionError, ConsumerError) as error:
             reason = f"The rounded weights could not be checked: {error}"
-            return Report(False, exact.judge.name, f"{reason}\ntry: the check without --weights")
-        report = judged(trial, model, rounded.path)
+            raise UnsupportedError(reason, "the check without --weights") from None
+        yield replace(exact, reference=reference, expected=expected, ordinary=len(expected))
+
+
+def with_cost(report: Report, exact: Trial, trial: Trial) -> Report:
+    """Add to a report how far rounding the weights moves each output."""
     both = list(zip(trial.expected, exact.expected, strict=True))
     costs = {
         name: _change([(new[i], old[i]) for new, old in both])

@@ -6,12 +6,12 @@ import os
 from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from nnef_io import ops
-from nnef_io.check.bisect import Recipe, curing_skip
+from nnef_io.check.bisect import curing_skip, write_variant
 from nnef_io.check.child import TIMEOUT, ConsumerError, HangError
 from nnef_io.check.compare import Tolerance
 from nnef_io.check.inputs.generate import Inventor
@@ -20,16 +20,18 @@ from nnef_io.check.judges import INTERPRETER, Judge
 from nnef_io.check.locate import first_divergence
 from nnef_io.check.nnef_reference import NnefReference, is_nnef
 from nnef_io.check.onnx_reference import OnnxReference
+from nnef_io.check.options import CheckOptions
 from nnef_io.check.pulsing import Pulsing
 from nnef_io.check.reference import Reference
-from nnef_io.check.report import Report
-from nnef_io.check.rounding import judge_rounded
+from nnef_io.check.report import CheckError, Report
+from nnef_io.check.rounding import rounded_trial, with_cost
 from nnef_io.check.trial import Results, Trial, summary
 from nnef_io.check.undefined import undefined_edges
-from nnef_io.errors import UnsupportedError, UsageError
+from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx.source import repeatable
 from nnef_io.ir.types import F16
 from nnef_io.model.opened import OpenedModel, open_model
+from nnef_io.model.write import Conversion
 from nnef_io.weights.tensors import Array
 
 if TYPE_CHECKING:
@@ -50,43 +52,74 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float | None = None,
-    recipe: Recipe | None = None,
 ) -> Report:
     """Compare an NNEF file, run by its consumer, with the ONNX model, run by onnxruntime.
 
     `onnx_source` may also be the path of another NNEF model. `timeout` is the seconds that either
-    side may take to load, and for each run. With a `recipe`, the report names the passes to blame.
+    side may take to load, and for each run.
 
     A mismatch, or a model that cannot be checked, gives a report that has not `passed`. Only bad
     arguments and unreadable files raise.
     """
-    tolerance, path = Tolerance(rtol, atol), Path(nnef_path)
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-        raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    return _checked(onnx_source, Path(nnef_path), CheckOptions(**CheckOptions.given(locals())))
+
+
+def prove(
+    source: OnnxSource, draft: Path, options: CheckOptions, conversion: Conversion | None
+) -> Report:
+    """Check a file that is about to be published, and raise `CheckError` unless it passes.
+
+    With the `conversion` that wrote it, the report names the passes to blame, and tells the
+    rounding of the weights apart from a fault.
+    """
+    report = _checked(source, draft, options, conversion)
+    if not report.passed:
+        raise CheckError(report)
+    return report
+
+
+def _checked(
+    source: OnnxSource, path: Path, options: CheckOptions, conversion: Conversion | None = None
+) -> Report:
+    tolerance = Tolerance(options.rtol, options.atol)
+    stored = conversion.stored if conversion else None
     with ExitStack() as resources:
-        model = resources.enter_context(open_model(path))
-        judge = Judge.of(
-            model, recipe.target if recipe else model.dialect, float(timeout or TIMEOUT)
-        )
+        model = published = resources.enter_context(open_model(path))
+        exact_path = path
+        if conversion and stored and stored.is_rounded:
+            conversion = replace(conversion, stores_weights=False)
+            exact_path = Path(resources.enter_context(TemporaryDirectory()), "exact.nnef.tar")
+            write_variant(conversion, exact_path)
+            model = resources.enter_context(open_model(exact_path))
+        target = conversion.options.target if conversion else model.dialect
+        judge = Judge.of(model, target, float(options.timeout or TIMEOUT))
         half = any(y.dtype == F16 for node in model.graph.nodes for y in node.outputs)
-        runtime = NnefReference.title if is_nnef(onnx_source) else OnnxReference.runtime
+        runtime = NnefReference.title if is_nnef(source) else OnnxReference.runtime
         try:
-            reference = resources.enter_context(_reference(onnx_source, model, judge.timeout))
+            reference = resources.enter_context(_reference(source, model, judge.timeout))
             runtime = reference.runtime
             trial = Trial(reference, judge, replace(tolerance, half=half))
-            given = None if samples is None else read_samples(samples, reference)
+            given = None if options.samples is None else read_samples(options.samples, reference)
             _prepare(trial, model, given)
         except UnsupportedError as error:
-            advice = f"\ntry: {error.advice}" if error.advice else ""
-            return Report(False, judge.name, f"{_UNCHECKED} {error}{advice}", reference=runtime)
+            return Report(False, judge.name, f"{_UNCHECKED} {_advised(error)}", reference=runtime)
         if pulsing := Pulsing.of(trial, model):
             pulsing.leave_out_short_samples()
-        report = _judged(trial, model, path, recipe)
-        if report.passed and recipe and recipe.rounded:
-            report = judge_rounded(trial, recipe.rounded, _judged)
-        if report.passed and pulsing:
+        report = _judged(trial, model, exact_path, conversion)
+        if report.passed and stored and stored.is_rounded:
+            try:
+                exact = trial
+                trial = resources.enter_context(rounded_trial(exact, stored.graph, published))
+                report = with_cost(_judged(trial, published, path), exact, trial)
+            except UnsupportedError as error:
+                report = Report(False, judge.name, _advised(error))
+        if report.passed and (pulsing := Pulsing.of(trial, published)):
             report = pulsing.judged(report, path)
         return replace(report, samples=tuple(map(summary, trial.samples)), reference=runtime)
+
+
+def _advised(error: UnsupportedError) -> str:
+    return f"{error}\ntry: {error.advice}" if error.advice else str(error)
 
 
 @contextmanager
@@ -119,7 +152,9 @@ def _prepare(trial: Trial, model: OpenedModel, given: list[dict[str, Array]] | N
         raise UnsupportedError(f"{reason} {error}.", advice) from None
 
 
-def _judged(trial: Trial, model: OpenedModel, path: Path, recipe: Recipe | None = None) -> Report:
+def _judged(
+    trial: Trial, model: OpenedModel, path: Path, conversion: Conversion | None = None
+) -> Report:
     """The report, with the causes of a failure."""
     judge = trial.judge.name
     try:
@@ -140,7 +175,7 @@ def _judged(trial: Trial, model: OpenedModel, path: Path, recipe: Recipe | None 
         return report
     elif report.rows:
         return report
-    return replace(report, skip=curing_skip(trial, recipe)) if recipe else report
+    return replace(report, skip=curing_skip(trial, conversion)) if conversion else report
 
 
 def _tried(trial: Trial, path: Path) -> tuple[Report, Results, Collection[int]]:

@@ -48,9 +48,6 @@ def build_parser() -> console.Parser:
 
     group = parser.add_argument_group("what to write")
     options.add_writing_flags(group, "tract")
-    group.add_argument(
-        "--extended-identifiers", action="store_true", help="keep every inner name exactly"
-    )
 
     group = parser.add_argument_group("the optimizer")
     group.add_argument("--no-optimize", action="store_true", help="run no pass")
@@ -78,6 +75,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     from nnef_io.backends.tract.releases import oldest_release
     from nnef_io.errors import UsageError, show_size
     from nnef_io.frontends.onnx.source import is_pipe
+    from nnef_io.model.options import WriteOptions
     from nnef_io.passes import PASSES
 
     if arguments.list_passes:
@@ -93,34 +91,22 @@ def _convert(arguments: argparse.Namespace) -> int:
         model = convert(
             arguments.model,
             out,
-            target=arguments.target,
             inputs=arguments.input,
-            symbols=dict(arguments.set),
             input_nodes=arguments.input_node,
             output_nodes=arguments.output_node,
             optimize=not arguments.no_optimize,
             skip=arguments.skip,
             check=arguments.check,
-            samples=arguments.inputs,
-            rtol=arguments.rtol,
-            atol=arguments.atol,
-            timeout=arguments.timeout,
-            extended_identifiers=arguments.extended_identifiers,
-            flat=arguments.flat,
-            tract_version=arguments.tract_version,
-            weights=arguments.weights,
-            stream=arguments.stream,
-            quantization=arguments.quantization,
-            metadata=dict(arguments.metadata),
-            force=arguments.force,
-            compression_level=arguments.compression_level,
             progress=progress,
+            **options.writing_keywords(arguments),
+            **options.check_keywords(arguments),
         )
     if arguments.quiet and not arguments.json:
         return console.DONE
+    target = WriteOptions.of(WriteOptions.given(vars(arguments))).target
     statements, size = len(model.document.graph.body), _size_of(out)
     tensors = sum(path.endswith(".dat") for path, _ in model.members())
-    oldest = str(oldest_release(model.document)) if arguments.target == "tract" else None
+    oldest = str(oldest_release(model.document)) if target == "tract" else None
     if arguments.json:
         from nnef_io.api.summary import type_as_json
 
@@ -128,7 +114,7 @@ def _convert(arguments: argparse.Namespace) -> int:
             {
                 "ok": True,
                 "destination": str(out),
-                "target": arguments.target,
+                "target": target,
                 "oldest_tract": oldest,
                 "bytes": size,
                 "statements": statements,
@@ -144,7 +130,7 @@ def _convert(arguments: argparse.Namespace) -> int:
         if model.report:
             console.say(str(model.report))
         counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"
-        written = f"{out} for {arguments.target}: {counts}, {show_size(size)}"
+        written = f"{out} for {target}: {counts}, {show_size(size)}"
         needs = f"; needs tract {oldest} or later" if oldest else ""
         console.say_written(written + needs, model.notes)
     return console.DONE

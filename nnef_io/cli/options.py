@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import argparse
 
+TYPE_CHECKING = False  # `--help` is quicker without `typing`
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def add_shape_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
@@ -36,7 +40,13 @@ def _size(text: str) -> tuple[str, int]:
 
 
 def add_check_flags(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--inputs", metavar="IO.npz", help="real inputs, instead of made-up ones")
+    parser.add_argument(
+        "--inputs",
+        action="append",
+        dest="samples",
+        metavar="IO.npz",
+        help="real inputs, instead of made-up ones; give it once for each sample",
+    )
     parser.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance")
     parser.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance")
     parser.add_argument(
@@ -44,12 +54,11 @@ def add_check_flags(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | None) -> None:
+def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -> None:
     parser.add_argument(
         "--target",
         choices=["tract", "khronos"],
-        default=default_target,
-        help=f"the consumer to write for (default: {default_target or 'keep the text as it is'})",
+        help=f"the consumer to write for (default: {default_target})",
     )
     parser.add_argument(
         "--tract-version",
@@ -67,7 +76,15 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         choices=["compute", "annotate"],
         help="for Khronos: round in the graph, or write plain operations and graph.quant",
     )
-    parser.add_argument("--flat", action="store_true", help="write no fragment definitions")
+    parser.add_argument(
+        "--flat", action=argparse.BooleanOptionalAction, help="write no fragment definitions"
+    )
+    parser.add_argument(
+        "--extended-identifiers",
+        action="store_true",
+        default=None,
+        help="keep every inner name exactly",
+    )
     parser.add_argument(
         "--metadata",
         action="append",
@@ -84,6 +101,26 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str | 
         metavar="0-9",
         help="of a .tgz: 0 stores, and 9 is the smallest and slowest",
     )
+
+
+def writing_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords that `convert` and `Model.save` share, from a command's flags."""
+    from nnef_io.model.options import WriteOptions
+
+    return {
+        **WriteOptions.given(vars(arguments)),
+        "symbols": dict(arguments.set),
+        "metadata": dict(arguments.metadata),
+        "force": arguments.force,
+        "compression_level": arguments.compression_level,
+    }
+
+
+def check_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of the check, from a command's flags."""
+    from nnef_io.check.options import CheckOptions
+
+    return CheckOptions.given(vars(arguments))
 
 
 def _entry(text: str) -> tuple[str, str]:

@@ -62,7 +62,14 @@ def build_parser() -> console.Parser:
     sub = add(tools.pack, "copy an NNEF model to another container, or to the other dialect")
     options.add_nnef_source(sub, "SOURCE")
     sub.add_argument("out", metavar="DESTINATION", help="a .nnef.tgz, .tar.gz, .tar or folder")
-    options.add_writing_flags(sub, None)
+    options.add_writing_flags(sub, "keep the text as it is")
+    sub.add_argument(
+        "--no-stream",
+        action="store_false",
+        dest="stream",
+        default=None,
+        help="write a streaming model for whole signals only",
+    )
     options.add_set_flag(sub)
 
     sub = add(tools.view, "show an NNEF model's graph in Netron")

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 
 import nnef_io
-from nnef_io.cli import console
+from nnef_io.cli import console, options
 from nnef_io.cli.console import DONE, FAILED, printable, say
 from nnef_io.errors import RunError, UsageError, show_size
 
@@ -75,10 +75,8 @@ def shapes(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    limits = {"rtol": arguments.rtol, "atol": arguments.atol, "timeout": arguments.timeout}
-    report = nnef_io.verify(
-        arguments.reference, arguments.model, samples=arguments.inputs, **limits
-    )
+    keywords = options.check_keywords(arguments)
+    report = nnef_io.verify(arguments.reference, arguments.model, **keywords)
     if arguments.json:
         console.say_json({"ok": report.passed, **report.as_json()})
     elif not (arguments.quiet and report.passed):
@@ -129,20 +127,7 @@ def fmt(arguments: Namespace) -> int:
 def pack(arguments: Namespace) -> int:
     model = nnef_io.load_nnef(arguments.model, arguments.dialect)
     with model, console.progress_bar(arguments.quiet) as progress:
-        size = model.save(
-            arguments.out,
-            arguments.target,
-            symbols=dict(arguments.set),
-            flat=arguments.flat,
-            tract_version=arguments.tract_version,
-            weights=arguments.weights,
-            stream=arguments.stream,
-            quantization=arguments.quantization,
-            metadata=dict(arguments.metadata),
-            force=arguments.force,
-            compression_level=arguments.compression_level,
-            progress=progress,
-        )
+        size = model.save(arguments.out, progress=progress, **options.writing_keywords(arguments))
     if not arguments.quiet:
         console.say_written(f"{arguments.out}: {show_size(size)}", model.notes)
     return DONE

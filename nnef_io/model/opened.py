@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from nnef_io.container.originals import checked_metadata
 from nnef_io.errors import UnsupportedError
+from nnef_io.model.options import WriteOptions
 from nnef_io.model.storage import Storage
 
 if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
@@ -53,6 +54,11 @@ class OpenedModel:
     def dialect(self) -> str:
         """How the text is read: as "tract" or as "khronos" does."""
         return self._reading.dialect
+
+    @property
+    def options(self) -> WriteOptions:
+        """The options that made the file. This is not part of the public interface."""
+        return WriteOptions.recorded(self.source, self.dialect)
 
     @property
     def inputs(self) -> dict[str, TensorType]:

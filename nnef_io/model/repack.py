@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
@@ -16,14 +15,9 @@ from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
-from nnef_io.model.weights import check_format, size_notes
-from nnef_io.passes.storage import with_weights
 from nnef_io.syntax import properties
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
-
-if TYPE_CHECKING:
-    from nnef_io.backends.nnef.target import NnefTarget
 
 Members = list[tuple[str, Blob]]
 
@@ -88,29 +82,20 @@ def with_metadata(
     return list(files.items()), notes
 
 
-def with_quant(source: Source, target: NnefTarget) -> Graph:
-    """A standard source's graph with its entries. It does not round where the target's will."""
+def with_quant(source: Source, annotates: bool) -> Graph:
+    """Return a standard model's graph with the entries of its graph.quant.
+
+    The graph does not round if the new file `annotates`, since its entries then do.
+    """
     from nnef_io.backends.khronos.quantization import with_entries
 
-    reading = read(source, KHRONOS, rounds=not getattr(target, "annotates", False))
+    reading = read(source, KHRONOS, rounds=not annotates)
     return with_entries(reading.graph, reading.entries)
 
 
-def rewritten(
-    source: Source,
-    graph: Graph,
-    target: NnefTarget,
-    weights: str | None,
-    metadata: Mapping[str, str],
-) -> tuple[Members, list[str]]:
-    """The graph as written for a target with the side files kept, and the writer's notes."""
-    check_format(weights, target.name)
-    stored = None if weights is None else with_weights(graph, weights)
-    written = target.write(
-        stored.graph if stored else graph, metadata, source.name, source.document
-    )
-    sizes = size_notes(graph, stored, written.members) if stored else []
-    files = dict(written.members)
+def with_side_files(source: Source, written: Members) -> Members:
+    """Return newly written files, followed by the source's files that are no part of its graph."""
+    files = dict(written)
     taken = {name.lower() for name in files}
     if source.originals != originals.Originals():
         taken.add(originals.MEMBER)
@@ -118,7 +103,7 @@ def rewritten(
     for name, blob in _others(source).items():
         if name.lower() not in taken and name not in inlined:
             files[name] = blob
-    return list(files.items()), [*sizes, *written.notes]
+    return list(files.items())
 
 
 def needed(source: Source) -> set[str]:

@@ -1,4 +1,4 @@
-"""The `weights` option: its values, and what the summary says of the outcome."""
+"""What the summary says about the sizes of stored weights."""
 
 from __future__ import annotations
 
@@ -7,23 +7,14 @@ from collections.abc import Sequence
 
 from nnef_io.container.dat import open_tensor
 from nnef_io.container.paths import TENSOR_SUFFIX
-from nnef_io.errors import UsageError, show_size
+from nnef_io.errors import show_size
 from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.report import listed
 from nnef_io.ir.types import type_name
-from nnef_io.passes.storage import FORMATS, Stored
+from nnef_io.passes.storage import Stored
 from nnef_io.weights.blobs import Blob
 from nnef_io.weights.packed import BlockQuantized
 from nnef_io.weights.tensors import Weight
-
-
-def check_format(format: str | None, target: str) -> None:
-    if format is not None and format not in FORMATS:
-        raise UsageError(f"--weights must be one of {', '.join(FORMATS)}, not {format!r}")
-    if format == "f16" and target == "khronos":
-        raise UsageError(
-            "Khronos's executor aborts on weights in f16; use --weights q4_0, or --target tract"
-        )
 
 
 def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]]) -> list[str]:

@@ -8,13 +8,13 @@ import pytest
 
 import nnef_io
 from nnef_io import ops
-from nnef_io.api.targets import target_named
 from nnef_io.backends.onnx import to_onnx
 from nnef_io.backends.tract.target import Tract
 from nnef_io.ir import dims
 from nnef_io.ir.graph import with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F32, I64, U8
+from nnef_io.model.options import WriteOptions
 from nnef_io.ops.attention import Attention, RotaryEmbedding
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.ops.dynamic_quantization import QuantizingLstm
@@ -124,7 +124,7 @@ def test_every_operation_is_written_or_refused_by_name(target):
     refused = {}
     for graph in GRAPHS:
         try:
-            to_onnx(graph) if target == "onnx" else target_named(target).write(graph)
+            to_onnx(graph) if target == "onnx" else WriteOptions(target).consumer().write(graph)
         except nnef_io.ConversionError as error:
             refused |= {blocker.operator: blocker.reason for blocker in error.blockers}
     assert refused.keys() == REFUSED.get(target, {}).keys()

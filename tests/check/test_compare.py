@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nnef_io.check import CheckError, Divergence, Report, Row
+from nnef_io import CheckError, Divergence, Report, Row
 from nnef_io.check.compare import Tolerance, compare
 from nnef_io.errors import UsageError
 

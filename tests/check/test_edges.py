@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nnef_io.check import verify
+from nnef_io import verify
 from tests.check.support import model_of, written
 
 pytest.importorskip("tract")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnef_io
-from nnef_io.check import verify
+from nnef_io import verify
 from nnef_io.check.inputs.generate import Inventor
 from nnef_io.errors import FileError, UsageError
 from tests.check.support import layers, model_of, written

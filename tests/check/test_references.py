@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import nnef_io
-from nnef_io.check import onnx_edits, verify
+from nnef_io import verify
+from nnef_io.check import onnx_edits
 from tests.check.support import layers, model_of, tamper, written
 
 pytest.importorskip("tract")

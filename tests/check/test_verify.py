@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import nnef_io
-from nnef_io import ops, passes
-from nnef_io.check import CheckError, judges, onnx_reference, verify
+from nnef_io import CheckError, ops, passes, verify
+from nnef_io.check import judges, onnx_reference
 from nnef_io.check.child import Child, ConsumerError, HangError
 from nnef_io.ir.rules import Rule
 from tests.check.support import layers, model_of, tamper, written

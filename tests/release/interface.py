@@ -13,7 +13,7 @@ PINNED = Path(__file__).with_name("interface.txt")
 INTERNAL = {
     "Builder": {"add", "inline", "input", "new_symbol", "region", "trace"},
     "Expr": {"atom"},
-    "Model": {"graph", "members", "reads", "source"},
+    "Model": {"graph", "members", "options", "reads", "source"},
 }
 
 

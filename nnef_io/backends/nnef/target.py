@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -73,10 +75,11 @@ class NnefTarget(Target):
         metadata: Mapping[str, str] | None = None,
         source: str = "the model",
         earlier: tree.Document | None = None,
+        comments: tuple[str, ...] = (),
     ) -> Written:
         """Raises `ConversionError` with every node that the target cannot take.
 
-        `earlier` is the text that the graph was read from, if it was.
+        `earlier` is the text that the graph was read from, if it was. `comments` open the file.
         """
         report = Report()
         legal = self.legalize(graph, report, source)
@@ -94,7 +97,7 @@ class NnefTarget(Target):
         title = document.operation_name(plain(graph.name or "network"))
         body = tree.GraphDefinition(title, (*inputs,), (*outputs,), (*printer.statements,))
         fragments = tuple(document.fragments.values())
-        text = tree.Document("1.0", tuple(self.extensions(document)), fragments, body)
+        text = tree.Document("1.0", tuple(self.extensions(document)), fragments, body, comments)
         text, notes = self.with_metadata(text, metadata or {}, earlier)
         report.notes += notes
         originals = Originals(
@@ -141,7 +144,14 @@ def _warn_of_losses(graph: Graph, report: Report, source: str) -> None:
         f"{reason}: {listed(tensors.get(place, place) for place in places)}"
         for reason, places in report.narrowed.items()
     )
-    warnings.warn(PrecisionWarning(f"{source}: {'; '.join(losses)}"), stacklevel=5)
+    warnings.warn(PrecisionWarning(f"{source}: {'; '.join(losses)}"), stacklevel=_caller_level())
+
+
+def _caller_level() -> int:
+    """Return the `stacklevel` at which a warning points at the code that called this package."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
+    return next((level for level, name in enumerate(packages, 1) if name != "nnef_io"), 1)
 
 
 def _spell_symbols(graph: Graph) -> dict[str, str]:

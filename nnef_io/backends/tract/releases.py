@@ -37,6 +37,7 @@ ALGEBRA = "algebra"  # it expands products of sizes, and knows that no size is n
 NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
 NARROW_READERS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
 _HEADING = re.compile(r"for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
+_STATED = re.compile(f"Written {_HEADING.pattern}")
 _BROUGHT = {
     "0.21.5": "tract_core_softmax",
     "0.21.7": f"tract_core_scan {SYMBOLS}",
@@ -76,6 +77,13 @@ def may_write(name: str, release: Release | None) -> bool:
     if name not in SINCE:
         return True
     return name in _BY_DEFAULT if release is None else SINCE[name] <= release
+
+
+def stated_release(document: tree.Document) -> Release | None:
+    """Return the release that a file was written for, if one was named."""
+    comments = (text for extension in document.extensions for text in extension.comments)
+    found = next(filter(None, map(_STATED.search, comments)), None)
+    return Release(*map(int, found.groups())) if found else None
 
 
 def oldest_release(document: tree.Document) -> Release:

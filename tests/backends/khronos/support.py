@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnef_io.api.targets import target_named
 from nnef_io.container.writer import write_container
 from nnef_io.errors import PrecisionWarning
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Origin, Value, live_nodes
 from nnef_io.ir.types import TensorType
+from nnef_io.model.options import WriteOptions
 from tests.consumers import outcome
 
 
@@ -55,7 +55,7 @@ def strict(graph, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
         warnings.simplefilter("always", PrecisionWarning)
-        written = target_named("khronos", **options).write(graph)
+        written = WriteOptions.of({"target": "khronos", **options}).consumer().write(graph)
     return Strict(dict(written.members), written.notes, [str(w.message) for w in caught])
 
 

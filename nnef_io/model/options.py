@@ -1,0 +1,161 @@
+"""The options that decide what a written file holds, and the comment in which it records them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from nnef_io.errors import FileError, UsageError
+from nnef_io.passes.storage import FORMATS
+
+if TYPE_CHECKING:
+    from nnef_io.backends.nnef.target import NnefTarget
+    from nnef_io.frontends.nnef.source import Source
+
+_RECORD = "nnef_io options: "  # stored files hold this, followed by a JSON object
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """How a graph is written. Each field is a keyword of `convert` and `Model.save`, and a flag.
+
+    To add an option, add its field here and pass it on in `consumer`. Keywords and flags are
+    matched to the fields by name, and a file records every field that is not at its default.
+    Files store the names of the fields, so those can never change.
+    """
+
+    target: str = "tract"
+    tract_version: str | None = None
+    stream: str | None = None
+    weights: str | None = None
+    quantization: str = "compute"
+    flat: bool = False
+    extended_identifiers: bool = False
+
+    def __post_init__(self) -> None:
+        if self.target not in ("tract", "khronos"):
+            raise UsageError(f"the target must be 'tract' or 'khronos', not {self.target!r}")
+        if self.quantization not in ("compute", "annotate"):
+            raise UsageError(
+                f"--quantization is 'compute' or 'annotate', not {self.quantization!r}"
+            )
+        if self.weights not in (None, *FORMATS):
+            raise UsageError(f"--weights must be one of {', '.join(FORMATS)}, not {self.weights!r}")
+        if not isinstance(self.stream, str | None):
+            raise UsageError(f"--stream takes the name of a symbolic size, not {self.stream!r}")
+        if self.target == "tract":
+            self._check_for_tract()
+        else:
+            self._check_for_khronos()
+
+    def _check_for_tract(self) -> None:
+        if self.quantization == "annotate":
+            raise UsageError("--quantization annotate is for Khronos; add --target khronos")
+        if self.tract_version is not None:
+            from nnef_io.backends.tract.releases import release_named
+
+            release_named(self.tract_version)
+
+    def _check_for_khronos(self) -> None:
+        if self.extended_identifiers:
+            raise UsageError("extended identifiers are tract's, and not part of Khronos NNEF")
+        if self.tract_version is not None:
+            raise UsageError("--tract-version is for the target 'tract', not 'khronos'")
+        if self.stream is not None:
+            raise UsageError("--stream is for the target 'tract', not 'khronos'")
+        if self.weights == "f16":
+            raise UsageError(
+                "Khronos's executor aborts on weights in f16; use --weights q4_0, or --target tract"
+            )
+
+    @classmethod
+    def given(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Pick the keywords that are options, leaving out those that are None."""
+        names = (field.name for field in fields(cls))
+        return {name: keywords[name] for name in names if keywords.get(name) is not None}
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], earlier: WriteOptions | None = None) -> WriteOptions:
+        """Complete the given options from those of an `earlier` file, or else from the defaults.
+
+        An option that only one target has chooses that target. A file for another target than the
+        earlier one inherits only the storage of the weights.
+        """
+        chosen = {"target": _implied_target(given, earlier or cls()), **given}
+        if chosen.get("stream") is False:
+            chosen["stream"] = None
+        if earlier is None:
+            inherited = {}
+        elif earlier.target == chosen["target"]:
+            inherited = earlier._changed()
+        else:
+            inherited = {"weights": None if earlier.weights == "f16" else earlier.weights}
+        return cls(**(inherited | chosen))
+
+    @classmethod
+    def recorded(cls, source: Source, dialect: str) -> WriteOptions:
+        """Return the options that made a stored model, as far as its files tell them."""
+        comments = (text.strip() for text in source.document.comments)
+        record = next((text for text in comments if text.startswith(_RECORD)), None)
+        try:
+            if record is None:
+                return cls.of(_told_by_older_file(source, dialect))
+            known = cls.given(json.loads(record.removeprefix(_RECORD)))
+            return cls.of(known) if known.get("target") == dialect else cls.of({"target": dialect})
+        except (ValueError, AttributeError, RecursionError, UsageError) as error:
+            raise FileError(
+                f"{source.name}: the options at the top of graph.nnef are damaged: {error};"
+                " correct that comment, or delete it"
+            ) from None
+
+    def comments(self) -> tuple[str, ...]:
+        """Return the comment that records these options, unless they are all the defaults."""
+        if not (changed := self._changed()):
+            return ()
+        return (_RECORD + json.dumps({"target": self.target, **changed}, default=str),)
+
+    def _changed(self) -> dict[str, Any]:
+        defaults = vars(WriteOptions.of({"target": self.target}))
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
+    def consumer(self) -> NnefTarget:
+        """Return the back end for these options. Only the chosen one is imported."""
+        if self.target == "khronos":
+            from nnef_io.backends.khronos.target import Khronos
+
+            return Khronos(self.flat, annotates=self.quantization == "annotate")
+        from nnef_io.backends.tract.releases import release_named
+        from nnef_io.backends.tract.target import Tract
+
+        release = None if self.tract_version is None else release_named(self.tract_version)
+        if self.stream is None:
+            return Tract(self.flat, self.extended_identifiers, release=release)
+        from nnef_io.backends.tract.streaming.stream import Stream
+
+        stream = Stream(self.stream)
+        return Tract(self.flat, self.extended_identifiers, release=release, stream=stream)
+
+
+def _implied_target(given: Mapping[str, Any], earlier: WriteOptions) -> str:
+    if "tract_version" in given or given.get("stream"):
+        return "tract"
+    return "khronos" if given.get("quantization") == "annotate" else earlier.target
+
+
+def _told_by_older_file(source: Source, dialect: str) -> dict[str, Any]:
+    """Read the options of a file without a record from its other comments and its graph.quant."""
+    told: dict[str, Any] = {"target": dialect}
+    if dialect == "khronos":
+        if source.is_quantized:
+            told["quantization"] = "annotate"
+        return told
+    from nnef_io.backends.tract.releases import stated_release
+    from nnef_io.backends.tract.streaming.pulses import stated_pulses
+
+    if release := stated_release(source.document):
+        told["tract_version"] = str(release)
+    if pulses := stated_pulses(source.document):
+        told["stream"] = source.originals.symbols.get(pulses.symbol, pulses.symbol)
+    return told
