@@ -2,10 +2,10 @@
 
 import inspect
 
-import numpy as np
 import pytest
 
 import nnef_io
+from tests.cases import Case
 from tests.consumers import assert_agree, in_onnxruntime
 from tests.frontends.onnx.support import FIXTURES
 from tests.release.interface import interface, members, pinned
@@ -31,9 +31,9 @@ def test_all_that_is_public_has_a_docstring():
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_a_stored_archive_loads_whole(name):
     """The name is the release, the case that it was converted from, and the target."""
-    case = FIXTURES / "cases" / name.split("_")[1]
-    with np.load(case / "inputs0.npz") as inputs, np.load(case / "expected0.npz") as expected:
-        sample, right = dict(inputs), dict(expected)
+    case = Case(FIXTURES / "cases" / name.split("_")[1])
+    sample = case.samples[0]
+    right = dict(zip((y.name for y in case.graph.output), case.expected[0], strict=True))
     with nnef_io.load_nnef(FIXTURES / "archives" / name) as model:
         assert (set(model.inputs), set(model.outputs)) == (set(sample), set(right))
         answers = [[right[output] for output in model.outputs]]

@@ -16,6 +16,15 @@ def described(name, array, shape=None):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
 
+def nudged(array, sign):
+    """Move each finite float a little, by more than rounding would."""
+    if array.dtype.kind != "f":
+        return array
+    signs = np.random.default_rng(0).choice([-sign, sign], array.shape)
+    size = np.abs(np.nan_to_num(array, posinf=0, neginf=0))
+    return np.asarray(array + signs * 2e-5 * (1 + size), array.dtype)
+
+
 class Draft:
     def __init__(self, random, sizes):
         self.random, self.sizes = random, sizes
@@ -49,6 +58,13 @@ class Draft:
         name = f"x{len(self.inputs)}"
         self.arrays[name] = [self.noise(*(s.get(n, n) for n in shape)) for s in self.sizes]
         self.inputs.append(described(name, self.arrays[name][0], shape))
+        return name
+
+    def indices(self):
+        """Add an input of two indices that are valid on every axis that is not empty."""
+        name = f"x{len(self.inputs)}"
+        self.arrays[name] = [self.random.integers(-1, 1, 2) for _ in self.sizes]
+        self.inputs.append(described(name, self.arrays[name][0], [2]))
         return name
 
     def add(self, operator, *operands, outputs=1, **attributes):
@@ -85,7 +101,7 @@ class Draft:
         inner = (x for a in node.attribute for n in a.g.node for x in n.input)
         live = [x for x in dict.fromkeys([*node.input, *inner]) if x in self.arrays]
         exact = [{x: self.arrays[x][i] for x in live} for i in range(len(self.sizes))]
-        moved = [{x: self._nudged(a, s) for x, a in f.items()} for s in (1, -1) for f in exact]
+        moved = [{x: nudged(a, s) for x, a in f.items()} for s in (1, -1) for f in exact]
         ends = [helper.make_empty_tensor_value_info(name) for name in node.output]
         alone = self._model([node], [described(x, self.arrays[x][0]) for x in live], ends)
         try:
@@ -98,9 +114,3 @@ class Draft:
                 if not (is_sound and y.shape == other.shape and np.allclose(y, other, 2e-3, 2e-3)):
                     raise Rejected
         return zip(*results[: len(exact)], strict=True)
-
-    def _nudged(self, array, sign):
-        if array.dtype.kind != "f":
-            return array
-        signs = np.random.default_rng(0).choice([-sign, sign], array.shape)
-        return np.asarray(array + signs * 2e-5 * (1 + np.abs(array)), array.dtype)

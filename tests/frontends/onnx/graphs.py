@@ -30,7 +30,8 @@ def random_graph(seed):
     d = Draft(random, [dict(zip("NHW", size, strict=True)) for size in sizes])
     shape = d.choose(*SHAPES)
     d.pool = [d.input(shape) for _ in range(d.integer(1, 2))]
-    wanted = len(d.pool) + d.integer(2, 7)
+    given = len(d.pool)
+    wanted = given + d.integer(2, 7)
     while len(d.pool) < wanted:
         x, before = d.pool[-1] if random.random() < 0.8 else d.choose(*d.pool), len(d.nodes)
         try:
@@ -38,8 +39,36 @@ def random_graph(seed):
         except Rejected:
             del d.nodes[before:]
     read = {x for node in d.nodes for x in node.input}
-    made = d.pool[len(d.inputs) :]
+    made = d.pool[given:]
     return d.model([x for x in made if x not in read or random.random() < 0.15]), d.samples()
+
+
+def edge_samples(source, ordinary, kind, seed):
+    """Return variants of the ordinary samples that have one kind of edge value."""
+    random = np.random.default_rng(seed)
+    if kind == "short axes":
+        sizes = [dict(zip("NHW", random.integers(0, 4, 3), strict=True)) for _ in range(6)]
+        return [_cropped(source, ordinary[1], size) for size in sizes]
+    return [{name: _at_edge(x, kind, random) for name, x in own.items()} for own in ordinary]
+
+
+def _cropped(source, sample, sizes):
+    shapes = {x.name: x.type.tensor_type.shape.dim for x in source.graph.input}
+    return {
+        name: x[tuple(slice(sizes.get(n.dim_param)) for n in shapes[name])].copy()
+        for name, x in sample.items()
+    }
+
+
+def _at_edge(x, kind, random):
+    if (x.dtype.kind == "i") != (kind == "indices"):
+        return x
+    if kind == "ties":
+        return np.round(x * 2) / 2
+    edges = {"nan": [np.nan], "infinities": [np.inf, -np.inf], "indices": [-2, 3, -11, 10, 2**40]}
+    changed = x.copy()
+    changed.flat[random.integers(x.size, size=2)] = random.choice(edges[kind], 2)
+    return changed
 
 
 def size_of(d, x, axis):
@@ -123,6 +152,60 @@ def through_integers(d, x):
     divisor = np.array(d.choose(2, 3, -4), d.arrays[whole][0].dtype)
     result = d.add(d.choose("Div", "Mod", "Mul", "Max"), whole, divisor)
     return d.add("Cast", result, to=T.FLOAT)
+
+
+@step
+def integer_arithmetic(d, x):
+    dtype = d.choose(T.INT64, T.INT32, T.INT8, T.UINT8)
+    whole = [
+        d.add("Cast", d.add("Clip", d.add("Mul", y, 5.0), -99.0, 99.0), to=T.INT32)
+        for y in (x, d.choose(*d.pool))
+    ]
+    name = d.choose("Add", "Sub", "Mul", "Min", "BitwiseAnd", "BitwiseXor")
+    result = d.add(name, *(d.add("Cast", y, to=dtype) for y in whole))
+    return d.add("Cast", result, to=T.FLOAT)
+
+
+@step
+def in_double(d, x):
+    wide, other = (d.add("Cast", y, to=T.DOUBLE) for y in (x, operand(d, x)))
+    return d.add("Cast", d.add(d.choose("Add", "Mul", "Div", "Max"), wide, other), to=T.FLOAT)
+
+
+@step
+def buckets(d, x):
+    quotient = d.add("Div", d.add("Mul", x, 41.0), d.choose(41.0, 20.5, 82.0))
+    if d.choose(True, False):
+        return d.add(d.choose("Floor", "Ceil"), quotient)
+    return d.add("Cast", d.add("GreaterOrEqual", quotient, 1.0), to=T.FLOAT)
+
+
+@step
+def filling(d, x):
+    is_missing = d.add("IsNaN", x) if d.choose(True, False) else d.add("Not", d.add("Equal", x, x))
+    return d.add("Where", is_missing, operand(d, x), x)
+
+
+@step
+def partial_function(d, x):
+    return d.add(d.choose("Sqrt", "Log", "Reciprocal"), d.add("Add", x, 5.0))
+
+
+@step
+def lookup(d, x):
+    """Read at indices that are an input, and so can be out of range."""
+    axis, at = d.axis(x), d.indices()
+    if d.choose(True, False):
+        return d.add("Gather", x, at, axis=axis)
+    return d.add("GatherND", x, d.add("Unsqueeze", at, [1]))
+
+
+@step
+def integer_division(d, x):
+    """Divide by an input, which can be 0."""
+    whole = d.add("Cast", d.add("Mul", d.add("Unsqueeze", x, [-1]), 5.0), to=T.INT64)
+    divisor = d.add("Add", d.indices(), 2)
+    return d.add("Cast", d.add(d.choose("Div", "Mod"), whole, divisor), to=T.FLOAT)
 
 
 @step

@@ -30,6 +30,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from tests.cases import Case
 from tests.tools.coverage import peers, promises
 
 Tensors = dict[str, np.ndarray]
@@ -48,21 +49,6 @@ def onnxruntime_runner(model: Path) -> Runner:
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options)
     return lambda inputs: session.run(None, inputs)
-
-
-def samples(case: Path, fixed: bool) -> list[Trial]:
-    """Inputs and right answers, both in the model's own order."""
-    graph = onnx.load(case / "model.onnx", load_external_data=False).graph
-    found = []
-    for path in sorted(case.glob("inputs*.npz"))[: 1 if fixed else None]:
-        stored = np.load(path)
-        inputs = {v.name: stored[v.name] for v in graph.input if v.name in stored}
-        answer = path.with_name(path.name.replace("inputs", "expected"))
-        if answer.exists():
-            found.append((inputs, [np.load(answer)[v.name] for v in graph.output]))
-        else:
-            found.append((inputs, onnxruntime_runner(case / "model.onnx")(inputs)))
-    return found
 
 
 def convert(options: argparse.Namespace, source: Path, folder: Path, specs: dict[str, str]) -> Path:
@@ -149,9 +135,9 @@ def try_case(case: Path, options: argparse.Namespace, folder: Path, pipe: Connec
     os.dup2(1, 2)
     strict = "khronos" in (options.judge, options.by)
     fixed = options.fixed or strict
-    trials = samples(case, fixed)
+    stored = Case(case)
+    trials = list(zip(stored.samples, stored.expected, strict=True))[: 1 if fixed else None]
     specs = {name: peers.spec_of(x) for name, x in trials[0][0].items()} if fixed else {}
-    notes = json.loads((case / "case.json").read_text()) if (case / "case.json").exists() else {}
     pipe.send(("crashed", "died or timed out"))
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -164,9 +150,9 @@ def try_case(case: Path, options: argparse.Namespace, folder: Path, pipe: Connec
         pairs = judged(options, case / "model.onnx", model, trials)
     except Exception as error:
         return pipe.send(("unusable", repr(error)[:MESSAGE_LIMIT]))
-    if not notes.get("deterministic", True):
+    if not stored.notes.get("deterministic", True):
         pairs = [(np.isfinite(got), np.isfinite(want)) for got, want in pairs]
-    tolerance = notes.get("tolerance", 1e-3)
+    tolerance = stored.notes.get("tolerance", 1e-3)
     fault = max(difference(np.asarray(got), want, tolerance, not strict) for got, want in pairs)
     warned = any(warning.category.__name__ == "PrecisionWarning" for warning in caught)
     return pipe.send(("ok" if not fault else "warned" if warned else "wrong", fault))
