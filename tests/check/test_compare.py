@@ -39,7 +39,7 @@ def test_verdicts(got, want, verdict):
 
 
 def test_integers_must_be_equal_whatever_the_tolerance():
-    assert row([2**60 + 1, 5], [2**60, 5], "i8", rtol=1, atol=9).detail == "1 of 2 items"
+    assert row([2**60 + 1, 5], [2**60, 5], "i8", rtol=1, atol=9).detail == "1 of 2 elements"
 
 
 def test_errors_and_limits():
@@ -64,7 +64,7 @@ def test_a_report_as_text_and_json():
         "check failed: tract against onnxruntime",
         "sample 1: x f32[1]",
         "output absolute relative",
-        "y inf inf differs: 1 of 1 items",
+        "y inf inf differs: 1 of 1 elements",
         "noise - - random",
         "Why.",
         "The first node that diverges is 'n' (Add), in its result 't'.",
@@ -74,3 +74,31 @@ def test_a_report_as_text_and_json():
     record = json.loads(json.dumps(report.as_json(), allow_nan=False))
     assert (record["divergence"]["node"], record["skip"]) == ("n", ["cse"])
     assert pickle.loads(pickle.dumps(CheckError(report))).report == report
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e6, -1e9, -3e38])
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_mask_does_not_hide_wrong_logits(fill, is_added):
+    random = np.random.default_rng(0)
+    logits, masked = random.normal(size=(8, 10)), random.random((8, 10)) < 0.8
+
+    def output(error):
+        return np.where(masked, fill + (logits + error if is_added else 0), logits + error)
+
+    assert row(output(0.05), output(0)).verdict == "differs"
+    assert row(output(1e-5), output(0)).verdict == "ok"
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("side", [640, 1e5])
+def test_coordinates_do_not_hide_wrong_scores(transposed, side):
+    want = np.random.default_rng(0).random((6, 5)) * [side, side, side, side, 1]
+    rounded, wrong = want * (1 + 1e-5), want * (1 + 1e-5) + [0, 0, 0, 0, 0.01]
+    if transposed:
+        want, rounded, wrong = want.T, rounded.T, wrong.T
+    assert (row(rounded, want).verdict, row(wrong, want).verdict) == ("ok", "differs")
+
+
+def test_a_column_that_is_zero_but_for_rounding_agrees():
+    want = np.random.default_rng(0).normal(size=(6, 3)) * [100, 100, 1e-5]
+    assert row(want * (1 + 1e-6) + [0, 0, 1e-4], want).verdict == "ok"

@@ -88,3 +88,20 @@ def test_a_fault_that_rounding_hides_at_the_output_is_found_inside(tmp_path):
     report = verify(right, written(wrong, tmp_path), samples={"ids": np.arange(400)})
     assert (report.passed, report.rows[0].verdict) == (False, "rounding")
     assert report.divergence.node == "/p0/MatMul"
+
+
+def test_a_quantized_lstm_does_not_depend_on_the_number_of_threads(tmp_path):
+    random = np.random.default_rng(0)
+    model = model_of(
+        """(float[T, B, 16] x) => (float[T, 1, B, 128] y) {
+            y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 128>
+                (x, w, r, , , , , , s, z, s, z)
+        }""",
+        w=random.integers(-63, 64, (1, 16, 512), np.int8),
+        r=random.integers(-63, 64, (1, 128, 512), np.int8),
+        s=np.float32([0.004]),
+        z=np.int8([0]),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    sample = {"x": random.normal(size=(3, 4, 16)) * [[0.1], [1], [0.3], [3]]}
+    assert verify(model, written(model, tmp_path), samples=sample, rtol=1e-3).passed
