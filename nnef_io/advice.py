@@ -1,13 +1,177 @@
-"""Messages name options as flags. Outside a command, `worded` turns those into keywords."""
+"""Messages that name options, which are kept as values and formatted last.
+
+A `Message` is a string in which options appear as Python keywords, as in `symbols={'T': 1}`. It
+remembers its parts, so a command can print the same message with flags, as in `--set T=1`. Combine
+messages with `Message(...)`, `+`, `joined` or `either`: an f-string forgets the parts.
+"""
 
 from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
+
+# Any other flag is its keyword with hyphens.
+_FLAGS = {
+    "inputs": "-i",
+    "input_nodes": "--input-node",
+    "output_nodes": "--output-node",
+    "plugins": "--plugin",
+    "samples": "--inputs",
+    "symbols": "--set",
+}
+
+
+class Placeholder(str):
+    """A word that stands for a number which the user chooses, and so is never quoted."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+SIZE = Placeholder("SIZE")
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option under its Python keyword. Without a value, only its name is shown.
+
+    A list or a mapping repeats the flag for each element, and a bool is a switch.
+    """
+
+    keyword: str
+    value: object = None
+
+    def as_keyword(self) -> str:
+        return f"`{self.keyword}`" if self.value is None else f"{self.keyword}={self.value!r}"
+
+    def as_flag(self) -> str:
+        """Return the flags, quoted so that they can be pasted into a shell."""
+        flag = _FLAGS.get(self.keyword, "--" + self.keyword.replace("_", "-"))
+        if self.value is None or self.value is True:
+            return flag
+        if self.value is False:
+            return "--no-" + flag.removeprefix("--")
+        if isinstance(self.value, Mapping):
+            separator = ":" if self.keyword == "inputs" else "="
+            words = [f"{key}{separator}{value}" for key, value in self.value.items()]
+        elif isinstance(self.value, list | tuple):
+            words = [str(value) for value in self.value]
+        else:
+            words = [str(self.value)]
+        # After a space, argparse would take a value that starts with a hyphen for another flag.
+        return " ".join(flag + ("=" if x.startswith("-") else " ") + shlex.quote(x) for x in words)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Text that differs between Python and the commands, and is not an option."""
+
+    in_python: str
+    in_command: str
+
+
+@dataclass(frozen=True)
+class _Alternatives:
+    """Ways forward, of which the user needs only one."""
+
+    ways: tuple[str, ...]
+    lead: str
+
+
+_Part = str | Option | Wording | _Alternatives
+
+
+class Message(str):
+    """The concatenation of texts, options and other messages. Adjacent options form one list."""
+
+    parts: tuple[_Part, ...]
+
+    def __new__(cls, *parts: _Part) -> Message:
+        message = super().__new__(cls, _formatted(parts, flags=False))
+        message.parts = parts
+        return message
+
+    def __str__(self) -> Message:
+        return self
+
+    def __add__(self, other: str) -> Message:
+        return Message(self, other)
+
+    def __radd__(self, other: str) -> Message:
+        return Message(other, self)
+
+
+def joined(separator: str, texts: Iterable[str]) -> Message:
+    """Join texts like `str.join`, and keep their options."""
+    parts = [part for text in texts for part in (separator, text)]
+    return Message(*parts[1:])
+
+
+def either(*ways: str | Option, lead: str = "") -> Message:
+    """Join alternative ways forward with "or". `lead` precedes them, unless all are empty."""
+    return Message(_Alternatives(tuple(dict.fromkeys(map(Message, ways))), lead))
+
+
+def with_flags(text: str) -> str:
+    """Return the text as a command prints it."""
+    return _formatted([text], flags=True)
+
+
+def options_in(text: str) -> list[Option]:
+    """Return every option that the text names, in order."""
+    found: list[Option] = []
+    for part in text.parts if isinstance(text, Message) else ():
+        if isinstance(part, Option):
+            found.append(part)
+        elif isinstance(part, _Alternatives):
+            found += [option for way in part.ways for option in options_in(way)]
+        elif isinstance(part, str):
+            found += options_in(part)
+    return found
+
+
+def restricted(text: str, keywords: Collection[str]) -> str:
+    """Drop the alternatives that need an option other than `keywords`, which the caller has."""
+    if not isinstance(text, Message):
+        return text
+    parts: list[_Part] = []
+    for part in text.parts:
+        if isinstance(part, _Alternatives):
+            ways = (restricted(way, keywords) for way in part.ways)
+            usable = [way for way in ways if all(x.keyword in keywords for x in options_in(way))]
+            parts.append(_Alternatives(tuple(usable), part.lead))
+        else:
+            parts.append(restricted(part, keywords) if isinstance(part, str) else part)
+    return Message(*parts)
+
+
+def _formatted(parts: Iterable[_Part], flags: bool) -> str:
+    texts: list[str] = []
+    previous: _Part = ""
+    for part in parts:
+        if isinstance(part, Option):
+            if isinstance(previous, Option):
+                texts.append(" " if flags else ", ")
+            texts.append(part.as_flag() if flags else part.as_keyword())
+        elif isinstance(part, Wording):
+            texts.append(part.in_command if flags else part.in_python)
+        elif isinstance(part, _Alternatives):
+            if ways := [_formatted([way], flags) for way in part.ways if way]:
+                texts.append(_formatted([part.lead], flags) + ", or ".join(ways))
+        elif flags and isinstance(part, Message):
+            texts.append(_formatted(part.parts, flags))
+        else:
+            texts.append(part[:])  # The slice is a plain string.
+        previous = part
+    return "".join(texts)
+
 
 IN_COMMAND = ContextVar("IN_COMMAND", default=False)
 
@@ -84,7 +248,7 @@ def _quoted(value: str) -> str:
 
 def worded(text: str) -> str:
     """`--set N=1 --set T=8` becomes `symbols={'N': 1, 'T': 8}`. Names and whole commands stay."""
-    if IN_COMMAND.get() or not ("--" in text or "-i" in text):
+    if isinstance(text, Message) or IN_COMMAND.get() or not ("--" in text or "-i" in text):
         return text
     run = _run()
 

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from nnef_io.advice import IN_COMMAND, QUOTED, worded
+from nnef_io.advice import (
+    QUOTED,
+    Message,
+    Option,
+    Wording,
+    either,
+    joined,
+    restricted,
+    with_flags,
+    worded,
+)
 
 
 class NnefError(Exception):
     """The base of every error that bad input can cause."""
+
+    advice: str = ""
+    """What to try, where the message does not say so itself."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(worded(x) if isinstance(x, str) else x for x in args))
@@ -48,9 +62,9 @@ class ShapeError(GraphError):
 class UnsupportedError(NnefError):
     """The model is valid, but this use of an operation cannot be expressed."""
 
-    def __init__(self, reason: str, advice: str = "") -> None:
+    def __init__(self, reason: str, advice: str | Option = "") -> None:
         super().__init__(reason)
-        self.advice = worded(advice)
+        self.advice = worded(advice) if isinstance(advice, str) else Message(advice)
 
 
 class RunError(NnefError):
@@ -75,10 +89,10 @@ class Blocker:
         lines = [f"  node {self.node!r} ({self.operator}){count}"]
         if self.inputs:
             lines.append(f"    inputs: {', '.join(self.inputs)}")
-        lines.append(f"    {self.reason}")
+        lines.append("    " + self.reason)
         if self.advice:
-            lines.append(f"    try: {self.advice}")
-        return "\n".join(map(one_line, lines))
+            lines.append("    try: " + self.advice)
+        return joined("\n", map(one_line, lines))
 
 
 class ConversionError(NnefError):
@@ -99,16 +113,31 @@ class ConversionError(NnefError):
             groups.setdefault(f"{operator}: {reason}", []).append(x)
         lines = [group[0]._described(len(group) - 1) for group in groups.values()]
         if len(groups) < len(self.blockers):
-            every = "-v and --json list" if IN_COMMAND.get() else "The error's `blockers` lists"
-            lines.append(f"  {every} every node.")
-        return "\n".join([super().__str__(), *lines])
+            every = Wording("The error's `blockers` lists", "-v and --json list")
+            lines.append(Message("  ", every, " every node."))
+        return joined("\n", [super().__str__(), *lines])
 
     def _in_full(self) -> str:
-        return "\n".join([super().__str__(), *map(str, self.blockers)])
+        return joined("\n", [super().__str__(), *map(str, self.blockers)])
 
 
 class PrecisionWarning(UserWarning):
     """The target computes something in a narrower type than the model asks for."""
+
+
+@contextmanager
+def advising_only(keywords: Collection[str]) -> Iterator[None]:
+    """Remove from any error the advice that needs an option which the caller does not have."""
+    try:
+        yield
+    except NnefError as error:
+        error.args = tuple(restricted(x, keywords) if isinstance(x, str) else x for x in error.args)
+        error.advice = restricted(either(error.advice), keywords)
+        if isinstance(error, ConversionError):
+            error.blockers = tuple(
+                replace(x, advice=restricted(either(x.advice), keywords)) for x in error.blockers
+            )
+        raise
 
 
 def show_size(size: float) -> str:
@@ -120,5 +149,7 @@ def show_size(size: float) -> str:
 
 
 def one_line(text: str) -> str:
-    """Text that holds a model's names, such that they cannot add a line to a message."""
-    return text.replace("\n", "\\n")
+    """Escape line feeds, so that a model's names cannot add a line to a message."""
+    if "\n" not in with_flags(text):
+        return text
+    return Message(Wording(text.replace("\n", "\\n"), with_flags(text).replace("\n", "\\n")))

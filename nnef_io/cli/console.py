@@ -31,7 +31,9 @@ def printable(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    from nnef_io.advice import with_flags
+
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), with_flags(text))
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -42,15 +44,26 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 
 def say_written(what: str, notes: Sequence[str] = ()) -> None:
-    say(printable(f"wrote {what}"))
+    say(printable("wrote " + what))
     for note in notes:
-        say(printable(f"note: {note}"))
+        say(printable("note: " + note))
 
 
 def say_json(record: object) -> None:
     import json
 
-    print(json.dumps(record, indent=2))
+    print(json.dumps(_flagged(record), indent=2))
+
+
+def _flagged(record: object) -> object:
+    """Return a JSON value whose messages name flags instead of keywords."""
+    from nnef_io.advice import with_flags
+
+    if isinstance(record, dict):
+        return {key: _flagged(value) for key, value in record.items()}
+    if isinstance(record, list | tuple):
+        return [_flagged(value) for value in record]
+    return with_flags(record) if isinstance(record, str) else record
 
 
 def complain(kind: str, text: str) -> None:
@@ -60,7 +73,7 @@ def complain(kind: str, text: str) -> None:
         sys.stderr.write(f"\x1b[1;{colour}m{kind}:\x1b[0m ")
         say(text, sys.stderr)
     else:
-        say(f"{kind}: {text}", sys.stderr)
+        say(f"{kind}: " + text, sys.stderr)
 
 
 def _has_colour() -> bool:
@@ -131,7 +144,7 @@ def _guarded(arguments: argparse.Namespace) -> int:
         if arguments.verbose and isinstance(error, ConversionError):
             text = error._in_full()
         if advice := getattr(error, "advice", ""):
-            text += f"\n  try: {advice}"
+            text += "\n  try: " + advice
         complain("error", text)
         if getattr(arguments, "json", False):
             say_json(_failure(error, text))
