@@ -12,12 +12,12 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.backends.khronos.operations import (
     Annotate,
-    Grid,
     Linear,
     QuantizedVariable,
+    QuantParams,
     is_integer,
 )
-from nnef_io.backends.khronos.quantization import grid_of
+from nnef_io.backends.khronos.quantization import params_of
 from nnef_io.container.dat import MAX_RANK
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes, with_bodies
 from nnef_io.ir.op import Op, Trait
@@ -36,45 +36,49 @@ _COMPUTED = ops.Quantize, ops.Dequantize, ops.IntegerConv, ops.IntegerMatMul, De
 def annotated(report: Report, graph: Graph) -> Graph:
     """The graph with a real tensor and its entry for each dequantization that allows one."""
     b = graph.inputs[0].builder
-    found: dict[tuple[Value, Grid], Value | None] = {}
+    found: dict[tuple[Value, QuantParams], Value | None] = {}
 
-    def real(levels: Value, grid: Grid, depth: int = 0) -> Value | None:
+    def real(levels: Value, params: QuantParams, depth: int = 0) -> Value | None:
         """What the levels stand for, computed without them."""
-        if (levels, grid) not in found:
-            found[levels, grid] = traced(levels, grid, depth)
-        return found[levels, grid]
+        if (levels, params) not in found:
+            found[levels, params] = traced(levels, params, depth)
+        return found[levels, params]
 
-    def traced(levels: Value, grid: Grid, depth: int) -> Value | None:
+    def traced(levels: Value, params: QuantParams, depth: int) -> Value | None:
         node = levels.producer
         if levels.rank > MAX_RANK:
             return None
         if levels.data is not None:
-            return _named(b.apply(QuantizedVariable(levels.data, grid)), levels)
+            return _named(b.apply(QuantizedVariable(levels.data, params)), levels)
         if node is None or depth > _LONGEST_PATH:
             return None
         if isinstance(op := node.op, ops.Quantize):
-            x, own = node.inputs[0], grid_of(op, *node.inputs)
-            if x.dtype != F32 or not own or replace(own, low=grid.low, high=grid.high) != grid:
+            x, own = node.inputs[0], params_of(op, *node.inputs)
+            if (
+                x.dtype != F32
+                or not own
+                or replace(own, low=params.low, high=params.high) != params
+            ):
                 return None
             if x.data is None:
                 return b.apply(Annotate(own.entry()), x)
             stored = Recipe(partial(_levels, own), [x.data], levels.dtype, x.data.shape)
             return _named(b.apply(QuantizedVariable(stored, own)), x)
-        if grid.axis is not None or not (moved := _moved_operands(node)):
+        if params.axis is not None or not (moved := _moved_operands(node)):
             return None
         operands = list(node.inputs)
         for position in moved:
-            if (operand := real(operands[position], grid, depth + 1)) is None:
+            if (operand := real(operands[position], params, depth + 1)) is None:
                 return None
             operands[position] = operand
         if isinstance(op, ops.Pad):
-            op = replace(op, value=(op.value - grid.zeros[0]) * grid.scales[0])
-        return b.apply(Annotate(grid.entry()), _named(b.apply(op, *operands), levels))
+            op = replace(op, value=(op.value - params.zeros[0]) * params.scales[0])
+        return b.apply(Annotate(params.entry()), _named(b.apply(op, *operands), levels))
 
     def rebuilt(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         op = node.op
         if isinstance(op, ops.Dequantize) and op.to == "f32" and 0 not in operands[0].shape:
-            y = (grid := grid_of(op, *operands)) and real(operands[0], grid)
+            y = (params := params_of(op, *operands)) and real(operands[0], params)
             return [y] if y else None
         return None
 
@@ -95,10 +99,10 @@ def _named(x: Value, like: Value) -> Value:
     return x
 
 
-def _levels(grid: Grid, x: Array) -> Array:
-    shape = [-1 if axis == grid.axis else 1 for axis in range(x.ndim)]
-    scales, zeros = (np.array(p, F32).reshape(shape) for p in (grid.scales, grid.zeros))
-    return np.clip(np.rint(x / scales) + zeros, grid.low, grid.high)
+def _levels(params: QuantParams, x: Array) -> Array:
+    shape = [-1 if axis == params.axis else 1 for axis in range(x.ndim)]
+    scales, zeros = (np.array(p, F32).reshape(shape) for p in (params.scales, params.zeros))
+    return np.clip(np.rint(x / scales) + zeros, params.low, params.high)
 
 
 def _moved_operands(node: Node) -> Sequence[int]:
@@ -125,27 +129,27 @@ def reshaped(site: Site[Op], x: Value) -> Outcome:
     """The file has the shape that its reader needs, if the grid's axis survives."""
     if not (variable := _variable(x)) or site.result.rank > MAX_RANK:
         return None
-    old, new, grid = x.type.fixed_shape, site.result.type.fixed_shape, variable.grid
-    if (axis := grid.axis) is not None:
+    old, new, params = x.type.fixed_shape, site.result.type.fixed_shape, variable.params
+    if (axis := params.axis) is not None:
         place = math.prod(old[:axis]), old[axis]
-        same = [i for i, extent in enumerate(new) if (math.prod(new[:i]), extent) == place]
+        same = [i for i, size in enumerate(new) if (math.prod(new[:i]), size) == place]
         if not same:
             return None
-        grid = replace(grid, axis=same[0])
+        params = replace(params, axis=same[0])
     site.result.name = x.name
-    return site.b.apply(QuantizedVariable(variable.levels.reshaped(new), grid))
+    return site.b.apply(QuantizedVariable(variable.levels.reshaped(new), params))
 
 
 @RULES.add("quantized-variable", ops.Transpose)
 def transposed(site: Site[ops.Transpose], x: Value) -> Outcome:
     if not (variable := _variable(x)):
         return None
-    axes, levels, grid = site.op.axes, variable.levels, variable.grid
+    axes, levels, params = site.op.axes, variable.levels, variable.params
     shape = site.result.type.fixed_shape
     moved = Recipe(lambda items: np.transpose(items, axes), [levels], levels.dtype, shape)
-    axis = None if grid.axis is None else axes.index(grid.axis)
+    axis = None if params.axis is None else axes.index(params.axis)
     site.result.name = x.name
-    return site.b.apply(QuantizedVariable(moved, replace(grid, axis=axis)))
+    return site.b.apply(QuantizedVariable(moved, replace(params, axis=axis)))
 
 
 @RULES.add("linear", ADD)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.khronos.operations import Logical, is_packed, physical
+from nnef_io.backends.khronos.operations import Typed, is_narrow_weight, physical
 from nnef_io.errors import GraphError, RunError, UnsupportedError
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
@@ -42,9 +42,11 @@ def coerce(site: Site[Op], x: Value) -> Outcome:
 def fold(site: Site[Op], *operands: Value) -> Outcome:
     """Constant indices become slices, and constant integers need no proof."""
     op, results = site.op, site.node.outputs
-    if not op.foldable or isinstance(op, ops.Broadcast | ops.Tile | Logical):
+    if not op.foldable or isinstance(op, ops.Broadcast | ops.Tile | Typed):
         return None
-    weights = [x.data for x in map(physical, operands) if x.data is not None and not is_packed(x)]
+    weights = [
+        x.data for x in map(physical, operands) if x.data is not None and not is_narrow_weight(x)
+    ]
     if len(weights) < len(operands):
         return None
     given, made = (

@@ -25,7 +25,7 @@ def function(site: Site[ops.Unary], x: Value) -> Outcome:
 
 
 @RULES.add("functions", *map(ops.Binary, ("eq", "ne", "xor")))
-def compare_logicals(site: Site[Op], x: Value, y: Value) -> Outcome:
+def compare_bools(site: Site[Op], x: Value, y: Value) -> Outcome:
     if x.dtype != BOOL:
         return None
     return ops.where(x, y, ~y) if site.op == ops.Binary("eq") else ops.where(x, ~y, y)

@@ -6,7 +6,7 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.khronos import quantization
-from nnef_io.backends.khronos.operations import as_logical, is_integer, scalar
+from nnef_io.backends.khronos.operations import as_f32, as_typed, is_integer
 from nnef_io.backends.khronos.ranges import ROUNDED, Range
 from nnef_io.backends.nnef.fragments import Call, call_of, inline
 from nnef_io.ir.composite import Composite
@@ -72,18 +72,18 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
     if _is_standard(op):
         if operands[0].dtype == F32:
             return site.node.outputs
-        return as_logical(site.result, b.apply(op, scalar(operands[0])))
+        return as_typed(site.result, b.apply(op, as_f32(operands[0])))
     if isinstance(op, ops.IntegerConv):
         largest = 255 * 255 * math.prod(operands[1].type.fixed_shape[1:])
         bounds = Range(-largest, largest)
         if not bounds.is_exact:
             site.lose_precision(ROUNDED)
-        return as_logical(site.result, op.products(*map(scalar, operands)), bounds)
+        return as_typed(site.result, op.products(*map(as_f32, operands)), bounds)
     if isinstance(op, ops.Quantize):
         bounds = Range(op.low, op.high)
     elif any(map(is_integer, operands)) and not isinstance(op, ops.Dequantize):
         return op.decompose(*operands)
-    scalars = [scalar(x) for x in operands]
+    scalars = [as_f32(x) for x in operands]
     hint = quantization.hint(site) if isinstance(op, ops.Quantize | ops.Dequantize) else None
     if hint and isinstance(op, ops.Quantize):
         scalars[0] = b.apply(hint, scalars[0])
@@ -96,7 +96,5 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
         results = list(b.apply_all(call, *scalars))
     if hint and isinstance(op, ops.Dequantize):
         results[0].name = site.result.name
-        results = [b.apply(hint, scalar(results[0]))]
-    return [
-        as_logical(old, new, bounds) for old, new in zip(site.node.outputs, results, strict=True)
-    ]
+        results = [b.apply(hint, as_f32(results[0]))]
+    return [as_typed(old, new, bounds) for old, new in zip(site.node.outputs, results, strict=True)]

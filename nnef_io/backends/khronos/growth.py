@@ -9,7 +9,7 @@ import math
 from functools import cache
 
 from nnef_io import ops
-from nnef_io.backends.khronos import products, reductions
+from nnef_io.backends.khronos import linear_algebra, reductions
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Nested, Node, Value
@@ -29,7 +29,7 @@ _FREE_GROWTH = 8  # of a filter, which is no table while it stays in proportion
 
 def check_unrolled(graph: Graph, report: Report) -> None:
     """Block each loop or ranking with which the graph would pass the limits."""
-    count, total = _Counter(), 0
+    count, total = _SizeCounter(), 0
     for node in graph.nodes:
         if not (steps := count.steps(node)):
             continue
@@ -46,7 +46,7 @@ def check_unrolled(graph: Graph, report: Report) -> None:
 
 def check_inlined(report: Report, graph: Graph) -> Graph:
     """Block the call with which the fragments' statements would pass the reader's limit."""
-    count, total = _Counter(), 0
+    count, total = _SizeCounter(), 0
     for node in graph.nodes:
         total += count.operations(node) if isinstance(node.op, Nested) else 0
         if total > MAX_INLINED:
@@ -56,7 +56,7 @@ def check_inlined(report: Report, graph: Graph) -> Graph:
     return graph
 
 
-class _Counter:
+class _SizeCounter:
     """Measures nodes with the bodies inside them, each of which is visited once."""
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ def _table(op: Op, y: Value, *operands: Value) -> int:
     shape = y.type.fixed_shape
     if isinstance(op, ops.Deconv):
         filters = math.prod(operands[1].type.fixed_shape)
-        taps = filters // math.prod(op.window.size) * products.tap_count(op.window)
+        taps = filters // math.prod(op.window.size) * linear_algebra.tap_count(op.window)
         return taps if taps > _FREE_GROWTH * filters else 0
     if isinstance(op, ops.ScatterND):
         return math.prod(shape[: operands[1].type.fixed_shape[-1]])

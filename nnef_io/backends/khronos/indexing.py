@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.khronos.operations import Take, convert, is_integer, scalar, take
+from nnef_io.backends.khronos.operations import Take, as_f32, convert, is_integer, take
 from nnef_io.backends.khronos.ranges import Range
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir.graph import Value
@@ -34,7 +34,7 @@ def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> 
         first = getattr(op, "batch", 0)
         last = first + indices.type.fixed_shape[-1]
         _check_positions(math.prod(shape[:last]), bounds)
-        positions = _ravelled(_from_front(indices, bounds, shape[first:last]), shape[:last])
+        positions = _flat_positions(_from_front(indices, bounds, shape[first:last]), shape[:last])
         rows = ops.flatten(x, 0, last)
         if isinstance(op, ops.GatherND):
             return take(rows, positions)
@@ -51,8 +51,8 @@ def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> 
     if isinstance(op, ops.Gather):
         return take(x, indices, op.axis)
     if isinstance(op, ops.GatherElements):
-        return take_elements(x, scalar(indices), op.axis)
-    return _scatter_elements(op, x, scalar(indices), updates[0])
+        return take_elements(x, as_f32(indices), op.axis)
+    return _scatter_elements(op, x, as_f32(indices), updates[0])
 
 
 def take_elements(x: Value, indices: Value, axis: int) -> Value:
@@ -60,9 +60,9 @@ def take_elements(x: Value, indices: Value, axis: int) -> Value:
     shape = x.type.fixed_shape
     _check_positions(math.prod(shape))
     positions = _scaled(indices, math.prod(shape[axis + 1 :]))
-    for other, extent in enumerate(indices.shape):
-        if other != axis and extent != 1:
-            steps = ops.iota(x.builder, extent, other, x.rank, F32)
+    for other, size in enumerate(indices.shape):
+        if other != axis and size != 1:
+            steps = ops.iota(x.builder, size, other, x.rank, F32)
             positions = positions + _scaled(steps, math.prod(shape[other + 1 :]))
     return take(ops.reshape(x, [x.type.size]), positions)
 
@@ -77,7 +77,7 @@ def check_table(items: int, purpose: str) -> None:
 
 
 def _check_positions(count: int, bounds: Range = Range(0, 0)) -> None:  # noqa: B008
-    if count >= bounds.faithful:
+    if count >= bounds.exact_below:
         raise UnsupportedError(
             f"Positions among {count:,} items would be computed in f32, which cannot tell them "
             "apart.",
@@ -93,32 +93,30 @@ def _scaled(x: Value, factor: int) -> Value:
     return x if factor == 1 else x * factor
 
 
-def _from_front(indices: Value, bounds: Range, extents: Sequence[int]) -> Value:
+def _from_front(indices: Value, bounds: Range, sizes: Sequence[int]) -> Value:
     """There is one extent for all indices, or one for each position on their last axis."""
     if bounds.low >= 0:
         return indices
-    b, lengths = indices.builder, np.squeeze(extents)
+    b, lengths = indices.builder, np.squeeze(sizes)
     if indices.data is not None:
         items = indices.data.read()
         return b.constant(np.where(items < 0, items + lengths, items), name=indices.name)
-    return ops.from_front(scalar(indices), b.constant(lengths, F32))
+    return ops.from_front(as_f32(indices), b.constant(lengths, F32))
 
 
-def _ravelled(indices: Value, extents: Sequence[int]) -> Value:
+def _flat_positions(indices: Value, sizes: Sequence[int]) -> Value:
     """Index tuples as row-major positions. The extents begin with those of the batch axes."""
-    b, batch = indices.builder, len(extents) - indices.type.fixed_shape[-1]
-    strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    b, batch = indices.builder, len(sizes) - indices.type.fixed_shape[-1]
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     if indices.data is not None and not batch:
         items = indices.data.read().astype(np.int64)
-        if (items < 0).any() or (items >= extents).any():
-            raise ShapeError(f"an index is outside the extents {list(extents)}")
+        if (items < 0).any() or (items >= sizes).any():
+            raise ShapeError(f"an index is outside the extents {list(sizes)}")
         return b.constant(items @ strides, F32)
-    weighed = scalar(indices) * b.constant(strides[batch:], F32)
+    weighed = as_f32(indices) * b.constant(strides[batch:], F32)
     positions = ops.squeeze(ops.reduce("sum", weighed, [-1]), -1)
     for axis in range(batch):
-        positions = (
-            positions + ops.iota(b, extents[axis], axis, positions.rank, F32) * strides[axis]
-        )
+        positions = positions + ops.iota(b, sizes[axis], axis, positions.rank, F32) * strides[axis]
     return positions
 
 
@@ -165,8 +163,8 @@ def take_by_slices(site: Site[Take], x: Value, indices: Value) -> Outcome:
     """Slices for constant indices with few runs, since tract has no `gather`."""
     op = site.op
     if indices.data is not None:
-        items, extent = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
-        if items.min() < 0 or items.max() >= extent:
+        items, size = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
+        if items.min() < 0 or items.max() >= size:
             raise ShapeError(f"an index is outside axis {op.axis} of {x.type}")
         if runs := _runs(items):
             joined = ops.concat([run.of(x, op.axis) for run in runs], op.axis)
@@ -174,7 +172,7 @@ def take_by_slices(site: Site[Take], x: Value, indices: Value) -> Outcome:
     return None if is_integer(indices) else take(x, convert(indices, I32), op.axis)
 
 
-class _Run(NamedTuple):
+class _IndexRun(NamedTuple):
     """The positions from `first` to `last` by `step`, each so many `times` over."""
 
     first: int
@@ -191,15 +189,15 @@ class _Run(NamedTuple):
         return ops.flatten(repeated, axis, axis + 2)
 
 
-def _runs(indices: Array) -> list[_Run]:
+def _runs(indices: Array) -> list[_IndexRun]:
     """The runs that make up the indices, or none if there are too many."""
     starts = np.flatnonzero(np.diff(indices, prepend=-1))
     values, counts = indices[starts], np.diff(starts, append=len(indices))
-    runs: list[_Run] = []
+    runs: list[_IndexRun] = []
     while len(values) and len(runs) < _MOST_SLICES:
         step = max(int(values[:2][-1] - values[0]), 1)
         ends = (np.diff(values) != step) | (counts[1:] != counts[0])
         length = int(np.append(ends, True).argmax()) + 1
-        runs.append(_Run(int(values[0]), int(values[length - 1]), step, int(counts[0])))
+        runs.append(_IndexRun(int(values[0]), int(values[length - 1]), step, int(counts[0])))
         values, counts = values[length:], counts[length:]
     return [] if len(values) else runs

@@ -6,7 +6,7 @@ import math
 
 from nnef_io import ops
 from nnef_io.advice import flags
-from nnef_io.backends.khronos.item_types import DOUBLE
+from nnef_io.backends.khronos.dtypes import DOUBLE
 from nnef_io.backends.khronos.layout import HIGHEST_RANK
 from nnef_io.errors import ConversionError, UnsupportedError, one_line
 from nnef_io.ir import dims
@@ -55,14 +55,14 @@ def check_inputs(graph: Graph, source: str) -> None:
         )
     named = zip(graph.input_names, graph.inputs, strict=True)
     dynamic = {name: x.type for name, x in named if not x.type.is_fixed}
-    extents = [extent for type in dynamic.values() for extent in type.shape]
-    ones = {s: 1 for extent in extents for s in sorted(dims.symbols_of([extent]), key=str)}
+    sizes = [size for type in dynamic.values() for size in type.shape]
+    ones = {s: 1 for size in sizes for s in sorted(dims.symbols_of([size]), key=str)}
     if not ones:
         return
     settings = flags("--set", (f"{symbol.name}=1" for symbol in ones))
     specs = []
     for name, type in dynamic.items():
-        sizes = [str(dims.substitute(extent, dict(ones))) for extent in type.shape]
+        sizes = [str(dims.substitute(size, dict(ones))) for size in type.shape]
         specs.append(f"{name}:{','.join([*sizes, type_name(type.dtype)])}")
     lines = [
         f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "

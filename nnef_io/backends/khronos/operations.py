@@ -50,7 +50,7 @@ class Take(Op):
 
 
 @dataclass(frozen=True)
-class Logical(Convert):
+class Typed(Convert):
     """A result under its logical type, with the range of its integers. Readers look through it."""
 
     bounds: Range | None = None
@@ -58,7 +58,7 @@ class Logical(Convert):
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """A level from `low` to `high` stands for `(level - zero) * scale`, for all or along `axis`."""
 
     scales: tuple[float, ...]
@@ -95,7 +95,7 @@ class QuantizedVariable(Op):
     """Scalars, which a tensor file holds as their levels."""
 
     levels: Weight
-    grid: Grid
+    params: QuantParams
     foldable = False
 
     def infer(self) -> TensorType:
@@ -112,18 +112,18 @@ class Linear(Op):
         return x.with_extent(1, filter.shape[0])
 
 
-def as_logical(like: Value, x: Value, bounds: Range | None = None) -> Value:
+def as_typed(like: Value, x: Value, bounds: Range | None = None) -> Value:
     """`x` in the place of a result, whose item type it takes."""
     if x.dtype == like.dtype and (bounds is None or x.is_constant):
         return x
     x = physical(x)
     if x.producer is not None:
         x.name = x.name or like.name
-    return x.builder.apply(Logical(like.dtype, bounds), x)
+    return x.builder.apply(Typed(like.dtype, bounds), x)
 
 
 def physical(x: Value) -> Value:
-    while x.producer is not None and isinstance(x.producer.op, Logical):
+    while x.producer is not None and isinstance(x.producer.op, Typed):
         x = x.producer.inputs[0]
     return x
 
@@ -131,9 +131,9 @@ def physical(x: Value) -> Value:
 def range_of(x: Value) -> Range:
     """What is known of an integer tensor: what a rule proved, a constant's items, or its type."""
     op, held = x.producer and x.producer.op, physical(x)
-    if isinstance(op, Logical) and op.bounds:
+    if isinstance(op, Typed) and op.bounds:
         return op.bounds
-    if held.data is None or is_packed(held):
+    if held.data is None or is_narrow_weight(held):
         return of_type(x.dtype)
     if (weight := held.data.storage) not in _RANGES:
         items = weight.read() if weight.size else 0
@@ -145,7 +145,7 @@ def is_integer(x: Value) -> bool:
     return x.dtype.kind in "iu"
 
 
-def is_packed(x: Value) -> bool:
+def is_narrow_weight(x: Value) -> bool:
     """Whether it is a weight of 8- or 16-bit integers, which keeps its width in the file."""
     return x.is_constant and is_integer(x) and x.dtype.itemsize <= 2 and not is_small(x.type)
 
@@ -154,12 +154,12 @@ def convert(x: Value, to: DType) -> Value:
     x = physical(x)
     if x.dtype == to:
         return x
-    if x.data is None or is_packed(x):
+    if x.data is None or is_narrow_weight(x):
         return x.builder.apply(Convert(to), x)
     return x.builder.constant(_Converted(x.data.storage, to).reshaped(x.data.shape), name=x.name)
 
 
-def scalar(x: Value) -> Value:
+def as_f32(x: Value) -> Value:
     """Numbers as f32. Logicals stay what they are."""
     return x if x.dtype == BOOL else convert(x, F32)
 

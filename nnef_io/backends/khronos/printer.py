@@ -14,9 +14,9 @@ from nnef_io.backends.khronos.operations import (
     Linear,
     QuantizedVariable,
     Take,
+    as_f32,
     convert,
     is_integer,
-    scalar,
 )
 from nnef_io.backends.nnef import calls
 from nnef_io.backends.nnef.calls import call
@@ -59,7 +59,7 @@ class KhronosPrinter(Printer):
         assert value.data is not None
         if value.dtype == BOOL and not value.data.size:  # tract and Khronos differ on such a file
             return self.assign(call("cast<logical>", self.variable(convert(value, F32))))
-        value = value if is_integer(value) else scalar(value)
+        value = value if is_integer(value) else as_f32(value)
         literal = _literal(value)
         if literal and not value.rank:
             return literal
@@ -118,7 +118,7 @@ class KhronosPrinter(Printer):
         self.define([y], call("variable<scalar>", label=label, shape=list(shape)))
         name = self.written[y]
         assert isinstance(name, tree.Identifier)
-        self.entries[name.name] = op.grid.entry()
+        self.entries[name.name] = op.params.entry()
 
     def _call(self, op: Op, y: Value, xs: Sequence[Value]) -> tree.Call:
         if isinstance(op, ops.Binary | ops.Select):
@@ -179,7 +179,7 @@ def _is_shared(entry: Node, uses: Counter[Value]) -> bool:
     while True:
         is_shared |= uses[x] > 1 or (x.is_constant and not (x.name and x.rank))  # or a literal
         if x.producer is not None and isinstance(op := x.producer.op, QuantizedVariable):
-            return Annotate(op.grid.entry()) != entry.op
+            return Annotate(op.params.entry()) != entry.op
         if x.producer is None or not isinstance(x.producer.op, Convert | Annotate):
             return is_shared
         if isinstance(x.producer.op, Annotate) or not _passes_on(x.producer):
@@ -215,5 +215,5 @@ def _reshaped(operand: tree.Expr, rank: int, shape: Sequence[int]) -> tree.Call:
     return call("reshape", operand, shape=list(shape))
 
 
-def _numbers(extents: Sequence[object]) -> list[int]:
-    return [extent for extent in extents if isinstance(extent, int)]
+def _numbers(sizes: Sequence[object]) -> list[int]:
+    return [size for size in sizes if isinstance(size, int)]

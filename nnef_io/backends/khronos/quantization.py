@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.khronos.operations import Annotate, Grid, is_integer, physical
+from nnef_io.backends.khronos.operations import Annotate, QuantParams, is_integer, physical
 from nnef_io.ir.graph import Graph, Node, Value, readers
 from nnef_io.ir.rules import Site
 from nnef_io.syntax import tree
 
 
-def grid_of(op: ops.Quantize | ops.Dequantize, x: Value, *parameters: Value) -> Grid | None:
+def params_of(
+    op: ops.Quantize | ops.Dequantize, x: Value, *parameters: Value
+) -> QuantParams | None:
     """That on which a node quantizes or gives back its real tensor, if an entry can hold it."""
     levels = parameters[-1] if isinstance(op, ops.Quantize) else x
     weights = [physical(parameter).data for parameter in parameters]
@@ -29,7 +31,7 @@ def grid_of(op: ops.Quantize | ops.Dequantize, x: Value, *parameters: Value) -> 
     if scale.size > 1 and scale.size != x.shape[op.axis]:
         return None
     limits = np.iinfo(levels.dtype)
-    return Grid(
+    return QuantParams(
         tuple(scale.astype(np.float32).tolist()),
         tuple(zero.astype(np.int64).tolist()),
         x.axis(op.axis) if scale.size > 1 else None,
@@ -41,8 +43,8 @@ def hint(site: Site[Any]) -> Annotate | None:
     """For a node that the graph computes in full, so that a consumer may ignore the entry."""
     if isinstance(site.op, ops.Quantize) and (is_integer(site.node.inputs[0]) or _is_shared(site)):
         return None  # something else needs all its digits
-    grid = grid_of(site.op, *site.node.inputs)
-    return Annotate(grid.entry()) if grid else None
+    params = params_of(site.op, *site.node.inputs)
+    return Annotate(params.entry()) if params else None
 
 
 def with_entries(graph: Graph, entries: Mapping[Value, tree.Call]) -> Graph:

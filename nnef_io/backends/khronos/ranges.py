@@ -20,13 +20,13 @@ ROUNDED = "integers are computed in f32, which is exact only up to 2^24"
 class Range(NamedTuple):
     """Bounds for the items, and how far their scalars can be trusted.
 
-    An item of a magnitude below `faithful` is exact. Any other has the right sign and at least
+    An item of a magnitude below `exact_below` is exact. Any other has the right sign and at least
     that magnitude, which is enough to compare it with a small number, or to clamp it.
     """
 
     low: int
     high: int
-    faithful: int = EXACT
+    exact_below: int = EXACT
 
     @property
     def magnitude(self) -> int:
@@ -34,7 +34,7 @@ class Range(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self.magnitude < self.faithful
+        return self.magnitude < self.exact_below
 
     def fits(self, dtype: DType) -> bool:
         limits = of_type(dtype)
@@ -50,7 +50,7 @@ def union(ranges: Sequence[Range]) -> Range:
 
 
 def can_compare(x: Range, y: Range) -> bool:
-    return min(x.magnitude, y.magnitude) < min(x.faithful, y.faithful)
+    return min(x.magnitude, y.magnitude) < min(x.exact_below, y.exact_below)
 
 
 def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
@@ -79,8 +79,8 @@ def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
 def _around(ends: Iterable[int], sources: Sequence[Range], shift: int = 0) -> Range:
     """The range of a result that is never more than `shift` away from one of its sources."""
     low, *_, high = sorted([*ends] * 2)
-    faithful = min([EXACT, *(x.faithful - shift for x in sources if not x.is_exact)])
-    return Range(low, high) if max(-low, high) < faithful else Range(low, high, faithful)
+    exact_below = min([EXACT, *(x.exact_below - shift for x in sources if not x.is_exact)])
+    return Range(low, high) if max(-low, high) < exact_below else Range(low, high, exact_below)
 
 
 def _exact(ends: Iterable[int], *sources: Range) -> Range | None:
@@ -105,7 +105,7 @@ def _binary(name: str, x: Range, y: Range) -> Range | None:
         y = _unary("neg", y) if name == "sub" else y
         shift = min(x.magnitude, y.magnitude)
         result = _around([x.low + y.low, x.high + y.high], [x, y], shift)
-        return result if can_compare(x, y) and result.faithful > EXACT // 2 else None
+        return result if can_compare(x, y) and result.exact_below > EXACT // 2 else None
     if name == "mul":
         return _exact((a * b for a in x[:2] for b in y[:2]), x, y)
     if name == "div":

@@ -6,7 +6,7 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.khronos.indexing import LARGEST_TABLE, check_table, take_elements
-from nnef_io.backends.khronos.operations import as_logical
+from nnef_io.backends.khronos.operations import as_typed
 from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32
@@ -29,9 +29,9 @@ def reduce(site: Site[ops.Reduce], x: Value) -> Outcome:
     if op.name not in ("sum", "mean") or count <= _LONG_SUM:
         return None
     for axis in reversed(op.axes):
-        if (extent := x.type.fixed_shape[axis]) > _LONG_SUM:
-            blocks = [*x.shape[:axis], -(-extent // _BLOCK), _BLOCK, *x.shape[axis + 1 :]]
-            padded = ops.reshape(ops.pad_axis(x, axis, 0, -extent % _BLOCK), blocks)
+        if (size := x.type.fixed_shape[axis]) > _LONG_SUM:
+            blocks = [*x.shape[:axis], -(-size // _BLOCK), _BLOCK, *x.shape[axis + 1 :]]
+            padded = ops.reshape(ops.pad_axis(x, axis, 0, -size % _BLOCK), blocks)
             x = ops.squeeze(ops.reduce("sum", padded, [axis + 1]), axis + 1)
         x = ops.reduce("sum", x, [axis])
     return x / count if op.name == "mean" else x
@@ -39,9 +39,9 @@ def reduce(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 def _product(x: Value, axis: int) -> Value:
     """Multiply the two halves until one item is left."""
-    while (extent := x.type.fixed_shape[axis]) > 1:
-        first, second = ops.split(x, axis, [extent - extent // 2, extent // 2])
-        x = first * ops.pad_axis(second, axis, 0, extent % 2, 1)
+    while (size := x.type.fixed_shape[axis]) > 1:
+        first, second = ops.split(x, axis, [size - size // 2, size // 2])
+        x = first * ops.pad_axis(second, axis, 0, size % 2, 1)
     return x
 
 
@@ -49,13 +49,13 @@ def _product(x: Value, axis: int) -> Value:
 def cumsum(site: Site[ops.CumSum], x: Value) -> Outcome:
     """Add the tensor to itself, shifted by 1, 2, 4, ..."""
     op = site.op
-    extent = x.type.fixed_shape[op.axis]
+    size = x.type.fixed_shape[op.axis]
 
     def shifted(x: Value, by: int) -> Value:
         return ops.pad_axis(x, op.axis, *((-by, by) if op.reverse else (by, -by)))
 
     x = shifted(x, 1) if op.exclusive else x
-    for power in range((extent - 1).bit_length()):
+    for power in range((size - 1).bit_length()):
         x = x + shifted(x, 2**power)
     return x
 
@@ -66,7 +66,7 @@ def arg_reduce(site: Site[ops.ArgReduce], x: Value) -> Outcome:
     if not op.last:
         return None
     last = x.type.fixed_shape[op.axis] - 1
-    return as_logical(site.result, last - _first(op.name, ops.reverse(x, op.axis), op.axis))
+    return as_typed(site.result, last - _first(op.name, ops.reverse(x, op.axis), op.axis))
 
 
 def _first(name: str, x: Value, axis: int) -> Value:
@@ -85,7 +85,7 @@ def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
     else:
         check_table(math.prod(shape) * shape[op.axis], "sort")
         order = _by_ranks(key, op.axis, k)
-    return take_elements(x, order, op.axis), as_logical(site.node.outputs[1], order)
+    return take_elements(x, order, op.axis), as_typed(site.node.outputs[1], order)
 
 
 def rounds(op: ops.TopK, x: Value) -> int:

@@ -9,14 +9,14 @@ from functools import partial
 from nnef_io.backends.khronos import (
     annotation,
     constants,
+    dtypes,
     elementwise,
     fragments,
     growth,
     indexing,
-    item_types,
     layout,
     limits,
-    products,
+    linear_algebra,
     reductions,
 )
 from nnef_io.backends.khronos.printer import PRINTED, KhronosPrinter
@@ -57,8 +57,8 @@ class Khronos(NnefTarget):
     def stages(self, report: Report) -> Sequence[Stage]:
         rules = [
             *limits.RULES, constants.empty_result, growth.table_rule(), *fragments.RULES,
-            *constants.RULES, *item_types.RULES, *elementwise.RULES, *layout.RULES,
-            *indexing.RULES, *reductions.RULES, *products.RULES,
+            *constants.RULES, *dtypes.RULES, *elementwise.RULES, *layout.RULES,
+            *indexing.RULES, *reductions.RULES, *linear_algebra.RULES,
         ]  # fmt: skip
         return [
             Stage(
@@ -80,7 +80,7 @@ class Khronos(NnefTarget):
                 "Convert the outputs, check the final size, and inline fragments for --flat.",
                 [inline] if self.flat else [],
                 [
-                    partial(item_types.with_standard_outputs, report),
+                    partial(dtypes.with_standard_outputs, report),
                     partial(growth.check_inlined, report),
                 ],
             ),

@@ -10,7 +10,7 @@ from tests.backends.khronos.cases import CASES
 from tests.backends.khronos.support import assert_same, graph_of, run_all, strict
 
 
-class Trial:
+class Case:
     def __init__(self, path, function, inputs):
         graph = graph_of(function, *inputs)
         self.expected = interpreter.run(graph, dict(zip(graph.input_names, inputs, strict=True)))
@@ -21,40 +21,40 @@ class Trial:
 
 
 @pytest.fixture(scope="module")
-def trials(tmp_path_factory):
+def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("strict")
-    return {name: Trial(folder / str(i), *CASES[name]) for i, name in enumerate(CASES)}
+    return {name: Case(folder / str(i), *CASES[name]) for i, name in enumerate(CASES)}
 
 
 @pytest.fixture(scope="module")
-def in_khronos(trials):
-    jobs = {(name, form): job for name in trials for form, job in trials[name].jobs.items()}
+def in_khronos(cases):
+    jobs = {(name, form): job for name in cases for form, job in cases[name].jobs.items()}
     return dict(zip(jobs, run_all("nnef", list(jobs.values())), strict=True))
 
 
 @pytest.fixture(scope="module")
-def in_tract(trials):
-    names = [name for name in trials if "not for tract" not in str(trials[name].model.notes)]
-    jobs = [trials[name].jobs["usual"] for name in names]
+def in_tract(cases):
+    names = [name for name in cases if "not for tract" not in str(cases[name].model.notes)]
+    jobs = [cases[name].jobs["usual"] for name in names]
     return dict(zip(names, run_all("tract", jobs), strict=True))
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_right_in_khronos(name, trials, in_khronos):
-    trial = trials[name]
-    for form in trial.jobs:
-        assert_same(in_khronos[name, form], trial.expected.values())
-    assert "fragment" not in trial.flat.text
-    assert set(re.findall(r" = (\w+)[(<]", trial.flat.text)) <= STANDARD_OPERATIONS
+def test_correct_in_khronos(name, cases, in_khronos):
+    case = cases[name]
+    for form in case.jobs:
+        assert_same(in_khronos[name, form], case.expected.values())
+    assert "fragment" not in case.flat.text
+    assert set(re.findall(r" = (\w+)[(<]", case.flat.text)) <= STANDARD_OPERATIONS
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_right_in_tract_unless_a_note_says_otherwise(name, trials, in_tract):
-    trial = trials[name]
+def test_correct_in_tract_unless_a_note_says_otherwise(name, cases, in_tract):
+    case = cases[name]
     if name in in_tract:
-        assert_same(in_tract[name], trial.expected.values())
+        assert_same(in_tract[name], case.expected.values())
     else:
-        assert re.search(r"cast<|gather\(", trial.model.text) or "graph.quant" in trial.model.files
+        assert re.search(r"cast<|gather\(", case.model.text) or "graph.quant" in case.model.files
 
 
 def test_common_layers_run_in_both(in_tract):

@@ -16,7 +16,7 @@ from nnef_io.weights.tensors import Array, Recipe
 RULES = Rules()
 
 
-@RULES.add("batch-product", ops.MatMul)
+@RULES.add("batched-matmul", ops.MatMul)
 def matmul(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     """Khronos's executor does not broadcast the leading axes."""
     op = site.op
@@ -96,7 +96,7 @@ def transposed_conv(
         y = ops.reshape(
             y, [batch, channels, *(n * s for n, s in zip(counts, strides, strict=True))]
         )
-    extents = ops.window.spread(op.window, x.shape[2:])
-    for axis, ((before, _), extent) in enumerate(zip(op.window.padding, extents, strict=True), 2):
-        y = ops.narrow(y, axis, before, before + extent)
+    lengths = ops.window.spread(op.window, x.shape[2:])
+    for axis, ((before, _), length) in enumerate(zip(op.window.padding, lengths, strict=True), 2):
+        y = ops.narrow(y, axis, before, before + length)
     return y if bias is None else y + ops.on_axis(bias, 1, y.rank)

@@ -10,15 +10,15 @@ from nnef_io.backends.khronos import formulas, indexing, ranges
 from nnef_io.backends.khronos.operations import (
     Annotate,
     Convert,
-    Logical,
     QuantizedVariable,
     Take,
-    as_logical,
+    Typed,
+    as_f32,
+    as_typed,
     convert,
     is_integer,
     physical,
     range_of,
-    scalar,
 )
 from nnef_io.backends.khronos.ranges import ROUNDED, Range
 from nnef_io.errors import UnsupportedError
@@ -36,10 +36,10 @@ _BIT_OPERATIONS = ("bitnot", "bitand", "bitor", "bitxor", "shl", "shr")
 _ROUNDINGS = [ops.Unary(name) for name in ("floor", "ceil", "round_even")]
 
 
-@RULES.add("item-types", Op)
+@RULES.add("dtypes", Op)
 def to_standard_types(site: Site[Op], *operands: Value) -> Outcome:
     op, y, bounds = site.op, site.result, None
-    if isinstance(op, Convert | Logical | Annotate | QuantizedVariable):
+    if isinstance(op, Convert | Typed | Annotate | QuantizedVariable):
         return site.node.outputs
     if isinstance(op, ops.Cast):
         return _cast(site, operands[0])
@@ -52,10 +52,10 @@ def to_standard_types(site: Site[Op], *operands: Value) -> Outcome:
     elif is_integer(operands[0]):
         return _arithmetic(site, operands)
     else:
-        given = [scalar(x) for x in operands]
+        given = [as_f32(x) for x in operands]
     if tuple(given) == operands and not (is_integer(y) or isinstance(op, ops.TopK)):
         return None
-    return _ranked(site, given) or as_logical(y, site.b.apply(op, *given), bounds)
+    return _ranked(site, given) or as_typed(y, site.b.apply(op, *given), bounds)
 
 
 def _ranked(site: Site[Op], given: Sequence[Value], bounds: Range | None = None) -> list[Value]:
@@ -65,14 +65,14 @@ def _ranked(site: Site[Op], given: Sequence[Value], bounds: Range | None = None)
         return []
     *values, positions = zip(site.node.outputs, site.rebuilt(given), strict=True)
     last = given[0].type.fixed_shape[op.axis] - 1
-    return [*(as_logical(*pair, bounds) for pair in values), as_logical(*positions, Range(0, last))]
+    return [*(as_typed(*pair, bounds) for pair in values), as_typed(*positions, Range(0, last))]
 
 
 def _moved(values: Sequence[Value]) -> tuple[list[Value], Range | None]:
     """The operands of an operation that only moves their items in one type, and their range."""
     known = {physical(x): range_of(x) for x in values if is_integer(x)}
     if not known:
-        return [scalar(x) for x in values], None
+        return [as_f32(x) for x in values], None
     live = [x for x in known if not x.is_constant] or list(known)
     stays_integer = any(map(is_integer, live)) and all(
         known[x].fits(I32) if x.is_constant else is_integer(x) or known[x].is_exact for x in known
@@ -86,16 +86,16 @@ def _indexed(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Value
     op, y, positions = site.op, site.result, (physical(indices), range_of(indices))
     if getattr(op, "reduction", "none") == "none":
         data, bounds = _moved([x, *updates])
-        return as_logical(y, indexing.expand(op, *positions, *data), bounds)
+        return as_typed(y, indexing.expand(op, *positions, *data), bounds)
     result = indexing.expand(op, *positions, *(convert(part, F32) for part in (x, *updates)))
     if not is_integer(x):
-        return convert(result, BOOL) if x.dtype == BOOL else as_logical(y, result)
-    return _fitted(site, result, ranges.of_result(site.node, [*map(range_of, site.node.inputs)]))
+        return convert(result, BOOL) if x.dtype == BOOL else as_typed(y, result)
+    return _in_dtype(site, result, ranges.of_result(site.node, [*map(range_of, site.node.inputs)]))
 
 
 def _arithmetic(site: Site[Op], operands: Sequence[Value]) -> Outcome:
     """An operation on integers, computed on their scalars."""
-    op, y, xs = site.op, site.result, [scalar(x) for x in operands]
+    op, y, xs = site.op, site.result, [as_f32(x) for x in operands]
     name, known = getattr(op, "name", ""), [range_of(x) for x in operands]
     if name in _BIT_OPERATIONS:
         raise UnsupportedError("Khronos NNEF has no operations on bits.", "--target tract")
@@ -104,45 +104,45 @@ def _arithmetic(site: Site[Op], operands: Sequence[Value]) -> Outcome:
             site.lose_precision(ROUNDED)
         return _ranked(site, xs, known[0]) or site.rebuilt(xs)
     if name == "sub" and operands[0] is operands[1]:  # how models make zeros
-        return _fitted(site, ops.full(0, y.shape, xs[0]), Range(0, 0))
+        return _in_dtype(site, ops.full(0, y.shape, xs[0]), Range(0, 0))
     formula = {"div": formulas.integer_div, "pow": formulas.integer_pow}.get(name)
     result = formulas.call(formula, *xs) if formula else site.b.apply(op, *xs)
-    return _fitted(site, result, ranges.of_result(site.node, known))
+    return _in_dtype(site, result, ranges.of_result(site.node, known))
 
 
 def _cast(site: Site[Op], x: Value) -> Value:
     y = site.result
     if y.dtype == BOOL:
-        return convert(scalar(x), BOOL)
+        return convert(as_f32(x), BOOL)
     if y.dtype == F16 and x.dtype.itemsize > 1:
-        return as_logical(y, formulas.call(formulas.round_to_half, scalar(x)))
+        return as_typed(y, formulas.call(formulas.round_to_half, as_f32(x)))
     if not is_integer(y):
-        return as_logical(y, convert(x, F32))
+        return as_typed(y, convert(x, F32))
     if x.dtype == BOOL:
-        return _fitted(site, convert(x, F32), Range(0, 1))
+        return _in_dtype(site, convert(x, F32), Range(0, 1))
     if is_integer(x):
-        return _fitted(site, physical(x), range_of(x))
+        return _in_dtype(site, physical(x), range_of(x))
     source = physical(x).producer
     is_whole = source is not None and (source.op in _ROUNDINGS or formulas.rounds(source.op))
-    return as_logical(
-        y, formulas.call(formulas.to_integer, scalar(x), dtype=y.dtype, is_whole=is_whole)
+    return as_typed(
+        y, formulas.call(formulas.to_integer, as_f32(x), dtype=y.dtype, is_whole=is_whole)
     )
 
 
-def _fitted(site: Site[Op], result: Value, bounds: Range | None) -> Value:
+def _in_dtype(site: Site[Op], result: Value, bounds: Range | None) -> Value:
     """The node's integer result, from one that may lie outside its item type."""
     y, limits = site.result, ranges.of_type(site.result.dtype)
     if bounds is not None and bounds.fits(y.dtype):
-        return as_logical(y, result, bounds)
+        return as_typed(y, result, bounds)
     if y.dtype.itemsize <= 2:
-        if bounds is None or bounds.magnitude + limits.magnitude >= bounds.faithful:
+        if bounds is None or bounds.magnitude + limits.magnitude >= bounds.exact_below:
             site.lose_precision(ROUNDED)
-        return as_logical(y, formulas.call(formulas.wrap, scalar(result), dtype=y.dtype))
+        return as_typed(y, formulas.call(formulas.wrap, as_f32(result), dtype=y.dtype))
     if bounds is None or _changes_sign(bounds, y.dtype):
         site.lose_precision(ROUNDED)
-        return as_logical(y, result)
+        return as_typed(y, result)
     low, high = max(bounds.low, limits.low), min(bounds.high, limits.high)
-    return as_logical(y, result, Range(low, high, bounds.faithful))
+    return as_typed(y, result, Range(low, high, bounds.exact_below))
 
 
 def _changes_sign(bounds: Range, dtype: DType) -> bool:
