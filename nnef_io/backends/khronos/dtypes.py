@@ -11,6 +11,7 @@ from nnef_io.backends.khronos.operations import (
     Annotate,
     Convert,
     QuantizedVariable,
+    StandardCast,
     Take,
     Typed,
     as_f32,
@@ -168,6 +169,9 @@ def with_standard_outputs(report: Report, graph: Graph) -> Graph:
     with graph.inputs[0].builder.region() as added:
         for name, y in outputs:
             held = physical(y)
+            if y.dtype == BOOL and 0 in y.shape:
+                # tract and Khronos disagree on an empty file of bools, and `ne` crashes on it.
+                held = held.builder.add(StandardCast(BOOL), (convert(y, F32),), [y.type])[0]
             if is_integer(y) and not (
                 range_of(y).fits(I32) if is_integer(held) else range_of(y).is_exact
             ):

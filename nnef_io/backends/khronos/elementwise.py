@@ -6,10 +6,11 @@ import math
 
 from nnef_io import ops
 from nnef_io.backends.khronos import formulas
+from nnef_io.backends.khronos.operations import literal_of
 from nnef_io.errors import GraphError
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.types import BOOL
 
 RULES = Rules()
@@ -29,6 +30,24 @@ def compare_bools(site: Site[Op], x: Value, y: Value) -> Outcome:
     if x.dtype != BOOL:
         return None
     return ops.where(x, y, ~y) if site.op == ops.Binary("eq") else ops.where(x, ~y, y)
+
+
+@rewrite("literal-beside-broadcast", ops.Binary, ops.Select)
+def literal_beside_broadcast(site: Site[Op], *operands: Value) -> Outcome:
+    """Turn literals into tensors of the result's rank, where the other operands broadcast.
+
+    Khronos's executor crashes on a literal beside two tensors that broadcast each other.
+    """
+    shape, shapes = site.result.shape, {x.shape for x in operands if literal_of(x) is None}
+    only_scalars_broadcast = shape in shapes and all(s == shape or set(s) == {1} for s in shapes)
+    if not shape or only_scalars_broadcast or not any(map(literal_of, operands)):
+        return None
+
+    def as_tensor(x: Value) -> Value:
+        number = site.b.constant(x.scalar, x.dtype)
+        return site.b.add(ops.Reshape(x.shape), (number,), [x.type])[0]
+
+    return site.copied(as_tensor(x) if literal_of(x) else x for x in operands)
 
 
 @RULES.add("require", ops.Require)

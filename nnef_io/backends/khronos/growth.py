@@ -15,7 +15,7 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Nested, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.report import Report
-from nnef_io.ir.rules import Outcome, Rule, Site
+from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.syntax.limits import MAX_INLINED
 
 MOST_STEPS = 4096
@@ -88,27 +88,26 @@ def _rounds(node: Node) -> int:
     return reductions.rounds(op, node.inputs[0])
 
 
-def table_rule() -> Rule:
-    """Counts the items of the tables that later rules make, and refuses a node past the limits."""
-    total = 0
+@rewrite("tables", ops.Iota, ops.Reverse, ops.ScatterElements, ops.ScatterND, ops.Deconv)
+def count_tables(site: Site[Op], *operands: Value) -> Outcome:
+    """Add up the sizes of the tables that later rules store, and refuse a node past the limits."""
+    count, total = _table(site.op, site.result, *operands), site.state(_Total, across_bodies=True)
+    if count > LONGEST_TABLE or total.elements + count > ALL_TABLES:
+        raise UnsupportedError(
+            f"Khronos NNEF would need a stored table of {count:,} elements here. The limits are "
+            f"{LONGEST_TABLE:,} for one table and {ALL_TABLES:,} for all.",
+            _SMALLER,
+        )
+    total.elements += count
+    return None
 
-    def count(site: Site[Op], *operands: Value) -> Outcome:
-        nonlocal total
-        items = _table(site.op, site.result, *operands)
-        if items > LONGEST_TABLE or total + items > ALL_TABLES:
-            raise UnsupportedError(
-                f"Khronos NNEF would need a stored table of {items:,} items here. The limits are "
-                f"{LONGEST_TABLE:,} for one table and {ALL_TABLES:,} for all.",
-                _SMALLER,
-            )
-        total += items
-        return None
 
-    roots = ops.Iota, ops.Reverse, ops.ScatterElements, ops.ScatterND, ops.Deconv
-    return Rule("tables", roots, count)
+class _Total:
+    elements = 0
 
 
 def _table(op: Op, y: Value, *operands: Value) -> int:
+    """Return the number of elements in the table that the node's expansion stores."""
     shape = y.type.fixed_shape
     if isinstance(op, ops.Deconv):
         filters = math.prod(operands[1].type.fixed_shape)
@@ -116,4 +115,4 @@ def _table(op: Op, y: Value, *operands: Value) -> int:
         return taps if taps > _FREE_GROWTH * filters else 0
     if isinstance(op, ops.ScatterND):
         return math.prod(shape[: operands[1].type.fixed_shape[-1]])
-    return shape[getattr(op, "axis", 0)]
+    return shape[op.axis if isinstance(op, ops.Reverse | ops.ScatterElements) else 0]

@@ -62,8 +62,8 @@ def check_inputs(graph: Graph, source: str) -> None:
     settings = flags("--set", (f"{symbol.name}=1" for symbol in ones))
     specs = []
     for name, type in dynamic.items():
-        sizes = [str(dims.substitute(size, dict(ones))) for size in type.shape]
-        specs.append(f"{name}:{','.join([*sizes, type_name(type.dtype)])}")
+        shape = [str(dims.substitute(size, dict(ones))) for size in type.shape]
+        specs.append(f"{name}:{','.join([*shape, type_name(type.dtype)])}")
     lines = [
         f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "
         + ", ".join(symbol.name for symbol in ones),

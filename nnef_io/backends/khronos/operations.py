@@ -37,6 +37,11 @@ class Convert(Op):
 
 
 @dataclass(frozen=True)
+class StandardCast(Convert):
+    """A conversion that is always written as `cast`, never as `select` or `ne`."""
+
+
+@dataclass(frozen=True)
 class Take(Op):
     """`Gather` by indices that are never negative, of any physical type."""
 
@@ -162,6 +167,18 @@ def convert(x: Value, to: DType) -> Value:
 def as_f32(x: Value) -> Value:
     """Numbers as f32. Logicals stay what they are."""
     return x if x.dtype == BOOL else convert(x, F32)
+
+
+def literal_of(x: Value) -> tree.Literal | None:
+    """Return the literal for a constant of one bool or one finite float, or else None.
+
+    Integers get none, because tract would read an integer literal as a dimension.
+    """
+    if (number := x.scalar) is None or x.dtype.kind not in "fb":
+        return None
+    if x.dtype == BOOL:
+        return tree.Literal(number)
+    return tree.Literal(shortest(number)) if abs(number) <= np.finfo(F32).max.item() else None
 
 
 def take(x: Value, indices: Value, axis: int = 0) -> Value:

@@ -13,10 +13,11 @@ from nnef_io.backends.khronos.operations import (
     Convert,
     Linear,
     QuantizedVariable,
+    StandardCast,
     Take,
     as_f32,
-    convert,
     is_integer,
+    literal_of,
 )
 from nnef_io.backends.nnef import calls
 from nnef_io.backends.nnef.calls import call
@@ -27,7 +28,6 @@ from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import is_small
-from nnef_io.ir.types import BOOL, F32
 from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Elementwise
 
@@ -56,11 +56,8 @@ class KhronosPrinter(Printer):
         return call(f"external<{item_type(value.dtype)}>", shape=list(value.type.fixed_shape))
 
     def constant(self, value: Value) -> tree.Expr:
-        assert value.data is not None
-        if value.dtype == BOOL and not value.data.size:  # tract and Khronos differ on such a file
-            return self.assign(call("cast<logical>", self.variable(convert(value, F32))))
         value = value if is_integer(value) else as_f32(value)
-        literal = _literal(value)
+        literal = literal_of(value)
         if literal and not value.rank:
             return literal
         if value.name or not is_small(value.type):
@@ -108,7 +105,7 @@ class KhronosPrinter(Printer):
         elif (key := (self.operand(x), item_type(y.dtype))) in self._made:
             self.written[y] = self._made[key]
         else:
-            self.define([y], _converted(self.operand(x), x, y))
+            self.define([y], _converted(op, self.operand(x), x, y))
             self._made[key] = self.written[y]
 
     def _quantized_variable(self, op: QuantizedVariable, y: Value) -> None:
@@ -122,7 +119,8 @@ class KhronosPrinter(Printer):
 
     def _call(self, op: Op, y: Value, xs: Sequence[Value]) -> tree.Call:
         if isinstance(op, ops.Binary | ops.Select):
-            return call(getattr(op, "name", "select"), *self._broadcast_operands(y, xs))
+            name = op.name if isinstance(op, ops.Binary) else "select"
+            return call(name, *(literal_of(x) or self.operand(x) for x in xs))
         x, *others = map(self.operand, xs)
         match op:
             case ops.Unary():
@@ -158,14 +156,6 @@ class KhronosPrinter(Printer):
                 return call("leaky_relu", x, alpha=calls.shortest(op.alpha))
         return call("elu", x)
 
-    def _broadcast_operands(self, y: Value, xs: Sequence[Value]) -> list[tree.Expr]:
-        """Khronos's executor crashes on a literal beside two tensors that broadcast each other."""
-        literals = [_literal(x) for x in xs]
-        shapes = {x.shape for x, short in zip(xs, literals, strict=True) if short is None}
-        if y.shape in shapes and all(shape == y.shape or set(shape) == {1} for shape in shapes):
-            return [short or self.operand(x) for x, short in zip(xs, literals, strict=True)]
-        return [self.operand(x) for x in xs]
-
 
 def _passes_on(node: Node) -> bool:
     """Whether it needs no statement."""
@@ -187,21 +177,12 @@ def _is_shared(entry: Node, uses: Counter[Value]) -> bool:
         x = x.producer.inputs[0]
 
 
-def _literal(x: Value) -> tree.Literal | None:
-    """A constant of one logical or one finite scalar. tract takes an integer for a dimension."""
-    if (number := x.scalar) is None or x.dtype.kind not in "fb":
-        return None
-    if x.dtype == BOOL:
-        return tree.Literal(number)
-    fits = abs(number) <= np.finfo("f4").max.item()
-    return tree.Literal(calls.shortest(number)) if fits else None
-
-
-def _converted(operand: tree.Expr, x: Value, y: Value) -> tree.Call:
-    """tract has no `cast`, so it is used only where integers need it."""
-    if (x.dtype.kind, y.dtype.kind) == ("b", "f"):
+def _converted(op: Op, operand: tree.Expr, x: Value, y: Value) -> tree.Call:
+    """Return the call that changes a dtype. Only integers need `cast`, which tract lacks."""
+    kinds = x.dtype.kind, y.dtype.kind
+    if kinds == ("b", "f"):
         return call("select", operand, 1.0, 0.0)
-    if (x.dtype.kind, y.dtype.kind) == ("f", "b"):
+    if kinds == ("f", "b") and not isinstance(op, StandardCast):
         return call("ne", operand, 0.0)
     return call(f"cast<{item_type(y.dtype)}>", operand)
 

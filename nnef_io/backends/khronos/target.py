@@ -4,28 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from nnef_io.backends.khronos import (
-    annotation,
-    constants,
-    dtypes,
-    elementwise,
-    fragments,
-    growth,
-    indexing,
-    layout,
-    limits,
-    linear_algebra,
-    reductions,
-)
+from nnef_io.backends.khronos import growth, limits, stages
 from nnef_io.backends.khronos.printer import PRINTED, KhronosPrinter
 from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.nnef.fragments import inline
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
-from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.target import Stage
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
@@ -55,36 +40,7 @@ class Khronos(NnefTarget):
         return super().legalize(graph, report, source)
 
     def stages(self, report: Report) -> Sequence[Stage]:
-        rules = [
-            *limits.RULES, constants.empty_result, growth.table_rule(), *fragments.RULES,
-            *constants.RULES, *dtypes.RULES, *elementwise.RULES, *layout.RULES,
-            *indexing.RULES, *reductions.RULES, *linear_algebra.RULES,
-        ]  # fmt: skip
-        return [
-            Stage(
-                "weights",
-                "Move gathers before the dequantization of their tables, before that expands.",
-                [gather_first],
-                [explicit_blocks],
-            ),
-            Stage(
-                "annotate",
-                "Move quantization to graph.quant, before it expands into arithmetic.",
-                annotation.RULES if self.annotates else [],
-                [partial(annotation.annotated, report)] if self.annotates else [],
-            ),
-            Stage("loops", "Rewrite loops, while their bodies have real dtypes.", fragments.LOOPS),
-            Stage("expand", "Build everything from standard operations and dtypes.", rules),
-            Stage(
-                "finish",
-                "Convert the outputs, check the final size, and inline fragments for --flat.",
-                [inline] if self.flat else [],
-                [
-                    partial(dtypes.with_standard_outputs, report),
-                    partial(growth.check_inlined, report),
-                ],
-            ),
-        ]
+        return stages.stages(self, report)
 
     def prints(self, op: Op) -> bool:
         return isinstance(op, PRINTED)
