@@ -41,11 +41,11 @@ def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
         return Verdict(reason)  # its parser is given only folders, and reads only the standard
     if hindrance := "as asked" if from_text else _hindrance(source, _MODULES[consumer]):
         return Verdict(reason, f"from the text alone: {hindrance}")
-    from nnef_io.check import enquiry
+    from nnef_io.check import probe
 
     try:
-        fault = (enquiry.ask_tract if consumer == TRACT else enquiry.ask_khronos)(model)
-    except enquiry.NoAnswer as error:
+        fault = (probe.probe_tract if consumer == TRACT else probe.probe_khronos)(model)
+    except probe.InconclusiveError as error:
         return Verdict(reason, f"from the text alone: {error}")
     if fault is None:
         return Verdict(None)

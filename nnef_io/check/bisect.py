@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from nnef_io.check.trial import Trial
+from nnef_io.check.comparison import Comparison
 from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
 from nnef_io.model.write import Conversion, write
@@ -23,7 +23,7 @@ def write_variant(conversion: Conversion, path: Path) -> None:
         write_container(path, write(conversion).members)
 
 
-def curing_skip(trial: Trial, conversion: Conversion) -> tuple[str, ...]:
+def faulty_passes(comparison: Comparison, conversion: Conversion) -> tuple[str, ...]:
     """The fewest passes without which the check passes, or none if they are not to blame.
 
     Of two that each cure it the later is named, since an earlier one only prepares its ground.
@@ -37,7 +37,7 @@ def curing_skip(trial: Trial, conversion: Conversion) -> tuple[str, ...]:
             path = Path(folder, "model.nnef.tar")
             try:
                 write_variant(replace(conversion, skip=(*conversion.skip, *sorted(skip))), path)
-                rows = trial.rows(trial.run(path).results)
+                rows = comparison.rows(comparison.run(path).results)
                 return all(row.verdict != "differs" for row in rows)
             except NnefError:
                 return False

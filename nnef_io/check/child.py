@@ -30,7 +30,7 @@ class HangError(ConsumerError):
     """A consumer has run out of time."""
 
 
-class Child:
+class ChildProcess:
     """One model in one consumer. After a crash the next run starts it again."""
 
     def __init__(self, consumer: str, *arguments: object, timeout: float = TIMEOUT) -> None:

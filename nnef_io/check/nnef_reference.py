@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeGuard
 
-from nnef_io.check.judges import SYMBOLIC_OUTPUT, Judge
-from nnef_io.check.pins import pinned_inputs
+from nnef_io.check.pinned import pinned_inputs
 from nnef_io.check.reference import Reference, Run, Step
+from nnef_io.check.runtimes import SYMBOLIC_OUTPUT, Runtime
 from nnef_io.container import sniff
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.types import I8, U8, TensorType
@@ -36,8 +36,8 @@ class NnefReference(Reference):
     title = "the reference"
 
     def __init__(self, own: OpenedModel, path: Path, model: OpenedModel, timeout: float) -> None:
-        self._own, self._path, self._judge = own, path, Judge.of(own, own.dialect, timeout)
-        self.runtime = self._judge.name
+        self._own, self._path, self._runtime = own, path, Runtime.of(own, own.dialect, timeout)
+        self.runtime = self._runtime.name
         dtypes = {name: type.dtype for name, type in own.inputs.items()}
         self.pinned = {k: x for k, x in pinned_inputs(model, dtypes).items() if k in dtypes}
         free = [name for name in own.inputs if name not in self.pinned]
@@ -57,7 +57,7 @@ class NnefReference(Reference):
     @contextmanager
     def open(self, outputs: Sequence[str]) -> Iterator[Run]:
         inner = [name for name in outputs if name not in self._own.outputs]
-        with self._judge.probe(self._own, self._path, inner) as child:
+        with self._runtime.open_with_outputs(self._own, self._path, inner) as child:
 
             def run(sample: Mapping[str, Array]) -> list[Array]:
                 given = {**sample, **self.pinned}

@@ -37,12 +37,12 @@ def cut(
     model.ir_version = max(model.ir_version, 4)  # from which initializers need not be inputs
     for name, type in inputs.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(type.dtype)
-        extents = [n if isinstance(n, int) else None for n in type.shape]
-        graph.input.append(onnx.helper.make_tensor_value_info(name, element, extents))
+        shape = [n if isinstance(n, int) else None for n in type.shape]
+        graph.input.append(onnx.helper.make_tensor_value_info(name, element, shape))
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
 
 
-def mend(model: onnx.ModelProto) -> None:
+def normalize(model: onnx.ModelProto) -> None:
     """Have onnxruntime read the model as the converter does."""
     for graph in graphs(model.graph):
         attributes = [(node, attribute) for node in graph.node for attribute in node.attribute]
@@ -55,7 +55,7 @@ def mend(model: onnx.ModelProto) -> None:
                     entry.value = entry.value.replace("\\", "/")
 
 
-def disturb(model: onnx.ModelProto, positions: Mapping[str, int], share: float) -> None:
+def perturb(model: onnx.ModelProto, positions: Mapping[str, int], share: float) -> None:
     """Multiply an input of each of these operators by noise. The new input `SEED` must vary."""
     draws = all(x.version < _UNDRAWN for x in model.opset_import if x.domain in ("", "ai.onnx"))
     model.graph.input.append(onnx.helper.make_tensor_value_info(SEED, _FLOAT, []))

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnef_io.check.child import Child
-from nnef_io.check.pins import pinned_inputs
+from nnef_io.check.child import ChildProcess
+from nnef_io.check.pinned import pinned_inputs
 from nnef_io.check.reference import Reference, Run, Step, with_noisy_inputs
 from nnef_io.errors import FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
@@ -37,7 +37,7 @@ _QUANTIZERS = {
     "QLinearAdd": 1, "QLinearMul": 1, "QLinearAveragePool": 1, "QLinearGlobalAveragePool": 1,
     "QLinearSigmoid": 1, "QLinearLeakyRelu": 1, "QLinearSoftmax": 1, "QLinearWhere": 2,
 }  # fmt: skip
-_PRODUCTS = dict.fromkeys(
+_MATMULS = dict.fromkeys(
     ["Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits", "FusedMatMul"], 0
 )
 _ROLES = {
@@ -100,12 +100,12 @@ class OnnxReference(Reference):
         return self._loaded(self._edited(outputs).SerializeToString(), outputs)
 
     @contextmanager
-    def open_disturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
+    def open_perturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
         """Each quantizer gets them too, or else each product, since the inputs may be tokens."""
         from nnef_io.check import onnx_edits
 
         model, seeds = self._edited(outputs), np.random.default_rng(0)
-        onnx_edits.disturb(model, _QUANTIZERS if self.is_quantized else _PRODUCTS, share)
+        onnx_edits.perturb(model, _QUANTIZERS if self.is_quantized else _MATMULS, share)
         with self._loaded(model.SerializeToString(), outputs) as seeded:
             run = with_noisy_inputs(seeded, share)
             yield lambda x: run({**x, onnx_edits.SEED: np.array(seeds.uniform(1e4, 1e5), F32)})
@@ -113,7 +113,7 @@ class OnnxReference(Reference):
     @contextmanager
     def _loaded(self, model: str | bytes, outputs: Sequence[str]) -> Iterator[Run]:
         folder = str(Path(self._path).absolute().parent if self._path else Path.cwd())
-        with closing(Child("onnxruntime", model, folder, timeout=self._timeout)) as child:
+        with closing(ChildProcess("onnxruntime", model, folder, timeout=self._timeout)) as child:
             yield lambda sample: list(map(self._as_tensor, outputs, child.run(self._feed(sample))))
 
     def _feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
@@ -147,7 +147,7 @@ class OnnxReference(Reference):
             for name, type in self.inputs.items()
             for theirs, ours in zip(self._declared[name].shape or (), type.shape, strict=False)
         )
-        return takes_our_inputs and not any(map(_needs_mending, _graphs(self._graph)))
+        return takes_our_inputs and not any(map(_needs_normalizing, _graphs(self._graph)))
 
     def _edited(self, outputs: Sequence[str]) -> ModelProto:
         import onnx
@@ -163,7 +163,7 @@ class OnnxReference(Reference):
         types = {n: TensorType(self._dtypes.get(n, x.dtype), x.shape) for n, x in types.items()}
         kept = {id(node) for node in schedule(self._graph, outputs, types)}
         onnx_edits.cut(model, [id(node) in kept for node in self._graph.nodes], types, outputs)
-        onnx_edits.mend(model)
+        onnx_edits.normalize(model)
         return model
 
 
@@ -179,8 +179,8 @@ def _graphs(graph: messages.Graph) -> Iterator[messages.Graph]:
                 yield from _graphs(attribute.value)
 
 
-def _needs_mending(graph: messages.Graph) -> bool:
-    """Whether `onnx_edits.mend` would change anything."""
+def _needs_normalizing(graph: messages.Graph) -> bool:
+    """Whether `onnx_edits.normalize` would change anything."""
     attributes = [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
     tensors = (
         x for x in (*graph.initializers.values(), *attributes) if isinstance(x, messages.Tensor)

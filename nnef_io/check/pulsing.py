@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from nnef_io.backends.tract.streaming.pulses import Pulses, stated_pulses
-from nnef_io.check.child import Child, ConsumerError
-from nnef_io.check.judges import TRACT
+from nnef_io.check.child import ChildProcess, ConsumerError
+from nnef_io.check.comparison import Comparison
 from nnef_io.check.report import Report
-from nnef_io.check.trial import Trial
+from nnef_io.check.runtimes import TRACT
 from nnef_io.ir import dims
 from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array
@@ -22,53 +22,57 @@ Sample = dict[str, Array]
 _FEWEST_PULSES, _MOST_PULSES = 32, 1 << 16
 
 
-class Pulsing:
-    def __init__(self, trial: Trial, pulses: Pulses, axes: dict[str, tuple[int, int]]) -> None:
+class StreamCheck:
+    def __init__(
+        self, comparison: Comparison, pulses: Pulses, axes: dict[str, tuple[int, int]]
+    ) -> None:
         """`axes` has each streamed input's axis, and its frames for each unit of the symbol."""
-        self.trial, self.pulses, self.axes = trial, pulses, axes
+        self.comparison, self.pulses, self.axes = comparison, pulses, axes
 
     @staticmethod
-    def of(trial: Trial, model: OpenedModel) -> Pulsing | None:
+    def of(comparison: Comparison, model: OpenedModel) -> StreamCheck | None:
         """None unless the file says how to pulse it."""
         if not (pulses := stated_pulses(model.document)):
             return None
         names = pulses.symbol, model.source.originals.symbols.get(pulses.symbol)
         axes = {
             name: (axis, factor)
-            for name, x in zip(trial.reference.inputs, model.graph.inputs, strict=True)
-            for axis, extent in enumerate(x.shape)
-            for symbol in dims.symbols_of([extent])
+            for name, x in zip(comparison.reference.inputs, model.graph.inputs, strict=True)
+            for axis, dim in enumerate(x.shape)
+            for symbol in dims.symbols_of([dim])
             if symbol.name in names
-            if isinstance(factor := dims.exact_quotient(extent, dims.of_atom(symbol)), int)
+            if isinstance(factor := dims.exact_quotient(dim, dims.of_atom(symbol)), int)
         }
-        return Pulsing(trial, pulses, axes) if axes else None
+        return StreamCheck(comparison, pulses, axes) if axes else None
 
     def leave_out_short_samples(self) -> None:
-        trial, least = self.trial, self.pulses.least
-        short = [i for i, sample in enumerate(trial.samples) if self._length(sample) < least]
-        if len(short) < len(trial.samples):
-            trial.leave_out(short)
-            trial.ordinary -= sum(number < trial.ordinary for number in short)
+        comparison, least = self.comparison, self.pulses.least
+        short = [i for i, sample in enumerate(comparison.samples) if self._length(sample) < least]
+        if len(short) < len(comparison.samples):
+            comparison.leave_out(short)
+            comparison.ordinary -= sum(number < comparison.ordinary for number in short)
 
-    def judged(self, report: Report, path: Path) -> Report:
+    def checked(self, report: Report, path: Path) -> Report:
         """The report of the whole signals, which has passed, with that of a stream."""
-        trial, pulse = self.trial, self.pulses.shortest
-        if trial.judge.name != TRACT:
+        comparison, pulse = self.comparison, self.pulses.shortest
+        if comparison.runtime.name != TRACT:
             return _with_line(report, "Without tract, the file has not been pulsed.")
         how = f"Pulsed along {self.pulses.symbol} by {pulse}"
-        sample = max(trial.samples[: trial.ordinary] or trial.samples, key=self._length)
+        sample = max(
+            comparison.samples[: comparison.ordinary] or comparison.samples, key=self._length
+        )
         try:
             signal, outputs, delays, axes = self._streamed(sample, path)
-            with trial.reference.open(trial.reference.outputs) as run:
+            with comparison.reference.open(comparison.reference.outputs) as run:
                 expected = run(signal)
         except ConsumerError as error:
             return _with_line(report, f"{how}, it cannot be run: {error}.", passed=False)
         results = list(map(_begun_by, expected, outputs, axes))
-        rows = replace(trial, samples=[signal], expected=[expected]).rows([results])
+        rows = replace(comparison, samples=[signal], expected=[expected]).rows([results])
         if any(row.verdict == "differs" for row in rows):
             explanation = f"The whole signals agree. {how}, the file gives other values."
             return replace(report, passed=False, rows=tuple(rows), explanation=explanation)
-        lags = dict(zip(trial.reference.outputs, delays, strict=True))
+        lags = dict(zip(comparison.reference.outputs, delays, strict=True))
         said = ", ".join(f"{n} frame{'s' * (n != 1)} for {name!r}" for name, n in lags.items())
         report = replace(report, pulse=pulse, delays=lags)
         return _with_line(report, f"{how}, the stream agrees too, after a delay of {said}.")
@@ -83,7 +87,9 @@ class Pulsing:
         pulse = self.pulses.shortest
         count = max(_FEWEST_PULSES, self._length(sample) // pulse, self.pulses.least)
         arguments = str(path), self.pulses.symbol, pulse
-        with closing(Child("tract, pulsed", *arguments, timeout=self.trial.judge.timeout)) as child:
+        with closing(
+            ChildProcess("tract, pulsed", *arguments, timeout=self.comparison.runtime.timeout)
+        ) as child:
             sample = self._longer(sample, pulse)
             pieces = [child.run(self._pulse(sample, 0))]
             *first, delays, axes = pieces[0]

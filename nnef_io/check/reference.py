@@ -45,7 +45,7 @@ class Reference(ABC):
         """The model, loaded and ready to give these tensors. Raises `ConsumerError`."""
 
     @contextmanager
-    def open_disturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
+    def open_perturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
         """The same, with relative errors up to `share`, and other ones in each run."""
         with self.open(outputs) as run:
             yield with_noisy_inputs(run, share)

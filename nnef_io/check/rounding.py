@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from nnef_io.check.child import ConsumerError
+from nnef_io.check.comparison import Comparison
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.report import Report
-from nnef_io.check.trial import Trial
 from nnef_io.errors import ConversionError, UnsupportedError
 from nnef_io.ir.graph import Graph
 from nnef_io.model.opened import OpenedModel
@@ -26,7 +26,7 @@ from nnef_io.weights.tensors import Array
 
 
 @contextmanager
-def rounded_trial(exact: Trial, graph: Graph, model: OpenedModel) -> Iterator[Trial]:
+def rounded_comparison(exact: Comparison, graph: Graph, model: OpenedModel) -> Iterator[Comparison]:
     """Give the same samples, with onnxruntime's answers for the `graph` with rounded weights.
 
     Raises `UnsupportedError` if onnxruntime cannot give them.
@@ -36,7 +36,7 @@ def rounded_trial(exact: Trial, graph: Graph, model: OpenedModel) -> Iterator[Tr
     with tempfile.TemporaryDirectory() as folder:
         try:
             source, *_ = save_onnx(graph, Path(folder, "rounded.onnx"))
-            reference = OnnxReference(source, model, exact.judge.timeout)
+            reference = OnnxReference(source, model, exact.runtime.timeout)
             reference.title, reference.pinned = "the model with rounded weights", {}
             with reference.open(reference.outputs) as run:
                 expected = list(map(run, exact.samples))
@@ -46,9 +46,9 @@ def rounded_trial(exact: Trial, graph: Graph, model: OpenedModel) -> Iterator[Tr
         yield replace(exact, reference=reference, expected=expected, ordinary=len(expected))
 
 
-def with_cost(report: Report, exact: Trial, trial: Trial) -> Report:
+def with_cost(report: Report, exact: Comparison, comparison: Comparison) -> Report:
     """Add to a report how far rounding the weights moves each output."""
-    both = list(zip(trial.expected, exact.expected, strict=True))
+    both = list(zip(comparison.expected, exact.expected, strict=True))
     costs = {
         name: _change([(new[i], old[i]) for new, old in both])
         for i, name in enumerate(exact.reference.outputs)

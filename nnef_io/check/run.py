@@ -11,21 +11,21 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from nnef_io import ops
-from nnef_io.check.bisect import curing_skip, write_variant
+from nnef_io.check.bisect import faulty_passes, write_variant
 from nnef_io.check.child import TIMEOUT, ConsumerError, HangError
-from nnef_io.check.compare import Tolerance
-from nnef_io.check.inputs.generate import Inventor
+from nnef_io.check.comparison import Comparison, Results, summary
+from nnef_io.check.inputs.generate import InputGenerator
 from nnef_io.check.inputs.user import Samples, read_samples
-from nnef_io.check.judges import INTERPRETER, Judge
 from nnef_io.check.locate import first_divergence
 from nnef_io.check.nnef_reference import NnefReference, is_nnef
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.options import CheckOptions
-from nnef_io.check.pulsing import Pulsing
+from nnef_io.check.pulsing import StreamCheck
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import CheckError, Report
-from nnef_io.check.rounding import rounded_trial, with_cost
-from nnef_io.check.trial import Results, Trial, summary
+from nnef_io.check.rounding import rounded_comparison, with_cost
+from nnef_io.check.runtimes import INTERPRETER, Runtime
+from nnef_io.check.tolerance import Tolerance
 from nnef_io.check.undefined import undefined_edges
 from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx.source import repeatable
@@ -92,30 +92,32 @@ def _checked(
             write_variant(conversion, exact_path)
             model = resources.enter_context(open_model(exact_path))
         target = conversion.options.target if conversion else model.dialect
-        judge = Judge.of(model, target, float(options.timeout or TIMEOUT))
+        runtime = Runtime.of(model, target, float(options.timeout or TIMEOUT))
         half = any(y.dtype == F16 for node in model.graph.nodes for y in node.outputs)
-        runtime = NnefReference.title if is_nnef(source) else OnnxReference.runtime
+        runner = NnefReference.title if is_nnef(source) else OnnxReference.runtime
         try:
-            reference = resources.enter_context(_reference(source, model, judge.timeout))
-            runtime = reference.runtime
-            trial = Trial(reference, judge, replace(tolerance, half=half))
+            reference = resources.enter_context(_reference(source, model, runtime.timeout))
+            runner = reference.runtime
+            comparison = Comparison(reference, runtime, replace(tolerance, half=half))
             given = None if options.samples is None else read_samples(options.samples, reference)
-            _prepare(trial, model, given)
+            _prepare(comparison, model, given)
         except UnsupportedError as error:
-            return Report(False, judge.name, f"{_UNCHECKED} {_advised(error)}", reference=runtime)
-        if pulsing := Pulsing.of(trial, model):
+            return Report(False, runtime.name, f"{_UNCHECKED} {_advised(error)}", reference=runner)
+        if pulsing := StreamCheck.of(comparison, model):
             pulsing.leave_out_short_samples()
-        report = _judged(trial, model, exact_path, conversion)
+        report = _diagnosed(comparison, model, exact_path, conversion)
         if report.passed and stored and stored.is_rounded:
             try:
-                exact = trial
-                trial = resources.enter_context(rounded_trial(exact, stored.graph, published))
-                report = with_cost(_judged(trial, published, path), exact, trial)
+                exact = comparison
+                comparison = resources.enter_context(
+                    rounded_comparison(exact, stored.graph, published)
+                )
+                report = with_cost(_diagnosed(comparison, published, path), exact, comparison)
             except UnsupportedError as error:
-                report = Report(False, judge.name, _advised(error))
-        if report.passed and (pulsing := Pulsing.of(trial, published)):
-            report = pulsing.judged(report, path)
-        return replace(report, samples=tuple(map(summary, trial.samples)), reference=runtime)
+                report = Report(False, runtime.name, _advised(error))
+        if report.passed and (pulsing := StreamCheck.of(comparison, published)):
+            report = pulsing.checked(report, path)
+        return replace(report, samples=tuple(map(summary, comparison.samples)), reference=runner)
 
 
 def _advised(error: UnsupportedError) -> str:
@@ -131,20 +133,24 @@ def _reference(source: OnnxSource, model: OpenedModel, timeout: float) -> Iterat
         yield OnnxReference(repeatable(source), model, timeout)
 
 
-def _prepare(trial: Trial, model: OpenedModel, given: list[dict[str, Array]] | None) -> None:
+def _prepare(
+    comparison: Comparison, model: OpenedModel, given: list[dict[str, Array]] | None
+) -> None:
     """Find the right answers."""
-    reference = trial.reference
+    reference = comparison.reference
     reason, advice = f"{reference.runtime} cannot load {reference.title}:", ""
     try:
         with reference.open(reference.outputs) as run:
             inputs, advice = ("inputs:", "") if given else ("made-up inputs", _REAL_INPUTS)
             reason = f"In {reference.runtime}, {reference.title} itself rejects the {inputs}"
             for sample in given or ():
-                trial.add(run, sample)
+                comparison.add(run, sample)
             if given is None:
-                trial.invent(run, Inventor(model.graph, reference.inputs, reference.roles))
+                comparison.generate(
+                    run, InputGenerator(model.graph, reference.inputs, reference.roles)
+                )
             if any(isinstance(node.op, ops.Random | ops.Scan) for node in model.graph.nodes):
-                trial.find_random_outputs(run)
+                comparison.find_random_outputs(run)
     except HangError as error:
         reason = f"{reference.runtime} cannot run {reference.title}: {error}."
         raise UnsupportedError(reason, ", or ".join(filter(None, [_MORE_TIME, advice]))) from None
@@ -152,52 +158,54 @@ def _prepare(trial: Trial, model: OpenedModel, given: list[dict[str, Array]] | N
         raise UnsupportedError(f"{reason} {error}.", advice) from None
 
 
-def _judged(
-    trial: Trial, model: OpenedModel, path: Path, conversion: Conversion | None = None
+def _diagnosed(
+    comparison: Comparison, model: OpenedModel, path: Path, conversion: Conversion | None = None
 ) -> Report:
     """The report, with the causes of a failure."""
-    judge = trial.judge.name
+    runtime = comparison.runtime.name
     try:
-        report, results, amplified = _tried(trial, path)
-        chaotic = {number for number in amplified if number >= trial.ordinary}
-        if not report.passed and (undefined := chaotic | undefined_edges(trial)):
-            trial.leave_out(undefined)
-            report, results, _ = _tried(trial, path)
+        report, results, amplified = _tried(comparison, path)
+        chaotic = {number for number in amplified if number >= comparison.ordinary}
+        if not report.passed and (undefined := chaotic | undefined_edges(comparison)):
+            comparison.leave_out(undefined)
+            report, results, _ = _tried(comparison, path)
     except HangError as error:
-        return Report(False, judge, f"{judge} cannot run the file: {error}.\ntry: {_MORE_TIME}")
+        return Report(False, runtime, f"{runtime} cannot run the file: {error}.\ntry: {_MORE_TIME}")
     verdicts = {row.verdict for row in report.rows}
     if "differs" in verdicts:
-        divergence = first_divergence(trial, model, path, results, report.rows)
+        divergence = first_divergence(comparison, model, path, results, report.rows)
         report = replace(report, divergence=divergence)
-    elif "rounding" in verdicts and trial.reference.is_quantized:
-        if divergence := first_divergence(trial, model, path, results, report.rows):
+    elif "rounding" in verdicts and comparison.reference.is_quantized:
+        if divergence := first_divergence(comparison, model, path, results, report.rows):
             return replace(report, passed=False, explanation=_HIDDEN_FAULT, divergence=divergence)
         return report
     elif report.rows:
         return report
-    return replace(report, skip=curing_skip(trial, conversion)) if conversion else report
+    return replace(report, skip=faulty_passes(comparison, conversion)) if conversion else report
 
 
-def _tried(trial: Trial, path: Path) -> tuple[Report, Results, Collection[int]]:
+def _tried(comparison: Comparison, path: Path) -> tuple[Report, Results, Collection[int]]:
     """Also the samples in which the reference's own answer moves as far as the file's is off."""
-    judge = trial.judge.name
+    runtime = comparison.runtime.name
     try:
-        results, load, runs = trial.run(path)
+        results, load, runs = comparison.run(path)
     except HangError:
         raise
     except ConsumerError as error:
-        return Report(False, judge, f"{judge} cannot run the file: {error}."), (), ()
-    rows, amplified = trial.compared(results)
+        return Report(False, runtime, f"{runtime} cannot run the file: {error}."), (), ()
+    rows, amplified = comparison.compared(results)
     verdicts = {row.verdict for row in rows}
     passed = bool(verdicts & _AGREEMENT) and "differs" not in verdicts
-    explanation = "\n".join(_explanation(trial, verdicts, list(amplified.values())))
-    report = Report(passed, judge, explanation, (*rows,), load_seconds=load, run_seconds=runs)
+    explanation = "\n".join(_explanation(comparison, verdicts, list(amplified.values())))
+    report = Report(passed, runtime, explanation, (*rows,), load_seconds=load, run_seconds=runs)
     return report, results, amplified
 
 
-def _explanation(trial: Trial, verdicts: Set[str], amplified: Sequence[str]) -> Iterator[str]:
-    reference = trial.reference
-    if INTERPRETER in (trial.judge.name, reference.runtime):
+def _explanation(
+    comparison: Comparison, verdicts: Set[str], amplified: Sequence[str]
+) -> Iterator[str]:
+    reference = comparison.reference
+    if INTERPRETER in (comparison.runtime.name, reference.runtime):
         yield "The file's own consumer is not installed, so its defects go unnoticed."
     if "random" in verdicts:
         yield _randomness(reference)
@@ -219,7 +227,7 @@ def _explanation(trial: Trial, verdicts: Set[str], amplified: Sequence[str]) -> 
     elif "ok" in verdicts:
         yield f"{'The other outputs' if len(verdicts) > 1 else 'All outputs'} agree."
     else:
-        cancel = " that cancel the noise, or --output-node before it" if trial.random else ""
+        cancel = " that cancel the noise, or --output-node before it" if comparison.random else ""
         yield from ("Nothing was compared.", f"try: {_REAL_INPUTS}{cancel}")
 
 

@@ -7,24 +7,26 @@ import pytest
 
 import nnef_io
 from nnef_io import verify
-from nnef_io.check.inputs.generate import Inventor
+from nnef_io.check.inputs.generate import InputGenerator
 from nnef_io.errors import FileError, UsageError
 from tests.check.support import layers, model_of, written
 
 
-def invented(model, edges=False):
+def generated(model, edges=False):
     """The first attempt at each sample, before onnxruntime has had a say."""
     with nnef_io.convert(model) as converted:
-        inventor, samples = Inventor(converted.graph, list(converted.inputs)), []
-        for attempts in chain(map(inventor.attempts, range(3)), inventor.edges() if edges else ()):
+        generator, samples = InputGenerator(converted.graph, list(converted.inputs)), []
+        for attempts in chain(
+            map(generator.attempts, range(3)), generator.edges() if edges else ()
+        ):
             for plan, sample in islice(attempts, 1):
-                inventor.accepted.append(plan)
+                generator.accepted.append(plan)
                 samples.append(sample)
         return samples
 
 
 def test_samples_are_seeded_and_differ_in_size():
-    samples, again = invented(layers()), invented(layers())
+    samples, again = generated(layers()), generated(layers())
     assert all(np.array_equal(a["x"], b["x"]) for a, b in zip(samples, again, strict=True))
     assert all(len({sample["x"].shape[axis] for sample in samples}) == 3 for axis in (0, 2, 3))
 
@@ -40,14 +42,14 @@ def test_sizes_meet_the_conditions_of_the_graph():
         }""",
         scales=np.float32([1, 1, 20, 20]),
     )
-    shapes = [(*sample["x"].shape, len(sample["z"])) for sample in invented(model)]
+    shapes = [(*sample["x"].shape, len(sample["z"])) for sample in generated(model)]
     assert all(n == m and h % 20 == w % 20 == 0 for n, _, h, w, m in shapes)
     assert len({h for _, _, h, _, _ in shapes}) == 3
 
 
 def test_a_long_window_gets_a_long_input():
     model = model_of("(float[1, 1, T] x) => (float[1, 1, U] y) { y = Conv(x, w) }", w=(1, 1, 3000))
-    assert all(sample["x"].shape[2] >= 3000 for sample in invented(model))
+    assert all(sample["x"].shape[2] >= 3000 for sample in generated(model))
 
 
 def test_indices_lengths_and_masks():
@@ -64,7 +66,7 @@ def test_indices_lengths_and_masks():
         w=(1, 6, 3),
         r=(1, 6, 2),
     )
-    for ids, lengths, mask in (sample.values() for sample in invented(model)):
+    for ids, lengths, mask in (sample.values() for sample in generated(model)):
         assert set(ids.flat) == {0, 1, 2, 3, 4}
         assert 0 < lengths.min() <= lengths.max() == len(ids)
         assert mask[0].all()
@@ -83,7 +85,7 @@ def test_a_mask_covers_the_cache_and_the_new_tokens():
         last=np.int64([1]),
     )
     lengths = set()
-    for x, mask, positions, past in (sample.values() for sample in invented(model, edges=True)):
+    for x, mask, positions, past in (sample.values() for sample in generated(model, edges=True)):
         new, old = x.shape[1], past.shape[1]
         assert mask.shape[1] == old + new
         assert mask.all() or not old
@@ -123,7 +125,7 @@ def test_a_setting_that_scales_noise_is_zero():
         first=np.int64(0),
         last=np.int64(2),
     )
-    assert all((x["scales"] == 0).tolist() == [False, False, True] for x in invented(model))
+    assert all((x["scales"] == 0).tolist() == [False, False, True] for x in generated(model))
 
 
 def test_axes_that_only_a_branch_ties_are_equal():
@@ -137,7 +139,7 @@ def test_axes_that_only_a_branch_ties_are_equal():
         }""",
         seven=np.int64(7),
     )
-    samples = invented(model)
+    samples = generated(model)
     assert [(len(x["a"]), len(x["b"])) for x in samples] == [(1, 1), (2, 2), (3, 3)]
     assert {x["mode"] == 7 for x in samples} == {True, False}
 

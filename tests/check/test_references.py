@@ -52,7 +52,7 @@ def test_onnxruntime_may_not_round_the_activations_of_a_packed_product():
     model = model_of(
         "(float[1] x) => (float[1] y) { y = com.microsoft.MatMulNBits <accuracy_level = 4> (x) }"
     )
-    onnx_edits.mend(model)
+    onnx_edits.normalize(model)
     assert model.graph.node[0].attribute[0].i == 0
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import nnef_io
 from nnef_io import CheckError, ops, passes, verify
-from nnef_io.check import judges, onnx_reference
-from nnef_io.check.child import Child, ConsumerError, HangError
+from nnef_io.check import onnx_reference, runtimes
+from nnef_io.check.child import ChildProcess, ConsumerError, HangError
 from nnef_io.ir.rules import Rule
 from tests.check.support import layers, model_of, tamper, written
 
@@ -37,7 +37,7 @@ def test_a_tampered_weight_is_traced_to_its_node(tmp_path, monkeypatch, judge, l
         pytest.importorskip("nnef")
         options = {"target": "khronos", "inputs": FIXED}
     elif judge == "Model.run":
-        monkeypatch.setattr(judges, "find_spec", lambda name: None)
+        monkeypatch.setattr(runtimes, "find_spec", lambda name: None)
     path = written(layers(), tmp_path, optimize=False, **options)
     tamper(path, label)
     report = verify(layers(), path)
@@ -140,7 +140,7 @@ def test_a_file_that_the_judge_cannot_run_fails(tmp_path):
 
 def test_a_consumer_that_aborts_is_started_again(tmp_path):
     model = model_of("(int64[N] i) => (float[N] y) { y = Gather(t, i) }", t=np.float32([7, 8]))
-    with closing(Child("tract", str(written(model, tmp_path)))) as child:
+    with closing(ChildProcess("tract", str(written(model, tmp_path)))) as child:
         with pytest.raises(ConsumerError, match="died"):
             child.run({"i": np.int64([5])})
         assert child.run({"i": np.int64([1])})[0].tolist() == [8]
@@ -159,7 +159,7 @@ def test_a_consumer_that_hangs_while_running_is_stopped(tmp_path):
 def test_a_consumer_that_hangs_while_loading_is_stopped(tmp_path):
     os.mkfifo(tmp_path / "m.nnef.tar")
     with pytest.raises(HangError, match=r"hung while loading.* 0\.1 s"):
-        Child("tract", str(tmp_path / "m.nnef.tar"), timeout=0.1)
+        ChildProcess("tract", str(tmp_path / "m.nnef.tar"), timeout=0.1)
 
 
 @pytest.mark.parametrize("timeout", [0, -1, float("nan"), "1"])

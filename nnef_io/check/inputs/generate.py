@@ -11,10 +11,10 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.check.inputs.edges import Edges, choices
-from nnef_io.check.inputs.noise import noise_gains
+from nnef_io.check.inputs.noise_gains import noise_gains
 from nnef_io.check.inputs.sizes import Plan, SizeChooser
 from nnef_io.check.inputs.usage import uses_of
-from nnef_io.check.inputs.values import Cache, Input, Maker
+from nnef_io.check.inputs.values import Cache, Input, ValueGenerator
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Value
@@ -35,7 +35,7 @@ class Attempt(NamedTuple):
     sample: dict[str, Array]
 
 
-class Inventor:
+class InputGenerator:
     """Gives attempts at each sample, the most telling first. The caller notes which it `accepted`.
 
     `names` are those of the graph's inputs. If it maps them to types, their fixed sizes hold.
@@ -52,8 +52,8 @@ class Inventor:
         ]
         self._axes: dict[Symbol, tuple[int, int]] = {}  # where each first occurs: axis and rank
         for x in sorted(graph.inputs, key=lambda x: -x.rank):
-            for axis, extent in enumerate(x.shape):
-                for size in sorted(dims.symbols_of([extent]), key=str):
+            for axis, dim in enumerate(x.shape):
+                for size in sorted(dims.symbols_of([dim]), key=str):
                     self._axes.setdefault(size, (axis, x.rank))
         caches = [Cache(*x.use.cache) for x in self._inputs if x.use.cache]
         caches = [cache for cache in caches if _symbol(cache.past) in self._axes]
@@ -99,8 +99,8 @@ class Inventor:
         return {
             size: fixed
             for x, type in zip(self._graph.inputs, types, strict=True)
-            for extent, fixed in zip(x.shape, type.shape, strict=True)
-            if (size := _symbol(extent)) and isinstance(fixed, int)
+            for dim, fixed in zip(x.shape, type.shape, strict=True)
+            if (size := _symbol(dim)) and isinstance(fixed, int)
         }
 
     def _mask_lengths(self) -> list[Symbol]:
@@ -153,16 +153,18 @@ class Inventor:
         for size, definition in self._chooser.tied.items():
             if isinstance(value := dims.substitute(definition, sizes), int):
                 sizes[size] = value
-        maker = Maker(np.random.default_rng([number, caution]), sizes, self._cache, number, caution)
-        sample = {x.name: maker.make(x, plan.switches.get(x.value)) for x in self._inputs}
+        generator = ValueGenerator(
+            np.random.default_rng([number, caution]), sizes, self._cache, number, caution
+        )
+        sample = {x.name: generator.make(x, plan.switches.get(x.value)) for x in self._inputs}
         for x in self._inputs:
             if x.value in self._gains:  # a model that adds no noise can be compared
                 np.put(sample[x.name], list(self._gains[x.value]), 0)
         return Attempt(plan, sample)
 
 
-def _symbol(extent: Dim) -> Symbol | None:
-    return extent.atom if isinstance(extent, Expr) and isinstance(extent.atom, Symbol) else None
+def _symbol(dim: Dim) -> Symbol | None:
+    return dim.atom if isinstance(dim, Expr) and isinstance(dim.atom, Symbol) else None
 
 
 def _is_table(x: Value) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.check.inputs.formulas import Formula, Point, UnknownError
+from nnef_io.check.inputs.evaluation import Evaluator, Formula, UnknownError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value
@@ -56,7 +56,7 @@ class SizeChooser:
 
     def sources(self, formula: Formula) -> set[Symbol | Value]:
         """The symbols and switches that decide a formula, or none if other data does."""
-        point = Point(self._ones, self.tied)
+        point = Evaluator(self._ones, self.tied)
         try:
             point(formula)
         except UnknownError:
@@ -91,7 +91,7 @@ class SizeChooser:
         return wished._replace(sizes=sizes)
 
     def _cost(self, conditions: Sequence[Condition], values: Mapping[Any, Any]) -> Any:
-        point = Point(values, self.tied)
+        point = Evaluator(values, self.tied)
         return sum(c.cost * ~c.test(point(c.formula), c.bound) for c in conditions)
 
 
@@ -100,8 +100,8 @@ def _conditions(graph: Graph) -> Iterator[Condition]:
         yield Condition(size, np.greater_equal, _MUST)
     for symbol in dims.symbols_of(n for x in graph.inputs for n in x.shape):
         yield Condition(dims.of_atom(symbol), np.greater_equal, _UNDEFINED, symbol.least)
-    for extent in {n for node in graph.nodes for y in node.outputs for n in y.shape}:
-        yield Condition(extent, np.greater, _EMPTY)
+    for dim in {n for node in graph.nodes for y in node.outputs for n in y.shape}:
+        yield Condition(dim, np.greater, _EMPTY)
     for node in graph.nodes:
         yield from _of_node(node)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnef_io.check.compare import described
 from nnef_io.check.reference import Reference
+from nnef_io.check.tolerance import described
 from nnef_io.container.npz import read_npz
 from nnef_io.errors import UsageError
 from nnef_io.ir.types import TensorType
@@ -55,8 +55,8 @@ def _fitted(place: str, name: str, given: Any, type: TensorType) -> Array:
         raise UsageError(f"{place}: {name!r} is not an array of numbers") from None
     with np.errstate(all="ignore"):
         cast = array.astype(type.dtype, order="C")
-    extents = zip(type.shape, array.shape, strict=False)
-    fits = array.ndim == type.rank and all(n == m for n, m in extents if isinstance(n, int))
+    shape = zip(type.shape, array.shape, strict=False)
+    fits = array.ndim == type.rank and all(n == m for n, m in shape if isinstance(n, int))
     if not fits or (type.dtype.kind != "f" and not np.array_equal(cast, array)):
         raise UsageError(f"{place}: {name!r} is {described(array)}, and the model takes {type}")
     return cast

@@ -61,7 +61,7 @@ class Cache(NamedTuple):
     total: Dim
 
 
-class Maker:
+class ValueGenerator:
     """With a `caution` of 1 floats are positive, and with 2 integers are 0 or 1 as well."""
 
     def __init__(
@@ -72,74 +72,74 @@ class Maker:
 
     def make(self, x: Input, setting: float | None) -> Array:
         use, words, dtype = x.use, x.words, x.value.dtype
-        extents, counts, indexes = map(self._known, (x.value.shape, use.counts, use.indexes))
+        shape, counts, indexes = map(self._known, (x.value.shape, use.counts, use.indexes))
         if setting is not None:
-            items = np.full(extents, setting)
+            items = np.full(shape, setting)
         elif x.role in _TOTALS:
-            items = np.full(extents, self._total + _TOTALS[x.role])
+            items = np.full(shape, self._total + _TOTALS[x.role])
         elif dtype.kind == "b" or "mask" in words or (use.is_flag and not use.indexes):
             # The mask tells where the new tokens go in a cache, which leaves no room for padding.
-            is_full = "mask" in words and self._past and extents[-1:] == [self._total]
-            items = np.ones(extents) if is_full else self._mask(extents, padded="mask" in words)
-        elif dtype.kind != "f" and "position" in words and extents:
-            positions = self._past + np.arange(extents[-1])
-            items = np.broadcast_to(positions % max(min(indexes, default=2**31), 1), extents)
+            is_full = "mask" in words and self._past and shape[-1:] == [self._total]
+            items = np.ones(shape) if is_full else self._mask(shape, padded="mask" in words)
+        elif dtype.kind != "f" and "position" in words and shape:
+            positions = self._past + np.arange(shape[-1])
+            items = np.broadcast_to(positions % max(min(indexes, default=2**31), 1), shape)
         elif use.counts or (dtype.kind != "f" and words & _LENGTHS):
-            items = self._lengths(extents, min(counts, default=self._longest()))
-        elif dtype.kind != "f" and "offsets" in words and len(extents) == 1:
-            items = np.arange(extents[0]) * self._longest() // max(extents[0], 1)
+            items = self._lengths(shape, min(counts, default=self._longest()))
+        elif dtype.kind != "f" and "offsets" in words and len(shape) == 1:
+            items = np.arange(shape[0]) * self._longest() // max(shape[0], 1)
         elif indexes:
             end = 1 if self._caution > 1 else max(min(indexes), 1)
-            items = self._random.integers(0, end, extents)
+            items = self._random.integers(0, end, shape)
         elif dtype.kind == "f" and not use.is_size:
-            items = self._floats(extents, is_picture=not use.cache)
+            items = self._floats(shape, is_picture=not use.cache)
         else:
-            items = self._integers(extents, dtype, use)
+            items = self._integers(shape, dtype, use)
         return np.asarray(items).astype(dtype, order="C")
 
-    def _known(self, extents: Sequence[Dim]) -> list[int]:
-        values = (dims.substitute(extent, self._sizes) for extent in extents)
+    def _known(self, shape: Sequence[Dim]) -> list[int]:
+        values = (dims.substitute(dim, self._sizes) for dim in shape)
         return [max(value, 0) for value in values if isinstance(value, int)]
 
     def _longest(self) -> int:
         return max(self._sizes.values(), default=1)
 
-    def _mask(self, extents: list[int], padded: bool) -> Array:
-        if np.prod(extents) <= 1:
-            return np.full(extents, padded or self._number % 2 == 0)
+    def _mask(self, shape: list[int], padded: bool) -> Array:
+        if np.prod(shape) <= 1:
+            return np.full(shape, padded or self._number % 2 == 0)
         if not padded:
-            return self._random.random(extents) < 0.6
-        return np.arange(extents[-1]) < self._lengths([*extents[:-1], 1], extents[-1])
+            return self._random.random(shape) < 0.6
+        return np.arange(shape[-1]) < self._lengths([*shape[:-1], 1], shape[-1])
 
-    def _lengths(self, extents: list[int], longest: int) -> Array:
+    def _lengths(self, shape: list[int], longest: int) -> Array:
         """The first is the longest, as in a padded batch."""
         shortest = longest if self._caution else (longest + 1) // 2
-        lengths = -np.sort(-self._random.integers(shortest, longest + 1, int(np.prod(extents))))
+        lengths = -np.sort(-self._random.integers(shortest, longest + 1, int(np.prod(shape))))
         lengths[:1] = longest
-        return lengths.reshape(extents)
+        return lengths.reshape(shape)
 
-    def _floats(self, extents: list[int], is_picture: bool) -> Array:
-        if self._caution or (np.prod(extents) <= _FEW and len(extents) < 2):
-            return self._random.uniform(0.5, 1, extents)
-        noise = self._random.standard_normal(extents)
-        if len(extents) != 4 or self._number % 2 or not is_picture:
+    def _floats(self, shape: list[int], is_picture: bool) -> Array:
+        if self._caution or (np.prod(shape) <= _FEW and len(shape) < 2):
+            return self._random.uniform(0.5, 1, shape)
+        noise = self._random.standard_normal(shape)
+        if len(shape) != 4 or self._number % 2 or not is_picture:
             return noise
-        channels = 3 if extents[3] < extents[1] and extents[3] <= _FEW else 1
-        return self._page(extents, channels) + noise / 20
+        channels = 3 if shape[3] < shape[1] and shape[3] <= _FEW else 1
+        return self._page(shape, channels) + noise / 20
 
-    def _page(self, extents: list[int], channels: int) -> Array:
+    def _page(self, shape: list[int], channels: int) -> Array:
         """Lines of dark marks on a light ground, since detectors find nothing in noise."""
-        height, width = (n for axis, n in enumerate(extents) if axis not in (0, channels))
+        height, width = (n for axis, n in enumerate(shape) if axis not in (0, channels))
         rows, columns = np.ogrid[:height, :width]
-        marks = self._random.random((extents[0], height, width))[:, rows // 4, columns // 3] < 0.6
+        marks = self._random.random((shape[0], height, width))[:, rows // 4, columns // 3] < 0.6
         inked = marks & (rows // 20 % 2 == 1) & (columns // 3 % 5 > 0)
         return np.expand_dims(np.where(inked, -0.8, 0.9), channels)
 
-    def _integers(self, extents: list[int], dtype: DType, use: Use) -> Array:
+    def _integers(self, shape: list[int], dtype: DType, use: Use) -> Array:
         if self._caution > 1:
-            return np.ones(extents)
+            return np.ones(shape)
         if len(use.choices) > 1 or (use.choices and not self._number):
-            return self._random.choice(sorted(use.choices), extents)
+            return self._random.choice(sorted(use.choices), shape)
         if dtype.itemsize == 1 and not (use.is_size or self._caution):
-            return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, extents)
-        return self._random.integers(1, 3 if self._caution else 8, extents)
+            return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+        return self._random.integers(1, 3 if self._caution else 8, shape)

@@ -9,7 +9,7 @@ import pytest
 from nnef_io import load_nnef, summarize
 from nnef_io.api import compatibility
 from nnef_io.api.compatibility import verdict
-from nnef_io.check import enquiry
+from nnef_io.check import probe
 from tests.consumers import needs, outcome
 from tests.frontends.nnef.support import KHRONOS, TRACT, given, load, text_of, write
 
@@ -99,8 +99,8 @@ def test_khronos_is_asked(axes, reason, tmp_path):
     [
         (compatibility, "find_spec", lambda _: None, "tract is not installed"),
         (compatibility, "MOST_BYTES", 10, "too large"),
-        (enquiry, "MOST_ITEMS", 5, "too large"),
-        (enquiry, "TIMEOUT", 1e-3, "took more than"),
+        (probe, "MOST_ELEMENTS", 5, "too large"),
+        (probe, "TIMEOUT", 1e-3, "took more than"),
     ],
 )
 def test_a_verdict_without_an_answer_says_so(module, name, value, reason, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ class UnknownError(Exception):
     """The formula depends on other data."""
 
 
-class Point:
+class Evaluator:
     """Values for symbols and for inputs of one item. A value may be a vector of candidates."""
 
     def __init__(self, values: Mapping[Any, Any], tied: Mapping[Symbol, Dim]) -> None:

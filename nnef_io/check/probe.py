@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nnef_io.check.child import Child, ConsumerError, HangError
-from nnef_io.check.compare import Tolerance, compare
+from nnef_io.check.child import ChildProcess, ConsumerError, HangError
 from nnef_io.check.consumers import BROKEN
-from nnef_io.check.inputs.generate import Inventor
+from nnef_io.check.inputs.generate import InputGenerator
+from nnef_io.check.tolerance import Tolerance, compare
 from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
 from nnef_io.ir import dims
@@ -27,7 +27,7 @@ from nnef_io.weights.tensors import Array
 
 TIMEOUT = 10.0
 """Seconds, to load the model and for each run."""
-MOST_ITEMS = 2**25
+MOST_ELEMENTS = 2**25
 
 _TYPICAL_SIZE = 16
 _ATTEMPTS = 4
@@ -38,35 +38,35 @@ _STANDARD_TYPES = {"f": F32, "b": BOOL, "i": I64, "u": I64}
 Sample = dict[str, Array]
 
 
-class NoAnswer(Exception):
+class InconclusiveError(Exception):
     """Why the consumer's verdict is not known."""
 
 
-def ask_khronos(model: OpenedModel) -> str | None:
+def probe_khronos(model: OpenedModel) -> str | None:
     """Why Khronos's parser refuses the model, if it does."""
     with _on_disk(model, as_folder=True) as path:
         try:
-            Child("Khronos parser", str(path), timeout=TIMEOUT).close()
+            ChildProcess("Khronos parser", str(path), timeout=TIMEOUT).close()
         except HangError:
-            raise NoAnswer(f"Khronos's parser took more than {TIMEOUT:g} s") from None
+            raise InconclusiveError(f"Khronos's parser took more than {TIMEOUT:g} s") from None
         except ConsumerError as error:
             return _refusal("Khronos's parser", error)
     return None
 
 
-def ask_tract(model: OpenedModel) -> str | None:
+def probe_tract(model: OpenedModel) -> str | None:
     """Why tract refuses the model, or where it disagrees with `Model.run` on made-up inputs."""
-    if not model.obstacle and max(map(_items, _tensors(model.graph)), default=0) > MOST_ITEMS:
-        raise NoAnswer("its tensors are too large to try quickly")
+    if not model.obstacle and max(map(_items, _tensors(model.graph)), default=0) > MOST_ELEMENTS:
+        raise InconclusiveError("its tensors are too large to try quickly")
     with _on_disk(model) as path:
         try:
-            with closing(Child("tract", str(path), timeout=TIMEOUT)) as tract:
+            with closing(ChildProcess("tract", str(path), timeout=TIMEOUT)) as tract:
                 for sample, expected in _examples(model, path):
                     given = {name: _as_declared(model, x) for name, x in sample.items()}
                     if output := _first_difference(model, tract.run(given), expected):
                         return f"tract computes another {output!r} than Model.run does"
         except HangError:
-            raise NoAnswer(f"tract took more than {TIMEOUT:g} s") from None
+            raise InconclusiveError(f"tract took more than {TIMEOUT:g} s") from None
         except ConsumerError as error:
             return _refusal("tract", error)
     return None
@@ -75,9 +75,9 @@ def ask_tract(model: OpenedModel) -> str | None:
 def _refusal(consumer: str, error: ConsumerError) -> str:
     """Raises `NoAnswer` if the fault lies with the consumer's Python package."""
     if str(error).startswith(BROKEN):
-        raise NoAnswer(f"{consumer}: {error}")
+        raise InconclusiveError(f"{consumer}: {error}")
     if _UNREACHABLE.search(str(error)):
-        raise NoAnswer(f"{consumer} loads it, but Python lacks its item types")
+        raise InconclusiveError(f"{consumer} loads it, but Python lacks its item types")
     return f"{consumer} refuses it: {error}"
 
 
@@ -89,13 +89,13 @@ def _on_disk(model: OpenedModel, as_folder: bool = False) -> Iterator[Path]:
         yield path
         return
     if container.incompatibility:
-        raise NoAnswer("the source is no file that a consumer could be given")
+        raise InconclusiveError("the source is no file that a consumer could be given")
     with ExitStack() as resources:
         try:
             path = Path(resources.enter_context(tempfile.TemporaryDirectory()), "model.nnef")
             write_container(path, list(container.members.items()))
         except (NnefError, OSError) as error:
-            raise NoAnswer(f"it cannot be unpacked: {error}") from None
+            raise InconclusiveError(f"it cannot be unpacked: {error}") from None
         yield path
 
 
@@ -106,9 +106,7 @@ def _tensors(graph: Graph) -> list[Value]:
 
 def _items(x: Value) -> int:
     sizes = dict.fromkeys(dims.symbols_of(x.shape), _TYPICAL_SIZE)
-    return math.prod(
-        n for extent in x.shape if isinstance(n := dims.substitute(extent, sizes), int)
-    )
+    return math.prod(n for dim in x.shape if isinstance(n := dims.substitute(dim, sizes), int))
 
 
 def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]]:
@@ -117,12 +115,14 @@ def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]
     tract misreads parts of the standard only for one sign, so there each float has both.
     """
     if model.obstacle:
-        raise NoAnswer("tract loads it, but Model.run has no result to compare")
+        raise InconclusiveError("tract loads it, but Model.run has no result to compare")
     found: list[tuple[Sample, list[Array]]] = []
-    attempts = Inventor(model.graph, list(model.inputs)).attempts(1)
+    attempts = InputGenerator(model.graph, list(model.inputs)).attempts(1)
     with (
         suppress(ConsumerError),
-        closing(Child("Model.run", str(path), model.dialect, timeout=TIMEOUT)) as interpreter,
+        closing(
+            ChildProcess("Model.run", str(path), model.dialect, timeout=TIMEOUT)
+        ) as interpreter,
     ):
         for _, sample in islice(attempts, _ATTEMPTS):
             mirrored = {name: -x for name, x in sample.items() if x.dtype.kind == "f"}
@@ -137,7 +137,7 @@ def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]
             if found:
                 break
     if not found:
-        raise NoAnswer("tract loads it, but Model.run fails or is slow on made-up inputs")
+        raise InconclusiveError("tract loads it, but Model.run fails or is slow on made-up inputs")
     return found
 
 

@@ -22,7 +22,7 @@ def noise_gains(graph: Graph) -> dict[Value, set[int]]:
         if is_noisy and op == ops.Binary("mul"):
             for factor in node.inputs:
                 if factor not in noise and is_small(factor.type):
-                    for source, position in _items_in(factor):
+                    for source, position in _source_elements(factor):
                         gains[source].add(position)
         passes_on = isinstance(op, Rearrangement | ops.Cast) or op == ops.Binary("mul")
         if Trait.RANDOM in op.traits or (is_noisy and passes_on):
@@ -30,7 +30,7 @@ def noise_gains(graph: Graph) -> dict[Value, set[int]]:
     return gains
 
 
-def _items_in(factor: Value) -> list[tuple[Value, int]]:
+def _source_elements(factor: Value) -> list[tuple[Value, int]]:
     """The items of an input that were only moved to make this factor."""
     nodes, sources = ancestry(factor)
     movers = Rearrangement, ops.Cast, ops.Gather

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnef_io import CheckError, Divergence, Report, Row
-from nnef_io.check.compare import Tolerance, compare
+from nnef_io.check.tolerance import Tolerance, compare
 from nnef_io.errors import UsageError
 
 NAN, INF = math.nan, math.inf

@@ -26,7 +26,7 @@ class Distance(NamedTuple):
     furthest: float = 0
 
 
-class Spread(NamedTuple):
+class Sensitivity(NamedTuple):
     """How far the file's answer is off, and how far the reference's own has moved."""
 
     error: Distance
@@ -41,15 +41,15 @@ class Spread(NamedTuple):
         return self.is_covered and self.error.share < _LARGEST_SHARE
 
 
-def spreads(
-    disturbed: Run, sample: Mapping[str, Array], pairs: Mapping[int, tuple[Array, Array]]
-) -> dict[int, Spread]:
+def sensitivities(
+    perturbed: Run, sample: Mapping[str, Array], pairs: Mapping[int, tuple[Array, Array]]
+) -> dict[int, Sensitivity]:
     """For the results at these positions, from what the file gave and what was expected."""
-    found = {i: Spread(_distance(got, want)) for i, (got, want) in pairs.items()}
+    found = {i: Sensitivity(_distance(got, want)) for i, (got, want) in pairs.items()}
     for _ in range(_MOST_RUNS):
-        if all(spread.is_covered for spread in found.values()):
+        if all(sensitivity.is_covered for sensitivity in found.values()):
             break
-        results = disturbed(sample)
+        results = perturbed(sample)
         for i, (_, want) in pairs.items():
             moved = np.fmax(found[i].moved, _distance(results[i], want))
             found[i] = found[i]._replace(moved=Distance(*moved.tolist()))

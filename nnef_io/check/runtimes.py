@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnef_io.check.child import Child
+from nnef_io.check.child import ChildProcess
 from nnef_io.container.paths import GRAPH
 from nnef_io.container.reader import open_container
 from nnef_io.container.writer import write_container
@@ -25,19 +25,19 @@ SYMBOLIC_OUTPUT = "an output is a symbolic size, which Python cannot receive"
 
 
 @dataclass(frozen=True)
-class Judge:
+class Runtime:
     name: str
     timeout: float
 
     @staticmethod
-    def of(model: OpenedModel, target: str, timeout: float) -> Judge:
+    def of(model: OpenedModel, target: str, timeout: float) -> Runtime:
         """The consumer that a file is meant for, or our own interpreter where that is missing."""
         name, module = (KHRONOS, "nnef") if target == "khronos" else (TRACT, "tract")
         name = PARSER if name == KHRONOS and model.source.is_quantized else name
-        return Judge(name if find_spec(module) else INTERPRETER, timeout)
+        return Runtime(name if find_spec(module) else INTERPRETER, timeout)
 
     @contextmanager
-    def open(self, path: Path, text: Blob | None = None) -> Iterator[Child]:
+    def open(self, path: Path, text: Blob | None = None) -> Iterator[ChildProcess]:
         """The file, loaded, perhaps with another graph text. Raises `ConsumerError`."""
         path = path.parent if path.name == GRAPH and path.is_file() else path
         with ExitStack() as resources:
@@ -48,11 +48,13 @@ class Judge:
                     members = container.members | ({} if text is None else {GRAPH: text})
                     path = Path(folder, "model.nnef" if needs_folder else "model.nnef.tar")
                     write_container(path, list(members.items()))
-            with closing(Child(self.name, str(path), timeout=self.timeout)) as child:
+            with closing(ChildProcess(self.name, str(path), timeout=self.timeout)) as child:
                 yield child
 
     @contextmanager
-    def probe(self, model: OpenedModel, path: Path, tensors: Sequence[str]) -> Iterator[Child]:
+    def open_with_outputs(
+        self, model: OpenedModel, path: Path, tensors: Sequence[str]
+    ) -> Iterator[ChildProcess]:
         """The file, loaded so that it gives these inner tensors before its outputs."""
         graph = model.document.graph
         graph = replace(graph, outputs=(*map(tree.Identifier, tensors), *graph.outputs))

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io.check.child import ConsumerError, HangError
-from nnef_io.check.compare import Tolerance, compare, described
-from nnef_io.check.inputs.generate import SAMPLES, Attempt, Inventor
-from nnef_io.check.judges import KHRONOS, SYMBOLIC_OUTPUT, Judge
+from nnef_io.check.inputs.generate import SAMPLES, Attempt, InputGenerator
 from nnef_io.check.reference import Reference, Run
 from nnef_io.check.report import Row
-from nnef_io.check.spread import Spread, spreads
+from nnef_io.check.runtimes import KHRONOS, SYMBOLIC_OUTPUT, Runtime
+from nnef_io.check.sensitivity import Sensitivity, sensitivities
+from nnef_io.check.tolerance import Tolerance, compare, described
 from nnef_io.weights.tensors import Array
 
 Results = Sequence[Sequence[Array]]
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     run_seconds: tuple[float, ...]
 
 
-class Comparison(NamedTuple):
+class Findings(NamedTuple):
     """`amplified` has the samples, each with an output, that differ as the reference's own do."""
 
     rows: list[Row]
@@ -44,9 +44,9 @@ class Comparison(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Comparison:
     reference: Reference
-    judge: Judge
+    runtime: Runtime
     tolerance: Tolerance
     samples: list[dict[str, Array]] = field(default_factory=list)
     expected: list[list[Array]] = field(default_factory=list)
@@ -63,7 +63,7 @@ class Trial:
         for number in sorted(numbers, reverse=True):
             del self.samples[number], self.expected[number]
 
-    def invent(self, run: Run, inventor: Inventor) -> None:
+    def generate(self, run: Run, generator: InputGenerator) -> None:
         """Add made-up samples that the reference accepts. Raises `ConsumerError` if none is."""
         refusals: list[str] = []
 
@@ -84,17 +84,17 @@ class Trial:
                 if not poor:
                     break
             if best:
-                inventor.accepted.append(best[0].plan)
+                generator.accepted.append(best[0].plan)
                 self.samples.append(best[0].sample)
                 self.expected.append(best[1])
 
         for number in range(SAMPLES if self.reference.inputs else 1):
-            add_best(inventor.attempts(number), len(self.reference.outputs))
+            add_best(generator.attempts(number), len(self.reference.outputs))
         if not self.samples:
             raise ConsumerError(refusals[0])
         self.ordinary = len(self.samples)
         with suppress(HangError):  # which is the reference's way to reject an edge
-            for attempts in inventor.edges():
+            for attempts in generator.edges():
                 add_best(attempts, len(self.reference.outputs) - 1)
 
     def find_random_outputs(self, run: Run) -> None:
@@ -107,15 +107,15 @@ class Trial:
                 if self.random.issuperset(self.reference.outputs):
                     return
 
-    def disturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
+    def perturbed(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
         """The reference, with errors as large as those by which two right runtimes differ."""
         share = _QUANTIZED_NOISE if self.reference.is_quantized else _NOISE
-        return self.reference.open_disturbed(outputs, _HALF_NOISE if self.tolerance.half else share)
+        return self.reference.open_perturbed(outputs, _HALF_NOISE if self.tolerance.half else share)
 
     def run(self, path: Path) -> Outcome:
-        """Run a file in the judge. Raises `ConsumerError`."""
+        """Run a file in the runtime. Raises `ConsumerError`."""
         results = []
-        with self.judge.open(path) as child:
+        with self.runtime.open(path) as child:
             for number, sample in enumerate(self.samples, 1):
                 try:
                     results.append(child.run(sample))
@@ -130,12 +130,12 @@ class Trial:
         sides = zip(self.reference.outputs, results, self.expected[number], strict=True)
         return [name for name, a, b in sides if self.row(name, [(a, b)]).verdict == "differs"]
 
-    def excuses(self, spread: Spread) -> bool:
+    def excuses(self, sensitivity: Sensitivity) -> bool:
         """Limits that the user has set hold however the model rounds."""
-        return spread.is_rounding and self.tolerance.rtol is self.tolerance.atol is None
+        return sensitivity.is_rounding and self.tolerance.rtol is self.tolerance.atol is None
 
     def row(self, name: str, pairs: Sequence[tuple[Array, Array]]) -> Row:
-        if KHRONOS in (self.judge.name, self.reference.runtime):  # it has one type for each kind
+        if KHRONOS in (self.runtime.name, self.reference.runtime):  # it has one type for each kind
             pairs = [(got.astype(want.dtype), want) for got, want in pairs]
         if name not in self.random:
             return compare(name, pairs, self.tolerance)
@@ -147,7 +147,7 @@ class Trial:
     def rows(self, results: Results) -> list[Row]:
         return self.compared(results).rows
 
-    def compared(self, results: Results) -> Comparison:
+    def compared(self, results: Results) -> Findings:
         both = list(zip(results, self.expected, strict=True))
         rows = [
             self.row(name, [(got[i], want[i]) for got, want in both])
@@ -156,28 +156,38 @@ class Trial:
         wrong = [i for i, row in enumerate(rows) if row.verdict == "differs" and row.absolute]
         amplified: dict[int, str] = {}
         with suppress(ConsumerError):
-            for i, found in (self._spreads(results, wrong) if wrong else {}).items():
-                unexcused = {n: spread for n, spread in found.items() if not self.excuses(spread)}
+            for i, found in (self._sensitivities(results, wrong) if wrong else {}).items():
+                unexcused = {
+                    n: sensitivity
+                    for n, sensitivity in found.items()
+                    if not self.excuses(sensitivity)
+                }
                 amplified |= {n: rows[i].output for n, x in unexcused.items() if x.is_covered}
-                rows[i] = self._with_spread(rows[i], unexcused or found, not unexcused)
-        return Comparison(rows, amplified)
+                rows[i] = self._with_sensitivity(rows[i], unexcused or found, not unexcused)
+        return Findings(rows, amplified)
 
-    def _spreads(self, results: Results, outputs: list[int]) -> dict[int, dict[int, Spread]]:
+    def _sensitivities(
+        self, results: Results, outputs: list[int]
+    ) -> dict[int, dict[int, Sensitivity]]:
         """By output and by sample, up to the first sample in which rounding is not the cause."""
-        found: dict[int, dict[int, Spread]] = defaultdict(dict)
-        with self.disturbed(self.reference.outputs) as run:
+        found: dict[int, dict[int, Sensitivity]] = defaultdict(dict)
+        with self.perturbed(self.reference.outputs) as run:
             for number, (got, want) in enumerate(zip(results, self.expected, strict=True)):
                 names = self.wrong_outputs(number, got)
                 pairs = {
                     i: (got[i], want[i]) for i in outputs if self.reference.outputs[i] in names
                 }
-                for i, spread in spreads(run, self.samples[number], pairs).items():
-                    found[i][number] = spread
+                for i, sensitivity in sensitivities(run, self.samples[number], pairs).items():
+                    found[i][number] = sensitivity
                 outputs = [i for i in outputs if i not in pairs or found[i][number].is_covered]
         return found
 
-    def _with_spread(self, row: Row, found: Mapping[int, Spread], is_excused: bool) -> Row:
-        worst = max(found.values(), key=lambda spread: (not spread.is_covered, spread.error))
+    def _with_sensitivity(
+        self, row: Row, found: Mapping[int, Sensitivity], is_excused: bool
+    ) -> Row:
+        worst = max(
+            found.values(), key=lambda sensitivity: (not sensitivity.is_covered, sensitivity.error)
+        )
         error, moved = (f"{100 * distance.share:.2g}%" for distance in worst)
         detail = f"{error} as a whole, and {self.reference.runtime} itself moves by {moved}"
         if is_excused:
