@@ -52,12 +52,17 @@ class Target(ABC):
         for stage in self.stages(report):
             for transform in stage.transforms:
                 before, graph = graph, transform(graph)
-                present = present if graph is before else _operations(graph)
+                if graph is not before:
+                    report.lineage.follow_transform(before, graph)
+                    present = _operations(graph)
             if any(rule.concerns(present) for rule in stage.rules):
                 rules = [r for r in stage.rules if r.name not in self.skip and r.is_needed(present)]
+                sweep = Sweep(graph, rules, report, self)
                 with np.errstate(all="ignore"):
-                    before, graph = graph, Sweep(graph, rules, report, self).run()
-                present = present if graph is before else _operations(graph)
+                    before, graph = graph, sweep.run()
+                if graph is not before:
+                    report.lineage.follow_sweep(sweep)
+                    present = _operations(graph)
         report.log(_LOGGER, [*report.done, *(rule for rule, _ in report.declined)])
         self.raise_blockers(report, source)
         for inner in () if all(map(self.prints, present)) else with_bodies(graph):

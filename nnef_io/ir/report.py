@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nnef_io.errors import Blocker
-from nnef_io.ir.graph import Node, Origin, Value
+from nnef_io.ir.graph import Graph, Node, Origin, Value
+from nnef_io.ir.lineage import Lineage
 
 Place = Origin | Value
 _NAMED = 5
@@ -16,7 +17,9 @@ _NAMED = 5
 class Report:
     """Gathers places in the model, which are put into words only if somebody listens."""
 
-    def __init__(self) -> None:
+    def __init__(self, followed: Graph | None = None) -> None:
+        """The `lineage` follows the values of that graph through a back end's stages."""
+        self.lineage = Lineage(followed)
         self.done: dict[str, list[Place]] = defaultdict(list)
         self.declined: dict[tuple[str, str], list[Place]] = defaultdict(list)
         self.narrowed: dict[str, list[Place | str]] = defaultdict(list)  # by the reason

@@ -42,6 +42,7 @@ class Sweep:
         self.changed = self.declined = False
         self.report = report
         self.target = target
+        self.applied: list[tuple[Origin, Rule]] = []
         self._graphs = with_bodies(graph)
         self._rules = rules
         self._rules_for: dict[Op, list[Rule]] = {}
@@ -182,6 +183,8 @@ class Sweep:
                 self.report.block(node, self._origin, fault)
                 continue
             self.report.done[rule.name].append(place)
+            if self._origin:
+                self.applied.append((self._origin, rule))
             added = live_nodes(made, results)
             history = self.original, [*applied, rule]
             self._repeated.update((new, history) for new in added if _repeats(new, node))

@@ -101,6 +101,18 @@ class OpenedModel:
             raise UnsupportedError(self.obstacle)
         return self._reading.graph
 
+    @property
+    def restored_graph(self) -> Graph:
+        """The graph without the guards and workarounds that were added for the file's consumer.
+
+        Every translation starts from this one. This is not part of the public interface.
+        """
+        from nnef_io.frontends.nnef.restoring import restore
+
+        if self.obstacle:
+            raise UnsupportedError(self.obstacle)
+        return restore(self.source, self._reading).graph
+
     def close(self) -> None:
         """Let go of the model's files. Arrays that have been read stay valid."""
         self._storage.close()

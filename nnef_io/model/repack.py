@@ -12,6 +12,7 @@ from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFF
 from nnef_io.errors import FileError, UnsupportedError, UsageError
 from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT
 from nnef_io.frontends.nnef.reading import read
+from nnef_io.frontends.nnef.restoring import restore
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
@@ -59,7 +60,8 @@ def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
             raise UsageError(f"the model has no symbol {name!r}; it has {known or 'none'}")
         if not isinstance(size, Integral) or not 0 <= int(size) < 2**31:
             raise UsageError(f"the symbol {name!r} must be given a whole number, not {size!r}")
-    return read(source, TRACT, sizes={name: int(size) for name, size in sizes.items()}).graph
+    fixed = {name: int(size) for name, size in sizes.items()}
+    return restore(source, read(source, TRACT, sizes=fixed), fixed).graph
 
 
 def recorded_metadata(source: Source) -> dict[str, str]:

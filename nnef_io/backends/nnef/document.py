@@ -33,6 +33,7 @@ class Document:
     _alike: dict[Hashable, str] = field(default_factory=dict)
     _labels: Labels = field(default_factory=Labels)
     _stored: dict[Weight, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    _by_name: dict[str, list[tuple[str, Weight]]] = field(default_factory=dict)
 
     def store(
         self, weight: Weight, name: str, quantized: bool = False
@@ -45,7 +46,16 @@ class Document:
             label = self._labels.claim(name)
             self.tensors.append((f"{label}.dat", encode_tensor(stored, name, quantized)))
             self._stored[weight.storage] = label, stored.shape
+            self._by_name.setdefault(name, []).append((label, weight))
         return self._stored[weight.storage]
+
+    def label_of(self, weight: Weight) -> str | None:
+        """Return the label of the tensor file that holds a weight, if it has been stored."""
+        return self._stored[weight.storage][0] if weight.storage in self._stored else None
+
+    def stored_under(self, name: str) -> list[tuple[str, Weight]]:
+        """Return the label and the weight of each tensor file for a constant of this name."""
+        return self._by_name.get(name, [])
 
     def operation_name(self, wanted: str) -> str:
         """A name for a fragment or the graph, which may not be that of a standard operation."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
+from nnef_io.backends.nnef.recording import with_records
 from nnef_io.backends.target import Target
 from nnef_io.container.limits import MEMBERS
 from nnef_io.container.originals import Originals
@@ -20,6 +21,7 @@ from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.report import Report, listed
+from nnef_io.ir.types import DTYPES
 from nnef_io.syntax import tree
 from nnef_io.syntax.limits import check_size, check_text
 from nnef_io.syntax.printer import format_nnef
@@ -42,6 +44,11 @@ class NnefTarget(Target):
 
     flat: bool = False
     extended_identifiers: bool = False
+
+    @property
+    def keeps_dtypes(self) -> bool:
+        """Whether every tensor has the same dtype in the file as in the model."""
+        return all(self.interface_dtype(dtype) == dtype for dtype in DTYPES.values())
 
     @abstractmethod
     def printer(self, document: Document) -> Printer:
@@ -81,7 +88,7 @@ class NnefTarget(Target):
 
         `earlier` is the text that the graph was read from, if it was. `comments` open the file.
         """
-        report = Report()
+        report = Report(followed=graph)
         legal = self.legalize(graph, report, source)
         document = Document(legal, report, _spell_symbols(graph), self.extended_identifiers)
         printer = self.printer(document)
@@ -106,10 +113,10 @@ class NnefTarget(Target):
             {spelling: name for name, spelling in document.symbols.items() if spelling != name},
             dict(metadata or {}),
         )
-        members = [
-            ("graph.nnef", MemoryBlob(format_nnef(text).encode())),
-            *self.finish(printer, text),
-        ]
+        beside = self.finish(printer, text)
+        if not beside:  # graph.quant gives the statements a meaning that records would not have
+            text = with_records(text, graph, printer, self.keeps_dtypes)
+        members = [("graph.nnef", MemoryBlob(format_nnef(text).encode())), *beside]
         others = [*originals.members(), *document.tensors]
         _check_readable(members, len(others), source)
         return Written(text, [*members, *others], report.notes)

@@ -51,11 +51,11 @@ class Expansion(Context):
                 place = f"{source.name}: {GRAPH}:{fragment.line}"
                 raise GraphError(f"{place}: the fragment {fragment.name!r} is defined twice")
 
-    def outputs(self) -> list[Term]:
-        """Read the graph's body, and give the terms that its header names."""
+    def outputs(self, body: Iterable[tree.Assignment] | None = None) -> list[Term]:
+        """Read the graph's body, or these statements, and return the terms of the outputs."""
         graph = self.source.document.graph
         try:
-            _finish(self._block(graph.body, self.scope, self.arguments is None))
+            _finish(self._block(body or graph.body, self.scope, self.arguments is None))
         except NnefError as error:
             raise self._located(error) from None
         except RecursionError:

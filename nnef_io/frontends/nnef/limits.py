@@ -23,12 +23,12 @@ WORK_PER_STATEMENT = 500
 class Work:
     """What one model, with its submodels, may still spend."""
 
-    def __init__(self, document: tree.Document) -> None:
+    def __init__(self, document: tree.Document, records: int = 0) -> None:
         lengths = {fragment.name: len(fragment.body or ()) for fragment in document.fragments}
         body = document.graph.body
         inlined = sum(lengths.get(getattr(x.value, "name", ""), 0) for x in body)
         statements = len(body) + sum(lengths.values()) + (inlined if inlined <= MAX_INLINED else 0)
-        self._left = WORK + WORK_PER_STATEMENT * statements
+        self._left = WORK + WORK_PER_STATEMENT * (statements + records)
 
     def spend(self, amount: int) -> None:
         self._left -= amount

@@ -51,7 +51,8 @@ def read(
 
     def read_as(dialect: str, guessed: bool) -> Reading:
         shared = Shared(limits.Work(source.document), needs_weights, sizes or {}, rounds)
-        return _reading(Expansion(source, shared, dialect, guessed))
+        r = Expansion(source, shared, dialect, guessed)
+        return finish(r, r.outputs())
 
     if dialect is None and not is_marked_for_tract(source.document):
         try:
@@ -61,9 +62,9 @@ def read(
     return read_as(dialect or TRACT, guessed=False)
 
 
-def _reading(r: Expansion) -> Reading:
+def finish(r: Expansion, terms: list[Term]) -> Reading:
+    """Gather the graph of a document whose body has been expanded to these output terms."""
     header, placeholders = r.source.document.graph, r.shared.placeholders
-    terms = r.outputs()
     r.b.origin = None
     outputs = _outputs(r, terms)
     known = {name: value for name, value in outputs.items() if value is not None}
