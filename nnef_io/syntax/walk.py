@@ -51,7 +51,7 @@ def names(root: tree.Expr) -> list[str]:
 def reached(document: tree.Document) -> Iterator[tree.Expr]:
     """Every compound expression in the graph's body and in the fragments that it leads to.
 
-    A call of such a fragment is itself left out.
+    A call of such a fragment is itself left out. A scan leads to the fragment that is its body.
     """
     bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
     blocks = [document.graph.body]
@@ -61,4 +61,16 @@ def reached(document: tree.Document) -> Iterator[tree.Expr]:
                 blocks.append(bodies[expr.name])
                 bodies[expr.name] = ()
             elif not isinstance(expr, _LEAVES):
+                if (name := _scan_body(expr)) in bodies:
+                    blocks.append(bodies[name])
+                    bodies[name] = ()
                 yield expr
+
+
+def _scan_body(expr: tree.Expr) -> str:
+    """Return the name of the fragment that a scan runs, or "" for any other expression."""
+    if isinstance(expr, tree.Call) and expr.name == "tract_core_scan":
+        for argument in expr.arguments:
+            if argument.name in ("body", None) and isinstance(argument.value, tree.Literal):
+                return str(argument.value.value)
+    return ""

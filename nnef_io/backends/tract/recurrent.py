@@ -74,6 +74,8 @@ def gru_sequence(site: Site[ops.Gru], x: Value, *rest: Value) -> Outcome:
     op = site.op
     if type(op) is not ops.Gru or not (op.linear_before_reset and _is_standard(op, rest[3])):
         return None
+    if not dims.at_least(x.shape[2], 2):
+        return Declined("that operation fails on an input with one feature")
     steps = dims.symbols_of(x.shape[:1])
     if not x.type.is_fixed and steps.isdisjoint(site.analysis(_run_backwards)):
         return Declined("the model may be pulsed, which that operation cannot be")

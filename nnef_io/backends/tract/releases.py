@@ -65,18 +65,10 @@ _WORDS = {
     "tract_core_scan": "loops",
 }
 
-_BY_DEFAULT = {
-    "copy", "tract_core_is_nan", "tract_core_gelu_approx", "tract_core_rms_norm",
-    "tract_core_resize", "tract_core_cumsum", "tract_core_scan", SCATTER_REDUCTION, NARROW_WEIGHTS,
-    SYMBOLS, ALGEBRA,
-}  # fmt: skip
-"""Written where no release is named. One more would break a file that an older tract runs today."""
-
 
 def may_write(name: str, release: Release | None) -> bool:
-    if name not in SINCE:
-        return True
-    return name in _BY_DEFAULT if release is None else SINCE[name] <= release
+    """Say whether a file for this release may use a feature. None stands for the newest release."""
+    return release is None or SINCE.get(name, OLDEST) <= release
 
 
 def stated_release(document: tree.Document) -> Release | None:

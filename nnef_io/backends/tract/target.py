@@ -162,8 +162,7 @@ class Tract(NnefTarget):
             document.report.note(heading[-1])
         # Before 0.23, tract clamps the bounds of a slice without knowing that no size is negative.
         is_clamped = any(isinstance(n.op, ops.Slice) and n.symbols() for n in nodes)
-        is_old = not self.release or self.release < releases.SINCE[releases.ALGEBRA]
-        asserted = document.symbols.values() if is_clamped and is_old else ()
+        asserted = document.symbols.values() if is_clamped else ()
         return [
             tree.Extension("tract_registry", "tract_core", heading),
             *(tree.Extension("tract_registry", name) for name in registries),

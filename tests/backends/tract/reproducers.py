@@ -90,6 +90,11 @@ REPRODUCERS = {
             c = Constant<value_int=-7>()  d = Constant<value_int=7>()
             p = Mul(x, c)  s = Add(p, d)  y = Sign(s) }""",
     },
+    "reducing-scatter": {
+        "a scatter that adds": """(float[6,6] x) => (float[] y) {
+            i = ArgMax(x)  u = Tanh(x)  s = ReduceMax<axes=[0]>(u)
+            y = ScatterElements<reduction="add">(x, i, s) }""",
+    },
     "counted-padding": {
         "a mean that counts its padding": """(float[N,2,5] x) => (float[] y) {
             y = AveragePool<kernel_shape=[3], pads=[1,2], count_include_pad=1>(x) }""",

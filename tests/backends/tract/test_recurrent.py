@@ -44,7 +44,19 @@ def test_a_new_release_gets_its_cell(operator, direction, release, called, lengt
     source, samples = layer(operator, direction, lengths)
     loaded = assert_converts(source, tmp_path, samples, tract_version=release)
     assert called in nnef_io.format_nnef(loaded.document)
-    assert called not in nnef_io.format_nnef(nnef_io.convert(source).document)
+    older, newest = (nnef_io.convert(source, tract_version=v).document for v in ("0.23.0", None))
+    assert called not in nnef_io.format_nnef(older)
+    assert (release == "0.23.6") or called in nnef_io.format_nnef(newest)
+
+
+def test_a_gru_takes_an_input_with_one_feature(tmp_path):
+    source = model(
+        """(float[3,2,1] x) => (float[] y) {
+            y = GRU<hidden_size=2, linear_before_reset=1>(x, w, r) }""",
+        w=noise(1, 6, 1),
+        r=noise(1, 6, 2),
+    )
+    assert_converts(source, tmp_path)
 
 
 def test_a_loop_projects_its_inputs_before_its_first_step(tmp_path, caplog):

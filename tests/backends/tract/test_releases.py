@@ -70,7 +70,7 @@ MODELS = {
     **{
         title: source_of(text)
         for name, rule in workarounds().items()
-        if rule.fixed_in
+        if rule.fixed_in and name != "reducing-scatter"
         for title, text in REPRODUCERS[name].items()
     },
 }
@@ -118,10 +118,16 @@ def test_the_oldest_release_follows_from_the_text():
     assert "0.23.9" in " ".join(nnef_io.convert(CUMSUM).notes)
 
 
-def test_a_mended_defect_is_not_written_around():
-    (source,) = map(source_of, REPRODUCERS["signed-division"].values())
-    texts = (nnef_io.convert(source, tract_version=v).document for v in ("0.23.8", "0.23.9"))
-    assert ["select" in nnef_io.format_nnef(text) for text in texts] == [True, False]
+@pytest.mark.parametrize("written_for", [None, "0.23.9"])
+@pytest.mark.parametrize("release", sorted(WHEELS))
+def test_a_file_for_the_newest_release_is_correct_or_fails(release, written_for, tmp_path):
+    sources = [*MODELS.values(), SCATTER]
+    jobs = [(tmp_path / f"{i}.nnef", samples_for(source)) for i, source in enumerate(sources)]
+    for source, (path, _) in zip(sources, jobs, strict=True):
+        nnef_io.convert(source, path, tract_version=written_for)
+    for source, (_, samples), got in zip(sources, jobs, in_older_tract(release, jobs), strict=True):
+        if not isinstance(got, str):
+            assert_agree(got, in_onnxruntime(source, samples))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nnef_io.backends.target import Stage
-from nnef_io.backends.tract.releases import Release, release_named
 from nnef_io.backends.tract.stages import RuleDecorator, StagedRule
 from nnef_io.ir.rules import Root
 
@@ -15,10 +14,8 @@ class Workaround(StagedRule):
     seen_in: str
     """The newest release of tract that is known to need it."""
     fixed_in: str = ""
-    """The first that does not, if there is one."""
-
-    def is_for(self, release: Release | None) -> bool:
-        return not (release and self.fixed_in) or release < release_named(self.fixed_in)
+    """The first release that does not need it, if there is one. Every file still gets the rule,
+    because an older release could load that file and give a wrong result."""
 
 
 def workaround(

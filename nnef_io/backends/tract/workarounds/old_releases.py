@@ -1,4 +1,4 @@
-"""Defects that only older releases have. A file for a later one does without these rules."""
+"""Defects that only older releases have. Every file avoids them, whatever it is written for."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.backends.shared import with_separate_padding
+from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.releases import may_write
 from nnef_io.backends.tract.stages import ANALYZE, EXPAND
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
@@ -46,6 +48,24 @@ def pad_first(site: Site[ops.Pool], x: Value) -> Outcome:
     if op.name != "padded_mean" or op.window == op.window.unpadded():
         return None
     return with_separate_padding(op, x)
+
+
+@workaround(
+    EXPAND,
+    "reducing-scatter",
+    ops.ScatterElements,
+    ops.ScatterND,
+    seen_in="0.22.4",
+    fixed_in="0.23.0",
+)
+def stop_older_releases(
+    site: Site[ops.ScatterElements | ops.ScatterND], *operands: Value
+) -> Outcome:
+    """tract ignores a scatter's reduction. A release with this defect cannot load a `copy`."""
+    if site.op.reduction == "none" or not may_write("copy", site.target.release):
+        return None
+    results = site.copied(operands)
+    return native("copy", results, results)
 
 
 @workaround(
