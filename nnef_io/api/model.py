@@ -143,7 +143,7 @@ class Model(OpenedModel):
         from nnef_io.model.write import Conversion, write
 
         source, earlier = self.source, self.options
-        graph = repack.with_sizes(source, self.graph, symbols) if symbols else self.restored_graph
+        graph = repack.with_sizes(source, self.graph, symbols) if symbols else self._restored_graph
         if symbols and earlier.stream in symbols:
             given = {"stream": False, **given}
         options = WriteOptions.of(given, earlier)
@@ -167,7 +167,7 @@ class Model(OpenedModel):
         """The same model in ONNX."""
         from nnef_io.backends.onnx import to_onnx
 
-        return to_onnx(self.restored_graph, checked_metadata(self.metadata))
+        return to_onnx(self._restored_graph, checked_metadata(self.metadata))
 
     def save_onnx(
         self, destination: str | os.PathLike[str], progress: Progress | None = None
@@ -176,7 +176,7 @@ class Model(OpenedModel):
         from nnef_io.backends.onnx import save_onnx
 
         return save_onnx(
-            self.restored_graph,
+            self._restored_graph,
             destination,
             checked_metadata(self.metadata),
             progress,

@@ -102,10 +102,10 @@ class OpenedModel:
         return self._reading.graph
 
     @property
-    def restored_graph(self) -> Graph:
+    def _restored_graph(self) -> Graph:
         """The graph without the guards and workarounds that were added for the file's consumer.
 
-        Every translation starts from this one. This is not part of the public interface.
+        Every translation starts from this one.
         """
         from nnef_io.frontends.nnef.restoring import restore
 

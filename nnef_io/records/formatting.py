@@ -19,9 +19,14 @@ def is_python_name(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not iskeyword(name)
 
 
+def format_text(text: str) -> str:
+    """Quote text from the model. Braces are escaped, since tract can take them for a template."""
+    return ascii(text).replace("{", r"\x7b")
+
+
 def format_name(name: str) -> str:
     """Write a tensor's name, in quotes if Python would not read it as a name."""
-    return name if is_python_name(name) else ascii(name)
+    return name if is_python_name(name) else format_text(name)
 
 
 def format_tuple(parts: Iterable[str]) -> str:
@@ -84,8 +89,10 @@ class AttributeFormatter:
             return f"dtype('{type_name(value)}')"
         if isinstance(value, float):
             return _float(value)
-        if value is None or isinstance(value, int | str):
-            return ascii(value)
+        if isinstance(value, str):
+            return format_text(value)
+        if value is None or isinstance(value, int):
+            return repr(value)
         raise TypeError(f"a record cannot hold {value!r}")
 
     def symbol(self, size: Symbol) -> str:
@@ -96,7 +103,7 @@ class AttributeFormatter:
         return self._aliases[size]
 
     def _declare(self, size: Symbol) -> None:
-        facts = [ascii(size.name)]
+        facts = [format_text(size.name)]
         if size.measured:
             facts.append("measured=True")
         if size.least:

@@ -93,7 +93,7 @@ def written(monkeypatch):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_the_reader_restores_the_graph_that_was_written(name, flat, written, tmp_path):
     nnef_io.convert(model(GRAPHS[name]), tmp_path / "m", flat=flat)
-    restored = nnef_io.load_nnef(tmp_path / "m").restored_graph
+    restored = nnef_io.load_nnef(tmp_path / "m")._restored_graph
     assert operations(restored) == operations(written[0])
 
 
@@ -101,7 +101,7 @@ def test_the_reader_restores_the_graph_that_was_written(name, flat, written, tmp
 def test_a_strict_file_is_restored_with_the_dtypes_of_the_model(name, written, tmp_path):
     symbols = {} if name == "substitute" else {"T": 70}
     nnef_io.convert(model(GRAPHS[name]), tmp_path / "m", target="khronos", symbols=symbols)
-    restored = nnef_io.load_nnef(tmp_path / "m").restored_graph
+    restored = nnef_io.load_nnef(tmp_path / "m")._restored_graph
     assert operations(restored) == operations(written[0])
 
 
@@ -182,8 +182,8 @@ def test_any_name_stays_text_in_a_record(written, tmp_path):
     source.graph.input[1].name = source.graph.node[5].input[1] = odd
     nnef_io.convert(source, tmp_path / "m")
     loaded = nnef_io.load_nnef(tmp_path / "m")
-    assert operations(loaded.restored_graph) == operations(written[0])
-    assert loaded.restored_graph.input_names == ["x", odd]
+    assert operations(loaded._restored_graph) == operations(written[0])
+    assert loaded._restored_graph.input_names == ["x", odd]
 
 
 def test_a_real_model_comes_back_without_barriers():

@@ -27,7 +27,7 @@ from nnef_io.ir.lineage import Lineage
 from nnef_io.ir.rules import Rule
 from nnef_io.ir.symbolic_values import SMALL, Extents
 from nnef_io.records import PREFIX, formatting, operations
-from nnef_io.records.formatting import format_name, format_record, format_tuple
+from nnef_io.records.formatting import format_name, format_record, format_text, format_tuple
 from nnef_io.records.outline import DIGEST, Outline
 from nnef_io.syntax import tree, walk
 
@@ -231,7 +231,7 @@ class _Recorder:
             return format_name(self._names[x])
         document, type = self._printer.document, self._attributes.type(x.type)
         if x.data.size > 1 and (label := document.label_of(x.data)):
-            return f"{type}({label!a})"
+            return f"{type}({format_text(label)})"
         if x.data.size > _MOST_COMPARED:
             raise _NoNotation
         array = x.data.read()
@@ -239,7 +239,7 @@ class _Recorder:
             return f"{type}({formatting.format_elements(array)})"
         for label, stored in document.stored_under(x.name):  # perhaps in another dtype
             if stored.size == array.size and _is_exact_copy(stored.read(), array):
-                return f"{type}({label!a})"
+                return f"{type}({format_text(label)})"
         raise _NoNotation
 
 
