@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from nnef_io import ops
-from nnef_io.advice import flags
 from nnef_io.backends.nnef import calls
 from nnef_io.backends.nnef.calls import Attribute, call, expression
 from nnef_io.backends.nnef.document import Document
@@ -16,15 +15,11 @@ from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SingleStep, SwappedDeconv
 from nnef_io.backends.tract.releases import (
-    ALGEBRA,
-    SINCE,
     Release,
     check_form,
     may_write,
 )
 from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
-from nnef_io.errors import UnsupportedError
-from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Op
@@ -190,22 +185,7 @@ def _reshape(p: TractPrinter, op: ops.Reshape, x: Value) -> tree.Expr:
         return p.call("squeeze", x, axes=axes)
     if (axes := unit_axes(op.shape, x.shape)) is not None:
         return p.call("unsqueeze", x, axes=axes)
-    if not may_write(ALGEBRA, p.release) and _needs_algebra(x.shape, op.shape):
-        names = sorted(size.name for size in dims.symbols_of(x.shape) if not size.measured)
-        fixes = [flags("--set", (f"{name}=SIZE" for name in names))] * bool(names)
-        raise UnsupportedError(
-            f"tract {p.release} cannot prove this product of symbolic sizes.",
-            ", or ".join([*fixes, f"--tract-version {SINCE[ALGEBRA]}"]),
-        )
     return p.call("reshape", x, shape=op.shape)
-
-
-def _needs_algebra(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
-    """Whether the volumes agree only once three symbolic factors, or a sum, are rearranged."""
-    sides = [[n for n in shape if isinstance(n, Expr)] for shape in (old, new)]
-    before, after = ([set(n.terms) for n in side] for side in sides)
-    weights = (sum(len(n.terms) - 1 + max(map(len, n.terms)) for n in side) for side in sides)
-    return before != after and max(map(len, sides)) > 1 and max(weights) > 2
 
 
 @_prints(ops.Broadcast)
@@ -218,22 +198,8 @@ def _concat(p: TractPrinter, op: ops.Concat, *xs: Value) -> tree.Expr:
     return call("concat", [p.operand(x) for x in xs], axis=op.axis)
 
 
-def _stays_clamped(op: ops.Slice, x: Value) -> bool:
-    """Whether an older tract fails to prove that the bounds lie within the axis."""
-    extent = x.shape[op.axis]
-    if not op.symbols():
-        return not isinstance(extent, int) and op.begin != op.end
-    is_padded = x.producer and isinstance(x.producer.op, ops.Pad)
-    crops = isinstance(extent - op.end, int) and op.end - op.begin != extent and not is_padded
-    return not (crops and op.begin == 0 and dims.is_linear(extent))
-
-
 @_prints(ops.Slice)
 def _slice(p: TractPrinter, op: ops.Slice, x: Value) -> tree.Expr:
-    if not may_write(ALGEBRA, p.release) and op.stride == 1 and _stays_clamped(op, x):
-        bounds = p.shape([op.begin, op.end])
-        length = p.sizes.spell(op.end - op.begin)
-        return call("tract_core_dyn_slice", p.operand(x), *bounds, len=length, axis=op.axis)
     stride = {"stride": (op.stride,)} if op.stride > 1 else {}
     return p.call("slice", x, axes=(op.axis,), begin=(op.begin,), end=(op.end,), **stride)
 
@@ -243,40 +209,9 @@ def _reverse(p: TractPrinter, op: ops.Reverse, x: Value) -> tree.Expr:
     return p.call("tract_core_downsample", x, axis=op.axis, stride=-1)
 
 
-def _bound(p: TractPrinter, options: list[Attribute], index: tree.Expr) -> tree.Expr:
-    """tract would move a sliced tensor's axes in its bounds too. It cannot pass a gather."""
-    return p.assign(call("tract_core_gather", p.assign(_i64(options)), index, axis=0))
-
-
-@_prints(ops.Coerce)
-def _coerce(p: TractPrinter, op: ops.Coerce, x: Value) -> tree.Expr:
-    start = p.assign(_i64(0))
-    end, extent = _bound(p, [p.sizes.spell(x.shape[op.axis])], start), p.sizes.spell(op.extent)
-    return call("tract_core_dyn_slice", p.operand(x), start, end, len=extent, axis=op.axis)
-
-
-@_prints(ops.Require)
-def _require(p: TractPrinter, op: ops.Require, x: Value, condition: Value) -> tree.Expr:
-    """tract checks a slice's length when it runs, but cannot slice an empty axis."""
-    holds = p.assign(_i64(p.operand(condition)))
-    for axis, extent in enumerate(x.shape):
-        if dims.at_least(extent, 1) and not x.is_constant:
-            start = _bound(p, [1, 0], holds)
-            length = p.sizes.spell(extent)
-            bounds = start, p.assign(_i64(length))
-            return call("tract_core_dyn_slice", p.operand(x), *bounds, len=length, axis=axis)
-    start, end = p.assign(_i64(0)), holds
-    true = _nested(True, max(x.rank, 1))  # at a lower rank, its optimizer can fail on the slice
-    flag = p.assign(call("tract_core_dyn_slice", true, start, end, len=1, axis=0), "required")
-    flag = flag if x.rank else p.assign(call("squeeze", flag, axes=[0]))
-    return call("select", flag, p.operand(x), p.operand(x))
-
-
 @_prints(Extents)
 def _extents(p: TractPrinter, op: Extents) -> tree.Expr:
     items, rank = p.shape(op.dims), len(op.shape)
-    if len(items) > 1 and rank > 1:  # tract cannot join a row of numbers and one of symbols
-        return call("reshape", p.assign(_i64(items)), shape=list(op.shape))
     return _i64(_nested(items, rank - 1) if rank else items[0])
 
 

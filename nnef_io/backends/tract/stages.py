@@ -84,8 +84,8 @@ MERGE = _next(
 )
 FINISH = _next(
     "finish",
-    "Refuse scans that the workarounds have nested too deeply, and inline fragments for `--flat`. "
-    "It is last, so `--flat` changes no value.",
+    "Write the forms that no other rule may simplify, such as checks as dynamic slices. Refuse "
+    "scans that nest too deeply, and inline fragments last, so that `--flat` changes no value.",
 )
 
 

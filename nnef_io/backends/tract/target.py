@@ -19,6 +19,7 @@ from nnef_io.backends.target import Stage
 from nnef_io.backends.tract import (
     data_sizes,
     dtypes,
+    dynamic_slices,
     expansions,
     narrow,
     native,
@@ -40,6 +41,7 @@ from nnef_io.backends.tract.workarounds import (
     dimensions,
     merging,
     old_releases,
+    old_sizes,
     pulsed_scans,
     pulsing,
     scans,
@@ -80,6 +82,8 @@ _RULE_MODULES = (
     merging,
     constants,
     dimensions,
+    dynamic_slices,
+    old_sizes,
 )
 """Every module that defines rules. Within a stage, an earlier module's rules are tried first."""
 
@@ -161,7 +165,7 @@ class Tract(NnefTarget):
             heading += (str(pulses_for(self.stream, document)),)
             document.report.note(heading[-1])
         # Before 0.23, tract clamps the bounds of a slice without knowing that no size is negative.
-        is_clamped = any(isinstance(n.op, ops.Slice) and n.symbols() for n in nodes)
+        is_clamped = any(_is_slice(n.op) and n.symbols() for n in nodes)
         asserted = document.symbols.values() if is_clamped else ()
         return [
             tree.Extension("tract_registry", "tract_core", heading),
@@ -189,3 +193,8 @@ class Tract(NnefTarget):
             advice = "tract runs convolutions several times faster on fixed shapes"
             document.report.note(f"{advice}: add {' '.join(flags)}.")
         return []
+
+
+def _is_slice(op: Op) -> bool:
+    """Say whether this is a slice at known bounds, in either of the forms that tract has for it."""
+    return isinstance(op, ops.Slice) or (isinstance(op, Native) and "start" in dict(op.attributes))

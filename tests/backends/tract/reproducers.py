@@ -215,6 +215,10 @@ REPRODUCERS = {
                 d = Identity(c)  z = Sub(n, n)  r = Range(z, n, one)
                 o = Add(r, i) }>(one, "") }""",
     },
+    "matrix-of-sizes": {
+        "a shape as a column": """(float[N,6] x) => (int64[] y) {
+            s = Shape(x)  column = Constant<value_ints=[2, 1]>()  y = Reshape(s, column) }""",
+    },
     "size-in-scan": {
         "a sum of more rows at each step": """(float[T,6] x) => (float[] y) {
             n = Shape<end=1>(x)  count = Squeeze(n)  zero = Constant<value_ints=[0]>()

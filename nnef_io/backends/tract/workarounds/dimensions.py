@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nnef_io import ops
-from nnef_io.backends.tract.operations import Native
-from nnef_io.backends.tract.stages import EXPAND, SIZES
+from nnef_io.backends.tract.operations import Native, native
+from nnef_io.backends.tract.stages import EXPAND, FINISH, SIZES
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.backends.tract.workarounds.pulsing import fenced, uneven_axis
 from nnef_io.ir import dims
@@ -12,6 +12,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
+from nnef_io.ir.symbolic_values import Extents
 
 _ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
 
@@ -96,3 +97,15 @@ def _derives_alike(op: Op, axis: int, old: Dim, new: Dim) -> bool:
     if isinstance(op, Native) and op.name == "tract_core_topk":  # a symbolic k gives a new symbol
         return isinstance(new, int) or axis != dict(op.attributes)["axis"]
     return old == new or dims.is_linear(new)
+
+
+@workaround(FINISH, "matrix-of-sizes", Extents, seen_in="0.23.9")
+def sizes_as_vector(site: Site[Extents]) -> Outcome:
+    """tract cannot join a row of numbers and a row of symbols, so a vector is reshaped instead."""
+    op = site.op
+    if len(op.dims) < 2 or len(op.shape) < 2:
+        return None
+    vector = Extents(op.dims, (len(op.dims),), op.dtype)
+    return native(
+        "reshape", site.b.add(vector, (), [vector.infer()]), [site.result], shape=op.shape
+    )

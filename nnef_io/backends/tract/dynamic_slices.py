@@ -1,0 +1,66 @@
+"""Writes run-time checks as `tract_core_dyn_slice`, whose length tract verifies when it runs.
+
+These rules come last and add their nodes without folding, since each form is chosen to survive
+tract's optimizer, and other rules must not simplify it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnef_io import ops
+from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.stages import FINISH, rule
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
+from nnef_io.ir.rules import Outcome, Site
+from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.types import I64, TensorType
+
+_SCALAR = TensorType(I64, ())
+
+
+def _dynamic_slice(x: Value, start: Value, end: Value, axis: int, length: Dim) -> Value:
+    like = x.builder.input(x.type.with_extent(axis, length))
+    return native("tract_core_dyn_slice", [x, start, end], [like], len=length, axis=axis)[0]
+
+
+def _size(b: Builder, size: Dim) -> Value:
+    return b.add(Extents((size,), (), I64), (), [_SCALAR])[0]
+
+
+def _bound(options: tuple[Dim, ...], index: Value) -> Value:
+    """Return `options[index]`. tract would move a sliced tensor's axes in a plain bound too."""
+    b, op = index.builder, Extents(options, (len(options),), I64)
+    (table,) = b.add(op, (), [op.infer()])
+    return b.add(ops.Gather(0), (table, index), [_SCALAR])[0]
+
+
+@rule(FINISH, "checked-slice", ops.Coerce)
+def coerce_by_slice(site: Site[ops.Coerce], x: Value) -> Outcome:
+    """Slice the whole axis, and declare the length that it must have."""
+    op, start = site.op, _size(site.b, 0)
+    return _dynamic_slice(x, start, _bound((x.shape[op.axis],), start), op.axis, op.extent)
+
+
+@rule(FINISH, "checked-slice", ops.Require)
+def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Outcome:
+    """Slice a whole axis, but start one element late where the condition is false.
+
+    tract cannot slice an empty axis. If every axis may be empty, a constant flag is sliced instead,
+    and `select(flag, x, x)` makes the result wait for it.
+    """
+    b = site.b
+    (holds,) = b.add(ops.Cast(I64), (condition,), [_SCALAR])
+    for axis, extent in enumerate(x.shape):
+        if dims.at_least(extent, 1) and not x.is_constant:
+            return _dynamic_slice(x, _bound((1, 0), holds), _size(b, extent), axis, extent)
+    # At a lower rank than that of x, tract's optimizer can fail on the slice.
+    true = b.constant(np.ones([1] * max(x.rank, 1), bool))
+    flag = _dynamic_slice(true, _size(b, 0), holds, 0, 1)
+    flag.name = "required"
+    if not x.rank:
+        (flag,) = b.add(ops.Reshape(()), (flag,), [condition.type])
+    return native("select", [flag, x, x], [x])
