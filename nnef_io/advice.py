@@ -139,16 +139,39 @@ def options_in(text: str) -> list[Option]:
 
 def restricted(text: str, keywords: Collection[str]) -> str:
     """Drop the alternatives that need an option other than `keywords`, which the caller has."""
+    return edited(text, lambda option: Message(option) if option.keyword in keywords else "")
+
+
+def edited(text: str, replacement: Callable[[Option], str]) -> str:
+    """Replace the options in a text's alternatives. An empty replacement drops the alternative."""
     if not isinstance(text, Message):
         return text
     parts: list[_Part] = []
     for part in text.parts:
         if isinstance(part, _Alternatives):
-            ways = (restricted(way, keywords) for way in part.ways)
-            usable = [way for way in ways if all(x.keyword in keywords for x in options_in(way))]
-            parts.append(_Alternatives(tuple(usable), part.lead))
+            ways = (_edited_way(way, replacement) for way in part.ways)
+            parts.append(_Alternatives(tuple(ways), part.lead))
         else:
-            parts.append(restricted(part, keywords) if isinstance(part, str) else part)
+            parts.append(edited(part, replacement) if isinstance(part, str) else part)
+    return Message(*parts)
+
+
+def _edited_way(way: str, replacement: Callable[[Option], str]) -> str:
+    if not isinstance(way, Message):
+        return way
+    parts: list[_Part] = []
+    for part in way.parts:
+        if isinstance(part, _Alternatives):
+            parts.append(edited(Message(part), replacement))
+        elif isinstance(part, Wording) or part == "":
+            parts.append(part)
+        elif (
+            new := replacement(part) if isinstance(part, Option) else _edited_way(part, replacement)
+        ):
+            # An option stays a part of this message, where its neighbours can join it.
+            parts += new.parts if isinstance(new, Message) else [new]
+        else:
+            return ""
     return Message(*parts)
 
 

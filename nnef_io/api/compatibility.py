@@ -6,17 +6,25 @@ clearer reason for a refusal than the consumer does.
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import zip_longest
 from typing import NamedTuple
 
+from nnef_io.advice import (
+    SIZE,
+    Message,
+    Option,
+    with_flags,
+)
 from nnef_io.api.model import Model
 from nnef_io.errors import NnefError
 from nnef_io.frontends.nnef.dialects import KHRONOS, MISSING_IN_TRACT, TRACT
 from nnef_io.frontends.nnef.operations import OPERATIONS
 from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
+from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph
 from nnef_io.model.repack import repair
 from nnef_io.syntax import tree, walk
@@ -49,7 +57,7 @@ def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
         return Verdict(reason, f"from the text alone: {error}")
     if fault is None:
         return Verdict(None)
-    return Verdict(reason or (fault if model.obstacle else _with_advice(fault, consumer)))
+    return Verdict(reason or (fault if model.obstacle else _with_advice(fault, model, consumer)))
 
 
 def _hindrance(source: Source, module: str) -> str | None:
@@ -61,8 +69,14 @@ def _hindrance(source: Source, module: str) -> str | None:
     return None
 
 
-def _with_advice(reason: str, consumer: str) -> str:
-    return f"{reason}; try: nnef-io pack --target {consumer}"
+def _with_advice(reason: str, model: Model, consumer: str) -> str:
+    """Add the command that writes the model anew for a consumer. Khronos needs fixed sizes."""
+    options = [Option("target", consumer)]
+    sizes = (size for type in model.inputs.values() if type for size in type.shape)
+    if consumer == KHRONOS and (names := sorted(x.name for x in dims.symbols_of(sizes))):
+        options.append(Option("symbols", dict.fromkeys(names, SIZE)))
+    command = shlex.join(["nnef-io", "pack", model.name, "OUT"])
+    return f"{reason}; try: {command} {with_flags(Message(*options))}"
 
 
 def _tract_refusal(model: Model) -> str | None:
@@ -74,7 +88,7 @@ def _tract_refusal(model: Model) -> str | None:
     missing = MISSING_IN_TRACT - ({"nearest_upsample"} if model.source.registries else set())
     reason = next((f"tract has no `{name}`" for name in called if name in missing), None)
     if reason := reason or _misreading(model):
-        return _with_advice(reason, TRACT)
+        return _with_advice(reason, model, TRACT)
     return _packing_refusal(model.source)
 
 
@@ -112,8 +126,8 @@ def _strict_refusal(model: Model) -> str | None:
     if source.registries:
         reason = f"it needs {' and '.join(sorted(source.registries))}"
     if any(extension.name == "tract_symbol" for extension in source.document.extensions):
-        return _with_advice(f"{reason} and has symbolic sizes", KHRONOS) + " --set ..."
-    return _with_advice(reason, KHRONOS)
+        reason += " and has symbolic sizes"
+    return _with_advice(reason, model, KHRONOS)
 
 
 def _packing_refusal(source: Source) -> str | None:

@@ -9,12 +9,17 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from nnef_io.advice import (
+    Message,
+    Option,
+)
 from nnef_io.container import sniff
 from nnef_io.container.paths import GRAPH, TENSOR_SUFFIX, VERSION_CONTROL, folded, is_os_metadata
 from nnef_io.errors import FileError
 from nnef_io.weights.blobs import reading
 
 AnyPath = str | os.PathLike[str]
+_FORCE = Option("force", True)
 FOLDER = "a model's folder"
 """A kind of output, beside those of files in `sniff`."""
 
@@ -43,7 +48,7 @@ class Guard:
         except OSError as error:
             conflict = f"cannot be written: {error.strerror or error}"
         if conflict:
-            raise FileError(f"{destination}: {conflict}")
+            raise FileError(f"{destination}: " + conflict)
 
     def _conflict(self, target: Path, kind: str) -> str | None:
         parent = next((parent for parent in target.parents if parent.exists()), target)
@@ -83,7 +88,7 @@ class Guard:
         if kind == FOLDER and found is None:
             return "this names a folder, but a file is in the way"
         if kind == FOLDER and not (self.force or self.in_place):
-            return "an archive is in the way; use --force to replace it with a folder"
+            return Message("an archive is in the way; use ", _FORCE, " to replace it with a folder")
         return None
 
     def _folder_conflict(self, folder: Path) -> str | None:
@@ -94,7 +99,9 @@ class Guard:
             if loss := self._loss(folder):
                 return loss
             if not (self.force or self.in_place):
-                return "the folder is not empty; use --force to replace the model in it"
+                return Message(
+                    "the folder is not empty; use ", _FORCE, " to replace the model in it"
+                )
         if place_in(Path.cwd(), folder) is not None:
             return "the folder is or holds the working directory; run from outside it to replace it"
         return None
@@ -116,7 +123,7 @@ class Guard:
 
 
 def would_lose(name: str) -> str:
-    return f"saving in place would lose {name!r}; name another output, or use --force"
+    return Message(f"saving in place would lose {name!r}; name another output, or use ", _FORCE)
 
 
 def place_in(path: Path, folder: Path) -> Path | None:

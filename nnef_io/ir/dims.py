@@ -13,6 +13,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2s
 
+from nnef_io.advice import (
+    Message,
+    Option,
+)
 from nnef_io.errors import LimitError
 
 MAX_TEXT = 20_000
@@ -25,7 +29,7 @@ _LONGEST_NAME = 200
 
 
 class SizeLimitError(LimitError):
-    advice = "fix the sizes that it comes from, with --set"
+    advice = Message("fix the sizes that it comes from, with ", Option("symbols"))
 
     def __init__(
         self, reason: str = "a symbolic size exceeds the limit on expression size"

@@ -154,6 +154,8 @@ class Origin:
     name: str
     operator: str
     inputs: tuple[Value, ...] = field(default=(), compare=False)
+    cut: tuple[str, ...] = field(default=(), compare=False)
+    """The names of the tensors at which the model can be ended, to leave this node out."""
 
 
 @dataclass(eq=False, slots=True)

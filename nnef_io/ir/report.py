@@ -6,6 +6,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
+from nnef_io.advice import (
+    Option,
+    either,
+)
 from nnef_io.errors import Blocker
 from nnef_io.ir.graph import Graph, Node, Origin, Value
 from nnef_io.ir.lineage import Lineage
@@ -35,6 +39,8 @@ class Report:
         """Refuse a node. Only the first reason for each node of the source model is kept."""
         origin = origin or Origin(_name(node.outputs[0]), type(node.op).__name__, node.inputs)
         inputs, advice = tuple(map(repr, origin.inputs)), getattr(error, "advice", "")
+        if origin.cut:
+            advice = either(advice, Option("output_nodes", list(origin.cut)))
         blocker = Blocker(origin.name, origin.operator, inputs, str(error), advice)
         self.blockers.setdefault(origin.name, blocker)
 

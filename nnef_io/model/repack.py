@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 
+from nnef_io.advice import (
+    Message,
+    Option,
+)
 from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
@@ -77,7 +81,13 @@ def with_metadata(
     if files.pop(originals.MEMBER, None) and source.originals == originals.Originals():
         raise FileError(f"{source.name}: metadata would replace its own {originals.MEMBER}")
     files.update(replace(source.originals, metadata=dict(metadata)).members())
-    notes = ["Standard NNEF has no properties; for tract to read the metadata, add --target tract."]
+    notes: list[str] = [
+        Message(
+            "Standard NNEF has no properties; for tract to read the metadata, add ",
+            Option("target", "tract"),
+            ".",
+        )
+    ]
     if dialect == TRACT:
         document, notes = properties.with_metadata(source.document, metadata)
         files[GRAPH] = MemoryBlob(format_nnef(document).encode())

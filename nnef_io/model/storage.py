@@ -138,7 +138,7 @@ class Storage:
         if place == ".":
             lost = container.left_out or min(container.members.keys() - keeps, default=None)
             if lost and not force and not path.is_dir():  # the guard looks into a folder itself
-                raise FileError(f"{path}: {would_lose(lost)}")
+                raise FileError(f"{path}: " + would_lose(lost))
             guard = Guard((), keeps | self._written_in_place, force, in_place=True)
         else:
             guard = Guard(reads, keeps, force)

@@ -13,6 +13,7 @@ from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Operand, Value
+from nnef_io.ir.remedies import fixed_sizes
 from nnef_io.ir.types import F32, I64, Shape
 from nnef_io.ops.elementwise import (
     cast,
@@ -137,7 +138,7 @@ class Resize(Composite):
         last = x.shape[axis] - 1
         if self.mode == "nearest":
             return gather(x, clamp(cast(ROUNDINGS[self.rounding](position), I64), 0, last), axis)
-        squeeze = self._squeeze(factor)
+        squeeze = self._squeeze(x, axis, factor)
         reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
         if 2 * reach > _MOST_TAPS:
             raise UnsupportedError(
@@ -161,14 +162,14 @@ class Resize(Composite):
         )
         return sum(others, first)
 
-    def _squeeze(self, factor: Value) -> float:
+    def _squeeze(self, x: Value, axis: int, factor: Value) -> float:
         """By how much antialiasing narrows distances, which widens the kernel."""
         if not self.antialias:
             return 1.0
         if factor.scalar is None:
             raise UnsupportedError(
                 "The width of an antialiasing filter depends on a scale that is not fixed.",
-                "fix the resized axes with -i or --set",
+                fixed_sizes([x.shape[axis]]),
             )
         return min(factor.scalar, 1.0)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 import re
 import shlex
 
@@ -10,7 +11,7 @@ import pytest
 from onnx import helper
 
 import nnef_io
-from nnef_io.advice import worded
+from nnef_io.advice import SIZE, Message, Option, options_in, with_flags
 from nnef_io.cli import onnx2nnef
 from tests.frontends.onnx.support import model
 
@@ -19,6 +20,14 @@ SPLIT = """(float[N] x) => (float[?] y) {
     s = SplitToSequence(x)  one = Constant<value_int = 1>()  t = SequenceInsert(s, x, one)
     y = ConcatFromSequence<axis = 0>(t) }"""
 DYNAMIC = "(float[N,T] x) => (float[N,T] y) { y = Neg(x) }"
+TEXT = """(string[N] text) => (float[N,3] y) {
+    words = com.microsoft.Tokenizer<mark = 0, mincharnum = 1, pad_value = "#", tokenexp = "a">(text)
+    counts = TfIdfVectorizer<max_gram_length = 1, max_skip_count = 0, min_gram_length = 1,
+        mode = "TF", ngram_counts = [0], ngram_indexes = [0, 1, 2], pool_strings = ["a", "b", "c"]
+    >(words)
+    y = Sqrt(counts) }"""
+SEQUENCE = """(float[N] x) => (float[N] z, seq(float[N]) y) {
+    a = Neg(x)  b = Abs(x)  y = SequenceConstruct(a, b)  z = Exp(x) }"""
 # A model, the target that refuses it, and the flag and the keyword of one way out.
 WAYS_OUT = {
     "end before": (ODD, "tract", "--output-node", "output_nodes"),
@@ -42,6 +51,27 @@ WAYS_OUT = {
         *("tract", "-i", "inputs"),
     ),
     "give a shape": ("(float[] x) => (float[] y) { y = Neg(x) }", "tract", "-i", "inputs"),
+    "start after an operator of unknown result": (ODD, "tract", "--input-node", "input_nodes"),
+    "start after the strings": (TEXT, "tract", "--input-node", "input_nodes"),
+    "end at the tensors of a sequence": (SEQUENCE, "tract", "--output-node", "output_nodes"),
+    "name the outputs": (
+        "(float[2] x) => () { y = Neg(x) }",
+        "tract",
+        "--output-node",
+        "output_nodes",
+    ),
+    "fix the size of a filter": (
+        "(float[1,1,8] x, float[1,1,K] w) => (y) { y = Conv(x, w) }",
+        *("tract", "--set", "symbols"),
+    ),
+    "fix a number of axes": (
+        "(float[6] x, int64[K] shape) => (y) { y = Reshape(x, shape) }",
+        *("tract", "--set", "symbols"),
+    ),
+    "end before what the target lacks": (
+        "(float[4] x) => (int64[1,?] y) { a = Neg(x)  y = NonZero(a) }",
+        *("khronos", "--output-node", "output_nodes"),
+    ),
     "fix every size": (DYNAMIC, "khronos", "--set", "symbols"),
     "restate every input": (DYNAMIC, "khronos", "-i", "inputs"),
     "another target": (
@@ -53,14 +83,14 @@ NAMES = ["-x", "--x", "with", "a b", "it's", 'a"b\\', "out:", "x,y", "$HOME", "/
 
 
 def filled(advice):
-    return advice.replace("SIZE", "2").replace("VALUES", "1")
+    return advice.replace("SIZE", "2").replace("VALUES", "1").replace("VALUE", "1")
 
 
 def follow_in_a_shell(run, source, target, flag):
     onnx.save(source, "m.onnx")
     status, _, err = run(f"onnx2nnef m.onnx --target {target}")
     assert status == 1
-    advice = re.search(rf"(?m)(?:: |, or |as in )({flag}[ =].*?)(?:, or |$)", err)[1]
+    advice = re.search(rf"(?m)(?:: |, or |such as )({flag}[ =].*?)(?:, or |$)", err)[1]
     assert run(f"onnx2nnef m.onnx --target {target}", *shlex.split(filled(advice))).status == 0
 
 
@@ -76,6 +106,42 @@ def test_advice_can_be_followed(run, name):
     text, target, flag, keyword = WAYS_OUT[name]
     follow_in_a_shell(run, model(text), target, flag)
     assert follow_in_python(model(text), target, keyword).outputs
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (TEXT, "input_nodes=['counts'], inputs={'counts': 'N,3,f32'}"),
+        (SEQUENCE, "output_nodes=['z', 'a', 'b']"),
+        (
+            "(float[2] x) => (int64[2,3,4] y) { b = custom.Odd(x)  y = Abs(b) }",
+            "input_nodes=['b'], inputs={'b': 'D0,D1,D2,i64'}",
+        ),
+        ("(int32[] x) => (int32[A,B,C,D] y) { y = Neg(x) }", "inputs={'x': 'D0,D1,D2,D3,i32'}"),
+    ],
+)
+def test_advice_has_the_real_tensors_and_types(text, advice):
+    with pytest.raises(nnef_io.ConversionError) as caught:
+        nnef_io.convert(model(text))
+    assert str(caught.value).endswith(advice)
+
+
+def test_a_cut_of_unknown_type_gets_its_spec():
+    source = model("(float[2] x) => (bool[2,3,4] y) { b = custom.Odd(x)  y = Not(b) }")
+    with pytest.raises(nnef_io.UsageError) as caught:
+        nnef_io.convert(source, input_nodes=["b"])
+    (option,) = options_in(str(caught.value))
+    converted = nnef_io.convert(source, input_nodes=["b"], inputs=option.value)
+    assert str(converted.inputs["b"]) == "bool[D0, D1, D2]"
+
+
+def test_the_command_that_info_advises_can_be_run(run):
+    nnef_io.convert(model(DYNAMIC), "a b.tar")
+    command = re.search(r"try: (nnef-io pack .*)", run("nnef-io info", "a b.tar").out)[1]
+    name, *arguments = shlex.split(filled(command))
+    assert run(name, *arguments).status == 0
+    with nnef_io.load_nnef("OUT") as written:
+        assert written.dialect == "khronos"
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -138,34 +204,31 @@ def test_a_refusal_grows_no_faster_than_the_model():
 
 
 @pytest.mark.parametrize(
-    ("text", "keywords"),
+    ("options", "keywords", "flags"),
     [
-        ("add --set N=SIZE --set T=8.", "add symbols={'N': SIZE, 'T': 8}."),
-        ("fix it with -i or --set", "fix it with inputs=... or symbols=..."),
-        ("--output-node to end it (--skip a)", "output_nodes=... to end it (skip=['a'])"),
-        ("--target tract --flat, or --force", "target='tract', flat=True, or force=True"),
-        ("--weights is f16, --weights q4_0", "weights=... is f16, weights='q4_0'"),
-        ("--metadata a=b=c; --set helps", "metadata={'a': 'b=c'}; symbols=... helps"),
-        ("--tract-version 0.22.4.", "tract_version='0.22.4'."),
-        ("--timeout 600, or --rtol helps", "timeout=600, or rtol=... helps"),
-        ("--inputs IO.npz, with arrays", "samples='IO.npz', with arrays"),
-        (
-            "the model's input '--set N=1' needs --check",
-            "the model's input '--set N=1' needs check=True",
-        ),
-        ("try: nnef-io pack --target khronos --set N=1", None),
-        ("a--force, N-i, pip --upgrade, --forced", None),
+        ({"symbols": {"N": SIZE, "T": 8}}, "symbols={'N': SIZE, 'T': 8}", "--set N=SIZE --set T=8"),
+        ({"inputs": {"a b": "1,f32"}}, "inputs={'a b': '1,f32'}", "-i 'a b:1,f32'"),
+        ({"skip": ["a", "-b"]}, "skip=['a', '-b']", "--skip a --skip=-b"),
+        ({"flat": False, "force": True}, "flat=False, force=True", "--no-flat --force"),
+        ({"samples": None}, "`samples`", "--inputs"),
     ],
 )
-def test_flags_become_keywords(text, keywords):
-    assert worded(text) == worded(worded(text)) == (keywords or text)
+def test_options_are_formatted_last(options, keywords, flags):
+    message = "add " + Message(*(Option(*item) for item in options.items())) + "."
+    for copy in message, pickle.loads(pickle.dumps(message)), str(nnef_io.UsageError(message)):
+        assert (copy, with_flags(copy)) == (f"add {keywords}.", f"add {flags}.")
 
 
-def test_every_flag_of_a_conversion_has_its_keyword():
-    own = {"help", "version", "quiet", "verbose", "json", "list_passes"}
-    for action in onnx2nnef.build_parser()._actions:
-        for flag in () if action.dest in own else action.option_strings:
-            assert worded(flag).partition("=")[0] in inspect.signature(nnef_io.convert).parameters
+def test_every_keyword_of_a_conversion_has_its_flag():
+    flags = {flag for action in onnx2nnef.build_parser()._actions for flag in action.option_strings}
+    for name, parameter in inspect.signature(nnef_io.convert).parameters.items():
+        if name not in ("source", "destination", "progress"):
+            assert Option(name, parameter.default is not True).as_flag() in flags
+
+
+def test_a_path_is_not_advice():
+    with pytest.raises(nnef_io.FileError, match=r"^my model -i v2\.onnx --force: "):
+        nnef_io.convert("my model -i v2.onnx --force")
 
 
 def test_a_quoted_line_of_text_is_not_advice():

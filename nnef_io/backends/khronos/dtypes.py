@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnef_io import ops
+from nnef_io.advice import (
+    Option,
+)
 from nnef_io.backends.khronos import formulas, indexing, ranges
 from nnef_io.backends.khronos.operations import (
     Annotate,
@@ -99,7 +102,7 @@ def _arithmetic(site: Site[Op], operands: Sequence[Value]) -> Outcome:
     op, y, xs = site.op, site.result, [as_f32(x) for x in operands]
     name, known = getattr(op, "name", ""), [range_of(x) for x in operands]
     if name in _BIT_OPERATIONS:
-        raise UnsupportedError("Khronos NNEF has no operations on bits.", "--target tract")
+        raise UnsupportedError("Khronos NNEF has no operations on bits.", Option("target", "tract"))
     if y.dtype == BOOL or isinstance(op, ops.ArgReduce | ops.TopK):
         if not ranges.can_compare(known[0], known[-1]):
             site.lose_precision(ROUNDED)

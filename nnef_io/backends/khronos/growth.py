@@ -9,6 +9,10 @@ import math
 from functools import cache
 
 from nnef_io import ops
+from nnef_io.advice import (
+    Option,
+    either,
+)
 from nnef_io.backends.khronos import linear_algebra, reductions
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
@@ -23,7 +27,7 @@ MOST_UNROLLED = 250_000
 LONGEST_TABLE = 2**24  # all the positions that f32 can tell apart
 ALL_TABLES = 2**26
 
-_SMALLER = "--target tract, or smaller sizes with -i or --set"
+_SMALLER = either(Option("target", "tract"), "smaller inputs")
 _FREE_GROWTH = 8  # of a filter, which is no table while it stays in proportion
 
 

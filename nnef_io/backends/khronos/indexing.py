@@ -9,6 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
+from nnef_io.advice import (
+    Option,
+    either,
+)
 from nnef_io.backends.khronos.operations import Take, as_f32, convert, is_integer, take
 from nnef_io.backends.khronos.ranges import Range
 from nnef_io.errors import ShapeError, UnsupportedError
@@ -72,7 +76,7 @@ def check_table(items: int, purpose: str) -> None:
         raise UnsupportedError(
             f"Khronos NNEF cannot {purpose}, and building that from comparisons would take a "
             f"tensor of {items:,} items, where the limit is {LARGEST_TABLE:,}.",
-            "--target tract, or smaller inputs",
+            either(Option("target", "tract"), "smaller inputs"),
         )
 
 
@@ -81,7 +85,7 @@ def _check_positions(count: int, bounds: Range = Range(0, 0)) -> None:  # noqa: 
         raise UnsupportedError(
             f"Positions among {count:,} items would be computed in f32, which cannot tell them "
             "apart.",
-            "--target tract",
+            Option("target", "tract"),
         )
 
 

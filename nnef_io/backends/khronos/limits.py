@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 
 from nnef_io import ops
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    Option,
+    either,
+)
 from nnef_io.backends.khronos.dtypes import DOUBLE
 from nnef_io.backends.khronos.layout import HIGHEST_RANK
 from nnef_io.errors import ConversionError, UnsupportedError, one_line
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.remedies import spec_of
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F64, type_name
+from nnef_io.ir.types import F64
 
 RULES = Rules()
 LARGEST_INTEGER = 2**31 - 1
@@ -25,7 +29,7 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
     if isinstance(op, ops.Measure):
         raise UnsupportedError(
             "The size of its result depends on the data, and Khronos NNEF has only fixed shapes.",
-            "--target tract, or --output-node to end the model before this node",
+            Option("target", "tract"),
         )
     if not all(x.type.is_fixed for x in (*operands, *results)) or any(op.expressions()):
         return results  # the node that gives the size has been refused
@@ -36,10 +40,10 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
         raise UnsupportedError(
             f"It has {max(numbers):,} items in a tensor or a step, and Khronos's tools count in "
             "32 bits.",
-            "--target tract, or smaller sizes with -i or --set",
+            either(Option("target", "tract"), "smaller inputs"),
         )
     if Trait.RANDOM in op.traits:
-        raise UnsupportedError("Khronos NNEF has no random numbers.", "--target tract")
+        raise UnsupportedError("Khronos NNEF has no random numbers.", Option("target", "tract"))
     if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and operands[0].rank > HIGHEST_RANK:
         raise UnsupportedError("Khronos's executor slides windows over at most three axes.")
     if any(y.dtype == F64 for y in results):
@@ -50,8 +54,8 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
 def check_inputs(graph: Graph, source: str) -> None:
     if not graph.inputs:
         raise ConversionError(
-            f"{source}: the model has no input, and a Khronos NNEF graph needs one\n"
-            "    try: --target tract"
+            f"{source}: the model has no input, and a Khronos NNEF graph needs one"
+            + either(Option("target", "tract"), lead="\n    try: ")
         )
     named = zip(graph.input_names, graph.inputs, strict=True)
     dynamic = {name: x.type for name, x in named if not x.type.is_fixed}
@@ -59,16 +63,17 @@ def check_inputs(graph: Graph, source: str) -> None:
     ones = {s: 1 for size in sizes for s in sorted(dims.symbols_of([size]), key=str)}
     if not ones:
         return
-    settings = flags("--set", (f"{symbol.name}=1" for symbol in ones))
-    specs = []
-    for name, type in dynamic.items():
-        shape = [str(dims.substitute(size, dict(ones))) for size in type.shape]
-        specs.append(f"{name}:{','.join([*shape, type_name(type.dtype)])}")
+    settings = Option("symbols", {symbol.name: 1 for symbol in ones})
+    specs = {
+        name: spec_of(type.with_shape(dims.substitute(size, dict(ones)) for size in type.shape))
+        for name, type in dynamic.items()
+    }
     lines = [
         f"{source}: Khronos NNEF has only fixed shapes, and no size is given for "
         + ", ".join(symbol.name for symbol in ones),
         *(f"  input {name!r} {type}" for name, type in dynamic.items()),
-        f"    try, with your sizes in place of 1: {settings}",
-        f"    or, when converting from ONNX: {flags('-i', specs)}",
     ]
-    raise ConversionError("\n".join(map(one_line, lines)))
+    advice = either(
+        settings, Option("inputs", specs), lead="\n    try, with your sizes in place of 1: "
+    )
+    raise ConversionError("\n".join(map(one_line, lines)) + advice)

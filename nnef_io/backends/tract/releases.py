@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from nnef_io.advice import (
+    Option,
+)
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.syntax import tree, walk
 
@@ -111,7 +114,7 @@ def check_form(form: tree.Expr, is_fixed: bool, release: Release | None) -> None
             reason = (
                 f"It needs {_WORDS.get(name, f'`{name}`')}, which came with tract {SINCE[name]}."
             )
-            raise UnsupportedError(reason, f"--tract-version {SINCE[name]}")
+            raise UnsupportedError(reason, Option("tract_version", str(SINCE[name])))
 
 
 def _feature(expr: tree.Expr) -> str:

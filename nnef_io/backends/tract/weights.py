@@ -8,6 +8,10 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 
 from nnef_io import ops
+from nnef_io.advice import (
+    Message,
+    Option,
+)
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract import q4
 from nnef_io.backends.tract.narrow import narrowed
@@ -56,7 +60,10 @@ def _terms(site: Site[Op], matrix: Matrix, parts: q4.Sum, read: Callable[[Value]
     if len(parts.terms) > 1:
         site.report.note(
             "Q4_0 has float16 scales, so 4-bit weights with finer ones are stored twice to stay "
-            "exact. --weights q4_0 rounds the scales, which halves their size and time."
+            "exact. "
+            + Message(
+                Option("weights", "q4_0"), " rounds the scales, which halves their size and time."
+            )
         )
     results = [(read(site.b.constant(w, name=_name(matrix))), by) for w, by in parts.terms]
     return reduce(operator.add, [y if by == 1 else y * by for y, by in results])
@@ -199,7 +206,8 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
         return None
     site.report.note(
         "Some quantized weights are small only in the file: tract expands them to f32 as it loads "
-        "them. Those that --weights q4_0 can round stay small in memory too."
+        "them. Those that "
+        + Message(Option("weights", "q4_0"), " can round stay small in memory too.")
     )
     codes = operands[0].type.fixed_shape
     step = max(FOLDED * op.bits // (8 * math.prod(codes[1:])), 1)

@@ -7,29 +7,47 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    Message,
+    Option,
+    edited,
+    either,
+)
 from nnef_io.errors import Blocker, ConversionError, NnefError
-from nnef_io.frontends.onnx.context import BlockedError
+from nnef_io.frontends.onnx.context import BlockedError, OnnxBuilder
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label
 from nnef_io.frontends.onnx.scope import POISON, Scope
+from nnef_io.frontends.onnx.suggestions import Suggestions
+from nnef_io.ir.dims import SizeLimitError
 from nnef_io.ir.graph import Origin, Value
+from nnef_io.ir.remedies import fixed_sizes, spec_of
 
+_MOST_SPECS = 8
+_MOST_COMPLETED = 8
 _KINDS = {tuple: "(a sequence)", type(None): "(an empty optional)"}
 
 
-def origin_of(node: messages.Node, scope: Scope, inputs: Sequence[Any]) -> Origin:
+def origin_of(
+    node: messages.Node, scope: Scope, inputs: Sequence[Any], outer: Origin | None = None
+) -> Origin:
+    """Describe a node. One in a subgraph can be cut off only with the `outer` node around it."""
     operator = f"{node.domain}.{node.operator}" if node.domain else node.operator
     opset = f"opset {scope.opsets[node.domain]}" if node.domain in scope.opsets else "no opset"
     tensors = tuple([x for x in inputs if isinstance(x, Value)])
-    return Origin(label(node), f"{operator}, {opset}", tensors)
+    cut = outer.cut if outer else ()
+    if scope.is_main:
+        named = zip(node.inputs, inputs, strict=False)
+        cut = tuple({name: None for name, x in named if isinstance(x, Value) and x.producer})
+    return Origin(label(node), f"{operator}, {opset}", tensors, cut)
 
 
 def blockers_for(
     node: messages.Node, scope: Scope, inputs: Sequence[Any], error: Exception, invalid: bool
 ) -> list[Blocker]:
     """The node itself, or the nodes that failed inside it."""
-    origin, cut = origin_of(node, scope, inputs), _cut(node, scope)
+    origin = origin_of(node, scope, inputs)
+    cut = _cut(node, origin, scope)
     if isinstance(error, BlockedError):
         inside = "" if error.is_continuation else f", inside {origin.name!r}"
         found = [replace(x, operator=x.operator + inside) for x in error.blockers]
@@ -42,34 +60,51 @@ def blockers_for(
         for name, x in zip_longest(node.inputs, inputs, fillvalue=POISON)
         if name
     )
-    advice = "other input shapes, with -i" if invalid else getattr(error, "advice", "")
-    return [Blocker(origin.name, origin.operator, shown, _sentence(reason), _either(advice, cut))]
+    advice = error.advice if isinstance(error, NnefError) else ""
+    if isinstance(error, SizeLimitError):
+        advice = fixed_sizes(size for x in origin.inputs for size in x.shape)
+    elif invalid:
+        advice = _other_shapes(origin)
+    return [Blocker(origin.name, origin.operator, shown, _sentence(reason), either(advice, cut))]
 
 
-def refusal(source: str, found: Iterable[Blocker], sound: Sequence[str]) -> ConversionError:
+def refusal(
+    source: str, found: Iterable[Blocker], sound: list[str], suggestions: Suggestions
+) -> ConversionError:
     """The error for a whole model, whose `sound` outputs need none of the nodes that failed."""
-    blockers = _with_advice(list(dict.fromkeys(found)), flags("--output-node", sound))
+    others = Message(Option("output_nodes", sound)) if sound else ""
+    blockers = _with_advice(list(dict.fromkeys(found)), others)
+    # Finding a spec takes time. A later node gets its own once the user has cut the model there.
+    for position, x in enumerate(blockers[:_MOST_COMPLETED]):
+        blockers[position] = replace(x, advice=edited(x.advice, suggestions.completed))
     count = f"{len(blockers):,} node{'s' * (len(blockers) > 1)}"
     return ConversionError(f"{source}: {count} cannot be converted", blockers)
 
 
 def _with_advice(blockers: Sequence[Blocker], advice: str) -> list[Blocker]:
     """Only the first gets advice that holds for all, since it may be as long as their list."""
-    return [*(replace(x, advice=_either(x.advice, advice)) for x in blockers[:1]), *blockers[1:]]
+    return [*(replace(x, advice=either(x.advice, advice)) for x in blockers[:1]), *blockers[1:]]
 
 
-def _cut(node: messages.Node, scope: Scope) -> str:
-    """The flags that leave a node of the main graph out."""
+def _cut(node: messages.Node, origin: Origin, scope: Scope) -> str:
+    """Return the options that leave a node of the main graph out."""
     if not scope.is_main:
         return ""
-    made = [x for x in node.inputs if isinstance(v := scope.values.get(x), Value) and v.producer]
+    ways = [Option("output_nodes", list(origin.cut))] if origin.cut else []
     used = [name for name in node.outputs if name in scope.needed]
-    after = "" if scope.wanted.intersection(used) else flags("--input-node", used)
-    return _either(flags("--output-node", dict.fromkeys(made)), after)
+    if used and not scope.wanted.intersection(used):
+        ways.append(Option("input_nodes", used))
+    return either(*ways)
 
 
-def _either(*advice: str) -> str:
-    return ", or ".join(filter(None, dict.fromkeys(advice)))
+def _other_shapes(origin: Origin) -> str:
+    """Advise other shapes for the model's inputs, which an invalid node may need."""
+    builders = (x.builder for x in origin.inputs)
+    sources = next((b.given for b in builders if isinstance(b, OnnxBuilder)), set())
+    specs = {x.name: spec_of(x.type) for x in sorted(sources, key=lambda x: x.name)}
+    return (
+        Message("other sizes in ", Option("inputs", specs)) if 0 < len(specs) <= _MOST_SPECS else ""
+    )
 
 
 def _sentence(text: str) -> str:

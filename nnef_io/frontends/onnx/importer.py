@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    Message,
+    Option,
+    either,
+)
 from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
 from nnef_io.frontends.onnx import classes, elements
 from nnef_io.frontends.onnx.blockers import refusal
 from nnef_io.frontends.onnx.classes import StandIn
-from nnef_io.frontends.onnx.inputs import input_types
+from nnef_io.frontends.onnx.inputs import ShapelessInputError, UnusableInputError, input_types
 from nnef_io.frontends.onnx.kept_axes import notes_on_kept_axes
 from nnef_io.frontends.onnx.merged import with_own_lengths
 from nnef_io.frontends.onnx.protobuf import messages
@@ -20,6 +24,7 @@ from nnef_io.frontends.onnx.schedule import reads, schedule
 from nnef_io.frontends.onnx.scope import POISON, Scope
 from nnef_io.frontends.onnx.source import Source
 from nnef_io.frontends.onnx.specs import Specs, assign
+from nnef_io.frontends.onnx.suggestions import Suggestions, end_at_tensors
 from nnef_io.frontends.onnx.translate import Translator
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value, live_nodes
@@ -77,28 +82,36 @@ def _lowered(
     translator = Translator(source)
     translator.b.qdq = qdq
     try:
-        outputs = _tensors(graph, output_nodes, "--output-node") or [x.name for x in graph.outputs]
+        outputs = _tensors(graph, output_nodes, "output_nodes") or [x.name for x in graph.outputs]
         if not outputs:
-            raise ConversionError(f"{source.name}: the model has no output; try --output-node")
-        cuts = _tensors(graph, input_nodes, "--input-node")
+            raise _without_outputs(source)
+        suggestions = _suggestions(source, outputs)
+        cuts = _tensors(graph, input_nodes, "input_nodes")
         declared = _cut_inputs(source, inputs, cuts, outputs) if cuts or output_nodes else None
         if declared is None and not inputs:
             declared = _with_rank(source, outputs)
         scope, pinned = bind_inputs(translator, inputs, symbols, declared, least=least)
         given = {name: x for name, x in scope.values.items() if name not in pinned}
         results = translator.lower(scope, outputs, set(scope.values))
+    except UnusableInputError as error:
+        raise _advised(str(error), suggestions.start_after_inputs()) from None
+    except ShapelessInputError as error:
+        raise _advised(str(error), suggestions.missing_specs()) from None
     except (GraphError, UnsupportedError, MalformedError) as error:
         raise ConversionError(f"{source.name}: {error}") from None
     stand_ins = {k: y for k, y in zip(outputs, results, strict=True) if isinstance(y, StandIn)}
     results = [y.tensor if isinstance(y, StandIn) else y for y in results]
     if translator.blockers:
         sound = [name for name, y in zip(outputs, results, strict=True) if isinstance(y, Value)]
-        raise refusal(source.name, (blocker for blocker, _ in translator.blockers), sound)
+        raise refusal(
+            source.name, (blocker for blocker, _ in translator.blockers), sound, suggestions
+        )
     for name, result in zip(outputs, results, strict=True):
         if not isinstance(result, Value):
-            raise ConversionError(
+            raise _advised(
                 f"{source.name}: the output {name!r} is a sequence or an empty optional, and NNEF "
-                "has only tensors\n  try: --output-node with each tensor that goes into it"
+                "has only tensors",
+                end_at_tensors(dict(zip(outputs, results, strict=True)), scope.values),
             )
     b = translator.b
     notes = [
@@ -112,6 +125,28 @@ def _lowered(
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
     recorded = {PINNED + name: items for name, items in pinned.items()}
     return Imported(lowered, source.model.metadata | recorded | classes.recorded(stand_ins), notes)
+
+
+def _advised(message: str, advice: str) -> ConversionError:
+    return ConversionError(message + either(advice, lead="\n  try: "))
+
+
+def _without_outputs(source: Source) -> ConversionError:
+    nodes = source.model.graph.nodes
+    read = {name for node in nodes for name in reads(node)}
+    last = [name for node in nodes for name in node.outputs if name and name not in read]
+    advice = Message(Option("output_nodes", last)) if last else ""
+    return _advised(f"{source.name}: the model has no output", advice)
+
+
+def _suggestions(source: Source, outputs: Sequence[str]) -> Suggestions:
+    def attempt(declared: Sequence[messages.ValueInfo]) -> list[Any] | None:
+        translator = Translator(source)
+        scope, _ = bind_inputs(translator, None, {}, declared, tolerant=True)
+        results = translator.lower(scope, outputs, set(scope.values))
+        return None if any(invalid for _, invalid in translator.blockers) else results
+
+    return Suggestions(source, outputs, attempt)
 
 
 def bind_inputs(
@@ -168,7 +203,7 @@ def _with_rank(source: Source, outputs: Sequence[str]) -> list[messages.ValueInf
     return possible[0] if len(possible) == 1 else None
 
 
-def _tensors(graph: messages.Graph, names: Sequence[str], flag: str) -> list[str]:
+def _tensors(graph: messages.Graph, names: Sequence[str], keyword: str) -> list[str]:
     """The tensors that names stand for: each is a tensor's, or a node's for all its outputs."""
     if not names:
         return []
@@ -181,7 +216,9 @@ def _tensors(graph: messages.Graph, names: Sequence[str], flag: str) -> list[str
 
             near = " or ".join(map(repr, difflib.get_close_matches(name, known, 3)))
             hint = f"; did you mean {near}?" if near else ""
-            raise UsageError(f"{flag}: the model has no tensor or node {name!r}{hint}")
+            raise UsageError(
+                Message(Option(keyword), f": the model has no tensor or node {name!r}{hint}")
+            )
     return list(dict.fromkeys(tensor for name in names for tensor in known[name]))
 
 
@@ -193,7 +230,7 @@ def _cut_inputs(
     needed = {*outputs, *(x for node in schedule(graph, outputs, cuts) for x in reads(node))}
     kept = [x for x in graph.inputs if x.name in needed or x.name in cuts]
     if unused := [name for name in cuts if name not in needed]:
-        raise UsageError(f"--input-node: no output depends on {unused[0]!r}")
+        raise UsageError(Message(Option("input_nodes"), f": no output depends on {unused[0]!r}"))
     inner = [name for name in cuts if all(name != x.name for x in kept)]
     known = {x.name: x for x in (*map(messages.read_value_info, graph.declared), *graph.outputs)}
     known |= _inferred(source, inner)
@@ -201,10 +238,11 @@ def _cut_inputs(
     given = assign(
         specs, [x.name for x in (*kept, *found) if x.name not in graph.initializers], [*needed]
     )
-    for x in found:
-        if x.name not in given and (x.shape is None or not x.element):
-            flag = flags("-i", [f"{x.name}:1,N,f32"])
-            raise UsageError(f"--input-node: the type of {x.name!r} is unknown; add it: {flag}")
+    unknown = [x.name for x in found if x.name not in given and (x.shape is None or not x.element)]
+    if unknown:
+        guessed = _suggestions(source, outputs).specs(inner)
+        option = Option("inputs", {name: guessed[name] for name in unknown})
+        raise UsageError(Message(f"the type of {unknown[0]!r} is unknown; add it: ", option))
     return [*kept, *found]
 
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    Message,
+    Option,
+)
 from nnef_io.errors import ConversionError, UnsupportedError, UsageError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf.messages import ValueInfo
@@ -16,6 +19,14 @@ from nnef_io.ir.types import TensorType, type_name
 from nnef_io.weights.tensors import DType
 
 _ANONYMOUS = ("", "?", "-1", "*", "none", "null", "unk", "unknown")
+
+
+class ShapelessInputError(ConversionError):
+    """The model declares no shape or no dtype for an input, and no spec gives it one."""
+
+
+class UnusableInputError(ConversionError):
+    """An input is not a tensor of a dtype that NNEF has."""
 
 
 def input_types(
@@ -63,15 +74,12 @@ def input_types(
 
 def _declared_shape(source: str, x: ValueInfo, spec: Spec | None, taken: set[str]) -> list[Dim]:
     if x.shape is None and spec is None and x.kind == "tensor":
-        flag = flags("-i", [f"{x.name}:1,N,f32"])
-        raise ConversionError(
-            f"{source}: the input {x.name!r} has no declared shape; give it one, as in {flag}"
-        )
+        raise ShapelessInputError(f"{source}: the input {x.name!r} has no declared shape")
     extents = [""] * len(spec.shape if spec else ()) if x.shape is None else x.shape
     only_type = spec is not None and not spec.shape  # `i64=16000` also pins a vector of one item
     if spec and not only_type and len(spec.shape) != len(extents):
         raise UsageError(
-            f"{spec.flag}: the input {x.name!r} has {len(extents)} axes, {list(extents)}, "
+            spec.option + f": the input {x.name!r} has {len(extents)} axes, {list(extents)}, "
             f"and the spec has {len(spec.shape)}"
         )
     shape: list[Dim] = []
@@ -96,16 +104,15 @@ def _dtype(source: str, x: ValueInfo, spec: Spec | None) -> DType:
         if x.kind != "tensor":
             raise UnsupportedError(f"It is a {x.kind}, and NNEF has only tensors.")
         if not x.element:
-            raise UnsupportedError("It has no declared type; end its spec with one, in -i.")
+            raise ShapelessInputError(f"{source}: the input {x.name!r} has no declared dtype")
         dtype = elements.holder(x.element)
     except UnsupportedError as error:
-        raise ConversionError(
-            f"{source}: the input {x.name!r} cannot be converted. {error}\n"
-            "  try: --input-node with a tensor that is computed from it"
+        raise UnusableInputError(
+            f"{source}: the input {x.name!r} cannot be converted. {error}"
         ) from None
     if spec and spec.dtype and spec.dtype != dtype:
         raise UsageError(
-            f"{spec.flag}: the input {x.name!r} has type {type_name(dtype)}, "
+            spec.option + f": the input {x.name!r} has type {type_name(dtype)}, "
             f"not {type_name(spec.dtype)}"
         )
     return dtype
@@ -115,15 +122,15 @@ def _fixed_sizes(symbols: Mapping[str, int], found: set[Symbol]) -> dict[Symbol,
     """A symbol answers to its name, and to its spelling as an identifier."""
     sizes: dict[Symbol, Dim] = {}
     for name, size in symbols.items():
-        flag = flags("--set", [f"{name}={size}"])
+        option = Message(Option("symbols", {name: size}))
         exact = [s for s in found if s.name == name]
         alike = exact or [s for s in found if name in (_word(s.name), f"t_{_word(s.name)}")]
         if len(alike) != 1:
             names = sorted(s.name for s in found)
             known = f"its symbols are {names}" if names else "all its shapes are fixed"
-            raise UsageError(f"{flag}: the model has no such symbol; {known}")
+            raise UsageError(option + f": the model has no such symbol; {known}")
         if not hasattr(size, "__index__") or not 0 <= size < 2**31:
-            raise UsageError(f"{flag}: a size is a whole number from 0 up, not {size!r}")
+            raise UsageError(option + f": a size is a whole number from 0 up, not {size!r}")
         sizes[alike[0]] = int(size)
     return sizes
 

@@ -1,16 +1,20 @@
-"""The flags that make a tensor a constant."""
+"""Finds the options that would make a tensor a constant."""
 
 from __future__ import annotations
 
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    SIZE,
+    Message,
+    Option,
+)
 from nnef_io.ir.graph import Value, ancestry
 from nnef_io.ir.op import Trait
+from nnef_io.ir.remedies import spec_of
 from nnef_io.ir.symbolic_values import is_small
-from nnef_io.ir.types import type_name
 
 
 def pins(x: Value, lead: str = "") -> str:
-    """The flags after the leading words, or nothing if `x` depends on more than they can give."""
+    """Return the options after the leading words, or nothing if no option can fix `x`."""
     nodes, sources = ancestry(x)
     symbols = {found for node in nodes for found in node.symbols() if found.definition is None}
     given = getattr(x.builder, "given", ())
@@ -21,10 +25,15 @@ def pins(x: Value, lead: str = "") -> str:
         or not all(source in given and is_small(source.type) for source in sources)
     ):
         return ""
-    sizes = flags("--set", sorted(f"{found.name}=SIZE" for found in symbols))
-    return " ".join(filter(None, [lead, sizes, flags("-i", map(_spec, sources))]))
+    options = []
+    if symbols:
+        names = sorted(found.name for found in symbols)
+        options.append(Option("symbols", dict.fromkeys(names, SIZE)))
+    if sources:
+        options.append(Option("inputs", [_spec(source) for source in sources]))
+    return Message(f"{lead} " if lead else "", *options) if options else ""
 
 
 def _spec(x: Value) -> str:
     value = "VALUES" if x.type.size != 1 else "VALUE"
-    return f"{x.name}:{','.join([*map(str, x.shape), type_name(x.dtype)])}={value}"
+    return f"{x.name}:{spec_of(x.type)}={value}"

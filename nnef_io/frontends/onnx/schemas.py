@@ -35,8 +35,31 @@ def inferred_outputs(
     types: Sequence[Described],
 ) -> dict[str, messages.ValueInfo]:
     """The types that onnx's own inference gives a node's outputs, as far as it can."""
+    return _inferred(node, attributes, opset, [_type(type) for type in types])
+
+
+def inferred_from(
+    node: messages.Node, opset: int, operands: Sequence[messages.ValueInfo | None]
+) -> dict[str, messages.ValueInfo]:
+    """Infer a node's outputs like `inferred_outputs`, from inputs that may be partly known."""
+    types = []
+    for x in operands:
+        shape = None if x is None or x.shape is None else [n if n != "" else None for n in x.shape]
+        is_tensor = x is not None and x.kind == "tensor"
+        types.append(
+            onnx.helper.make_tensor_type_proto(x.element, shape) if x and is_tensor else _type(None)
+        )
+    return _inferred(node, node.attributes, opset, types)
+
+
+def _inferred(
+    node: messages.Node,
+    attributes: Mapping[str, messages.Attribute],
+    opset: int,
+    types: Sequence[onnx.TypeProto],
+) -> dict[str, messages.ValueInfo]:
     schema = _schema(node.domain, node.operator, opset)
-    given = {name: _type(type) for name, type in zip(node.inputs, types, strict=True) if name}
+    given = {name: type for name, type in zip(node.inputs, types, strict=True) if name}
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, _node(node, attributes), given)
     except Exception:  # there is no schema, or the C++ layer rejects the node

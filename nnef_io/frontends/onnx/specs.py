@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    Message,
+    Option,
+)
 from nnef_io.errors import UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
@@ -39,13 +42,13 @@ class Spec(NamedTuple):
     items: list[str] | None
 
     @property
-    def flag(self) -> str:
-        return _flag(self.text)
+    def option(self) -> str:
+        return _option(self.text)
 
     def pinned(self, dtype: DType, shape: Sequence[Dim]) -> Array:
         assert self.items is not None
         if len(self.items) != dims.product(shape):
-            raise UsageError(f"{self.flag}: {len(self.items)} values do not fill {list(shape)}")
+            raise UsageError(self.option + f": {len(self.items)} values do not fill {list(shape)}")
         words = {"true": 1, "false": 0}
         try:
             read = float if dtype.kind == "f" else int
@@ -55,7 +58,7 @@ class Spec(NamedTuple):
             if dtype.kind != "f" and array.tolist() != numbers:
                 raise ValueError
         except (ValueError, ArithmeticError):
-            raise UsageError(f"{self.flag}: the values are not {type_name(dtype)}") from None
+            raise UsageError(self.option + f": the values are not {type_name(dtype)}") from None
         return array.reshape(np.array(shape, int))
 
 
@@ -75,7 +78,7 @@ def assign(specs: Specs | None, ordered: Sequence[str], also: Sequence[str]) -> 
     for name, text in pairs:
         if not name and not free:
             raise UsageError(
-                f"{_flag(text)}: there are more specs than inputs, which are {[*ordered]}"
+                _option(text) + f": there are more specs than inputs, which are {[*ordered]}"
             )
         _check_is_single(text, [name, *free] if name else free)
         name = name or free.pop(0)
@@ -95,8 +98,8 @@ def parse_spec(text: str) -> Spec:
     return Spec(text, shape, dtype, values.split(",") if pins else None)
 
 
-def _flag(text: str) -> str:
-    return flags("-i", [text])
+def _option(*texts: str) -> str:
+    return Message(Option("inputs", list(texts)))
 
 
 def _named(text: str, known: Sequence[str]) -> tuple[str, str]:
@@ -115,8 +118,8 @@ def _check_is_single(text: str, names: Sequence[str]) -> None:
     specs = [",".join(group) for group in groups if group]
     if len(specs) > 1:
         prefixes = [f"{name}:" for name in names] + [""] * len(specs)
-        meant = flags("-i", (p + s for p, s in zip(prefixes, specs, strict=False)))
-        raise UsageError(f"{_flag(text)}: each input needs a spec of its own; try: {meant}")
+        meant = _option(*(p + s for p, s in zip(prefixes, specs, strict=False)))
+        raise UsageError(_option(text) + ": each input needs a spec of its own; try: " + meant)
 
 
 def _extent(word: str, text: str) -> Dim | None:
@@ -124,10 +127,12 @@ def _extent(word: str, text: str) -> Dim | None:
         return None
     if re.fullmatch(r"\d+x\w+", word):
         raise UsageError(
-            f"{_flag(text)}: commas separate the sizes; try: {_flag(text.replace('x', ','))}"
+            _option(text) + ": commas separate the sizes; try: " + _option(text.replace("x", ","))
         )
     if _LOOKS_LIKE_TYPE.fullmatch(word.lower()):
-        raise UsageError(f"{_flag(text)}: the type comes last, and is one of {', '.join(DTYPES)}")
+        raise UsageError(
+            _option(text) + f": the type comes last, and is one of {', '.join(DTYPES)}"
+        )
     tokens = [match[match.lastindex or 0] for match in _TOKEN.finditer(word)][::-1]
     try:
         if len(word) > _LONGEST or _TOKEN.sub("", word):
@@ -136,7 +141,7 @@ def _extent(word: str, text: str) -> Dim | None:
         if tokens or (isinstance(extent, int) and not 0 <= extent < 2**31):
             raise ValueError
     except (ValueError, IndexError):
-        raise UsageError(f"{_flag(text)}: {word!r} is not a size; {_EXAMPLE}") from None
+        raise UsageError(_option(text) + f": {word!r} is not a size; {_EXAMPLE}") from None
     return extent
 
 

@@ -118,7 +118,7 @@ class Translator:
         inputs: list[Any] = []
         try:
             inputs.extend(scope.find(name) if name else None for name in node.inputs)
-            self.b.origin = origin_of(node, scope, inputs) if scope.keeps_names else outer
+            self.b.origin = origin_of(node, scope, inputs, outer) if scope.keeps_names else outer
             self._bind(node, scope, self._results(node, scope, inputs))
         except ForkError as fork:
             return fork

@@ -35,9 +35,9 @@ def test_dynamic_axes_are_listed_with_their_flags():
     graph = graph_of(lambda *xs: xs, TensorType(I64, (batch, length)), f32(3), f32(2 * length + 1))
     with pytest.raises(ConversionError, match="no size is given for batch size, T") as caught:
         strict(graph)
-    settings, specs = (line.split(": ", 1)[1] for line in str(caught.value).splitlines()[-2:])
+    settings, specs = str(caught.value).splitlines()[-1].split(": ", 1)[1].split(", or ")
     assert settings == "symbols={'batch size': 1, 'T': 1}"
-    assert specs == "inputs=['x0:1,1,i64', 'x2:3,f32']"
+    assert specs == "inputs={'x0': '1,1,i64', 'x2': '3,f32'}"
 
 
 def test_every_blocker_is_listed_once():

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnef_io import ops
-from nnef_io.advice import flags
+from nnef_io.advice import (
+    Option,
+    either,
+)
 from nnef_io.backends.shared import unit_axes
 from nnef_io.backends.tract.operations import native
 from nnef_io.backends.tract.releases import ALGEBRA, SINCE
@@ -14,6 +17,7 @@ from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Value
+from nnef_io.ir.remedies import fixed_sizes
 from nnef_io.ir.rules import Outcome, Site
 
 
@@ -35,11 +39,9 @@ def refuse_regrouping(site: Site[ops.Reshape], x: Value) -> Outcome:
         return None
     if not _needs_algebra(x.shape, op.shape):
         return None
-    names = sorted(size.name for size in dims.symbols_of(x.shape) if not size.measured)
-    fixes = [flags("--set", (f"{name}=SIZE" for name in names))] * bool(names)
     raise UnsupportedError(
         f"tract {site.target.release} cannot prove this product of symbolic sizes.",
-        ", or ".join([*fixes, f"--tract-version {SINCE[ALGEBRA]}"]),
+        either(fixed_sizes(x.shape), Option("tract_version", str(SINCE[ALGEBRA]))),
     )
 
 

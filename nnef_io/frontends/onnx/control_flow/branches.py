@@ -80,7 +80,8 @@ def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) ->
     if b.origin and _is_large(first.graph, second.graph) and (advice := pins(condition, "add")):
         b.notes.append(
             f"Both branches of {b.origin.name!r} run on every call. For a file with only one, "
-            f"{advice}."
+            + advice
+            + "."
         )
     choice = Choice(condition)
     return [

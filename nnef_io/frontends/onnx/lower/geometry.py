@@ -10,6 +10,7 @@ from nnef_io.frontends.onnx.lower.operands import Ints, one_of
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
+from nnef_io.ir.remedies import fixed_sizes
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -38,7 +39,9 @@ def window_of(
 def filter_size(weights: Value, kernel_shape: Ints) -> Ints:
     size = [extent for extent in weights.shape[2:] if isinstance(extent, int)]
     if len(size) < weights.rank - 2:
-        raise UnsupportedError("The size of its filter is not fixed.", "fix it with --set or -i")
+        raise UnsupportedError(
+            "The size of its filter is not fixed.", fixed_sizes(weights.shape[2:])
+        )
     if kernel_shape and list(kernel_shape) != size:
         raise ShapeError(f"its kernel_shape {list(kernel_shape)} does not fit {weights.type}")
     return size

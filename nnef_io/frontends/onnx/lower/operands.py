@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from nnef_io import interpreter, ops
-from nnef_io.advice import flags
 from nnef_io.errors import GraphError, ShapeError, UnsupportedError
+from nnef_io.frontends.onnx.pins import pins
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Node, Value, ancestry
-from nnef_io.ir.symbolic_values import is_small
-from nnef_io.ir.types import I64, type_name
+from nnef_io.ir.remedies import fixed_sizes
+from nnef_io.ir.types import I64
 from nnef_io.weights.tensors import Array
 
 LONGEST_TABLE = 2**24
@@ -27,11 +27,7 @@ def constant(x: Value, role: str) -> Array:
     nodes, sources = ancestry(x)
     if not sources and all(_is_fixed(node) for node in nodes):
         return interpreter.run(Graph([], nodes, [x], [], ["x"]), {})["x"]
-    advice = "fix the sizes that it comes from, with --set"
-    if sources:
-        spec = ",".join([*map(str, sources[0].shape), type_name(sources[0].dtype)])
-        advice = "pin the value: " + flags("-i", [f"{sources[0].name}:{spec}=VALUES"])
-        advice = advice if all(is_small(source.type) for source in sources) else ""
+    advice = pins(x, "fix what it comes from:")
     raise UnsupportedError(f"Its {role} must be known before the model runs.", advice)
 
 
@@ -55,7 +51,7 @@ def steering(x: Value, role: str) -> Value:
     if not x.type.is_fixed:
         raise UnsupportedError(
             f"The length of its {role} is not fixed, so neither is the rank of the result.",
-            "fix that length with --set or -i",
+            fixed_sizes(x.shape),
         )
     return ops.flatten(x)
 

@@ -11,6 +11,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
+from nnef_io.ir.remedies import fixed_sizes
 from nnef_io.ir.types import I64
 
 
@@ -174,7 +175,9 @@ def rotary_embedding(
     if x.rank == 3:
         count = num_heads or dims.exact_quotient(x.shape[2], 2 * cos_cache.shape[-1])
         if count is None:
-            raise UnsupportedError("Its number of heads is not fixed.", "fix it with --set or -i")
+            raise UnsupportedError(
+                "Its number of heads is not fixed.", fixed_sizes([x.shape[2], cos_cache.shape[-1]])
+            )
         split = heads.split_heads(x, count)
     if position_ids.rank < 2:
         position_ids = ops.reshape(position_ids, [1, 1]) + ops.iota(b, split.shape[2], 1, 2)
