@@ -10,7 +10,11 @@ from tests.consumers import assert_agree, in_onnxruntime
 from tests.frontends.onnx.support import FIXTURES
 from tests.release.interface import interface, members, pinned
 
-ARCHIVES = sorted(path.name for path in (FIXTURES / "archives").glob("*.nnef.*"))
+ARCHIVES = sorted(  # those with a sample of their own are in test_archives.py
+    path.name
+    for path in (FIXTURES / "archives").glob("*.nnef.*")
+    if not path.with_suffix("").with_suffix(".npz").exists()
+)
 
 
 def test_nothing_leaves_the_interface():
