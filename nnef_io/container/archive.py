@@ -257,9 +257,14 @@ def _list_zip(blob: Blob, listing: Listing, spool: Spool) -> None:
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    """Names are UTF-8, as in a tar. macOS and Info-ZIP write that without setting the flag."""
-    encoding = "utf-8" if info.flag_bits & _ZIP_UTF8_NAMES else "cp437"
-    return info.filename.encode(encoding).decode(errors="surrogateescape")
+    """Return a member's name, read as UTF-8, which macOS and Info-ZIP write without the flag.
+
+    From Python 3.12 on, zipfile replaces the name by that of a Unicode path field.
+    """
+    is_replaced = info.filename != zipfile.ZipInfo(info.orig_filename).filename
+    if is_replaced or info.flag_bits & _ZIP_UTF8_NAMES:
+        return info.filename
+    return info.filename.encode("cp437").decode(errors="surrogateescape")
 
 
 def _check_readable(info: zipfile.ZipInfo, source: str) -> None:

@@ -15,6 +15,8 @@ from nnef_io.errors import FileError
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+# On Windows, a file would keep the access list of a private folder after it has moved out.
+_PRIVATE = 0o777 if os.name == "nt" else 0o700
 
 
 @contextmanager
@@ -28,21 +30,25 @@ def atomic_file(path: AnyPath, kind: str, reads: Collection[AnyPath] = ()) -> It
 def staged(destination: Path, kind: str, guard: Guard) -> Iterator[Path]:
     """A free path at which to build a file or folder that then replaces `destination`.
 
-    On failure nothing is left behind, not even the parent folders made on the way.
+    The path lies in a private folder, so nobody can read the output before it has its final
+    permissions. On failure nothing is left behind, not even the parent folders made on the way.
     A destination that is a link is written through.
     """
     guard.check(destination, kind)
     with _writing(destination):
         target = Path(os.path.realpath(destination))
         missing = [parent for parent in target.parents if not parent.exists()]
-        temporary = _temporary_name(target)
+        private = _temporary_name(target)
+        temporary = private / f"new-{target.name[-32:]}"
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
+            private.mkdir(_PRIVATE)
             yield temporary
             guard.check(destination, kind)  # something may have appeared there meanwhile
             _publish(temporary, target)
+            _remove(private)
         except BaseException:
-            _remove(temporary)
+            _remove(private)
             for parent in missing:
                 with suppress(OSError):
                     parent.rmdir()
@@ -59,7 +65,7 @@ def _writing(destination: Path) -> Iterator[None]:
 
 
 def _temporary_name(target: Path) -> Path:
-    return target.with_name(f".tmp-{os.urandom(4).hex()}-{target.name[-32:]}")
+    return target.with_name(f".tmp-{os.urandom(4).hex()}")
 
 
 def _publish(temporary: Path, target: Path) -> None:
@@ -67,9 +73,7 @@ def _publish(temporary: Path, target: Path) -> None:
         _copy_modes(target, temporary)
     if not target.exists() or (temporary.is_file() and target.is_file()):
         temporary.replace(target)
-    elif _exchange(temporary, target):
-        _remove(temporary)
-    else:
+    elif not _exchange(temporary, target):
         _replace_in_two_steps(temporary, target)
 
 

@@ -15,7 +15,7 @@ from nnef_io.advice import (
 )
 from nnef_io.container import sniff
 from nnef_io.container.paths import GRAPH, TENSOR_SUFFIX, VERSION_CONTROL, folded, is_os_metadata
-from nnef_io.errors import FileError
+from nnef_io.errors import FileError, UsageError
 from nnef_io.weights.blobs import reading
 
 AnyPath = str | os.PathLike[str]
@@ -24,6 +24,15 @@ FOLDER = "a model's folder"
 """A kind of output, beside those of files in `sniff`."""
 
 _NNEF_KINDS = (None, sniff.ARCHIVE, sniff.TEXT, sniff.TENSOR, sniff.ARRAYS)
+_NAMED = {
+    ".onnx": (sniff.ONNX,),
+    ".npz": (sniff.ARRAYS,),
+    TENSOR_SUFFIX: (sniff.TENSOR,),
+    ".nnef": (FOLDER, sniff.TEXT),
+    **dict.fromkeys([".tgz", ".tar", ".gz"], (sniff.ARCHIVE,)),
+    **dict.fromkeys([".gguf", ".npy", ".ort", ".pb", ".pt", ".pth", ".safetensors", ".tflite"], ()),
+}
+"""The kinds of output that may get a new name with each suffix."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Guard:
     in_place: bool = False
 
     def check(self, destination: Path, kind: str) -> None:
-        """Raise `FileError` unless an output of this kind may go to `destination`."""
+        """Raise an error unless an output of this kind may go to `destination`, under that name."""
         if "\0" in str(destination):
             raise FileError(f"{str(destination)!r} is not a path")
         try:
@@ -49,6 +58,14 @@ class Guard:
             conflict = f"cannot be written: {error.strerror or error}"
         if conflict:
             raise FileError(f"{destination}: " + conflict)
+        is_misnamed = kind not in _NAMED.get(destination.suffix.lower(), [kind])
+        if is_misnamed and not destination.exists():
+            suffixes = [suffix for suffix, kinds in _NAMED.items() if kind in kinds]
+            names = ".nnef.tgz, .nnef.tar or .nnef" if kind == FOLDER else " or ".join(suffixes)
+            raise UsageError(
+                f"{destination}: the output is {kind}, not a {destination.suffix} file;"
+                f" end its name with {names}"
+            )
 
     def _conflict(self, target: Path, kind: str) -> str | None:
         parent = next((parent for parent in target.parents if parent.exists()), target)

@@ -8,8 +8,9 @@ import os
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, BinaryIO, Literal
 
 from nnef_io.container import sniff
@@ -149,23 +150,38 @@ def _emit_tar(
 def _compressing(file: BinaryIO, level: int | None) -> Iterator[Write]:
     """Write one gzip member. Blocks of a fixed size make its bytes depend on the content alone."""
     block = io.BytesIO()
+    # Ctrl-C inside isal's writer, or inside a lock of a `Future`, would deadlock. It only reaches
+    # the main thread, which therefore hands each block over through these queues.
+    blocks: SimpleQueue[bytes | None] = SimpleQueue()
+    accepted: SimpleQueue[bool] = SimpleQueue()
+
+    def compress() -> None:
+        try:
+            with closing(_open_gzip(file, _DEFAULT_LEVEL if level is None else level)) as packer:
+                while (data := blocks.get()) is not None:
+                    packer.write(data)
+                    accepted.put(True)
+        finally:
+            accepted.put(False)
 
     def write(data: Bytes) -> None:
         rest = memoryview(data)
         while rest:
             rest = rest[block.write(rest[: CHUNK - block.tell()]) :]
             if block.tell() == CHUNK:
-                thread.submit(packer.write, block.getvalue()).result()
+                blocks.put(block.getvalue())
+                if not accepted.get():
+                    compressor.result()  # raises its error
                 block.seek(0)
 
-    # Ctrl-C inside a call of isal's writer would deadlock it. It only reaches the main thread.
     with ThreadPoolExecutor(1) as thread:
-        packer = _open_gzip(file, _DEFAULT_LEVEL if level is None else level)
         try:
+            compressor = thread.submit(compress)
             yield write
-            thread.submit(packer.write, block.getvalue()[: block.tell()]).result()
+            blocks.put(block.getvalue()[: block.tell()])
         finally:
-            thread.submit(packer.close).result()
+            blocks.put(None)
+    compressor.result()
 
 
 def _open_gzip(file: BinaryIO, level: int) -> Any:

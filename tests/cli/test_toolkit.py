@@ -8,7 +8,7 @@ import pytest
 import nnef_io
 from tests.consumers import ConsumerError, assert_agree, in_tract, needs
 from tests.container import archives
-from tests.frontends.onnx.support import FIXTURES, noise
+from tests.frontends.onnx.support import FIXTURES, model, noise
 
 
 def test_info(run):
@@ -122,3 +122,20 @@ def test_a_missing_file(run, command):
     status, out, err = run(f"nnef-io {command} nowhere")
     assert (status, out) == (1, "")
     assert err.startswith("error: nowhere") and "Traceback" not in err
+
+
+def test_shapes_refuses_to_store_a_size_beyond_64_bits(run):
+    text = "(float[A,B,C] x) => (float[?] y) { y = Reshape(x, flat) }"
+    onnx.save(model(text, flat=np.int64([-1])), "wide.onnx")
+    status, _, err = run("nnef-io shapes wide.onnx -o out.onnx -i", ",".join(["2000000000"] * 3))
+    assert status == 1 and "'y'" in err and "beyond 64 bits" in err
+    assert not Path("out.onnx").exists()
+
+
+def test_a_repeated_inputs_flag_adds_a_sample(run):
+    np.savez("a.npz", x=np.ones((1, 4), "f4"))
+    np.savez("b.npz", x=np.ones((5, 4), "f4"))
+    status, out, _ = run("onnx2nnef m.onnx --check --json --inputs a.npz --inputs b.npz")
+    assert status == 0 and len(json.loads(out)["check"]["samples"]) == 2
+    status, _, err = run("nnef-io check m.onnx m.nnef.tgz --inputs gone.npz --inputs a.npz")
+    assert status == 1 and "gone.npz" in err

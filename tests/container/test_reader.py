@@ -6,9 +6,13 @@ import os
 import random
 import re
 import shutil
+import struct
+import sys
 import tarfile
 import tracemalloc
 import warnings
+import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -438,3 +442,18 @@ def test_bad_downloads():
         opened(tar_of({"graph.nnef": b"version https://git-lfs.github.com/spec/v1\n"}))
     with pytest.raises(FileError, match="Zstandard"):
         opened(b"\x28\xb5\x2f\xfd" + bytes(9))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="older zipfile ignores the field")
+@pytest.mark.parametrize("name", ["模型", "modèle"])
+def test_a_zip_with_unicode_path_fields(tmp_path, name):
+    """Packers on Windows write a name in a code page, and again in UTF-8 in an extra field."""
+    files = {"graph.nnef": b"version 1.0;", f"{name}.txt": b"notes"}
+    with zipfile.ZipFile(tmp_path / "m.zip", "w") as archive:
+        for path, content in files.items():
+            legacy = f"{name}/{path}".encode("ascii", "replace")
+            field = struct.pack("<BI", 1, zlib.crc32(legacy)) + f"{name}/{path}".encode()
+            info = zipfile.ZipInfo(legacy.decode())
+            info.extra = struct.pack("<HH", 0x7075, len(field)) + field
+            archive.writestr(info, content)
+    assert set(open_container(tmp_path / "m.zip").members) == set(files)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnef_io.container.atomic import atomic_file
 from nnef_io.container.sniff import ONNX
-from nnef_io.errors import ConversionError, FileError, GraphError, UnsupportedError
+from nnef_io.errors import ConversionError, FileError, GraphError, LimitError, UnsupportedError
 from nnef_io.frontends.onnx import elements, schemas
 from nnef_io.frontends.onnx.context import Held
 from nnef_io.frontends.onnx.importer import bind_inputs
@@ -172,4 +172,9 @@ def _annotate(message: onnx.GraphProto, graph: messages.Graph, survey: _Survey) 
     for info in *message.input, *message.value_info, *message.output:
         if (value := survey.value(graph, info.name)) and not info.type.HasField("optional_type"):
             ((element, shape),) = filter(None, survey.described([value]))
+            if any(isinstance(size, int) and size >= 2**63 for size in shape):
+                raise LimitError(
+                    f"{survey.source.name}: the tensor {info.name!r} is {value.type}, and ONNX"
+                    " cannot hold a size beyond 64 bits"
+                )
             info.type.CopyFrom(make_tensor_type_proto(element, shape))
