@@ -77,9 +77,7 @@ def convert(
         check_destination(Path(destination), Guard(reads, force=force))
     source = repeatable(source) if check else source
     opened = open_source(source)
-    graph, recorded, notes = import_model(
-        opened, inputs, symbols, input_nodes, output_nodes, qdq=quantization == "annotate"
-    )
+    graph, recorded, notes = import_model(opened, inputs, symbols, input_nodes, output_nodes)
     conversion = Conversion(graph, options, opened.name, recorded | added, optimize, (*skip,))
     written = write(conversion)
 

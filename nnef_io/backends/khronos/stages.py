@@ -20,6 +20,7 @@ from nnef_io.backends.khronos import (
 )
 from nnef_io.backends.nnef.fragments import inline
 from nnef_io.backends.packed import explicit_blocks, gather_first
+from nnef_io.backends.qlinear import in_floats, in_integers
 from nnef_io.backends.target import Stage
 from nnef_io.ir.report import Report
 
@@ -38,6 +39,11 @@ _EXPANSIONS = [
 def stages(target: Khronos, report: Report) -> list[Stage]:
     """Return the stages for a file with the target's options."""
     return [
+        Stage(
+            "qlinear",
+            "Expand quantized matmuls and convolutions, so that the next stage sees their parts.",
+            [in_floats if target.annotates else in_integers],
+        ),
         Stage(
             "quantization",
             "Choose how quantized tensors are written, while their operations are still whole and"

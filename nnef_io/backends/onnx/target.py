@@ -8,6 +8,7 @@ from nnef_io.backends.onnx import item_types, native, windows
 from nnef_io.backends.onnx.packed import block_gather, block_product
 from nnef_io.backends.onnx.printer import FORMS
 from nnef_io.backends.packed import explicit_blocks, gather_first
+from nnef_io.backends.qlinear import in_integers
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage, Target
 from nnef_io.ir.graph import Graph, draws_numbers
@@ -28,7 +29,7 @@ class Onnx(Target):
             Stage(
                 "weights",
                 "Match matmuls and gathers with block-quantized weights, before those expand.",
-                [block_product, block_gather, gather_first],
+                [block_product, block_gather, gather_first, in_integers],
                 [explicit_blocks],
             ),
             Stage(

@@ -25,8 +25,8 @@ def _next(name: str, reason: str) -> Stage:
 
 PREPARE = _next(
     "prepare",
-    "Fold constant sizes. With `--stream`, open the composites and short loops that tract cannot "
-    "pulse, so that the next stage sees their parts.",
+    "Fold constant sizes and expand QLinear operations. With `--stream`, open the composites and "
+    "short loops that tract cannot pulse, so that the next stage sees their parts.",
 )
 BANDS = _next(
     "bands",

@@ -14,6 +14,7 @@ from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
 from nnef_io.backends.packed import explicit_blocks, gather_first
+from nnef_io.backends.qlinear import in_integers
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage
 from nnef_io.backends.tract import (
@@ -113,6 +114,7 @@ class Tract(NnefTarget):
 
             modules.append(stream_rules)
         rules: dict[Stage, list[Rule]] = {stage: [] for stage in stages.STAGES}
+        rules[stages.PREPARE].append(in_integers)
         rules[stages.NARROW].append(gather_first)
         rules[stages.EXPAND].append(empty_result)
         for module in modules:

@@ -13,6 +13,7 @@ from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, I32, U8, type_name
 from nnef_io.ops.dynamic_quantization import dynamic_range
+from nnef_io.ops.qlinear import QLinearConv, QLinearMatMul
 from nnef_io.ops.quantized import spread
 
 
@@ -90,29 +91,6 @@ def matmul_integer(
     return b.apply(ops.IntegerMatMul(), x, y, _zero_point(x_zero, x), _zero_point(y_zero, y))
 
 
-def requantized(b: OnnxBuilder, total: Value, factor: Value, zero: Value) -> Value:
-    levels = ops.round_even(ops.cast(total, F32) * factor) + ops.cast(zero, F32)
-    return ops.cast(ops.clamp(levels, *elements.integer_range(b.element(zero))), zero.dtype)
-
-
-def dequantized(b: OnnxBuilder, x: Value, scale: Value, zero: Value, axis: int) -> Value:
-    """An operand of a QLinear product, whose vectors of parameters lie along `axis`."""
-    scale, zero = single(scale), single(zero)
-    if max(scale.rank, zero.rank) > 1:
-        return (ops.cast(x, scale.dtype) - ops.cast(zero, scale.dtype)) * scale
-    return b.apply(ops.Dequantize(type_name(scale.dtype), max(axis, -x.rank)), x, scale, zero)
-
-
-def dequantized_bias(b: OnnxBuilder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
-    """It lies on the grid of the sums, with the channels on its last axis."""
-    scale = scalar(x_scale) * single(w_scale)
-    if x_scale.data is not None and w_scale.data is not None:
-        scale = single(b.constant(x_scale.data.read().reshape(()) * w_scale.data.read()))
-    if scale.rank and bias.shape[-1:] != scale.shape:
-        return ops.cast(bias, scale.dtype) * scale
-    return b.apply(ops.Dequantize(type_name(scale.dtype), -1), bias, scale)
-
-
 @lowers("QLinearMatMul")
 def qlinear_matmul(
     b: OnnxBuilder,
@@ -126,13 +104,11 @@ def qlinear_matmul(
     zero: Value,
 ) -> Value:
     x_scale, y_scale, scale = (ops.widened(single(s)) for s in (x_scale, y_scale, scale))
-    if b.qdq:
-        left, right = dequantized(b, x, x_scale, x_zero, -2), dequantized(b, y, y_scale, y_zero, -1)
-        return quantize_linear(b, ops.matmul(left, right), scale, zero)
-    by_row = ops.unsqueeze(x_scale, 1) if x_scale.rank == 1 else x_scale
     if x.dtype.kind != "f" and y.dtype.kind != "f" and zero.dtype.kind != "f":
-        total = matmul_integer(b, x, y, x_zero, y_zero)
-        return requantized(b, total, by_row * y_scale / scale, single(zero))
+        x, y = ops.agree((x, x.axis(-1)), (y, max(y.rank - 2, 0)))
+        factors = x, x_scale, single(x_zero), y, y_scale, single(y_zero)
+        return b.apply(QLinearMatMul(), *factors, scale, single(zero))
+    by_row = ops.unsqueeze(x_scale, 1) if x_scale.rank == 1 else x_scale
     left = ops.cast(x, F32) - ops.reshape(ops.cast(x_zero, F32), by_row.shape)
     right = ops.cast(y, F32) - ops.cast(single(y_zero), F32)
     return quantize_linear(b, ops.matmul(left, right) * by_row * y_scale, scale, zero)
@@ -178,18 +154,10 @@ def qlinear_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    if b.qdq:
-        window = window_of(
-            x.shape[2:], filter_size(w, kernel_shape), strides, dilations, pads, auto_pad
-        )
-        operands = dequantized(b, x, x_scale, x_zero, 1), dequantized(b, w, w_scale, w_zero, 0)
-        bias = bias and dequantized_bias(b, bias, x_scale, w_scale)
-        return quantize_linear(b, ops.conv(*operands, bias, window, group), scale, zero)
-    total = conv_integer(
-        b, x, w, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group,
-        kernel_shape=kernel_shape, pads=pads, strides=strides,
-    )  # fmt: skip
+    size = filter_size(w, kernel_shape)
+    op = QLinearConv(window_of(x.shape[2:], size, strides, dilations, pads, auto_pad), group)
+    operands = [x, scalar(x_scale), single(x_zero), w, single(w_scale), single(w_zero)]
+    operands += [scalar(scale), scalar(zero)]
     if bias is not None:
-        total = total + ops.on_axis(ops.cast(bias, I32), 1, x.rank)
-    factor = scalar(x_scale) * ops.on_axis(w_scale, 1, x.rank) / scalar(scale)
-    return requantized(b, total, factor, scalar(zero))
+        operands.append(ops.cast(bias, I32))
+    return b.apply(op, *operands)

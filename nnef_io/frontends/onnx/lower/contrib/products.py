@@ -10,12 +10,8 @@ from nnef_io.frontends.onnx.lower import activation as functions
 from nnef_io.frontends.onnx.lower.linear import gemm
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, one_of, scalar, stretched
 from nnef_io.frontends.onnx.lower.quantized import (
-    dequantized,
-    dequantized_bias,
     dynamic_quantize_linear,
     matmul_integer,
-    quantize_linear,
-    requantized,
     single,
 )
 from nnef_io.frontends.onnx.lower.window import conv
@@ -23,6 +19,7 @@ from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32
+from nnef_io.ops.qlinear import QLinearMatMul
 
 # Each takes the builder, a tensor, and its parameters in onnxruntime's order.
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
@@ -158,24 +155,14 @@ def quantized_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    """Without a zero point of its own, the result is of floats."""
+    """The result holds floats if it is given no zero point."""
     for factor in x, y:
         at_rank(factor, 2)
-    if b.qdq:
-        x, y = (
-            dequantized(b, x, x_scale, x_zero, 0),
-            dequantized(b, y, y_scale, y_zero, 1 - bool(transB)),
-        )
-        bias = bias and dequantized_bias(b, bias, x_scale, y_scale)
-        real = gemm(b, x, y, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
-        if scale is None or zero is None:
-            return real if scale is None else real / scalar(scale)
-        return quantize_linear(b, real, scale, zero)
     x, y = ops.move_axis(x, 0, int(bool(transA))), ops.move_axis(y, 0, int(bool(transB)))
-    total = matmul_integer(b, x, y, x_zero, y_zero)
-    total = total if bias is None else total + stretched(bias, total)
-    step = scalar(x_scale) * alpha * single(y_scale)
-    step = step if scale is None else step / scalar(scale)
-    return (
-        ops.cast(total, F32) * step if zero is None else requantized(b, total, step, scalar(zero))
-    )
+    x, y = ops.agree((x, 1), (y, 0))
+    operands = [x, scalar(x_scale), single(x_zero), y, single(y_scale), single(y_zero)]
+    operands.append(b.constant(1, F32) if scale is None else scalar(scale))
+    operands.append(b.constant(0, F32) if zero is None else scalar(zero))
+    if bias is not None:
+        operands.append(stretched(bias, b.apply(QLinearMatMul(), *operands)))
+    return b.apply(QLinearMatMul(alpha), *operands)
