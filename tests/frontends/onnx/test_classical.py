@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 import nnef_io
-from tests.consumers import needs
+from tests.consumers import ConsumerError, in_tract, needs
 from tests.frontends.onnx.support import FIXTURES, assert_converts, model, noise
 
 NAMES = ["zebra", 'it\'s "é"', "a\nb"]
@@ -120,7 +120,7 @@ def test_the_check_compares_by_the_recorded_classes(tmp_path):
 @pytest.mark.parametrize(
     ("node", "kind"),
     [
-        (helper.make_node("Equal", ["label", "label"], ["y"]), "strings"),
+        (helper.make_node("Max", ["label", "label"], ["y"]), "strings"),
         (helper.make_node("Cast", ["label"], ["y"], to=onnx.TensorProto.INT64), "strings"),
         (helper.make_node("SequenceLength", ["maps"], ["y"]), "maps"),
     ],
@@ -142,3 +142,138 @@ def test_the_weights_of_n_grams_follow_the_pool(tmp_path, mode, y):
         }}"""
     )
     assert_converts(source, tmp_path, [{"x": np.int64([5, 6, 6, 7, 7, 7])}], [[np.float32(y)]])
+
+
+def stumps(role, votes, trees=1, **attributes):
+    """Trees of one branch each. A vote is a tree, a leaf (1 or 2), a target and a weight."""
+    tree, leaf, target, weight = map(list, zip(*votes, strict=True))
+    tables = {"treeids": tree, "nodeids": leaf, "ids": target, "weights": weight}
+    operator, outputs = ("Classifier", "label y") if role == "class" else ("Regressor", "y")
+    node = ml(
+        f"TreeEnsemble{operator}", "x", outputs, nodes_treeids=np.arange(trees).repeat(3),
+        nodes_nodeids=[0, 1, 2] * trees, nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"] * trees,
+        nodes_featureids=np.arange(trees).repeat(3) % 3, nodes_values=noise(3 * trees),
+        nodes_truenodeids=[1, 0, 0] * trees, nodes_falsenodeids=[2, 0, 0] * trees,
+        **{f"{role}_{name}": column for name, column in tables.items()}, **attributes,
+    )  # fmt: skip
+    return of_rows(outputs, node)
+
+
+def largest_tensor(source, rows):
+    types = nnef_io.convert(source, symbols={"N": rows}).types
+    return max(np.prod(type.shape) for type in types.values())
+
+
+LAYOUTS = {
+    "a booster": lambda tree, leaf: [tree % 40],
+    "a booster with uneven classes": lambda tree, leaf: [tree * tree % 40],
+    "a few classes in each leaf": lambda tree, leaf: range(tree % 30 + leaf, 40, 17),
+}
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "MIN", "class"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_sparse_votes_need_no_tensor_of_trees_times_classes(tmp_path, layout, aggregate):
+    weights = iter(noise(1000).tolist())
+    votes = [
+        (tree, leaf, target, next(weights))
+        for tree in range(90)
+        for leaf in (1, 2)
+        for target in LAYOUTS[layout](tree, leaf)
+    ]
+    if aggregate == "class":
+        source = stumps("class", votes, 90, classlabels_int64s=list(range(40)))
+    else:
+        source = stumps("target", votes, 90, n_targets=40, aggregate_function=aggregate)
+    assert_converts(source, tmp_path, ROWS)
+    assert largest_tensor(source, 100) <= 100 * 90 * 4
+
+
+FIRST, SECOND = ([(0, 1, target, -0.25), (0, 2, target, 0.75)] for target in (0, 1))
+OPPOSITE = [*FIRST, (0, 1, 1, 0.25), (0, 2, 1, -0.75)]
+TWO = {"classlabels_int64s": [0, 1]}
+DISPUTED = {
+    "one class": stumps("class", FIRST, classlabels_int64s=[1]),
+    "only the second class": stumps("class", SECOND, **TWO),
+    "two base values": stumps("class", FIRST, base_values=[0.5, 0.5], **TWO),
+    "both classes and a base": stumps("class", OPPOSITE, base_values=[0.5, 0.5], **TWO),
+    "both classes and other labels": stumps("class", OPPOSITE, classlabels_int64s=[5, 7]),
+    "both classes": stumps("class", FIRST + SECOND, **TWO),
+    "a base without a vote": stumps("target", FIRST, n_targets=2, base_values=[1.0, 1.0]),
+    "two votes for the only target": stumps("target", FIRST * 2, n_targets=1),
+    "the only target transformed": stumps("target", FIRST, n_targets=1, post_transform="LOGISTIC"),
+    "the only linear target transformed": of_rows(
+        "y", ml("LinearRegressor", "x", "y", coefficients=noise(3), post_transform="SOFTMAX")
+    ),
+    "a scaler of unequal axes": model(
+        "(float[N,2,3] x) => (float[] y) { y = ai.onnx.ml.Scaler<offset=[1.0, 2.0]>(x) }"
+    ),
+    "a key listed twice": of_rows(
+        "y", ml("LabelEncoder", "x", "y", keys_floats=[1.0, 1.0], values_int64s=[2, 3])
+    ),
+}
+
+
+@pytest.mark.parametrize("form", DISPUTED)
+def test_a_form_on_which_runtimes_disagree_is_refused(form):
+    with pytest.raises(nnef_io.ConversionError, match="Runtimes disagree"):
+        nnef_io.convert(DISPUTED[form])
+
+
+def test_two_classes_with_opposite_votes(tmp_path):
+    assert_converts(stumps("class", OPPOSITE, post_transform="LOGISTIC", **TWO), tmp_path, ROWS)
+
+
+def test_a_scaler_of_three_axes_scales_the_last(tmp_path):
+    scaler = "ai.onnx.ml.Scaler<offset=[1.0, 2.0, 3.0], scale=[4.0, 5.0, 6.0]>"
+    assert_converts(model(f"(float[N,3,3] x) => (float[] y) {{ y = {scaler}(x) }}"), tmp_path)
+
+
+ODD_ROWS = [{"x": np.float32([[np.nan, 1, 0.5], [np.inf, -np.inf, 2], [-0.0, 40, 99]])}]
+
+
+def test_nan_is_in_no_category(tmp_path):
+    source = of_rows("y", ml("OneHotEncoder", "x", "y", cats_int64s=[0, 1, 2]))
+    assert_converts(source, tmp_path, ODD_ROWS)
+
+
+@needs("tract")
+def test_a_binarizer_fails_on_nan(tmp_path):
+    assert_converts(of_rows("y", ml("Binarizer", "x", "y")), tmp_path, ROWS)
+    with pytest.raises(ConsumerError):
+        in_tract(tmp_path / "model.nnef.tar", ODD_ROWS)
+
+
+@pytest.mark.parametrize("count", [5, 1000])
+def test_a_label_encoder_searches_its_keys(tmp_path, count):
+    keys = np.random.default_rng(0).permutation([np.nan, np.inf, *range(count)])
+    node = ml("LabelEncoder", "x", "y", keys_floats=keys, values_floats=noise(count + 2))
+    every = np.arange(-1, 1001, dtype=np.float32).reshape(-1, 3)
+    source = of_rows("y", node)
+    with pytest.raises(nnef_io.ConversionError, match="a key that is NaN"):
+        nnef_io.convert(source)
+    source.opset_import[1].version = 4
+    assert_converts(source, tmp_path, [*ODD_ROWS, {"x": every}])
+    assert largest_tensor(source, 100) <= 3000
+
+
+def test_a_sharp_kernel_needs_no_tensor_of_all_differences():
+    node = ml(
+        "SVMRegressor", "x", "y", n_supports=50, support_vectors=noise(50, 3), rho=[0.1],
+        coefficients=noise(50), kernel_type="RBF", kernel_params=[30.0, 0.0, 0.0],
+    )  # fmt: skip
+    assert largest_tensor(of_rows("y", node), 100) == 100 * 50
+
+
+def test_many_n_grams_are_searched(tmp_path):
+    random = np.random.default_rng(0)
+    pools = [np.unique(random.integers(0, 12, (80, n)), axis=0) for n in (1, 2, 3)]
+    node = helper.make_node(
+        "TfIdfVectorizer", ["x"], ["y"], mode="TF", min_gram_length=1, max_gram_length=3,
+        max_skip_count=1, ngram_counts=[0, pools[0].size, pools[0].size + pools[1].size],
+        ngram_indexes=range(sum(map(len, pools))),
+        pool_int64s=np.concatenate([pool.ravel() for pool in pools]).tolist(),
+    )  # fmt: skip
+    source = model("(int64[N,T] x) => (float[] y) {}")
+    source.graph.node.append(node)
+    assert_converts(source, tmp_path, [{"x": random.integers(0, 14, (3, n))} for n in (1, 200)])

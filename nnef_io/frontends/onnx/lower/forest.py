@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import GraphError
-from nnef_io.frontends.onnx.lower.operands import one_of
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, I64
 from nnef_io.weights.tensors import Array
@@ -21,8 +19,8 @@ TESTS = ("le", "lt", "ge", "gt", "eq", "ne", "member")
 class Forest(NamedTuple):
     """Tables with a row for each node. A leaf leads to itself.
 
-    `tests` indexes `TESTS`. A row of `members` holds a node's set, filled up with NaN. `votes`
-    has the node, the target and the weight of each vote that a leaf casts.
+    `tests` indexes `TESTS`. `members` lists the sets of the `member` nodes in their order, each
+    followed by NaN.
     """
 
     roots: Array
@@ -33,12 +31,29 @@ class Forest(NamedTuple):
     if_false: Array
     nan_is_true: Array
     members: Array
-    votes: Sequence[tuple[int, int, float]]
+
+    def is_leaf(self) -> Array:
+        nodes = np.arange(len(self.tests))
+        return (self.if_true == nodes) & (self.if_false == nodes)
+
+    def tree_of_each_node(self) -> Array | None:
+        """Return each node's tree, or -1 if it is in none. It is None if trees share a node."""
+        owners = np.full(len(self.tests), -1)
+        level, trees = self.roots, np.arange(len(self.roots))
+        while level.size:
+            earlier = owners[level]
+            owners[level] = trees
+            if (owners[level] != trees).any() or ((earlier >= 0) & (earlier != trees)).any():
+                return None
+            level = np.unique(level[earlier < 0])
+            trees = np.tile(owners[level], 2)
+            level = np.concatenate([self.if_true[level], self.if_false[level]])
+        return owners
 
     def depth(self) -> int:
-        level = np.unique(self.roots)
+        level, is_leaf = np.unique(self.roots), self.is_leaf()
         for depth in range(len(self.tests) + 1):
-            level = level[(self.if_true[level] != level) | (self.if_false[level] != level)]
+            level = level[~is_leaf[level]]
             if not level.size:
                 return depth
             level = np.unique(np.concatenate([self.if_true[level], self.if_false[level]]))
@@ -47,7 +62,7 @@ class Forest(NamedTuple):
 
 def leaves_reached(forest: Forest, x: Value) -> Value:
     """The leaf that each row reaches in each tree."""
-    b, is_branch = x.builder, forest.if_true != np.arange(len(forest.tests))
+    b, is_branch = x.builder, ~forest.is_leaf()
     features, tests, if_true, if_false = (
         b.constant(table, I64, name)
         for name, table in (
@@ -56,7 +71,6 @@ def leaves_reached(forest: Forest, x: Value) -> Value:
         )
     )  # fmt: skip
     thresholds = b.constant(forest.thresholds, x.dtype, "thresholds")
-    members = b.constant(forest.members, x.dtype, "members")
     nan_is_true = b.constant(forest.nan_is_true, BOOL, "nan_is_true")
     at = ops.broadcast_to(b.constant(forest.roots, I64), (x.shape[0], len(forest.roots)))
     used = np.unique(forest.tests[is_branch]).tolist() or [0]
@@ -64,8 +78,7 @@ def leaves_reached(forest: Forest, x: Value) -> Value:
         item, outcomes = ops.gather_elements(x, ops.gather(features, at), 1), []
         for test in used:
             if TESTS[test] == "member":
-                found = ops.equal(ops.unsqueeze(item, 2), ops.gather(members, at))
-                holds = ops.squeeze(ops.reduce("any", found, [2]), 2)
+                holds = _is_member(forest, item, at)
             else:
                 holds = ops.binary(TESTS[test], item, ops.gather(thresholds, at))
             outcomes.append(holds & ops.equal(ops.gather(tests, at), test) if used[1:] else holds)
@@ -76,24 +89,18 @@ def leaves_reached(forest: Forest, x: Value) -> Value:
     return at
 
 
-def tally(
-    forest: Forest, leaves: Value, targets: int, aggregate: str, like: Value
-) -> tuple[Value, Value]:
-    """Each row's score for each target, and whether any leaf has voted for that."""
-    b = leaves.builder
-    combine = {"SUM": np.add, "AVERAGE": np.add, "MIN": np.minimum, "MAX": np.maximum}
-    nodes, chosen = (np.array([vote[i] for vote in forest.votes], np.int64) for i in (0, 1))
-    neutral = {"MIN": np.inf, "MAX": -np.inf}.get(one_of(aggregate, combine, "aggregate"), 0.0)
-    weights, cast = (
-        np.full((len(forest.tests), targets), neutral),
-        np.zeros((len(forest.tests), targets), bool),
-    )
-    combine[aggregate].at(weights, (nodes, chosen), [vote[2] for vote in forest.votes])
-    cast[nodes, chosen] = True
-    votes = ops.gather(b.constant(weights, like.dtype, "weights"), leaves)
-    name = {"SUM": "sum", "AVERAGE": "mean"}.get(aggregate, aggregate.lower())
-    scores = ops.squeeze(ops.reduce(name, votes, [1]), 1)
-    voted = ops.squeeze(
-        ops.reduce("any", ops.gather(b.constant(cast, BOOL, "voted"), leaves), [1]), 1
-    )
-    return (ops.where(voted, scores, 0) if neutral else scores), voted
+def _is_member(forest: Forest, feature: Value, at: Value) -> Value:
+    """Test whether each feature is in the set of the node `at`, by comparing it with all of it."""
+    b, nodes = feature.builder, np.flatnonzero(forest.tests == TESTS.index("member"))
+    members = np.append(forest.members, np.nan)
+    ends = np.flatnonzero(np.isnan(members))[: len(nodes)]
+    if len(ends) < len(nodes):
+        raise GraphError("it has fewer sets of members than nodes that test for one")
+    first, last = np.full((2, len(forest.tests)), ends[0])
+    first[nodes], last[nodes] = np.append(0, ends[:-1] + 1), ends
+    at, steps = ops.unsqueeze(at, 2), ops.iota(b, int((last - first).max(initial=1)))
+    places = ops.gather(b.constant(first, I64, "first_member"), at) + steps
+    places = ops.minimum(places, ops.gather(b.constant(last, I64, "end_of_members"), at))
+    candidates = ops.gather(b.constant(members, feature.dtype, "members"), places)
+    found = ops.equal(ops.unsqueeze(feature, 2), candidates)
+    return ops.squeeze(ops.reduce("any", found, [2]), 2)

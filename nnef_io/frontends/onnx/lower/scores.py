@@ -22,6 +22,21 @@ def rows_of(x: Value, keep_double: bool = False) -> Value:
     return ops.cast(ops.with_rank(x, 2), F64 if keep_double and x.dtype == F64 else F32)
 
 
+def disagreement(form: str) -> UnsupportedError:
+    """Return the refusal of a form for which onnxruntime and the standard give other results."""
+    return UnsupportedError(
+        f"Runtimes disagree on {form}, so no result is known to be correct.",
+        "export the model with a current skl2onnx or onnxmltools, which do not write this form",
+    )
+
+
+def regressed(scores: Value, transform: str) -> Value:
+    """Transform a regressor's scores. onnxruntime skips most transforms of a single score."""
+    if scores.shape[1] == 1 and transform in ("SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"):
+        raise disagreement(f"the {transform} transform of a single score")
+    return transformed(scores, transform)
+
+
 def transformed(scores: Value, transform: str) -> Value:
     if one_of(transform, TRANSFORMS, "post_transform") == "NONE":
         return scores

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
+from nnef_io.frontends.onnx.lower import distances
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, one_of
 from nnef_io.frontends.onnx.lower.scores import DOMAIN, Classified, labelled, rows_of, transformed
 from nnef_io.frontends.onnx.registry import lowers
@@ -106,15 +107,11 @@ def _kernel(x: Value, vectors: Array, kind: str, parameters: Floats) -> Value:
 
 
 def _squared_distances(x: Value, vectors: Array, gamma: float) -> Value:
-    """By one product, unless its terms would be so large that their difference is lost."""
+    """Use one matmul, unless its terms would be so large that their difference is lost."""
     b, centre = x.builder, vectors.mean(0).astype(np.float32)
-    squares = np.square(vectors - centre).sum(1)
-    if gamma * squares.max() > _LARGEST_EXPONENT:
-        gaps = ops.unsqueeze(x, 1) - b.constant(vectors, F32)
-        return ops.squeeze(ops.reduce("sum", gaps * gaps, [2]), 2)
-    x = x - b.constant(centre)
-    lengths = ops.reduce("sum", x * x, [1]) + b.constant(squares, F32)
-    return lengths + _products(x, -2 * (vectors - centre))
+    if gamma * np.square(vectors - centre).sum(1).max() > _LARGEST_EXPONENT:
+        return distances.by_feature(x, b.constant(vectors.T, F32))
+    return distances.by_matmul(x - b.constant(centre), b.constant((vectors - centre).T, F32))
 
 
 def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:

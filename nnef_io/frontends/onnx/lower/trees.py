@@ -8,17 +8,20 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx.lower.forest import TESTS, Forest, leaves_reached, tally
+from nnef_io.errors import GraphError
+from nnef_io.frontends.onnx.lower.forest import Forest, leaves_reached
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, constant, one_of
 from nnef_io.frontends.onnx.lower.scores import (
     DOMAIN,
     TRANSFORMS,
     Classified,
+    disagreement,
     labelled,
+    regressed,
     rows_of,
     transformed,
 )
+from nnef_io.frontends.onnx.lower.votes import Votes
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -39,8 +42,8 @@ def _forest(
     children: tuple[Ints, Ints],
     nan_is_true: Ints,
     votes: Iterable[tuple[int, int, int, float]],
-) -> Forest:
-    """From the older encoding, in which a tree's id and a node's id name each node."""
+) -> tuple[Forest, list[tuple[int, int, float]]]:
+    """Read the trees and votes of the older encoding, which names a node by two ids."""
     row = {key: i for i, key in enumerate(ids)}
     tests = np.array([_MODES.index(one_of(mode, _MODES, "mode")) for mode in modes])
     is_leaf = tests == _MODES.index("LEAF")
@@ -49,7 +52,7 @@ def _forest(
         for side in children
     )
     roots = {tree: i for i, (tree, _) in reversed(list(enumerate(ids)))}
-    return Forest(
+    forest = Forest(
         np.array(sorted(roots.values())),
         np.where(is_leaf, 0, features),
         tests,
@@ -57,9 +60,16 @@ def _forest(
         if_true,
         if_false,
         np.array(nan_is_true or [0] * len(ids), bool),
-        np.zeros((len(ids), 0)),
-        [(row[tree, node], target, weight) for tree, node, target, weight in votes],
+        np.zeros(0),
     )
+    return forest, [(row[tree, node], target, weight) for tree, node, target, weight in votes]
+
+
+def _base_values(listed: Floats, tensor: Value | None, count: int) -> list[float]:
+    base = _numbers(listed, tensor)
+    if base and len(base) != count:
+        raise GraphError(f"it has {len(base)} base values, and needs {count}")
+    return base
 
 
 @lowers("TreeEnsembleRegressor", domain=DOMAIN)
@@ -90,17 +100,22 @@ def tree_ensemble_regressor(
     n_targets: int = 1,
 ) -> Value:
     weights = _numbers(target_weights, target_weights_as_tensor)
-    forest = _forest(
+    forest, cast = _forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
         _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
         nodes_missing_value_tracks_true,
         zip(target_treeids, target_nodeids, target_ids, weights, strict=True),
     )  # fmt: skip
     x = rows_of(x, keep_double=True)
-    scores, _ = tally(forest, leaves_reached(forest, x), n_targets, aggregate_function, x)
-    if base := _numbers(base_values, base_values_as_tensor):
+    votes = Votes(forest, leaves_reached(forest, x), cast, n_targets)
+    if n_targets == 1 and len(np.unique(votes.nodes)) < len(cast):
+        raise disagreement("a leaf that votes twice for the only target")
+    scores = votes.scores(aggregate_function, x.dtype)
+    if any(base := _base_values(base_values, base_values_as_tensor, n_targets)):
+        if n_targets > 1 and not votes.are_always_cast():
+            raise disagreement("the base value of a target for which no leaf may vote")
         scores = scores + b.constant(base, x.dtype)
-    return transformed(ops.cast(scores, F32), post_transform)
+    return regressed(ops.cast(scores, F32), post_transform)
 
 
 @lowers("TreeEnsembleClassifier", domain=DOMAIN)
@@ -131,36 +146,50 @@ def tree_ensemble_classifier(
     classlabels_strings: Sequence[str] = (),
 ) -> Classified:
     weights = _numbers(class_weights, class_weights_as_tensor)
-    forest = _forest(
+    forest, cast = _forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
         _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
         nodes_missing_value_tracks_true,
         zip(class_treeids, class_nodeids, class_ids, weights, strict=True),
     )  # fmt: skip
     x, classes = rows_of(x, keep_double=True), len(classlabels_int64s or classlabels_strings)
-    scores, voted = tally(forest, leaves_reached(forest, x), classes, "SUM", x)
-    base = _numbers(base_values, base_values_as_tensor)
-    if classes == 2 and len(set(class_ids)) == 1:
-        is_probability = min(weights) >= 0
-        winners, scores = _binary(
-            ops.reduce("sum", scores, [1]), base, is_probability, post_transform
-        )
+    if classes < 2:
+        raise disagreement("a classifier with one class")
+    leaves = leaves_reached(forest, x)
+    if classes == 2 and not any(class_ids):
+        score = Votes(forest, leaves, cast, 1).scores("SUM", x.dtype)
+        base = _numbers(base_values, base_values_as_tensor)
+        winners, scores = _binary(score, base, min(weights) >= 0, post_transform)
+        return [labelled(winners, classlabels_int64s, classlabels_strings), ops.cast(scores, F32)]
+    votes = Votes(forest, leaves, cast, classes)
+    scores = votes.scores("SUM", x.dtype)
+    if classes == 2 and (base_values or base_values_as_tensor or not votes.are_always_cast()):
+        raise disagreement("two classes with base values, or with votes for only the second")
+    if base := _base_values(base_values, base_values_as_tensor, classes):
+        scores = eligible = scores + b.constant(base, x.dtype)
     else:
-        scores = scores + b.constant(base, x.dtype) if base else scores
-        winners = ops.arg_reduce("max", scores if base else ops.where(voted, scores, -math.inf), 1)
-        scores = transformed(scores, post_transform)
-    return [labelled(winners, classlabels_int64s, classlabels_strings), ops.cast(scores, F32)]
+        eligible = ops.where(votes.are_cast(), scores, -math.inf)
+    label = labelled(ops.arg_reduce("max", eligible, 1), classlabels_int64s, classlabels_strings)
+    scores = ops.cast(transformed(scores, post_transform), F32)
+    if classes == 2:  # onnxruntime gives 1 where the second score is positive, and else 0
+        are_opposite = not np.bincount(votes.nodes, votes.weights).any()
+        if not are_opposite or list(classlabels_int64s) not in ([], [0, 1]):
+            return [disagreement("the label of two classes that both get votes"), scores]
+    return [label, scores]
 
 
 def _binary(
     score: Value, base: Floats, is_probability: bool, transform: str
 ) -> tuple[Value, Value]:
-    """The winners and both scores, where the trees give only the second class a score."""
-    if transform not in ("NONE", "LOGISTIC") or len(set(base)) > 1:
-        raise UnsupportedError("Runtimes disagree on this form of one score for two classes.")
+    """Return the winners and both scores, from the score of the second class.
+
+    Exporters write that score as votes for the first class.
+    """
+    if transform not in ("NONE", "LOGISTIC") or len(base) > 1:
+        raise disagreement("this form of one score for two classes")
     score = score + base[0] if base else score
     winners = score > (0.5 if is_probability else 0)
-    if is_probability and transform == "NONE" and len(base) < 2:
+    if is_probability and transform == "NONE":
         return winners, ops.concat([1 - score, score], 1)
     return winners, transformed(ops.concat([-score, score], 1), transform)
 
@@ -202,26 +231,12 @@ def tree_ensemble(
             (nodes_falsenodeids, nodes_falseleafs),
         )
     )
-    listed = np.array(_numbers((), membership_values))
-    sets = np.split(listed, np.flatnonzero(np.isnan(listed)) + 1)
-    members = np.full((len(tests), max(map(len, sets))), np.nan)
-    for node, items in zip(np.flatnonzero(tests == TESTS.index("member")), sets, strict=False):
-        members[node, : len(items)] = items
-    votes = list(zip(leaves.tolist(), leaf_targetids, weights, strict=True))
+    members = np.array(_numbers((), membership_values))
     forest = Forest(
-        np.array(tree_roots),
-        features,
-        tests,
-        thresholds,
-        if_true,
-        if_false,
-        nan_is_true,
-        members,
-        votes,
+        np.array(tree_roots), features, tests, thresholds, if_true, if_false, nan_is_true, members
     )
-    rows, aggregate = (
-        rows_of(x, keep_double=True),
-        ("AVERAGE", "SUM", "MIN", "MAX")[aggregate_function],
-    )
-    scores, _ = tally(forest, leaves_reached(forest, rows), n_targets, aggregate, rows)
-    return ops.cast(transformed(scores, TRANSFORMS[post_transform]), x.dtype)
+    rows = rows_of(x, keep_double=True)
+    cast = list(zip(leaves.tolist(), leaf_targetids, weights, strict=True))
+    votes = Votes(forest, leaves_reached(forest, rows), cast, n_targets)
+    scores = votes.scores(("AVERAGE", "SUM", "MIN", "MAX")[aggregate_function], rows.dtype)
+    return ops.cast(regressed(scores, TRANSFORMS[post_transform]), x.dtype)

@@ -1,0 +1,40 @@
+"""Squared distances between two sets of rows, without a tensor of all their differences."""
+
+from __future__ import annotations
+
+import math
+
+from nnef_io import ops
+from nnef_io.frontends.onnx.lower.operands import at_rank, one_of
+from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Value
+
+
+@lowers("CDist", domain=MICROSOFT)
+def cdist(b: Builder, x: Value, y: Value, *, metric: str = "sqeuclidean") -> Value:
+    at_rank(x, 2)
+    at_rank(y, 2)
+    squares = ops.relu(by_matmul(x, ops.transpose(y, [1, 0])))
+    is_squared = one_of(metric, ("euclidean", "sqeuclidean"), "metric") == "sqeuclidean"
+    return squares if is_squared else ops.sqrt(squares)
+
+
+def by_matmul(rows: Value, columns: Value) -> Value:
+    """Compute `|r|^2 + |c|^2 - 2 r.c`. That is fast, but loses digits far from the origin."""
+    of_rows = ops.reduce("sum", rows * rows, [1])
+    of_columns = ops.reduce("sum", columns * columns, [0])
+    squares = of_rows + of_columns - ops.matmul(rows * 2, columns)
+    return ops.where(ops.equal(of_rows, math.inf), of_rows, squares)
+
+
+def by_feature(rows: Value, columns: Value) -> Value:
+    """Add the squared differences of one feature in each step of a scan, which loses no digits."""
+
+    def step(totals: list[Value], features: list[Value]) -> tuple[list[Value], list[Value]]:
+        gaps = ops.reshape(features[0], [rows.shape[0], 1]) - features[1]
+        return [totals[0] + gaps * gaps], []
+
+    zeros = ops.full(0, (rows.shape[0], columns.shape[1]), rows)
+    (totals,), _ = ops.scan(step, [zeros], [ops.transpose(rows, [1, 0]), columns])
+    return totals
