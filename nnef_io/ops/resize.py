@@ -13,7 +13,6 @@ from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Operand, Value
-from nnef_io.ir.remedies import fixed_sizes
 from nnef_io.ir.types import F32, I64, Shape
 from nnef_io.ops.elementwise import (
     cast,
@@ -22,12 +21,13 @@ from nnef_io.ops.elementwise import (
     floor,
     like,
     maximum,
+    minimum,
     round_even,
     where,
     widened,
 )
 from nnef_io.ops.indexing import gather
-from nnef_io.ops.layout import on_axis, pick
+from nnef_io.ops.layout import on_axis, pick, reshape
 from nnef_io.ops.reduction import reduce
 from nnef_io.ops.sizes import iota, measure
 
@@ -82,7 +82,11 @@ class Resize(Composite):
     ) -> Value:
         """`x` resized with these in place of the attributes. Some of their items may be tensors."""
         numbers = [*scales, *(bound for span in region for bound in span)]
-        if any(isinstance(number, Value) for number in numbers):
+        measures_taps = self.antialias and any(
+            scale == 0 and new != old and not isinstance(new, int)
+            for scale, old, new in zip(scales, x.shape, self.sizes, strict=True)
+        )
+        if measures_taps or any(isinstance(number, Value) for number in numbers):
             return self._build(x, scales, region)
         if (self.sizes, {*scales} | {0, 1}, region) == (x.shape, {0, 1}, []):
             return x
@@ -103,7 +107,7 @@ class Resize(Composite):
             if self.coordinates == "tf_crop_and_resize":
                 within = on_axis((position >= 0) & (position <= x.shape[axis] - 1), axis, x.rank)
                 inside = within if inside is None else inside & within
-            y = self._sample(y, axis, position, factor)
+            y = self._sample(y, axis, position, factor, scale)
         if inside is not None:
             y = where(inside, y, self.outside)
         rounds = y.dtype.kind != x.dtype.kind and self.antialias
@@ -134,20 +138,14 @@ class Resize(Composite):
             position = where(new > 1, position, 0)
         return position, factor
 
-    def _sample(self, x: Value, axis: int, position: Value, factor: Value) -> Value:
+    def _sample(self, x: Value, axis: int, position: Value, factor: Value, scale: Operand) -> Value:
         last = x.shape[axis] - 1
         if self.mode == "nearest":
             return gather(x, clamp(cast(ROUNDINGS[self.rounding](position), I64), 0, last), axis)
-        squeeze = self._squeeze(x, axis, factor)
-        reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
-        if 2 * reach > _MOST_TAPS:
-            raise UnsupportedError(
-                f"Its antialiasing filter has {2 * reach:,} taps, and the limit is {_MOST_TAPS:,}.",
-                "resize in two steps",
-            )
-        taps = on_axis(floor(position), 0, 2) + (
-            iota(x.builder, 2 * reach, 1, 2, F32) + (1 - reach)
-        )
+        squeeze = minimum(factor, 1) if self.antialias else like(1, position)
+        reach = self._reach(x, axis, squeeze, scale)
+        offsets = iota(x.builder, 2 * reach, 1, 2, F32) + (1 - reach)
+        taps = on_axis(floor(position), 0, 2) + offsets
         distance = abs(taps - on_axis(position, 0, 2)) * squeeze
         linear = self.mode == "linear"
         weights = maximum(1 - distance, 0) if linear else cubic_weight(distance, self.cubic_a)
@@ -156,22 +154,31 @@ class Resize(Composite):
         if self.exclude_outside or self.antialias:
             weights = weights / reduce("sum", weights, [1])
         indices, weights = clamp(cast(taps, I64), 0, last), cast(weights, x.dtype)
+        if not isinstance(reach, int):
+            weights = reshape(weights, [*weights.shape, *[1] * (x.rank - 1 - axis)])
+            total = reduce("sum", gather(x, indices, axis) * weights, [axis + 1])
+            return reshape(total, x.type.with_extent(axis, self.sizes[axis]).shape)
         first, *others = (
             gather(x, pick(indices, 1, tap), axis) * on_axis(pick(weights, 1, tap), axis, x.rank)
             for tap in range(2 * reach)
         )
         return sum(others, first)
 
-    def _squeeze(self, x: Value, axis: int, factor: Value) -> float:
-        """By how much antialiasing narrows distances, which widens the kernel."""
-        if not self.antialias:
-            return 1.0
-        if factor.scalar is None:
-            raise UnsupportedError(
-                "The width of an antialiasing filter depends on a scale that is not fixed.",
-                fixed_sizes([x.shape[axis]]),
-            )
-        return min(factor.scalar, 1.0)
+    def _reach(self, x: Value, axis: int, squeeze: Value, scale: Operand) -> Dim:
+        """Return the number of taps on each side. Antialiasing scales distances by `squeeze`."""
+        radius, new = 1 if self.mode == "linear" else 2, self.sizes[axis]
+        if squeeze.scalar is not None:
+            reach = math.ceil(radius / squeeze.scalar)
+            if 2 * reach > _MOST_TAPS:
+                raise UnsupportedError(
+                    f"Its antialiasing filter has {2 * reach:,} taps, and the limit is "
+                    f"{_MOST_TAPS:,}.",
+                    "resize in two steps",
+                )
+            return reach
+        if scale == 0 and isinstance(new, int):
+            return radius * x.shape[axis] // max(new, 1) + radius
+        return measure(ceil(radius / squeeze))[0]
 
 
 def scaled_extent(x: Value, axis: int, scale: float | Value) -> Dim:

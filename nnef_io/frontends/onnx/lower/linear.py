@@ -1,10 +1,10 @@
-"""Matrix products and determinants."""
+"""Matrix products, determinants and inverses."""
 
 from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.lower.operands import at_rank, stretched
-from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F64
@@ -70,25 +70,56 @@ def einsum(b: Builder, *operands: Value, equation: str) -> Value:
     return ops.einsum(equation, operands)
 
 
+def _pivoted(matrix: Value, k: Value) -> tuple[Value, Value, Value]:
+    """Find the row from `k` on whose element in column `k` is largest.
+
+    Return that row, the matrix with row `k` copied into its place, and its position.
+    """
+    last, rows = matrix.rank - 1, ops.iota(k.builder, matrix.shape[-2], 0, 2)
+    best = ops.arg_reduce("max", ops.where(rows >= k, abs(ops.gather(matrix, k, last)), -1), -2)
+    is_best = ops.equal(rows, best)
+    pivot_row = ops.reduce("sum", ops.where(is_best, matrix, 0), [-2])
+    return pivot_row, ops.where(is_best, ops.gather(matrix, k, last - 1), matrix), best
+
+
+def _square(x: Value) -> Value:
+    return ops.widened(ops.coerce(x, x.axis(-1), x.shape[x.axis(-2)]))
+
+
 @lowers("Det")
 def det(b: Builder, x: Value) -> Value:
-    """Gaussian elimination with row pivoting, one column in each step of a scan."""
-    wide = ops.widened(ops.coerce(x, x.axis(-1), x.shape[x.axis(-2)]))
+    """Gaussian elimination with row pivoting clears one column in each step of a scan."""
+    wide = _square(x)
     n, last = wide.shape[-1], wide.rank - 1
-    rows = ops.iota(b, n, 0, 2)
 
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         (matrix, product), (k,) = states, items
-        column = ops.gather(matrix, k, last)
-        best = ops.arg_reduce("max", ops.where(rows >= k, abs(column), -1), -2)
-        is_best, is_own = ops.equal(rows, best), ops.equal(rows, k)
-        pivot_row = ops.reduce("sum", ops.where(is_best, matrix, 0), [-2])
-        swapped = ops.where(is_best, ops.gather(matrix, k, last - 1), matrix)
+        pivot_row, swapped, best = _pivoted(matrix, k)
         pivot = ops.gather(pivot_row, k, last)
         factors = ops.gather(swapped, k, last) / ops.where(ops.equal(pivot, 0), 1, pivot)
+        is_own = ops.equal(ops.iota(b, n, 0, 2), k)
         matrix = ops.where(is_own, pivot_row, swapped - factors * pivot_row)
         return [matrix, product * ops.where(ops.equal(best, k), pivot, -pivot)], []
 
     ones = ops.full(1, (*wide.shape[:-2], 1, 1), wide)
     (_, product), _ = ops.scan(step, [wide, ones], [ops.iota(b, n)])
     return ops.cast(ops.squeeze(product, -2, -1), x.dtype)
+
+
+@lowers("Inverse", domain=MICROSOFT)
+def inverse(b: Builder, x: Value) -> Value:
+    """Gauss-Jordan elimination turns `[x, identity]` into `[identity, inverse]`."""
+    wide = _square(x)
+    n, last = wide.shape[-1], wide.rank - 1
+
+    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        (k,) = items
+        pivot_row, swapped, _ = _pivoted(states[0], k)
+        unit_row = pivot_row / ops.gather(pivot_row, k, last)
+        cleared = swapped - ops.gather(swapped, k, last) * unit_row
+        return [ops.where(ops.equal(ops.iota(b, n, 0, 2), k), unit_row, cleared)], []
+
+    identity = ops.cast(ops.equal(ops.iota(b, n, 0, 2), ops.iota(b, n, 1, 2)), wide.dtype)
+    both = ops.concat([wide, ops.broadcast_to(identity, wide.shape)], last)
+    (both,), _ = ops.scan(step, [both], [ops.iota(b, n)])
+    return ops.cast(ops.narrow(both, last, n, 2 * n), x.dtype)

@@ -8,4 +8,5 @@ from nnef_io.frontends.onnx.lower.contrib import (  # noqa: F401
     products,
     qlinear,
     recurrent,
+    state_space,
 )
