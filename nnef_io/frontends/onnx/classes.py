@@ -1,78 +1,126 @@
-"""A classifier's strings and maps, which NNEF lacks, and the tensors that stand in for them."""
+"""Strings and maps, which NNEF lacks, and the tensors that stand in for them."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nnef_io import ops
 from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I64
+from nnef_io.weights.tensors import Array
 
 CLASSES = "nnef_io.classes."
 """With an output's name, the metadata key under which its classes are recorded, as JSON."""
 
-# These only move the items of their first input.
-_MOVERS = ("ArrayFeatureExtractor", "Flatten", "Gather", "Reshape", "Squeeze", "Unsqueeze")
+LOOKUPS = ("CategoryMapper", "LabelEncoder", "OneHotEncoder")
+"""The operators whose lowerings take a `StandIn` for their strings."""
+
+_MOVERS = (
+    "ArrayFeatureExtractor", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape",
+    "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze", "Where",
+)  # fmt: skip
 _MOST_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class StandIn:
-    """Strings as their positions among the classes, or maps as a matrix with a column for each."""
+    """Strings as their positions among the classes, or maps as a matrix with a column for each.
+
+    Strings that come from the model's inputs can also be -1, for a string that is not among the
+    input's categories. `categories` then holds the strings that -1 is known to differ from.
+    """
 
     tensor: Value
     classes: tuple[str | int, ...]
     is_maps: bool = False
+    categories: frozenset[str] | None = None
+
+    def indices_of(self, keys: Sequence[str]) -> Array:
+        """Return the number that stands for each key. A key that cannot occur gets a new one."""
+        if self.is_maps or not (self.categories is None or self.categories.issuperset(keys)):
+            raise refusal([self])
+        numbers = {text: i for i, text in enumerate(dict.fromkeys([*self.classes, *keys]))}
+        return np.array([numbers[key] for key in keys], np.int64)
 
     def note(self, name: str) -> str:
-        shown = [
-            *map(repr, self.classes[:_MOST_SHOWN]),
-            *["..."] * (len(self.classes) > _MOST_SHOWN),
-        ]
         lacked, held = (
             ("maps", "is a matrix with a column for each of")
             if self.is_maps
             else ("strings", "holds each label's position among")
         )
         return (
-            f"NNEF lacks {lacked}, so {name!r} {held} the classes {', '.join(shown)}."
+            f"NNEF lacks {lacked}, so {name!r} {held} the classes {shown(self.classes)}."
             f" The metadata lists them under {CLASSES + name!r}."
         )
 
 
+def shown(classes: Sequence[str | int]) -> str:
+    """List the first few classes."""
+    listed = ", ".join(map(repr, classes[:_MOST_SHOWN]))
+    return listed + ", ..." if len(classes) > _MOST_SHOWN else listed
+
+
 def strings(b: Builder, items: Sequence[str], shape: Sequence[int] = (-1,)) -> StandIn:
-    """A constant."""
+    """Return the stand-in for a constant tensor of strings."""
     positions = {item: position for position, item in enumerate(dict.fromkeys(items))}
     table = np.reshape([positions[item] for item in items], shape)
     return StandIn(b.constant(table, I64), tuple(positions))
 
 
-def passed_on(node: messages.Node, inputs: Sequence[Any], lower: Callable[..., Any]) -> StandIn:
-    """The result of a node that reads a stand-in. `lower` builds the node for tensors."""
-    x, *others = inputs
-    if isinstance(x, StandIn) and not any(isinstance(other, StandIn) for other in others):
-        to = node.attributes.get("to")
-        if node.operator == "Identity" or (
-            node.operator == "Cast" and to and to.value == elements.STRING
-        ):
-            return x
-        if node.operator in _MOVERS and not x.is_maps:
-            (moved,) = lower([x.tensor, *others])
-            return replace(x, tensor=moved)
-    raise refusal(inputs)
+def moves_strings(node: messages.Node) -> bool:
+    """Whether a node's results hold only strings of its inputs, whatever those are."""
+    if node.operator == "Cast":
+        return "to" in node.attributes and node.attributes["to"].value == elements.STRING
+    return node.operator in _MOVERS
+
+
+def passed_on(node: messages.Node, inputs: Sequence[Any], lower: Callable[..., Any]) -> list[Any]:
+    """Return the results of a node that reads stand-ins. `lower` builds the node for tensors."""
+    stand_ins = [x for x in inputs if isinstance(x, StandIn)]
+    if node.operator in ("Identity", "Cast") and moves_strings(node):
+        return list(stand_ins)
+    is_handled = moves_strings(node) or node.operator in ("Equal", "Shape", "Size")
+    if not is_handled or any(x.is_maps for x in stand_ins):
+        raise refusal(inputs)
+    if node.operator == "Equal":  # -1 must differ from every string that the other side can hold
+        for x, other in zip(stand_ins, stand_ins[::-1], strict=True):
+            if x.categories is not None and other.categories is not None:
+                raise refusal(inputs)
+            x.indices_of(list(map(str, other.classes)))
+    classes = tuple(dict.fromkeys(text for x in stand_ins for text in x.classes))
+    results = lower([_renumbered(x, classes) if isinstance(x, StandIn) else x for x in inputs])
+    if not moves_strings(node):
+        return list(results)
+    known = [x.categories for x in stand_ins if x.categories is not None]
+    categories = frozenset.intersection(*known) if known else None
+    return [StandIn(y, classes, categories=categories) for y in results]
+
+
+def _renumbered(x: StandIn, classes: Sequence[str | int]) -> Value:
+    """Return the strings' positions in a longer list of classes. -1 stays -1."""
+    if x.classes == classes[: len(x.classes)]:
+        return x.tensor
+    positions = {text: position for position, text in enumerate(classes)}
+    table = x.tensor.builder.constant([*map(positions.get, x.classes), -1], I64)
+    return ops.gather(table, x.tensor)
 
 
 def refusal(held: Sequence[Any]) -> UnsupportedError:
-    kind = "maps" if any(isinstance(x, StandIn) and x.is_maps for x in held) else "strings"
-    return UnsupportedError(f"It works on {kind}, which NNEF can stand in for only as outputs.")
+    if any(isinstance(x, StandIn) and x.is_maps for x in held):
+        return UnsupportedError("It works on maps, which NNEF can stand in for only as outputs.")
+    return UnsupportedError(
+        "It works on strings, and NNEF has only their positions in a fixed list. Those can be "
+        "moved, looked up by an encoder and compared with constants, outside subgraphs."
+    )
 
 
 def recorded(outputs: Mapping[str, StandIn]) -> dict[str, str]:

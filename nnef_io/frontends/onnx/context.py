@@ -35,9 +35,8 @@ class OnnxBuilder(Builder):
         super().__init__()
         self.narrow: dict[Value, int] = {}
         self.masks: dict[Value, Value] = {}  # of each result of NonZero
-        self.kept_axes: dict[Value, Dim] = {}  # by a Squeeze that names no axes
+        self.kept_axes: dict[Value, tuple[int, ...]] = {}  # see kept_axes.py
         self.loop_depth = 0
-        self.qdq = False  # whether a QLinear product is of dequantized operands, not of integers
         self.facts: Sequence[Dim] = ()  # sizes that are not negative where the present code runs
         self.given: set[Value] = set()  # the model's inputs
         self.notes: list[str] = []

@@ -12,11 +12,10 @@ from nnef_io.advice import (
     either,
 )
 from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
-from nnef_io.frontends.onnx import classes, elements
+from nnef_io.frontends.onnx import categories, classes, elements, kept_axes
 from nnef_io.frontends.onnx.blockers import refusal
 from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.inputs import ShapelessInputError, UnusableInputError, input_types
-from nnef_io.frontends.onnx.kept_axes import notes_on_kept_axes
 from nnef_io.frontends.onnx.merged import with_own_lengths
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError
@@ -28,7 +27,7 @@ from nnef_io.frontends.onnx.suggestions import Suggestions, end_at_tensors
 from nnef_io.frontends.onnx.translate import Translator
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value, live_nodes
-from nnef_io.ir.types import type_name
+from nnef_io.ir.types import I64, type_name
 from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds
 
 PINNED = "nnef_io.pinned."
@@ -49,17 +48,15 @@ def import_model(
     symbols: Mapping[str, int] | None = None,
     input_nodes: Sequence[str] = (),
     output_nodes: Sequence[str] = (),
-    qdq: bool = False,
 ) -> Imported:
     """Raises `ConversionError` with every node that cannot be lowered.
 
     A graph can imply lower bounds for its symbols, as a convolution without padding does. Where
-    they would spare a clamp, it is lowered again with them. With `qdq`, a QLinear product keeps its
-    scales apart: it dequantizes, multiplies floats and quantizes.
+    they would spare a clamp, it is lowered again with them.
     """
     least: dict[str, int] = {}
     for _ in range(_MOST_LOWERINGS):
-        imported = _lowered(source, inputs, symbols or {}, input_nodes, output_nodes, least, qdq)
+        imported = _lowered(source, inputs, symbols or {}, input_nodes, output_nodes, least)
         nodes = imported.graph.nodes
         if not (clamped := clamped_symbols(nodes)):
             break
@@ -76,11 +73,9 @@ def _lowered(
     input_nodes: Sequence[str],
     output_nodes: Sequence[str],
     least: Mapping[str, int],
-    qdq: bool,
 ) -> Imported:
     graph = source.model.graph
     translator = Translator(source)
-    translator.b.qdq = qdq
     try:
         outputs = _tensors(graph, output_nodes, "output_nodes") or [x.name for x in graph.outputs]
         if not outputs:
@@ -100,6 +95,8 @@ def _lowered(
     except (GraphError, UnsupportedError, MalformedError) as error:
         raise ConversionError(f"{source.name}: {error}") from None
     stand_ins = {k: y for k, y in zip(outputs, results, strict=True) if isinstance(y, StandIn)}
+    columns = {name: x.classes for name, x in given.items() if isinstance(x, StandIn)}
+    given = {name: x.tensor if isinstance(x, StandIn) else x for name, x in given.items()}
     results = [y.tensor if isinstance(y, StandIn) else y for y in results]
     if translator.blockers:
         sound = [name for name, y in zip(outputs, results, strict=True) if isinstance(y, Value)]
@@ -113,6 +110,13 @@ def _lowered(
                 "has only tensors",
                 end_at_tensors(dict(zip(outputs, results, strict=True)), scope.values),
             )
+        if name in stand_ins and stand_ins[name].categories is not None:
+            others = [k for k in outputs if k not in stand_ins or stand_ins[k].categories is None]
+            raise _advised(
+                f"{source.name}: the output {name!r} holds strings of the model's inputs, and NNEF "
+                "has no tensors of strings",
+                Message(Option("output_nodes", others)) if others else "",
+            )
     b = translator.b
     notes = [
         f"NNEF lacks {elements.NARROW[b.narrow[x]].name}, so {name!r} is {type_name(x.dtype)}."
@@ -120,10 +124,15 @@ def _lowered(
         if x in b.narrow
     ]
     notes += [y.note(name) for name, y in stand_ins.items()]
-    notes += dict.fromkeys([*b.notes, *notes_on_kept_axes(b, scope, outputs)])
+    notes += [categories.note(name, own) for name, own in columns.items()]
+    notes += kept_axes.notes_on_outputs(b, dict(zip(outputs, results, strict=True)))
+    results[0] = kept_axes.checked(b, results[0], translator.squeezed_sizes)
+    notes += dict.fromkeys(b.notes)
     nodes = live_nodes(b.nodes, results)
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
     recorded = {PINNED + name: items for name, items in pinned.items()}
+    for name, own in columns.items():
+        recorded[categories.CATEGORIES + name] = json.dumps(own, ensure_ascii=False)
     return Imported(lowered, source.model.metadata | recorded | classes.recorded(stand_ins), notes)
 
 
@@ -167,6 +176,9 @@ def bind_inputs(
     names = [x.name for x in declared]
     given = assign(specs, [name for name in names if name not in graph.initializers], names)
     live = [x for x in declared if x.name in given or x.name not in graph.initializers]
+    texts = [x.name for x in live if x.element == elements.STRING]
+    listed = categories.categories_of(graph, texts)
+    live = [x._replace(element=elements.CODES[I64]) if x.name in listed else x for x in live]
     if tolerant:
         held = elements.PLAIN.keys() | elements.NARROW.keys()
         unknown = [
@@ -186,6 +198,8 @@ def bind_inputs(
         if x.element in elements.NARROW:
             b.narrow[value] = x.element
         scope.values[x.name] = value
+        if (own := listed.get(x.name)) is not None:
+            scope.values[x.name] = StandIn(value, own, categories=frozenset(own))
     return scope, pinned
 
 

@@ -87,7 +87,7 @@ class _Survey(Translator):
         try:
             scope, _ = bind_inputs(self, inputs, symbols or {}, tolerant=True)
             self._input_symbols = set(self.b.symbol_names)
-            given = {name: x for name, x in scope.values.items() if x is not POISON}
+            given = {name: x for name, x in scope.values.items() if isinstance(x, Value)}
             self.found[id(scope.graph)] = given
             self.lower(scope, [], set(scope.values))
         except (GraphError, UnsupportedError, MalformedError) as error:

@@ -16,7 +16,7 @@ from nnef_io.errors import (
     ShapeError,
     UnsupportedError,
 )
-from nnef_io.frontends.onnx import classes, elements, registry
+from nnef_io.frontends.onnx import classes, elements, kept_axes, registry
 from nnef_io.frontends.onnx.blockers import blockers_for, origin_of
 from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.context import (
@@ -57,6 +57,7 @@ class Translator:
         self.source = source
         self.b = OnnxBuilder()
         self.blockers: list[tuple[Blocker, bool]] = []
+        self.squeezed_sizes: list[dims.Dim] = []  # the model must fail where one of them is 1
         self._depth = self._forks = 0
         self._expansion = Expansion(source.model)
         self._keeps_ranks = False  # whether an output of another rank than declared is invalid
@@ -85,7 +86,9 @@ class Translator:
         """Bind one of a node's outputs. An extent of very many terms gets a symbol of its own."""
         for axis, extent in enumerate(held.shape) if isinstance(held, Value) else ():
             if isinstance(held, Value) and not isinstance(extent, int):
-                held = coerce(held, axis, dims.within_budget(extent))
+                before, held = held, coerce(held, axis, dims.within_budget(extent))
+                if before in self.b.kept_axes:
+                    self.b.kept_axes[held] = self.b.kept_axes[before]
         scope.values[name] = held
         if isinstance(held, Value) and not held.name and scope.keeps_names:
             held.name = name
@@ -150,11 +153,12 @@ class Translator:
         lowering.check(node.inputs, attributes)
         if POISON in inputs:
             return None
-        if any(isinstance(x, StandIn) for x in inputs):
-            return [classes.passed_on(node, inputs, partial(self._results, node, scope))]
+        takes_strings = lowering.is_built_in and node.operator in classes.LOOKUPS
+        if not takes_strings and any(isinstance(x, StandIn) for x in inputs):
+            return classes.passed_on(node, inputs, partial(self._results, node, scope))
         if not lowering.any_values:
             for name, x in zip(node.inputs, inputs, strict=True):
-                if name and not isinstance(x, Value):
+                if name and not isinstance(x, Value | StandIn):
                     raise GraphError(f"Its input {name!r} is not a tensor.")
         elif not lowering.is_built_in:
             inputs = [listed(x) if isinstance(x, tuple) else x for x in inputs]
@@ -163,12 +167,30 @@ class Translator:
             keywords.setdefault(key, opset if key == "opset" else _output_count(node))
         given = inputs if lowering.variadic else inputs[: len(lowering.inputs)]
         results = lowering.function(self.b, *given, **keywords)
-        single = isinstance(results, Value) or (
+        single = isinstance(results, Value | StandIn) or (
             lowering.any_values and not isinstance(results, list)
         )
         results = [results] if single else results
+        if self.b.kept_axes and kept_axes.kept_sizes(self.b, inputs):
+            resolved = node._replace(attributes=attributes)
+            results = self._with_kept_axes(resolved, inputs, results, opset)
         if self.b.narrow and node.operator not in _CONVERTERS:
             self._pass_on_narrowness(inputs, results)
+        return results
+
+    def _with_kept_axes(
+        self, node: messages.Node, inputs: Sequence[Any], results: Sequence[Any], opset: int
+    ) -> Sequence[Any]:
+        """Return the results of a node that reads an axis which a Squeeze has kept.
+
+        In the main graph, the check waits for an output, so that shapes stay known until then.
+        """
+        if kept_axes.is_harmless(self.b, node, inputs, opset):
+            return [kept_axes.pass_on(self.b, node, inputs, y) for y in results]
+        sizes = kept_axes.kept_sizes(self.b, inputs)
+        if self._depth:
+            return [kept_axes.checked(self.b, y, sizes) for y in results]
+        self.squeezed_sizes += sizes
         return results
 
     def _pass_on_narrowness(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
@@ -192,7 +214,7 @@ class Translator:
     def _argument(self, attribute: messages.Attribute, scope: Scope) -> Any:
         value = attribute.value
         if isinstance(value, messages.Tensor | messages.SparseTensor):
-            return self.constant(value)
+            return self._initializer(value)
         if isinstance(value, messages.Graph):
             run = partial(self._run_subgraph, value, scope)
             return Subgraph(run, len(value.inputs), len(value.outputs))
@@ -208,7 +230,8 @@ class Translator:
             raise GraphError(f"Its subgraph takes {len(formal)} inputs, not {len(arguments)}.")
         for name, argument in zip(formal, arguments, strict=False):
             self.define(scope, name, argument)
-        return self._apart(partial(self.lower, scope, [x.name for x in graph.outputs]))
+        results = self._apart(partial(self.lower, scope, [x.name for x in graph.outputs]))
+        return [kept_axes.checked(self.b, y, kept_axes.kept_sizes(self.b, [y])) for y in results]
 
     def described(self, inputs: Sequence[Any]) -> list[tuple[int, list[int | str | None]] | None]:
         """The types of a node's inputs in ONNX's terms."""

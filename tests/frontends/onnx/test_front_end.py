@@ -198,16 +198,6 @@ def test_a_comment_that_proposes_nonsense_is_only_a_comment(tmp_path):
     np.testing.assert_allclose(nnef_io.load_nnef(tmp_path / "m").run(sample)["y"], right["y"], 1e-5)
 
 
-@pytest.mark.parametrize(
-    ("rest", "is_noted"),
-    [("y = Sigmoid(s)", True), ("n = Shape<end=1>(x)  y = Expand(s, n)", False)],
-)
-def test_a_squeeze_without_axes_keeps_a_dynamic_one(rest, is_noted, tmp_path):
-    source = model(f"(float[N,1] x) => (float[] y) {{ s = Squeeze(x)  {rest} }}")
-    assert_converts(source, tmp_path, [{"x": noise(n, 1)} for n in (2, 3)])
-    assert any("rank may then differ" in x for x in nnef_io.convert(source).notes) == is_noted
-
-
 @pytest.mark.parametrize("opset", [9, 13])
 def test_the_absent_bound_of_a_clip_is_finite(opset, tmp_path):
     source = model("(float[3] x) => (float[] y) { y = Clip(x) }", opset)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.classes import StandIn, strings
 from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import (
     Floats,
@@ -34,13 +36,20 @@ def constant_value(
     value_floats: Floats | None = None,
     value_int: int | None = None,
     value_ints: Ints | None = None,
-) -> Value:
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+) -> Value | StandIn:
+    if value_string is not None:
+        return strings(b, [value_string], shape=())
+    if value_strings is not None:
+        return strings(b, value_strings)
     numbers = (value_float, F32), (value_floats, F32), (value_int, I64), (value_ints, I64)
     given = [x for x in (value, sparse_value) if x is not None]
     given += [b.constant(items, dtype) for items, dtype in numbers if items is not None]
     if len(given) != 1:
         raise GraphError(f"it must have one value, not {len(given)}")
-    given[0].name = ""  # it takes the name of the node's output
+    if isinstance(given[0], Value):
+        given[0].name = ""  # it takes the name of the node's output
     return given[0]
 
 

@@ -91,12 +91,12 @@ def squeeze(b: OnnxBuilder, x: Value, axes: Value | None = None) -> Value:
 
 @lowers("Squeeze")
 def squeeze_by_attribute(b: OnnxBuilder, x: Value, *, axes: Ints | None = None) -> Value:
-    """A rank cannot depend on a size, so a dynamic axis stays."""
+    """A rank cannot depend on a size, so a dynamic axis stays: see `kept_axes.py`."""
     if axes:
         return ops.squeeze(x, *axes)
     y = b.apply(ops.Reshape(tuple(extent for extent in x.shape if extent != 1)), x)
-    if unsure := [extent for extent in y.shape if not dims.never_equal(extent, 1)]:
-        b.kept_axes[y] = unsure[0]
+    if unsure := [axis for axis, extent in enumerate(y.shape) if not dims.never_equal(extent, 1)]:
+        b.kept_axes[y] = tuple(unsure)
         return y
     return ops.reshape(x, y.shape)
 

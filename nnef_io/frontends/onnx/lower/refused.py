@@ -6,7 +6,6 @@ STRINGS = "It works on strings, and NNEF has no tensors of strings."
 
 _REASONS = {
     STRINGS: (
-        ("ai.onnx.ml", "CategoryMapper"),
         ("", "RegexFullMatch"),
         ("", "StringConcat"),
         ("", "StringNormalizer"),
