@@ -138,7 +138,16 @@ class Tract(NnefTarget):
 
             transforms[stages.PREPARE] += partial(with_pulsed_inputs, stream), stream.lengthened
             transforms[stages.MERGE] = [partial(pulsable, stream, report)]
+        else:
+            transforms[stages.FINISH] = [partial(self._with_pulse_guard, report)]
         return transforms
+
+    def _with_pulse_guard(self, report: Report, graph: Graph) -> Graph:
+        if report.blockers or all(x.type.is_fixed for x in graph.inputs):
+            return graph
+        from nnef_io.backends.tract.streaming.unpulsable import with_pulse_guard
+
+        return with_pulse_guard(self, graph)
 
     def prints(self, op: Op) -> bool:
         return type(op) in FORMS or isinstance(op, fragments.Call)

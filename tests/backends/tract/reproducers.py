@@ -12,6 +12,7 @@ WEIGHTS = {
     "tall": noise(2, 2, 3, 1),
     "point": noise(2, 2, 1, 1),
     "w": noise(6, 6),
+    "absolute": abs(noise(1, 6)),
     "gates": noise(1, 8, 4),
     "loop": noise(1, 8, 2),
     "twofold": noise(2, 8, 4),
@@ -94,6 +95,15 @@ REPRODUCERS = {
         "a scatter that adds": """(float[6,6] x) => (float[] y) {
             i = ArgMax(x)  u = Tanh(x)  s = ReduceMax<axes=[0]>(u)
             y = ScatterElements<reduction="add">(x, i, s) }""",
+    },
+    "constant-choice": {
+        "a choice that stretches the operand that it always picks": """(float[N,6,6] x)
+            => (float[] y) { p = PRelu(absolute, x)  y = Neg(p) }""",
+    },
+    "clamped-slice": {
+        "a slice that may pass the end": """(float[N,T] x) => (float[] y) {
+            a = Constant<value_ints=[1]>()  b = Constant<value_ints=[3]>()
+            y = Slice(x, a, b, a) }""",
     },
     "counted-padding": {
         "a mean that counts its padding": """(float[N,2,5] x) => (float[] y) {

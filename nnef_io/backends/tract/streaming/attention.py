@@ -24,8 +24,10 @@ from nnef_io.ir.types import BOOL
 from nnef_io.ops.elementwise import BINARY, COMPARISONS
 from nnef_io.weights.tensors import Array
 
-_MASKED = -1e4  # a softmax gives no weight to a score that has this added
+_WEAKEST_MASK = -1e4  # exporters hide a key by setting or adding this, or less
+_SURE_MASK = -1e30  # no score outweighs this
 _WIDEST = 2048
+_SCALINGS = ops.Binary("mul"), ops.Binary("div")
 
 
 class _Comparison(NamedTuple):
@@ -54,19 +56,20 @@ class _Band(NamedTuple):
 
 @rule(BANDS, "chunked-attention", ops.MatMul, needs=(ops.Iota,))
 def over_chunks(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
-    """A mask by chunks is made for streaming, and behind our guards tract would miss it."""
-    band = None if site.target.stream else _band(site)
+    """Attention that is masked by chunks is computed chunk by chunk, so that tract can pulse it."""
+    band = None if site.target.stream else _band(site, _SURE_MASK)
     return _attended(site, band, values) if band and band.block > 1 else None
 
 
 @rule(BANDS, "banded-attention", ops.MatMul, needs=(ops.Iota,))
 def over_any_band(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
-    band = _band(site) if site.target.stream else None
+    """Attention that is masked to a band is computed within that band, so that it can be pulsed."""
+    band = _band(site, _WEAKEST_MASK) if site.target.stream else None
     return _attended(site, band, values) if band else None
 
 
-def _band(site: Site[ops.MatMul]) -> _Band | None:
-    """None unless the weights are 0 outside a band."""
+def _band(site: Site[ops.MatMul], masked: float) -> _Band | None:
+    """Return the band outside which the weights are 0, if a score of `masked` counts as hidden."""
     weights = site.original.inputs[0]
     length = weights.shape[-1]
     if site.op.transpose_a or isinstance(length, int) or weights.shape[-2] != length:
@@ -78,9 +81,15 @@ def _band(site: Site[ops.MatMul]) -> _Band | None:
         return None
     keys = np.arange(-reach - 1, block + reach + 1)
     tables = {node: comparison.table(block, keys) for node, comparison in comparisons.items()}
-    for side in 0, -1:
-        if not _vanishes(nodes, {node: table[0, side] for node, table in tables.items()}):
-            return None
+    far_past, own_frame, far_future = (
+        {node: table[0, column] for node, table in tables.items()} for column in (0, reach + 1, -1)
+    )
+    # A finite mask hides a key only beside one that is visible. A query that sees no key at all
+    # spreads its weights over the whole signal.
+    if _has_other_masks(nodes, comparisons) or not _is_visible(nodes, own_frame):
+        masked = -math.inf
+    if not (_vanishes(nodes, far_past, masked) and _vanishes(nodes, far_future, masked)):
+        return None
     first = min(keys[(table != table[0, 0]).any(0)].min() for table in tables.values())
     last = max(keys[(table != table[0, -1]).any(0)].max() for table in tables.values())
     before, after = max(-(int(first) // block), 0), max(int(last) // block, 0)
@@ -136,36 +145,65 @@ def _is_by_rows(node: Node) -> bool:
     return is_plain and all(n in ends for x in node.inputs for n in x.shape[-2:])
 
 
-def _vanishes(nodes: list[Node], masks: dict[Node, np.bool_]) -> bool:
-    """Whether the last result is 0 where the comparisons have these values."""
-    known: dict[Value, float | None] = {}
-    # Beside a mask of other keys, a finite score may be the largest of its row.
-    others = (x for node in nodes if _is_by_rows(node) and node not in masks for x in node.inputs)
-    is_alone = all(x.shape[-2:] in ((1, 1), nodes[-1].outputs[0].shape[-2:]) for x in others)
-    masked = _MASKED if is_alone else -math.inf
+def _has_other_masks(nodes: list[Node], comparisons: Collection[Node]) -> bool:
+    """Say whether anything but the comparisons, such as a mask of padded keys, can hide a key."""
+    square = nodes[-1].outputs[0].shape[-2:]
     for node in nodes:
-        op, items = node.op, [known.get(x, x.scalar) for x in node.inputs]
-        is_masked = any(item is not None and item <= masked for item in items)
-        item: float | None = None
+        if node in comparisons or not _is_by_rows(node):
+            continue
+        for x in node.inputs:
+            is_factor = x.shape[-2:] == (1, 1) and (x.is_constant or node.op in _SCALINGS)
+            if x.shape[-2:] != square and not is_factor:
+                return True
+    return False
+
+
+def _is_visible(nodes: list[Node], masks: dict[Node, np.bool_]) -> bool:
+    """Say whether each softmax gets a score, not a mask, for these values of the comparisons."""
+    known = _known_elements(nodes, masks, -math.inf)
+    return all(known.get(node.inputs[0]) is None for node in _softmaxes(nodes))
+
+
+def _vanishes(nodes: list[Node], masks: dict[Node, np.bool_], masked: float) -> bool:
+    """Say whether each softmax and the last result are 0 for these values of the comparisons."""
+    known = _known_elements(nodes, masks, masked)
+    return all(known[node.outputs[0]] == 0 for node in (*_softmaxes(nodes), nodes[-1]))
+
+
+def _softmaxes(nodes: list[Node]) -> list[Node]:
+    return [node for node in nodes if isinstance(node.op, ops.Softmax)]
+
+
+def _known_elements(
+    nodes: list[Node], masks: dict[Node, np.bool_], masked: float
+) -> dict[Value, float | None]:
+    """Return each result's element where the comparisons have these values, or None if unknown.
+
+    A score to which a mask is added counts as that mask.
+    """
+    known: dict[Value, float | None] = {}
+    for node in nodes:
+        op, operands = node.op, [known.get(x, x.scalar) for x in node.inputs]
+        lowest = min((x for x in operands if x is not None), default=math.inf)
+        result: float | None = None
         if node in masks:
-            item = bool(masks[node])
+            result = bool(masks[node])
         elif isinstance(op, ops.Softmax):
-            if not is_masked:
-                return False
-            item = 0
+            result = 0 if lowest <= masked else None
         elif isinstance(op, ops.Reshape | ops.Broadcast):
-            item = items[0]
+            result = operands[0]
         elif isinstance(op, ops.Select):
-            item = items[2 - bool(items[0])] if items[0] is not None else None
-            item = items[1] if items[1] == items[2] else item
-        elif isinstance(op, ops.Unary | ops.Binary | ops.Cast) and None not in items:
-            item = op.evaluate(*map(np.array, items, (x.dtype for x in node.inputs))).item()
-        elif op == ops.Binary("add") and is_masked:
-            item = -math.inf
-        elif op in (ops.Binary("mul"), ops.Binary("and")) and 0 in items:
-            item = 0
-        known[node.outputs[0]] = item
-    return known[nodes[-1].outputs[0]] == 0
+            condition, if_true, if_false = operands
+            if condition is not None or if_true == if_false:
+                result = if_true if condition else if_false
+        elif isinstance(op, ops.Unary | ops.Binary | ops.Cast) and None not in operands:
+            result = op.evaluate(*map(np.array, operands, (x.dtype for x in node.inputs))).item()
+        elif op == ops.Binary("add") and lowest <= _WEAKEST_MASK:
+            result = lowest
+        elif op in (ops.Binary("mul"), ops.Binary("and")) and 0 in operands:
+            result = 0
+        known[node.outputs[0]] = result
+    return known
 
 
 def _attended(site: Site[ops.MatMul], band: _Band, values: Value) -> Value:

@@ -26,18 +26,23 @@ _BY_FRAME = (
 )  # fmt: skip
 _NATIVES_BY_FRAME = (
     "softmax", "leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish",
-    "tract_core_rms_norm", "tract_core_fft", "tract_core_downsample", "matmul",
+    "tract_core_rms_norm", "tract_core_fft", "tract_core_downsample", "matmul", "copy",
 )  # fmt: skip
 
 
 class Delays:
-    def __init__(self, stream: Stream, graph: Graph, report: Report) -> None:
+    """The number of frames by which each tensor of a pulsed graph lags behind the whole signal."""
+
+    def __init__(self, stream: Stream, graph: Graph, report: Report | None = None) -> None:
+        """A node that cannot be pulsed goes to the report. Without one, the first such raises."""
         self.stream, self.report = stream, report
         self.of: dict[Value, int] = {}
         self.period = 1
-        """A pulse is a multiple of this,"""
+        """The length of a pulse must be a multiple of this."""
         self.shortest = 1
-        """and no shorter than this."""
+        """The length of a pulse must be at least this."""
+        self.has_late_deconv = False
+        """Whether a strided transposed convolution reads a delayed tensor."""
         self._follow(graph, graph.outputs, None)
 
     def _follow(self, graph: Graph, wanted: Sequence[Value], outer: Origin | None) -> None:
@@ -57,6 +62,8 @@ class Delays:
                         "--set for the sizes that are not streamed",
                     )
             except UnsupportedError as error:
+                if self.report is None:
+                    raise
                 self.report.block(node, origin, error)
 
     def _is_streamed(self, node: Node) -> bool:
@@ -81,9 +88,14 @@ class Delays:
         if len(stream.axes(y)) > 1:
             raise UnsupportedError(
                 "It pairs every frame with every other. Only attention that is masked to a band "
-                "of frames, or of chunks, can be streamed.",
+                "of frames, or of chunks, can be streamed. A finite mask must leave each frame "
+                "visible to itself.",
                 "export the model with a cache as input and output, and drop --stream",
             )
+        # tract takes a pulse for the whole signal in every size but the end of a slice.
+        sizes = filter(stream.is_in, op.expressions())
+        if not isinstance(op, ops.Slice) and any(map(stream.is_clamped, sizes)):
+            raise stream.varying("The formula for its size")
         if not streamed:
             return self._source(node)
         x = streamed[0]
@@ -129,6 +141,8 @@ class Delays:
         if isinstance(op, Native) and op.name == "tract_core_downsample":
             steps = dict(op.attributes)
             return int((delay + steps["modulo"]) // steps["stride"])
+        if isinstance(op, ops.CumSum) and not op.reverse:
+            return delay
         if not isinstance(op, ops.Slice):
             raise UnsupportedError("Each frame of its result needs the whole signal.", _CUT)
         if not isinstance(op.begin, int) or self.stream.growth(op.end).rate != rate:
@@ -165,6 +179,11 @@ class Delays:
                 "leave that output out, with --output-node for the others; or drop --stream, and "
                 "feed the state back yourself",
             )
+        if op.states and not op.keeps_state:
+            raise UnsupportedError(
+                "Its state would not last from pulse to pulse, as when any layer runs backwards.",
+                _CUT,
+            )
         if len({self.of.get(x, 0) for x in scanned}) > 1:
             raise UnsupportedError("tract would run its steps out of line with the frames.", _CUT)
 
@@ -173,6 +192,7 @@ class Delays:
         if not isinstance(before, int):
             raise self.stream.varying("Its padding")
         if isinstance(op, ops.Deconv):
+            self.has_late_deconv |= delay > 0 and stride > 1
             return delay * stride + before
         overlap = max(op.window.spans[axis] - stride, 0)
         return math.ceil(max(delay + overlap - before, 0) / stride)

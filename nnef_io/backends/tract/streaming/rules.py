@@ -92,6 +92,8 @@ def unrolled(site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
         return None
     if isinstance(op, Recurrence):
         return op.decompose(*operands)
+    if op.keeps_state:
+        return None
     assert isinstance(steps, int)
     states, scanned = operands[:first], operands[first : first + op.scanned]
     pieces = {}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Atom, Dim, Expr, Quotient, Symbol
+from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
 
 _LONG = 1 << 24
@@ -44,11 +44,21 @@ class Stream:
         return axes[0] if len(axes) == 1 else None
 
     def growth(self, size: Dim) -> Growth:
+        """Return how the size grows once the signal is long."""
         rate, period = Fraction(0), 1
         for monomial, c in dims.terms(size).items():
             part = self._of_term(monomial, size)
             rate, period = rate + c * part.rate, math.lcm(period, part.period)
         return Growth(rate, period)
+
+    def is_clamped(self, size: Dim) -> bool:
+        """Say whether the size follows another formula for a short signal than for a long one."""
+        for atom in (atom for monomial in dims.terms(size) for atom in monomial):
+            if isinstance(atom, Choice) and len({self.growth(n).rate for n in atom.options}) > 1:
+                return True
+            if any(map(self.is_clamped, dims.parts(atom))):
+                return True
+        return False
 
     def surpluses(self, size: Dim) -> Iterator[Fraction]:
         """For each length in a period. The first is that after any number of pulses."""
@@ -113,9 +123,7 @@ class Stream:
             rate, period = self.growth(atom.numerator)
             return Growth(rate / atom.divisor, period * (rate * period / atom.divisor).denominator)
         rates, periods = zip(*map(self.growth, atom.options), strict=True)
-        if len({*rates}) > 1:
-            raise UnsupportedError(f"The parts of {size} grow at different rates.")
-        return Growth(rates[0], math.lcm(*periods))
+        return Growth(min(rates) if atom.kind == "min" else max(rates), math.lcm(*periods))
 
 
 def _symbols(size: Dim) -> set[Symbol]:

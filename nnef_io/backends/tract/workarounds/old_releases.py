@@ -7,12 +7,12 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.backends.shared import with_separate_padding
 from nnef_io.backends.tract.operations import native
-from nnef_io.backends.tract.releases import may_write
-from nnef_io.backends.tract.stages import ANALYZE, EXPAND
+from nnef_io.backends.tract.releases import ALGEBRA, may_write
+from nnef_io.backends.tract.stages import ANALYZE, EXPAND, FINISH
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Dim
-from nnef_io.ir.graph import Graph, Nested, Value, with_bodies
+from nnef_io.ir.dims import Choice, Dim
+from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F64
@@ -81,6 +81,40 @@ def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
     axes = (axis for axis, n in enumerate(x.shape) if n not in (1, steps))
     axis = min(axes, key=lambda axis: not isinstance(x.shape[axis], int), default=0)
     return site.rebuilt([ops.gather(x, ops.iota(site.b, x.shape[axis]), axis)])
+
+
+@workaround(EXPAND, "constant-choice", ops.Select, seen_in="0.23.0", fixed_in="0.23.8")
+def choose_first(site: Site[ops.Select], condition: Value, x: Value, y: Value) -> Outcome:
+    """If a constant condition always picks one operand, tract forgets the shape of the other."""
+    if condition.data is None or not condition.data.size:
+        return None
+    mask = condition.data.read()
+    chosen = x if mask.flat[0] else y
+    if chosen.shape == site.result.shape or mask.any() != mask.all():
+        return None
+    return ops.broadcast_to(chosen, site.result.shape)
+
+
+@workaround(FINISH, "clamped-slice", ops.Slice, seen_in="0.22.4", fixed_in="0.23.0")
+def stop_before_clamped_slices(site: Site[ops.Slice], x: Value) -> Outcome:
+    """tract can take for ever to load clamped slices. A release that does cannot load a `copy`."""
+    if not may_write(ALGEBRA, site.target.release):
+        return None
+    if site.original is not site.analysis(_first_slice_if_clamped):
+        return None
+    return site.copied(native("copy", [x], [x]))
+
+
+def _first_slice_if_clamped(graph: Graph) -> Node | None:
+    """Return the first slice with symbolic bounds, if any bound has a minimum or a maximum."""
+    slices = [node for node in graph.nodes if isinstance(node.op, ops.Slice) and node.op.symbols()]
+    bounds = (bound for node in slices for bound in node.op.expressions())
+    return slices[0] if any(map(_has_clamp, bounds)) else None
+
+
+def _has_clamp(size: Dim) -> bool:
+    atoms = (atom for monomial in dims.terms(size) for atom in monomial)
+    return any(isinstance(x, Choice) or any(map(_has_clamp, dims.parts(x))) for x in atoms)
 
 
 def _steps(graph: Graph) -> dict[Value, Dim]:

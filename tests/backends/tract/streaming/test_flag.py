@@ -24,6 +24,8 @@ WEIGHTS |= {
     "half": np.float32([1, 1, 1.5]),
     "twice": np.float32([1, 1, 2]),
     "floor": np.float32(-np.inf),
+    "finite": np.float32(-1e9),
+    "small": np.float32(1e-9),
 }
 POSITIONS = "n = Shape<start=2>(x)  t = Squeeze(n)  p = Range(zero, t, one)"
 ATTENTION = """c = Unsqueeze(q, one_)  d = Sub(c, q)  past = GreaterOrEqual(d, zero)
@@ -91,6 +93,63 @@ def test_a_mask_of_the_whole_past_is_refused():
     body = f"{POSITIONS}  q = Identity(p)  {ATTENTION.replace('MASK', 'past')}"
     with pytest.raises(nnef_io.ConversionError, match="with a cache"):
         nnef_io.convert(source_of(body), stream="T")
+
+
+def band_attention(chunk, nearest, hiding):
+    """Each chunk sees the chunks from `nearest` to two before it."""
+    return source_of(
+        f"""{POSITIONS}  q = Div(p, {chunk})  c = Unsqueeze(q, one_)  d = Sub(c, q)
+        past = GreaterOrEqual(d, {nearest})  near = Less(d, three)  band = And(past, near)
+        v = Transpose<perm=[0,2,1]>(x)  s = MatMul(v, x)  {hiding}  w = Softmax(m)
+        y = MatMul(w, v)"""
+    )
+
+
+LEAKY_MASKS = {
+    "a query sees no key": ("one", "m = Where(band, s, finite)"),
+    "the mask is scaled away": (
+        "zero",
+        "n0 = Not(band)  f = Cast<to=1>(n0)  k = Mul(f, finite)  a = Add(s, k)  m = Mul(a, small)",
+    ),
+}
+
+
+@pytest.mark.parametrize("title", LEAKY_MASKS)
+def test_a_mask_that_lets_distant_keys_through_is_no_band(title, tmp_path):
+    source = band_attention("two", *LEAKY_MASKS[title])
+    with pytest.raises(nnef_io.ConversionError, match="every other"):
+        nnef_io.convert(source, stream="T")
+    nnef_io.convert(source, tmp_path / "m")
+    samples = [signal(source, 13)]
+    assert_agree(in_tract(tmp_path / "m", samples), in_onnxruntime(source, samples))
+
+
+def test_without_the_flag_a_score_can_outweigh_a_finite_mask(tmp_path):
+    hiding = "n0 = Not(band)  f = Cast<to=1>(n0)  k = Mul(f, finite)  m = Add(s, k)"
+    source = band_attention("two", "zero", hiding)
+    nnef_io.convert(source, tmp_path / "m")
+    samples = [{"x": signal(source, 13)["x"] * 1e5}]
+    assert_agree(in_tract(tmp_path / "m", samples), in_onnxruntime(source, samples))
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_without_the_flag_tract_refuses_what_cannot_be_streamed(reason, tmp_path):
+    source = source_of(REFUSED[reason])
+    nnef_io.convert(source, tmp_path / "m")
+    with pytest.raises(ConsumerError, match="to_pulse_convert_with_stream"):
+        assert_pulses(source, tmp_path / "m", signal(source, 48), 12)
+
+
+def test_the_guard_against_one_axis_leaves_another_pulsable(tmp_path):
+    source = model(
+        "(float[N,2,T] x) => (float[] y) { c = Conv(x, taps)  y = Softmax<axis=0>(c) }",
+        taps=WEIGHTS["taps"],
+    )
+    loaded = nnef_io.convert(source, tmp_path / "m")
+    assert_pulses(source, tmp_path / "m", signal(source, 40), 4)
+    with pytest.raises(ConsumerError, match="to_pulse_convert_with_stream"):
+        assert_pulses(source, tmp_path / "m", {"x": noise(8, 2, 5)}, 2, "N")
+    assert "Where" not in [node.op_type for node in loaded.to_onnx().graph.node]
 
 
 def test_padding_is_fixed_once_the_length_is_a_multiple_of_the_stride():

@@ -15,9 +15,10 @@ from tests.frontends.onnx.support import FIXTURES
 pytestmark = needs("tract")
 CASES = json.loads((FIXTURES / "streaming/cases.json").read_text("utf-8"))
 SEEDS = range(*map(int, os.environ.get("NNEF_IO_SEEDS", f"0:{len(LAYERS)}").split(":")))
-# Without the flag, tract refuses to pulse the first kind, and gets the second wrong by itself.
-REFUSED_BY_TRACT = ("edge-pad", "frame-skip", "stft", "tc-resnet", "upsample")
-WRONG_IN_TRACT = ("unet-skip", "codec", "band-attention")
+NEED_THE_FLAG = (
+    "edge-pad", "frame-skip", "stft", "tc-resnet", "upsample", "unet-skip", "codec",
+    "band-attention",
+)  # fmt: skip
 
 
 def assert_in_time(name, folder, **options):
@@ -34,13 +35,21 @@ def test_with_the_flag(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_without_the_flag(name, tmp_path, request):
-    if name.startswith(WRONG_IN_TRACT):
-        request.applymarker(pytest.mark.xfail(reason="tract's own fault", raises=AssertionError))
-    if not name.startswith(REFUSED_BY_TRACT):
+def test_without_the_flag(name, tmp_path):
+    if not name.startswith(NEED_THE_FLAG):
         return assert_in_time(name, tmp_path)
-    with pytest.raises(ConsumerError, match="could not track pulsing axis"):
+    with pytest.raises(ConsumerError, match="to_pulse_convert_with_stream"):
         assert_in_time(name, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_network_without_the_flag_pulses_correctly_or_not_at_all(seed, tmp_path):
+    source = random_network(seed)
+    nnef_io.convert(source, tmp_path / "m")
+    try:
+        assert_pulses(source, tmp_path / "m", signal(source, 480), 12)
+    except ConsumerError as error:
+        assert "Pulsifier" in str(error)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,0 +1,90 @@
+"""Makes tract's `Pulse` raise an error on a file that it would otherwise pulse wrongly.
+
+This is for files that are written without `--stream`. The guard is a scatter of no elements, which
+tract cannot pulse, into a vector whose length depends on the symbols concerned. The first output
+waits for that vector. tract starts its walk there, so it reaches the guard before any node on which
+`Pulse` would abort the process.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from nnef_io import ops
+from nnef_io.backends.tract.stages import STREAM, rules_of
+from nnef_io.backends.tract.streaming.delays import Delays
+from nnef_io.backends.tract.streaming.stream import Stream
+from nnef_io.errors import UnsupportedError
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim, Symbol
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.report import Report
+from nnef_io.ir.rewrite import Sweep
+from nnef_io.ir.types import BOOL, I64, TensorType
+
+if TYPE_CHECKING:
+    from nnef_io.backends.tract.target import Tract
+
+_GUARD_NAME = "to_pulse_convert_with_stream"  # tract's error quotes the name of the node
+
+
+def with_pulse_guard(target: Tract, graph: Graph) -> Graph:
+    """Return the graph with a guard against each symbol along which a pulse could be wrong."""
+    computed = (i for i, y in enumerate(graph.outputs) if y.producer and 0 not in y.shape)
+    if (first := next(computed, None)) is None:
+        return graph
+    wrong = [
+        dims.of_atom(symbol)
+        for symbol in _pulsable_symbols(graph)
+        if not _pulses_correctly(target, Stream(symbol.name), graph)
+    ]
+    if not wrong:
+        return graph
+    outputs, y = list(graph.outputs), graph.outputs[first]
+    with y.builder.region() as added:
+        flag = _unpulsable_flag(y.builder, dims.total(wrong) + 1)
+        (outputs[first],) = y.builder.add(ops.Select(), (flag, y, y), [y.type])
+    return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
+
+
+def _pulsable_symbols(graph: Graph) -> list[Symbol]:
+    """Return the symbols that some node depends on, and that an input's axis gives by itself."""
+    extents = (extent for x in graph.inputs for extent in x.shape)
+    given = dims.symbols_of(n for n in extents if len(dims.symbols_of([n])) == 1)
+    values = (x for node in graph.nodes for x in (*node.inputs, *node.outputs))
+    used = dims.symbols_of({extent for x in values for extent in x.shape})
+    used.update(*(node.op.symbols() for node in graph.nodes))
+    return sorted(given & used, key=str)
+
+
+def _pulses_correctly(target: Tract, stream: Stream, graph: Graph) -> bool:
+    """Say whether `--stream` would accept every node of the graph as it is."""
+    try:
+        delays = Delays(stream, graph)
+    except UnsupportedError:
+        return False
+    if delays.has_late_deconv:
+        return False
+
+    from nnef_io.backends.tract.streaming import rules
+
+    report = Report()
+    needed = [x for x in rules_of(rules) if x.stage is STREAM and x is not rules.running_sum]
+    Sweep(graph, needed, report, replace(target, stream=stream)).run()
+    return not (report.done or report.blockers)
+
+
+def _unpulsable_flag(b: Builder, length: Dim) -> Value:
+    """Return a scalar that tract computes from a scatter into a vector of this length.
+
+    NNEF has no empty literal, so the indices and updates are empty slices.
+    """
+    true = b.constant([True], BOOL)
+    operands = [ops.broadcast_to(true, [length])]
+    for row in b.constant([[0]], I64), true:
+        operands += b.add(ops.Slice(0, 1, 1), (row,), [row.type.with_extent(0, 0)])
+    (vector,) = b.add(ops.ScatterND(), tuple(operands), [operands[0].type])
+    vector.name = _GUARD_NAME
+    return b.add(ops.Gather(0), (vector, b.constant(0, I64)), [TensorType(BOOL, ())])[0]
