@@ -29,6 +29,10 @@ class NnefError(Exception):
     def __init__(self, *args: object) -> None:
         super().__init__(*(worded(x) if isinstance(x, str) else x for x in args))
 
+    def _in_full(self) -> str:
+        """Return the message with the details that `-v` adds."""
+        return str(self)
+
 
 class UsageError(NnefError):
     """An option or argument is wrong, whatever the model holds."""

@@ -1,4 +1,4 @@
-"""Finds the optimizer passes that spoil a conversion, by converting again without them."""
+"""Finds the optimizer passes that break a conversion, by converting again without them."""
 
 from __future__ import annotations
 
@@ -24,31 +24,34 @@ def write_variant(conversion: Conversion, path: Path) -> None:
 
 
 def faulty_passes(comparison: Comparison, conversion: Conversion) -> tuple[str, ...]:
-    """The fewest passes without which the check passes, or none if they are not to blame.
+    """Return the fewest passes that must be skipped for the check to pass, if skipping helps.
 
-    Of two that each cure it the later is named, since an earlier one only prepares its ground.
+    If skipping either of two passes helps, the later is named: the earlier one only enables it.
     """
     if not conversion.optimize:
         return ()
 
     @cache
-    def cures(skip: frozenset[str]) -> bool:
+    def is_fixed_by(skip: frozenset[str]) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.nnef.tar")
             try:
                 write_variant(replace(conversion, skip=(*conversion.skip, *sorted(skip))), path)
-                rows = comparison.rows(comparison.run(path).results)
+                execution = comparison.run(path)
+                if execution.raised:
+                    return False
+                rows = comparison.findings(execution.results).rows
                 return all(row.verdict != "differs" for row in rows)
             except NnefError:
                 return False
 
     suspects = enabled_passes(conversion.skip)[::-1]
-    if not cures(frozenset(suspects)):
+    if not is_fixed_by(frozenset(suspects)):
         return ()
     guilty: list[str] = []
-    while suspects and not (guilty and cures(frozenset(guilty))):
-        trials = [frozenset([*guilty, *suspects[: i + 1]]) for i in range(len(suspects) - 1)]
-        last = bisect_left(trials, True, key=cures)
+    while suspects and not (guilty and is_fixed_by(frozenset(guilty))):
+        candidates = [frozenset([*guilty, *suspects[: i + 1]]) for i in range(len(suspects) - 1)]
+        last = bisect_left(candidates, True, key=is_fixed_by)
         guilty.append(suspects[last])
         suspects = suspects[:last]
     return tuple(guilty)

@@ -1,4 +1,4 @@
-"""Runs a model in a consumer that lives in a child process."""
+"""Runs a model in a consumer that lives in a child process, where it can safely crash or hang."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ _LONGEST_MESSAGE = 600
 
 
 class ConsumerError(NnefError):
-    """A consumer cannot load a model or run it, or has died."""
+    """A consumer cannot load a model, or cannot run it."""
+
+
+class CrashError(ConsumerError):
+    """A consumer has killed its process, as it would kill the process of a host."""
 
 
 class HangError(ConsumerError):
@@ -31,7 +35,7 @@ class HangError(ConsumerError):
 
 
 class ChildProcess:
-    """One model in one consumer. After a crash the next run starts it again."""
+    """A process in which one consumer has loaded one model. After a crash, `run` restarts it."""
 
     def __init__(self, consumer: str, *arguments: object, timeout: float = TIMEOUT) -> None:
         self._opening, self._timeout = (sys.path, consumer, arguments, timeout), timeout
@@ -53,13 +57,13 @@ class ChildProcess:
             self._process.kill()
             self._process.wait()
             self._process = None
-        with suppress(OSError):  # a request may still be in the pipe's buffer
+        with suppress(OSError):  # A request may still be in the pipe's buffer.
             self._resources.close()
 
     def _start(self) -> None:
-        self._said = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._stderr = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         command, pipe = [sys.executable, consumers.__file__], subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._said)
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._stderr)
         self._process = self._resources.enter_context(process)
         try:
             _, self.load_seconds = self._ask(self._opening, "loading")
@@ -68,7 +72,7 @@ class ChildProcess:
             raise
 
     def _ask(self, request: object, doing: str) -> tuple[Any, float]:
-        """The result, and the seconds that the consumer took."""
+        """Send a request, and return its result and the seconds that the consumer took."""
         process, start = self._process, time.monotonic()
         assert process and process.stdin and process.stdout
         try:
@@ -77,20 +81,20 @@ class ChildProcess:
             result, seconds, error = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             status = process.wait()
-            self._said.seek(0)
-            said = self._said.read(_LONGEST_MESSAGE).decode(errors="replace")
+            self._stderr.seek(0)
+            said = self._stderr.read(_LONGEST_MESSAGE).decode(errors="replace")
             self.close()
             if time.monotonic() - start >= self._timeout and status == 1:
                 limit = f"the timeout of {self._timeout:g} s"
                 raise HangError(f"it hung while {doing}, and was stopped at {limit}") from None
-            error = f"it died with status {status}. {said}"
+            raise CrashError(_brief(f"it died with status {status}. {said}")) from None
         if error is not None:
             raise ConsumerError(_brief(error))
         return result, seconds
 
 
 def _brief(message: str) -> str:
-    """One line, without backtraces and the places in a consumer's own source."""
+    """Shorten a consumer's error to one line, without backtraces or places in its source."""
     message = re.split(r"(?i)stack backtrace|note: run with", message)[0]
     message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^\n]*?\) ", "", message)
     line = " ".join(message.split()).rstrip(".")

@@ -17,10 +17,10 @@ from typing import Any
 
 Runner = Callable[[dict[str, Any]], list[Any]]
 
-_TO_IMPORT = 10  # seconds more, since that is no part of the time to load a model
+_TO_IMPORT = 10  # Importing a consumer gets this many extra seconds.
 BROKEN = "its package cannot be imported"
 
-_LONGEST_WAIT = 1e6  # seconds; a timer on Windows holds little more
+_LONGEST_WAIT = 1e6  # A timer on Windows cannot wait many more seconds than this.
 
 # The standard operations that Khronos's executor runs only through their definitions.
 _COMPOUND = """
@@ -59,7 +59,7 @@ def _tract(path: str) -> Runner:
 
 
 def _pulsed(path: str, symbol: str, pulse: int) -> Runner:
-    """Each run goes on from the last. Its results end with the outputs' delays and axes."""
+    """Load a model for streaming. A run returns the outputs, then their delays and axes."""
     import tract
 
     model = tract.nnef().with_onnx().with_tract_transformers().load(path)
@@ -118,8 +118,9 @@ _CONSUMERS: dict[str, tuple[str, Callable[..., Runner | None]]] = {
 
 
 def _serve() -> None:
+    """Load the model that the first request names, then run it once for each further request."""
     requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a consumer prints must not end up among the answers
+    os.dup2(2, 1)  # What a consumer prints must not end up among the answers.
     sys.path[:], consumer, arguments, timeout = pickle.load(requests)
     module, load = _CONSUMERS[consumer]
 

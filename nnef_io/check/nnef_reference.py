@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TypeGuard
 
 from nnef_io.check.pinned import pinned_inputs
-from nnef_io.check.reference import Reference, Run, Step
+from nnef_io.check.reference import Reference, Run
 from nnef_io.check.runtimes import SYMBOLIC_OUTPUT, Runtime
+from nnef_io.check.steps import Step
 from nnef_io.container import sniff
 from nnef_io.errors import UnsupportedError
+from nnef_io.ir.graph import Graph
 from nnef_io.ir.types import I8, U8, TensorType
 from nnef_io.model.opened import OpenedModel
 from nnef_io.syntax import tree, walk
@@ -21,6 +23,7 @@ from nnef_io.weights.tensors import Array
 
 
 def is_nnef(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    """Return whether a source is the path of an NNEF model, going by its first bytes."""
     if not isinstance(source, str | os.PathLike):
         return False
     if not os.path.isfile(source):  # noqa: PTH113 - `Path.is_file` raises for overlong names
@@ -31,7 +34,7 @@ def is_nnef(source: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 class NnefReference(Reference):
-    """The file that is checked may have fewer outputs, pinned inputs, or other fixed sizes."""
+    """The checked file may differ from this model by fewer outputs, pinned inputs or sizes."""
 
     title = "the reference"
 
@@ -41,18 +44,21 @@ class NnefReference(Reference):
         dtypes = {name: type.dtype for name, type in own.inputs.items()}
         self.pinned = {k: x for k, x in pinned_inputs(model, dtypes).items() if k in dtypes}
         free = [name for name in own.inputs if name not in self.pinned]
-        names = self.matched("input", list(model.inputs), free, free)
+        names = self._matched("input", list(model.inputs), free, free)
         if missing := [name for name in free if name not in names]:
             raise UnsupportedError(f"The NNEF file lacks the input {missing[0]!r}.")
         self.inputs = {
-            name: _shared(name, own.inputs[name], type)
+            name: _common_type(name, own.inputs[name], type)
             for name, type in zip(names, model.inputs.values(), strict=True)
         }
-        self.outputs = self.matched("output", list(model.outputs), list(own.outputs), own.outputs)
+        self.outputs = self._matched("output", list(model.outputs), list(own.outputs), own.outputs)
         self.steps = list(_steps(own))
         has_bytes = any(type and type.dtype in (I8, U8) for type in own.types.values())
         operators = (step.operator.replace("dequantize", "") for step in self.steps)
         self.is_quantized = has_bytes or any("quantize" in operator for operator in operators)
+
+    def lowered(self, qdq: bool) -> Graph:
+        return self._own._restored_graph
 
     @contextmanager
     def open(self, outputs: Sequence[str]) -> Iterator[Run]:
@@ -70,8 +76,8 @@ class NnefReference(Reference):
             yield run
 
 
-def _shared(name: str, own: TensorType, other: TensorType) -> TensorType:
-    """The file's type, with the sizes that only the reference fixes."""
+def _common_type(name: str, own: TensorType, other: TensorType) -> TensorType:
+    """Return an input's type in the checked file, with the sizes that the reference fixes."""
     pairs = list(zip(own.shape, other.shape, strict=False))
     if own.rank != other.rank or any(type(a) is type(b) is int and a != b for a, b in pairs):
         raise UnsupportedError(f"The input {name!r} is {other}, and {own} in the reference.")
@@ -80,8 +86,8 @@ def _shared(name: str, own: TensorType, other: TensorType) -> TensorType:
 
 def _steps(model: OpenedModel) -> Iterator[Step]:
     graph = model.document.graph
-    ends = (end.name for end in (*graph.inputs, *graph.outputs))
-    originals = dict(zip(ends, (*model.inputs, *model.outputs), strict=True))
+    identifiers = (x.name for x in (*graph.inputs, *graph.outputs))
+    originals = dict(zip(identifiers, (*model.inputs, *model.outputs), strict=True))
     for statement in graph.body:
         inputs, outputs = (
             [originals.get(name, name) for name in walk.names(side)]

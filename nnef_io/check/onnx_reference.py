@@ -14,14 +14,18 @@ import numpy as np
 
 from nnef_io.check.child import ChildProcess
 from nnef_io.check.pinned import pinned_inputs
-from nnef_io.check.reference import Reference, Run, Step, with_noisy_inputs
+from nnef_io.check.reference import Reference, Run
+from nnef_io.check.steps import Step
 from nnef_io.errors import FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.classes import CLASSES
+from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label, reads, schedule
 from nnef_io.frontends.onnx.source import open_source
-from nnef_io.ir.types import F32, TensorType
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph
+from nnef_io.ir.types import F32, TensorType, type_name
 from nnef_io.weights.tensors import Array
 
 if TYPE_CHECKING:
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
     from nnef_io.frontends.onnx.source import OnnxSource
     from nnef_io.model.opened import OpenedModel
 
-# The operators that round to integers, each with a float input that decides how.
+# Each operator that rounds to integers, with the position of a float input that affects how.
 _QUANTIZERS = {
     "QuantizeLinear": 0, "DynamicQuantizeLinear": 0, "DynamicQuantizeMatMul": 0,
     "DynamicQuantizeLSTM": 0, "QLinearConcat": 0, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1,
@@ -50,8 +54,8 @@ _ROLES = {
 class OnnxReference(Reference):
     """The part of an ONNX model between the inputs and the outputs of an NNEF model.
 
-    The NNEF model says all that the options did: its ends name the tensors at which the model was
-    cut, its types hold the sizes that were fixed, and its metadata the inputs that were pinned.
+    The NNEF model shows what the conversion's options did. Its inputs and outputs name the tensors
+    at which the model was cut, its types have the fixed sizes, and its metadata the pinned inputs.
     """
 
     title, runtime = "the ONNX model", "onnxruntime"
@@ -62,14 +66,14 @@ class OnnxReference(Reference):
         opened = open_source(source)
         graph = self._graph = opened.model.graph
         self._declared = {x.name: x for x in graph.inputs}
-        self._dtypes = {x.name: elements.holder(x.element) for x in graph.inputs if _is_held(x)}
+        self._dtypes = {x.name: elements.holder(x.element) for x in graph.inputs if _has_dtype(x)}
         self.pinned = pinned_inputs(model, self._dtypes)
         free = [x for x in self._declared if x not in graph.initializers and x not in self.pinned]
         made = (name for node in graph.nodes for name in node.outputs)
         known = {*self._declared, *graph.initializers, *made}
-        names = self.matched("input", list(model.inputs), free, known)
+        names = self._matched("input", list(model.inputs), free, known)
         self.inputs = dict(zip(names, model.inputs.values(), strict=True))
-        self.outputs = self.matched("output", list(model.outputs), self._all_outputs(), known)
+        self.outputs = self._matched("output", list(model.outputs), self._all_outputs(), known)
         self._classes = {
             name: model.metadata.get(CLASSES + theirs, "")
             for name, theirs in zip(self.outputs, model.outputs, strict=True)
@@ -78,7 +82,7 @@ class OnnxReference(Reference):
             nodes = schedule(graph, self.outputs, [*self.inputs, *self.pinned])
         except GraphError as error:
             raise FileError(f"{opened.name}: {error}") from None
-        self.steps = [Step(label(n), n.operator, reads(n), n.outputs) for n in nodes]
+        self.steps = [Step(label(n), n.operator, reads(n), n.outputs, _truncates(n)) for n in nodes]
         self.is_quantized = any(
             node.operator in _QUANTIZERS for inner in _graphs(graph) for node in inner.nodes
         )
@@ -96,18 +100,36 @@ class OnnxReference(Reference):
 
     def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
         if self._path and outputs == self._all_outputs() and self._runs_unedited():
-            return self._loaded(self._path, outputs)  # which spares two copies of its weights
+            return self._loaded(self._path, outputs)  # This avoids two copies of the weights.
         return self._loaded(self._edited(outputs).SerializeToString(), outputs)
 
+    def lowered(self, qdq: bool) -> Graph:
+        symbols: dict[Dim, str] = {}
+
+        def word(dim: Dim) -> str:
+            return str(dim) if isinstance(dim, int) else symbols.setdefault(dim, f"d{len(symbols)}")
+
+        specs = {
+            name: ",".join([*map(word, x.shape), type_name(x.dtype)])
+            for name, x in self.inputs.items()
+        }
+        for name, x in self.pinned.items():
+            values = ",".join(map(str, x.reshape(-1).tolist()))
+            specs[name] = ",".join([*map(str, x.shape), type_name(x.dtype)]) + f"={values}"
+        cuts = [name for name in self.inputs if name not in self._declared]
+        is_whole = not cuts and self.outputs == self._all_outputs()
+        outputs = [] if is_whole else self.outputs
+        return import_model(open_source(self._source), specs, None, cuts, outputs, qdq).graph
+
     @contextmanager
-    def open_perturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
-        """Each quantizer gets them too, or else each product, since the inputs may be tokens."""
+    def open_perturbed(self, outputs: Sequence[str], error: float) -> Iterator[Run]:
+        """Add errors before each quantizer or matmul too, since the inputs may be tokens."""
         from nnef_io.check import onnx_edits
 
         model, seeds = self._edited(outputs), np.random.default_rng(0)
-        onnx_edits.perturb(model, _QUANTIZERS if self.is_quantized else _MATMULS, share)
+        onnx_edits.perturb(model, _QUANTIZERS if self.is_quantized else _MATMULS, error)
         with self._loaded(model.SerializeToString(), outputs) as seeded:
-            run = with_noisy_inputs(seeded, share)
+            run = self._with_perturbed_inputs(seeded, error)
             yield lambda x: run({**x, onnx_edits.SEED: np.array(seeds.uniform(1e4, 1e5), F32)})
 
     @contextmanager
@@ -121,7 +143,7 @@ class OnnxReference(Reference):
         return typed | self.pinned
 
     def _as_tensor(self, name: str, result: Any) -> Any:
-        """A classifier's maps or strings as the file gives them, by the classes that it records."""
+        """Turn a classifier's maps or strings into the tensor that the NNEF file has instead."""
         is_maps = isinstance(result, list)
         if name not in self._classes or not (is_maps or result.dtype == object):
             return result
@@ -141,6 +163,7 @@ class OnnxReference(Reference):
         return [y.name for y in self._graph.outputs]
 
     def _runs_unedited(self) -> bool:
+        """Return whether onnxruntime can take the ONNX file as it is."""
         free = {name for name in self._declared if name not in self._graph.initializers}
         takes_our_inputs = free == {*self.inputs, *self.pinned} and all(
             not isinstance(theirs, int) or theirs < 0 or theirs == ours
@@ -150,6 +173,7 @@ class OnnxReference(Reference):
         return takes_our_inputs and not any(map(_needs_normalizing, _graphs(self._graph)))
 
     def _edited(self, outputs: Sequence[str]) -> ModelProto:
+        """Return a copy of the model that has the NNEF file's inputs, and these outputs."""
         import onnx
 
         from nnef_io.check import onnx_edits
@@ -167,7 +191,15 @@ class OnnxReference(Reference):
         return model
 
 
-def _is_held(x: messages.ValueInfo) -> bool:
+def _truncates(node: messages.Node) -> bool:
+    """Return whether a node casts to an integer or a bool."""
+    if node.operator != "Cast" or "to" not in node.attributes:
+        return False
+    dtype = elements.PLAIN.get(node.attributes["to"].value)
+    return dtype is not None and dtype.kind != "f"
+
+
+def _has_dtype(x: messages.ValueInfo) -> bool:
     return x.element in elements.PLAIN or x.element in elements.NARROW
 
 
@@ -180,7 +212,7 @@ def _graphs(graph: messages.Graph) -> Iterator[messages.Graph]:
 
 
 def _needs_normalizing(graph: messages.Graph) -> bool:
-    """Whether `onnx_edits.normalize` would change anything."""
+    """Return whether `onnx_edits.normalize` would change anything in this graph."""
     attributes = [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
     tensors = (
         x for x in (*graph.initializers.values(), *attributes) if isinstance(x, messages.Tensor)

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnef_io.advice import Message, Option
 from nnef_io.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,11 +24,15 @@ class CheckOptions:
     rtol: float | None = None
     atol: float | None = None
     timeout: float | None = None
+    max_error: float | None = None
 
     def __post_init__(self) -> None:
         timeout = self.timeout
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        limit = self.max_error
+        if limit is not None and not (isinstance(limit, Real) and limit >= 0):
+            raise UsageError(Message(Option("max_error"), f" must be 0 or more, not {limit!r}"))
 
     @classmethod
     def given(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,9 +45,8 @@ class CheckOptions:
         """Return the options among a writer's keywords, or None if its `check` is not set."""
         given = cls.given(keywords)
         if given and not keywords["check"]:
-            raise UsageError(
-                "--inputs, --rtol, --atol and --timeout belong to the check; add --check"
-            )
+            option = Option(next(iter(given)))
+            raise UsageError(Message(option, " belongs to the check; add ", Option("check", True)))
         return cls(**given) if keywords["check"] else None
 
     def reads(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The inputs that were pinned when a file was made."""
+"""Reads the values of the inputs that were pinned to constants when a file was written."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from nnef_io.weights.tensors import Array, DType
 
 
 def pinned_inputs(model: OpenedModel, dtypes: Mapping[str, DType]) -> dict[str, Array]:
-    """Their values, from the metadata, in the item types that the reference declares."""
+    """Return the pinned values from the file's metadata, in the reference's `dtypes`."""
     pinned = {}
     for key, text in model.metadata.items():
         name = key.removeprefix(PINNED)
         if name == key or name in model.inputs:
             continue
         try:
-            items = np.array(json.loads(text), object)
-            guess = np.dtype("f4" if any(isinstance(item, float) for item in items.flat) else "i8")
-            pinned[name] = items.astype(dtypes.get(name, guess))
+            values = np.array(json.loads(text), object)
+            guess = np.dtype("f4" if any(isinstance(x, float) for x in values.flat) else "i8")
+            pinned[name] = values.astype(dtypes.get(name, guess))
         except (ValueError, TypeError, OverflowError, RecursionError):
             raise UsageError(f"the pinned value of {name!r} does not fit the model") from None
     return pinned

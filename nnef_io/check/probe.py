@@ -1,4 +1,4 @@
-"""Asks a consumer whether it takes an NNEF model, with no ONNX model to compare it with."""
+"""Tries an NNEF model in a consumer for `nnef-io info`, with `Model.run` as the reference."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import numpy as np
 from nnef_io.check.child import ChildProcess, ConsumerError, HangError
 from nnef_io.check.consumers import BROKEN
 from nnef_io.check.inputs.generate import InputGenerator
+from nnef_io.check.reference import Sample
 from nnef_io.check.tolerance import Tolerance, compare
 from nnef_io.container.writer import write_container
 from nnef_io.errors import NnefError
@@ -26,24 +27,22 @@ from nnef_io.model.opened import OpenedModel
 from nnef_io.weights.tensors import Array
 
 TIMEOUT = 10.0
-"""Seconds, to load the model and for each run."""
+"""The seconds that a consumer may take to load the model, and for each run."""
 MOST_ELEMENTS = 2**25
 
 _TYPICAL_SIZE = 16
 _ATTEMPTS = 4
-_ROUNDING = 0.2  # of an output's norm, where rounded activations amplify their last bits
+_ROUNDING = 0.2  # A quantized or f16 model may be off by this share of an output's norm.
 _UNREACHABLE = re.compile(r"in the public API|to match fact .*\bQ[IU]\d")
 _STANDARD_TYPES = {"f": F32, "b": BOOL, "i": I64, "u": I64}
 
-Sample = dict[str, Array]
-
 
 class InconclusiveError(Exception):
-    """Why the consumer's verdict is not known."""
+    """The probe could not tell whether the consumer takes the model."""
 
 
 def probe_khronos(model: OpenedModel) -> str | None:
-    """Why Khronos's parser refuses the model, if it does."""
+    """Return why Khronos's parser refuses the model, or None if it accepts it."""
     with _on_disk(model, as_folder=True) as path:
         try:
             ChildProcess("Khronos parser", str(path), timeout=TIMEOUT).close()
@@ -55,8 +54,11 @@ def probe_khronos(model: OpenedModel) -> str | None:
 
 
 def probe_tract(model: OpenedModel) -> str | None:
-    """Why tract refuses the model, or where it disagrees with `Model.run` on made-up inputs."""
-    if not model.obstacle and max(map(_items, _tensors(model.graph)), default=0) > MOST_ELEMENTS:
+    """Return why tract refuses the model or where it disagrees with `Model.run`, or else None."""
+    if (
+        not model.obstacle
+        and max(map(_typical_size, _tensors(model.graph)), default=0) > MOST_ELEMENTS
+    ):
         raise InconclusiveError("its tensors are too large to try quickly")
     with _on_disk(model) as path:
         try:
@@ -73,17 +75,17 @@ def probe_tract(model: OpenedModel) -> str | None:
 
 
 def _refusal(consumer: str, error: ConsumerError) -> str:
-    """Raises `NoAnswer` if the fault lies with the consumer's Python package."""
+    """Describe a refusal. Raises `InconclusiveError` if only the Python package is at fault."""
     if str(error).startswith(BROKEN):
         raise InconclusiveError(f"{consumer}: {error}")
     if _UNREACHABLE.search(str(error)):
-        raise InconclusiveError(f"{consumer} loads it, but Python lacks its item types")
+        raise InconclusiveError(f"{consumer} loads it, but Python lacks its dtypes")
     return f"{consumer} refuses it: {error}"
 
 
 @contextmanager
 def _on_disk(model: OpenedModel, as_folder: bool = False) -> Iterator[Path]:
-    """The source itself, since its packing counts too, or else a copy of its files."""
+    """Give the model's own path if possible, since its packing matters too, or else a copy."""
     path, container = model.source.path, model.source.container
     if path and container.path and (path.is_dir() or not as_folder):
         yield path
@@ -104,15 +106,15 @@ def _tensors(graph: Graph) -> list[Value]:
     return [*graph.inputs, *(y for node in nodes for y in node.outputs)]
 
 
-def _items(x: Value) -> int:
+def _typical_size(x: Value) -> int:
     sizes = dict.fromkeys(dims.symbols_of(x.shape), _TYPICAL_SIZE)
     return math.prod(n for dim in x.shape if isinstance(n := dims.substitute(dim, sizes), int))
 
 
 def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]]:
-    """Inputs that `Model.run` accepts, with its outputs.
+    """Return made-up samples that `Model.run` accepts, each with its outputs.
 
-    tract misreads parts of the standard only for one sign, so there each float has both.
+    tract misreads some standard operations only for one sign, so a standard file gets both signs.
     """
     if model.obstacle:
         raise InconclusiveError("tract loads it, but Model.run has no result to compare")
@@ -142,21 +144,21 @@ def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]
 
 
 def _as_declared(model: OpenedModel, x: Array) -> Array:
-    """A standard text has one type for each kind of item, whatever the original model had."""
+    """Cast an input to the dtype that tract expects. Standard NNEF has only one of each kind."""
     return np.asarray(x, x.dtype if model.dialect == "tract" else _STANDARD_TYPES[x.dtype.kind])
 
 
 def _first_difference(
     model: OpenedModel, results: Sequence[Array | None], expected: Sequence[Array]
 ) -> str | None:
-    """Consumers are free in what they make of NaN and the infinities, so those are left out."""
+    """Name the first output that differs, ignoring NaN and infinities, which NNEF leaves open."""
     graph = model.graph
     if any(Trait.RANDOM in n.op.traits for inner in with_bodies(graph) for n in inner.nodes):
         return None
     types = {x.dtype for x in _tensors(graph)}
     rounds = F16 in types or any(t.kind in "iu" and t.itemsize == 1 for t in types)
     for name, got, want in zip(model.outputs, results, expected, strict=False):
-        if got is None:  # a symbolic size, which Python cannot receive
+        if got is None:  # It is a symbolic size, which Python cannot receive.
             continue
         if got.shape != want.shape or (got.dtype.kind == "f") != (want.dtype.kind == "f"):
             return name

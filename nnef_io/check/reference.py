@@ -1,84 +1,73 @@
-"""The model whose answers count as right."""
+"""The reference: the model whose answers count as correct."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple
 
 import numpy as np
 
+from nnef_io.check.steps import Step, exact_decisions
 from nnef_io.errors import UnsupportedError
+from nnef_io.ir.graph import Graph
 from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array
 
+Sample = dict[str, Array]
+"""An array for each input of the checked file, in the order of those inputs."""
+
 Run = Callable[[Mapping[str, Array]], list[Array]]
-"""Gives the results for the inputs of the file that is checked. Raises `ConsumerError`."""
-
-
-class Step(NamedTuple):
-    """An ONNX node or an NNEF statement."""
-
-    name: str
-    operator: str
-    inputs: Sequence[str]
-    outputs: Sequence[str]
+"""A function that runs a loaded model on a sample. It raises `ConsumerError`."""
 
 
 class Reference(ABC):
-    """`inputs` and `outputs` are in the order of the file that is checked, under our own names."""
+    """`inputs` and `outputs` have the reference's names, in the order of the checked file."""
 
     title: str  # what messages call the model
-    runtime: str  # who runs it
+    runtime: str  # the name of the program that runs it
     inputs: dict[str, TensorType]
     outputs: list[str]
-    pinned: dict[str, Array]
+    pinned: dict[str, Array]  # the inputs that the checked file holds as constants
     steps: list[Step]
     is_quantized: bool  # whether it rounds its activations to integers
-    roles: Mapping[
-        str, str
-    ] = {}  # an operator's own name for an input, where that tells its values
+    roles: Mapping[str, str] = {}  # what an operator calls an input, if that tells its values
 
     @abstractmethod
     def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
-        """The model, loaded and ready to give these tensors. Raises `ConsumerError`."""
+        """Load the model so that it returns these tensors. Raises `ConsumerError`."""
+
+    @abstractmethod
+    def lowered(self, qdq: bool) -> Graph:
+        """Return the converter's graph of the model, with the checked file's inputs and outputs."""
 
     @contextmanager
-    def open_perturbed(self, outputs: Sequence[str], share: float) -> Iterator[Run]:
-        """The same, with relative errors up to `share`, and other ones in each run."""
+    def open_perturbed(self, outputs: Sequence[str], error: float) -> Iterator[Run]:
+        """Load the model so that each run has new random relative errors, of up to `error`."""
         with self.open(outputs) as run:
-            yield with_noisy_inputs(run, share)
+            yield self._with_perturbed_inputs(run, error)
 
-    def data_tensors(self, through_sizes: bool = True) -> set[str]:
-        """The inputs, and the tensors that are computed from them."""
-        data = set(self.inputs)
-        for step in self.steps:
-            is_size = step.operator in ("Shape", "Size")
-            if (through_sizes or not is_size) and not data.isdisjoint(step.inputs):
-                data.update(filter(None, step.outputs))
-        return data
+    def _with_perturbed_inputs(self, run: Run, error: float) -> Run:
+        """Add errors to the float inputs, except those on which the model decides exactly."""
+        random, exact = np.random.default_rng(0), exact_decisions(self.steps, self.inputs)
 
-    def matched(
-        self, end: str, names: list[str], declared: list[str], known: Collection[str]
+        def perturbed(name: str, x: Array) -> Array:
+            if x.dtype.kind != "f" or name in exact:
+                return x
+            moved = x * random.uniform(1 - error, 1 + error, x.shape)
+            is_whole = x == np.rint(x)  # Whole numbers may be indices.
+            return np.where(is_whole, x, moved).astype(x.dtype)
+
+        return lambda sample: run({name: perturbed(name, x) for name, x in sample.items()})
+
+    def _matched(
+        self, kind: str, names: list[str], declared: list[str], known: Collection[str]
     ) -> list[str]:
-        """Our names for the file's: the same, or by position if a converter has renamed them."""
+        """Match the file's inputs or outputs to the reference's, by name or else by position."""
         if all(name in known for name in names):
             return names
         if len(names) == len(declared):
             return declared
         raise UnsupportedError(
-            f"The NNEF file has the {end}s {names}, and {self.title} has {declared}."
+            f"The NNEF file has the {kind}s {names}, and {self.title} has {declared}."
         )
-
-
-def with_noisy_inputs(run: Run, share: float) -> Run:
-    random = np.random.default_rng(0)
-
-    def noisy(x: Array) -> Array:
-        if x.dtype.kind != "f":
-            return x
-        moved = x * random.uniform(1 - share, 1 + share, x.shape)
-        return np.where(x == np.rint(x), x, moved).astype(x.dtype)  # whole numbers may be indices
-
-    return lambda sample: run({name: noisy(x) for name, x in sample.items()})

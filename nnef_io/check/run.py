@@ -1,47 +1,39 @@
-"""Runs a check from start to end, and explains its outcome."""
+"""Runs a check from start to end."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence, Set
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from nnef_io import ops
-from nnef_io.check.bisect import faulty_passes, write_variant
+from nnef_io.advice import Message, Option, either
+from nnef_io.check.cases import Case, generated_cases
 from nnef_io.check.child import TIMEOUT, ConsumerError, HangError
-from nnef_io.check.comparison import Comparison, Results, summary
+from nnef_io.check.comparison import Comparison
+from nnef_io.check.diagnosis import MORE_TIME, diagnose
 from nnef_io.check.inputs.generate import InputGenerator
 from nnef_io.check.inputs.user import Samples, read_samples
-from nnef_io.check.locate import first_divergence
 from nnef_io.check.nnef_reference import NnefReference, is_nnef
 from nnef_io.check.onnx_reference import OnnxReference
 from nnef_io.check.options import CheckOptions
-from nnef_io.check.pulsing import StreamCheck
+from nnef_io.check.pulsing import with_stream, without_short_signals
+from nnef_io.check.randomness import with_reruns
 from nnef_io.check.reference import Reference
-from nnef_io.check.report import CheckError, Report
-from nnef_io.check.rounding import rounded_comparison, with_cost
-from nnef_io.check.runtimes import INTERPRETER, Runtime
+from nnef_io.check.report import REAL_INPUTS, CheckError, Report
+from nnef_io.check.rounding import check_rounded, recorded_conversions, within
+from nnef_io.check.runtimes import Runtime
 from nnef_io.check.tolerance import Tolerance
-from nnef_io.check.undefined import undefined_edges
-from nnef_io.errors import UnsupportedError
+from nnef_io.errors import ConversionError, UnsupportedError
 from nnef_io.frontends.onnx.source import repeatable
-from nnef_io.ir.types import F16
+from nnef_io.ir.graph import draws_numbers
 from nnef_io.model.opened import OpenedModel, open_model
 from nnef_io.model.write import Conversion
-from nnef_io.weights.tensors import Array
 
 if TYPE_CHECKING:
     from nnef_io.frontends.onnx.source import OnnxSource
-
-_UNCHECKED = "The model could not be checked."
-_REAL_INPUTS = "--inputs FILE.npz, with real inputs under their names"
-_AGREEMENT = {"ok", "rounding"}
-_HIDDEN_FAULT = "The outputs differ by no more than rounding can, but an inner tensor by more."
-_MORE_TIME = "a longer --timeout"
 
 
 def verify(
@@ -52,16 +44,18 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float | None = None,
+    max_error: float | None = None,
 ) -> Report:
     """Compare an NNEF file, run by its consumer, with the ONNX model, run by onnxruntime.
 
     `onnx_source` may also be the path of another NNEF model. `timeout` is the seconds that either
-    side may take to load, and for each run.
+    side may take to load, and for each run. If the file's weights are rounded, `max_error` limits
+    the relative error that this may cause in any output.
 
     A mismatch, or a model that cannot be checked, gives a report that has not `passed`. Only bad
     arguments and unreadable files raise.
     """
-    return _checked(onnx_source, Path(nnef_path), CheckOptions(**CheckOptions.given(locals())))
+    return _check(onnx_source, Path(nnef_path), CheckOptions(**CheckOptions.given(locals())))
 
 
 def prove(
@@ -69,63 +63,80 @@ def prove(
 ) -> Report:
     """Check a file that is about to be published, and raise `CheckError` unless it passes.
 
-    With the `conversion` that wrote it, the report names the passes to blame, and tells the
-    rounding of the weights apart from a fault.
+    With the `conversion` that wrote it, the report also names the optimizer passes to blame.
     """
-    report = _checked(source, draft, options, conversion)
+    report = _check(source, draft, options, conversion)
     if not report.passed:
         raise CheckError(report)
     return report
 
 
-def _checked(
+def _check(
     source: OnnxSource, path: Path, options: CheckOptions, conversion: Conversion | None = None
 ) -> Report:
     tolerance = Tolerance(options.rtol, options.atol)
-    stored = conversion.stored if conversion else None
-    with ExitStack() as resources:
-        model = published = resources.enter_context(open_model(path))
-        exact_path = path
-        if conversion and stored and stored.is_rounded:
-            conversion = replace(conversion, stores_weights=False)
-            exact_path = Path(resources.enter_context(TemporaryDirectory()), "exact.nnef.tar")
-            write_variant(conversion, exact_path)
-            model = resources.enter_context(open_model(exact_path))
+    is_made_up = options.samples is None
+    with open_model(path) as model:
         target = conversion.options.target if conversion else model.dialect
         runtime = Runtime.of(model, target, float(options.timeout or TIMEOUT))
-        half = any(y.dtype == F16 for node in model.graph.nodes for y in node.outputs)
-        runner = NnefReference.title if is_nnef(source) else OnnxReference.runtime
+        if model.obstacle:
+            raise UnsupportedError(model.obstacle)
+        against = NnefReference.title if is_nnef(source) else OnnxReference.runtime
         try:
-            reference = resources.enter_context(_reference(source, model, runtime.timeout))
-            runner = reference.runtime
-            comparison = Comparison(reference, runtime, replace(tolerance, half=half))
-            given = None if options.samples is None else read_samples(options.samples, reference)
-            _prepare(comparison, model, given)
+            with _open_reference(source, model, runtime.timeout) as reference:
+                against = reference.runtime
+                cases = without_short_signals(_cases(reference, model, options.samples), model)
+                comparison = Comparison(reference, runtime, tolerance, cases, is_made_up)
+                if conversion:
+                    report = _check_file(comparison, model, path, conversion)
+                else:
+                    report = _check_stored_file(comparison, model, path)
         except UnsupportedError as error:
-            return Report(False, runtime.name, f"{_UNCHECKED} {_advised(error)}", reference=runner)
-        if pulsing := StreamCheck.of(comparison, model):
-            pulsing.leave_out_short_samples()
-        report = _diagnosed(comparison, model, exact_path, conversion)
-        if report.passed and stored and stored.is_rounded:
-            try:
-                exact = comparison
-                comparison = resources.enter_context(
-                    rounded_comparison(exact, stored.graph, published)
-                )
-                report = with_cost(_diagnosed(comparison, published, path), exact, comparison)
-            except UnsupportedError as error:
-                report = Report(False, runtime.name, _advised(error))
-        if report.passed and (pulsing := StreamCheck.of(comparison, published)):
-            report = pulsing.checked(report, path)
-        return replace(report, samples=tuple(map(summary, comparison.samples)), reference=runner)
+            reason = "The model could not be checked. " + str(error)
+            report = Report(False, runtime.name, reason + either(error.advice, lead="\ntry: "))
+    return within(replace(report, reference=against, made_up=is_made_up), options.max_error)
 
 
-def _advised(error: UnsupportedError) -> str:
-    return f"{error}\ntry: {error.advice}" if error.advice else str(error)
+def _check_file(
+    comparison: Comparison, model: OpenedModel, path: Path, conversion: Conversion | None = None
+) -> Report:
+    if conversion and _rounds(conversion):
+        return check_rounded(comparison, model, path, conversion)
+    comparison = comparison.for_model(model)
+    report = diagnose(comparison, model, path, conversion).report
+    return with_stream(report, comparison, model, path)
+
+
+def _check_stored_file(comparison: Comparison, model: OpenedModel, path: Path) -> Report:
+    """Check an existing file. If it records rounded weights, round the reference the same way."""
+    failures = []
+    for conversion in filter(_rounds, recorded_conversions(comparison.reference, model)):
+        with suppress(ConversionError):
+            report = check_rounded(comparison, model, path, conversion)
+            if report.passed:
+                return report
+            failures.append(report)
+    report = _check_file(comparison, model, path)
+    if report.passed or not failures:
+        return report
+    caveat = Message(
+        "\nThe file records ",
+        Option("weights", model.options.weights),
+        ", so the reference's weights were rounded in the same way. If another release or ",
+        Option("skip"),
+        " wrote it, they may be rounded differently: convert it again with ",
+        Option("check", True),
+        ".",
+    )
+    return replace(failures[0], explanation=failures[0].explanation + caveat)
+
+
+def _rounds(conversion: Conversion) -> bool:
+    return conversion.stored is not None and conversion.stored.is_rounded
 
 
 @contextmanager
-def _reference(source: OnnxSource, model: OpenedModel, timeout: float) -> Iterator[Reference]:
+def _open_reference(source: OnnxSource, model: OpenedModel, timeout: float) -> Iterator[Reference]:
     if is_nnef(source):
         with open_model(source) as own:
             yield NnefReference(own, Path(source), model, timeout)
@@ -133,108 +144,24 @@ def _reference(source: OnnxSource, model: OpenedModel, timeout: float) -> Iterat
         yield OnnxReference(repeatable(source), model, timeout)
 
 
-def _prepare(
-    comparison: Comparison, model: OpenedModel, given: list[dict[str, Array]] | None
-) -> None:
-    """Find the right answers."""
-    reference = comparison.reference
+def _cases(reference: Reference, model: OpenedModel, samples: Samples | None) -> list[Case]:
+    """Run the reference on the user's samples, or on made-up ones. Raises `UnsupportedError`."""
+    given = None if samples is None else read_samples(samples, reference)
     reason, advice = f"{reference.runtime} cannot load {reference.title}:", ""
     try:
         with reference.open(reference.outputs) as run:
-            inputs, advice = ("inputs:", "") if given else ("made-up inputs", _REAL_INPUTS)
+            inputs, advice = ("inputs:", "") if given else ("made-up inputs", REAL_INPUTS)
             reason = f"In {reference.runtime}, {reference.title} itself rejects the {inputs}"
-            for sample in given or ():
-                comparison.add(run, sample)
-            if given is None:
-                comparison.generate(
-                    run, InputGenerator(model.graph, reference.inputs, reference.roles)
-                )
-            if any(isinstance(node.op, ops.Random | ops.Scan) for node in model.graph.nodes):
-                comparison.find_random_outputs(run)
+            if given:
+                cases = [Case(sample, run(sample)) for sample in given]
+            else:
+                generator = InputGenerator(model._restored_graph, reference.inputs, reference.roles)
+                cases = generated_cases(reference, run, generator)
+            if any(draws_numbers(node.op) for node in model.graph.nodes):
+                cases = [with_reruns(run, case) for case in cases]
+            return cases
     except HangError as error:
         reason = f"{reference.runtime} cannot run {reference.title}: {error}."
-        raise UnsupportedError(reason, ", or ".join(filter(None, [_MORE_TIME, advice]))) from None
+        raise UnsupportedError(reason, either(MORE_TIME, advice)) from None
     except ConsumerError as error:
         raise UnsupportedError(f"{reason} {error}.", advice) from None
-
-
-def _diagnosed(
-    comparison: Comparison, model: OpenedModel, path: Path, conversion: Conversion | None = None
-) -> Report:
-    """The report, with the causes of a failure."""
-    runtime = comparison.runtime.name
-    try:
-        report, results, amplified = _tried(comparison, path)
-        chaotic = {number for number in amplified if number >= comparison.ordinary}
-        if not report.passed and (undefined := chaotic | undefined_edges(comparison)):
-            comparison.leave_out(undefined)
-            report, results, _ = _tried(comparison, path)
-    except HangError as error:
-        return Report(False, runtime, f"{runtime} cannot run the file: {error}.\ntry: {_MORE_TIME}")
-    verdicts = {row.verdict for row in report.rows}
-    if "differs" in verdicts:
-        divergence = first_divergence(comparison, model, path, results, report.rows)
-        report = replace(report, divergence=divergence)
-    elif "rounding" in verdicts and comparison.reference.is_quantized:
-        if divergence := first_divergence(comparison, model, path, results, report.rows):
-            return replace(report, passed=False, explanation=_HIDDEN_FAULT, divergence=divergence)
-        return report
-    elif report.rows:
-        return report
-    return replace(report, skip=faulty_passes(comparison, conversion)) if conversion else report
-
-
-def _tried(comparison: Comparison, path: Path) -> tuple[Report, Results, Collection[int]]:
-    """Also the samples in which the reference's own answer moves as far as the file's is off."""
-    runtime = comparison.runtime.name
-    try:
-        results, load, runs = comparison.run(path)
-    except HangError:
-        raise
-    except ConsumerError as error:
-        return Report(False, runtime, f"{runtime} cannot run the file: {error}."), (), ()
-    rows, amplified = comparison.compared(results)
-    verdicts = {row.verdict for row in rows}
-    passed = bool(verdicts & _AGREEMENT) and "differs" not in verdicts
-    explanation = "\n".join(_explanation(comparison, verdicts, list(amplified.values())))
-    report = Report(passed, runtime, explanation, (*rows,), load_seconds=load, run_seconds=runs)
-    return report, results, amplified
-
-
-def _explanation(
-    comparison: Comparison, verdicts: Set[str], amplified: Sequence[str]
-) -> Iterator[str]:
-    reference = comparison.reference
-    if INTERPRETER in (comparison.runtime.name, reference.runtime):
-        yield "The file's own consumer is not installed, so its defects go unnoticed."
-    if "random" in verdicts:
-        yield _randomness(reference)
-    if "no numbers" in verdicts:
-        yield f"An output with no numbers is empty, NaN or infinite in {reference.title} too."
-    if "differs" in verdicts:
-        yield f"The NNEF file does not compute what {reference.title} does."
-        if amplified:
-            yield (
-                f"The model amplifies rounding: in {reference.runtime} itself {amplified[0]!r}"
-                " moves about as far when the last bits of its numbers change."
-            )
-            yield f"try: a wider --rtol, or {_REAL_INPUTS}"
-    elif "rounding" in verdicts:
-        yield (
-            "The model amplifies rounding: the file differs about as much as"
-            f" {reference.runtime} does from itself when the last bits of its numbers change."
-        )
-    elif "ok" in verdicts:
-        yield f"{'The other outputs' if len(verdicts) > 1 else 'All outputs'} agree."
-    else:
-        cancel = " that cancel the noise, or --output-node before it" if comparison.random else ""
-        yield from ("Nothing was compared.", f"try: {_REAL_INPUTS}{cancel}")
-
-
-def _randomness(reference: Reference) -> str:
-    drawing = ("Random", "Bernoulli", "Multinomial")
-    nodes = [
-        f"{n.name!r} ({n.operator})" for n in reference.steps if n.operator.startswith(drawing)
-    ]
-    source = f", from node {nodes[0]}" if nodes else ""
-    return f"The model is random{source}: two runs in {reference.runtime} give different results."

@@ -1,4 +1,4 @@
-"""Who runs an NNEF file."""
+"""Chooses the runtime for an NNEF file, and loads the file in it."""
 
 from __future__ import annotations
 
@@ -20,25 +20,27 @@ from nnef_io.weights.blobs import Blob, MemoryBlob
 
 TRACT, KHRONOS, INTERPRETER = "tract", "Khronos nnef", "Model.run"
 PARSER = "Khronos parser and Model.run"
-"""For a file that needs its graph.quant, which Khronos's executor ignores."""
+"""The runtime for a file that needs its graph.quant, which Khronos's executor ignores."""
 SYMBOLIC_OUTPUT = "an output is a symbolic size, which Python cannot receive"
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """A program that runs NNEF files, and the seconds that it may take for a load or a run."""
+
     name: str
     timeout: float
 
     @staticmethod
     def of(model: OpenedModel, target: str, timeout: float) -> Runtime:
-        """The consumer that a file is meant for, or our own interpreter where that is missing."""
+        """Return the consumer that a file is meant for, or `Model.run` if it is not installed."""
         name, module = (KHRONOS, "nnef") if target == "khronos" else (TRACT, "tract")
         name = PARSER if name == KHRONOS and model.source.is_quantized else name
         return Runtime(name if find_spec(module) else INTERPRETER, timeout)
 
     @contextmanager
     def open(self, path: Path, text: Blob | None = None) -> Iterator[ChildProcess]:
-        """The file, loaded, perhaps with another graph text. Raises `ConsumerError`."""
+        """Load a file, with `text` in place of its graph.nnef if given. Raises `ConsumerError`."""
         path = path.parent if path.name == GRAPH and path.is_file() else path
         with ExitStack() as resources:
             needs_folder = self.name in (KHRONOS, PARSER)
@@ -55,7 +57,7 @@ class Runtime:
     def open_with_outputs(
         self, model: OpenedModel, path: Path, tensors: Sequence[str]
     ) -> Iterator[ChildProcess]:
-        """The file, loaded so that it gives these inner tensors before its outputs."""
+        """Load a file so that it returns these inner tensors before its own outputs."""
         graph = model.document.graph
         graph = replace(graph, outputs=(*map(tree.Identifier, tensors), *graph.outputs))
         document = replace(model.document, graph=graph)

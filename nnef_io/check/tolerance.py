@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
 
-from nnef_io.check.report import Row, Verdict
+from nnef_io.check.report import Row
 from nnef_io.errors import UsageError
 from nnef_io.ir.types import F16, show_shape, type_name
 from nnef_io.weights.tensors import Array
@@ -109,52 +109,42 @@ def _typical(sizes: Array, changed: Array) -> float:
 
 def compare(name: str, pairs: Sequence[Pair], tolerance: Tolerance) -> Row:
     """Compare one tensor over all samples, and return its row of the report."""
-    for got, want in pairs:
+    for number, (got, want) in enumerate(pairs, 1):
         if (got.dtype, got.shape) != (want.dtype, want.shape):
-            return Row(name, "differs", detail=f"{described(got)} instead of {described(want)}")
+            detail = f"{described(got)} instead of {described(want)}"
+            return Row(name, "differs", detail=detail, samples=(number,))
     got, want = (_joined(side) for side in zip(*pairs, strict=True))
-    counts = [want.size for _, want in pairs]
-    if want.dtype.kind != "f":
-        return _compare_exactly(name, got, want, counts)
     finite = np.isfinite(want)
-    lost = ~finite & (got != want) & ~(np.isnan(got) & np.isnan(want))
+    wrong = (got != want) & ~(np.isnan(got) & np.isnan(want))
     if not finite.any():
-        return Row(name, "differs" if lost.any() else "no numbers", detail=_count(lost, counts))
-    rtol, atols = tolerance.limits(pairs)
-    atol = _joined([np.broadcast_to(x, y.shape) for x, (_, y) in zip(atols, pairs, strict=True)])
+        return _with_wrong(Row(name, "no numbers"), wrong, pairs)
     expected = np.where(finite, want, 0).astype(np.float64)
     with np.errstate(all="ignore"):
         errors = np.abs(np.where(finite, got, 0) - expected)
         errors = np.nan_to_num(errors, nan=math.inf, posinf=math.inf)
-        wrong = lost | (errors > atol + rtol * np.abs(expected))
-        sizes = np.abs(expected) + (atol / rtol if rtol else 0)
+        if want.dtype.kind == "f":
+            rtol, atols = tolerance.limits(pairs)
+            shapes = (want.shape for _, want in pairs)
+            atol = _joined(list(map(np.broadcast_to, atols, shapes)))
+            wrong = (wrong & ~finite) | (errors > atol + rtol * np.abs(expected))
+            sizes = np.abs(expected) + (atol / rtol if rtol else 0)
+        else:  # Two large integers that differ can be the same in f64.
+            errors, sizes = np.maximum(errors, wrong), np.maximum(np.abs(expected), 1)
         relative = np.where(errors > 0, errors / sizes, 0).max()
-    verdict: Verdict = "differs" if wrong.any() else "ok"
-    return Row(name, verdict, float(errors.max()), float(relative), _count(wrong, counts))
+    return _with_wrong(Row(name, "ok", float(errors.max()), float(relative)), wrong, pairs)
 
 
-def _compare_exactly(name: str, got: Array, want: Array, counts: Sequence[int]) -> Row:
-    if not want.size:
-        return Row(name, "no numbers")
-    wrong = got != want
-    if not wrong.any():
-        return Row(name, "ok", 0.0, 0.0)
-    expected = want[wrong].astype(np.float64)
-    errors = np.maximum(np.abs(got[wrong] - expected), 1)
-    relative = (errors / np.maximum(np.abs(expected), 1)).max()
-    return Row(name, "differs", float(errors.max()), float(relative), _count(wrong, counts))
-
-
-def _count(wrong: Array, counts: Sequence[int]) -> str:
-    """Say how many elements are wrong, and in which samples unless it is all of them."""
-    parts = np.split(wrong, np.cumsum(counts)[:-1])
-    numbers = [str(number) for number, part in enumerate(parts, 1) if part.any()]
+def _with_wrong(row: Row, wrong: Array, pairs: Sequence[Pair]) -> Row:
+    """Mark a row as differing if any element is wrong, and say how many are, and where."""
+    parts = np.split(wrong, np.cumsum([want.size for _, want in pairs])[:-1])
+    numbers = tuple(number for number, part in enumerate(parts, 1) if part.any())
     if not numbers:
-        return ""
-    text = f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements"
+        return row
+    detail = f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements"
     if len(numbers) < len(parts):
-        text += f", in {'samples' if len(numbers) > 1 else 'sample'} {', '.join(numbers)}"
-    return text
+        noun = "samples" if len(numbers) > 1 else "sample"
+        detail += f", in {noun} {', '.join(map(str, numbers))}"
+    return replace(row, verdict="differs", detail=detail, samples=numbers)
 
 
 def _joined(arrays: Sequence[Array]) -> Array:

@@ -45,7 +45,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 def say_written(what: str, notes: Sequence[str] = ()) -> None:
     say(printable("wrote " + what))
-    for note in notes:
+    for note in dict.fromkeys(notes):
         say(printable("note: " + note))
 
 
@@ -131,7 +131,7 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
 
 def _guarded(arguments: argparse.Namespace) -> int:
     from nnef_io.advice import IN_COMMAND
-    from nnef_io.errors import ConversionError, NnefError, UsageError
+    from nnef_io.errors import NnefError, UsageError
 
     arguments.warnings = []
     token = IN_COMMAND.set(True)
@@ -141,7 +141,7 @@ def _guarded(arguments: argparse.Namespace) -> int:
             return int(arguments.command(arguments))
     except (NnefError, MemoryError) as error:
         text = str(error) if isinstance(error, NnefError) else "there is not enough memory"
-        if arguments.verbose and isinstance(error, ConversionError):
+        if arguments.verbose and isinstance(error, NnefError):
             text = error._in_full()
         if advice := getattr(error, "advice", ""):
             text += "\n  try: " + advice
@@ -154,8 +154,9 @@ def _guarded(arguments: argparse.Namespace) -> int:
 
 
 def _warn(arguments: argparse.Namespace, message: str) -> None:
-    arguments.warnings.append(message)
-    complain("warning", message)
+    if message not in arguments.warnings:  # The check opens and writes a model several times.
+        arguments.warnings.append(message)
+        complain("warning", message)
 
 
 def _failure(error: Exception, text: str) -> dict[str, object]:

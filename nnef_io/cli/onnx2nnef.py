@@ -128,7 +128,7 @@ def _convert(arguments: argparse.Namespace) -> int:
         )
     else:
         if model.report:
-            console.say(str(model.report))
+            console.say(model.report.text(arguments.verbose))
         counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"
         written = f"{out} for {target}: {counts}, {show_size(size)}"
         needs = f"; needs tract {oldest} or later" if oldest else ""

@@ -80,7 +80,7 @@ def check(arguments: Namespace) -> int:
     if arguments.json:
         console.say_json({"ok": report.passed, **report.as_json()})
     elif not (arguments.quiet and report.passed):
-        say(str(report))
+        say(report.text(arguments.verbose))
     return DONE if report.passed else FAILED
 
 

@@ -17,7 +17,8 @@ def generated(model, edges=False):
     with nnef_io.convert(model) as converted:
         generator, samples = InputGenerator(converted.graph, list(converted.inputs)), []
         for attempts in chain(
-            map(generator.attempts, range(3)), generator.edges() if edges else ()
+            map(generator.attempts, range(3)),
+            (edge.attempts for edge in generator.edges()) if edges else (),
         ):
             for plan, sample in islice(attempts, 1):
                 generator.accepted.append(plan)

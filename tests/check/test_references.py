@@ -1,4 +1,4 @@
-"""How the right answers are got: from another NNEF file, or from a mended ONNX model."""
+"""Where the expected answers come from: from another NNEF file, or from an edited ONNX model."""
 
 import numpy as np
 import onnx
@@ -48,7 +48,7 @@ def test_external_data_that_was_named_on_windows(tmp_path):
     assert nnef_io.convert(path, check=True).report.passed
 
 
-def test_onnxruntime_may_not_round_the_activations_of_a_packed_product():
+def test_onnxruntime_may_not_round_the_activations_of_a_4_bit_matmul():
     model = model_of(
         "(float[1] x) => (float[1] y) { y = com.microsoft.MatMulNBits <accuracy_level = 4> (x) }"
     )

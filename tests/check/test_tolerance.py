@@ -1,11 +1,9 @@
-import json
 import math
-import pickle
 
 import numpy as np
 import pytest
 
-from nnef_io import CheckError, Divergence, Report, Row
+from nnef_io.check.report import Row
 from nnef_io.check.tolerance import Tolerance, compare
 from nnef_io.errors import UsageError
 
@@ -53,27 +51,6 @@ def test_errors_and_limits():
 def test_a_bad_limit_is_a_usage_error(limit):
     with pytest.raises(UsageError, match="rtol"):
         Tolerance(rtol=limit)
-
-
-def test_a_report_as_text_and_json():
-    rows = (row([NAN], [1]), Row("noise", "random"))
-    report = Report(
-        False, "tract", "Why.", rows, ("x f32[1]",), Divergence("n", "Add", "t"), ("cse",)
-    )
-    assert [" ".join(line.split()) for line in str(CheckError(report)).splitlines()] == [
-        "check failed: tract against onnxruntime",
-        "sample 1: x f32[1]",
-        "output absolute relative",
-        "y inf inf differs: 1 of 1 elements",
-        "noise - - random",
-        "Why.",
-        "The first node that diverges is 'n' (Add), in its result 't'.",
-        "An optimizer pass is to blame: without it the check passes.",
-        "try: skip=['cse']",
-    ]
-    record = json.loads(json.dumps(report.as_json(), allow_nan=False))
-    assert (record["divergence"]["node"], record["skip"]) == ("n", ["cse"])
-    assert pickle.loads(pickle.dumps(CheckError(report))).report == report
 
 
 @pytest.mark.parametrize("fill", [-1e4, -1e6, -1e9, -3e38])

@@ -1,6 +1,7 @@
 """Whole checks, with the real consumers."""
 
 import os
+import re
 from contextlib import closing
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import nnef_io
 from nnef_io import CheckError, ops, passes, verify
 from nnef_io.check import onnx_reference, runtimes
-from nnef_io.check.child import ChildProcess, ConsumerError, HangError
+from nnef_io.check.child import ChildProcess, CrashError, HangError
 from nnef_io.ir.rules import Rule
 from tests.check.support import layers, model_of, tamper, written
 
@@ -19,7 +20,7 @@ pytest.importorskip("tract")
 FIXED = {"x": "1,3,5,6"}
 
 
-def test_a_right_file_passes(tmp_path):
+def test_a_correct_file_passes(tmp_path):
     onnx.save(layers(), tmp_path / "m.onnx")
     report = verify(tmp_path / "m.onnx", written(layers(), tmp_path, "m.nnef.tgz"))
     assert (report.passed, report.judge, len(set(report.samples))) == (True, "tract", 6)
@@ -86,7 +87,7 @@ def test_pinned_inputs_are_read_from_the_file(tmp_path):
         verify(model, path, samples={"x": [1.0], "k": 3.0})
 
 
-def test_renamed_ends_are_matched_by_position(tmp_path):
+def test_renamed_inputs_and_outputs_are_matched_by_position(tmp_path):
     model = model_of("(float[N] a, float[N] b) => (float[N] c) { c = Sub(a, b) }")
     other = model_of("(float[N] p, float[N] q) => (float[N] r) { r = Sub(p, q) }")
     assert verify(model, written(other, tmp_path)).passed
@@ -112,6 +113,54 @@ def test_random_outputs_are_reported_as_such(tmp_path):
     assert "random, from node '/n/RandomNormalLike'" in report.explanation
 
 
+@pytest.mark.parametrize("length", ["n = Shape(x)", "s = ReduceMax(x) n = Cast <to = 7> (s)"])
+def test_a_length_beside_a_random_output_is_no_proof(tmp_path, length):
+    text = f"""(float[N, 8] x) => (float[N, 8] y, int64[] n) {{
+        a = MatMul(x, w) r = RandomNormalLike <scale = 0.001> (a) y = Add(a, r) {length}
+    }}"""
+    path = written(model_of(text, w=(8, 8)), tmp_path)
+    report = verify(model_of(text, w=(8, 8)), path)
+    assert (report.passed, [row.verdict for row in report.rows]) == (False, ["random", "ok"])
+    assert "The main output could not be compared" in report.explanation
+    other = model_of(text, w=np.eye(8, dtype=np.float32))
+    assert verify(other, path).rows[0].verdict == "differs"
+
+
+def test_an_error_is_allowed_only_for_a_made_up_edge_case(tmp_path):
+    model = model_of("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    path = needing_two_elements(tmp_path, aborts=False)
+    report = verify(model, path)
+    assert report.passed
+    assert "tract raises an error for an edge case (x = " in report.explanation
+    report = verify(model, path, samples={"x": [1.0]})
+    assert not report.passed
+    assert "tract cannot run the file: on sample 1" in report.explanation
+
+
+def test_an_abort_fails_the_check_even_for_an_edge_case(tmp_path):
+    model = model_of("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    report = verify(model, needing_two_elements(tmp_path, aborts=True))
+    assert not report.passed
+    assert re.search(r"on sample 4 \(x = .*it died", report.explanation)
+
+
+def needing_two_elements(folder, aborts):
+    """Write a file that negates its input, and raises or aborts if that has only one element."""
+    indices = [1, 0, 1] if aborts else [1]  # tract turns a single index into a checked slice.
+    (folder / "graph.nnef").write_text(
+        f"""version 1.0;
+        extension tract_registry tract_core;
+        extension tract_symbol N;
+        graph g(x) -> (y) {{
+            x = external<scalar>(shape = [N]);
+            some = tract_core_gather(x, tract_core_cast({indices}, to = 'i64'), axis = 0);
+            total = sum_reduce(some, axes = [0]);
+            y = sub(sub(total, total), x);
+        }}"""
+    )
+    return folder
+
+
 def test_a_model_that_amplifies_rounding_is_told_apart(tmp_path):
     text = "(float[N] x) => (float[N] y) { e = Exp(x) s = Mul(e, k) y = Sin(s) }"
     model, rounded = (model_of(text, k=np.float32([k])) for k in (1e7, 1e7 + 1))
@@ -130,7 +179,7 @@ def test_a_model_that_onnxruntime_cannot_load_is_not_checked(tmp_path, monkeypat
     assert "pip install" in verify(model, path).explanation
 
 
-def test_a_file_that_the_judge_cannot_run_fails(tmp_path):
+def test_a_file_that_the_runtime_cannot_run_fails(tmp_path):
     path = written(layers(), tmp_path)
     (path / "unused.dat").write_bytes(b"tract reads every tensor file")
     report = verify(layers(), path)
@@ -139,11 +188,10 @@ def test_a_file_that_the_judge_cannot_run_fails(tmp_path):
 
 
 def test_a_consumer_that_aborts_is_started_again(tmp_path):
-    model = model_of("(int64[N] i) => (float[N] y) { y = Gather(t, i) }", t=np.float32([7, 8]))
-    with closing(ChildProcess("tract", str(written(model, tmp_path)))) as child:
-        with pytest.raises(ConsumerError, match="died"):
-            child.run({"i": np.int64([5])})
-        assert child.run({"i": np.int64([1])})[0].tolist() == [8]
+    with closing(ChildProcess("tract", str(needing_two_elements(tmp_path, aborts=True)))) as child:
+        with pytest.raises(CrashError, match="died"):
+            child.run({"x": np.float32([5])})
+        assert child.run({"x": np.float32([1, 2])})[0].tolist() == [-1, -2]
 
 
 def test_a_consumer_that_hangs_while_running_is_stopped(tmp_path):
@@ -152,7 +200,7 @@ def test_a_consumer_that_hangs_while_running_is_stopped(tmp_path):
     slow = written(model_of(text, s=np.int64([2048, 2048])), tmp_path)
     report = verify(model_of("(float[1] x) => (float[1] y) { y = Neg(x) }"), slow, timeout=2)
     assert not report.passed
-    assert "tract cannot run the file: on sample 1, it hung while running" in report.explanation
+    assert re.search("tract cannot run the file: on sample 1 .* hung while running", str(report))
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")

@@ -7,7 +7,7 @@ import pytest
 
 import nnef_io
 from nnef_io import FileError, PrecisionWarning, UsageError
-from nnef_io.check.pulsing import StreamCheck
+from nnef_io.check import pulsing
 from nnef_io.model.options import WriteOptions
 from tests.frontends.onnx.support import FIXTURES, model, noise
 
@@ -107,13 +107,13 @@ def test_convert_and_save_agree_on_what_an_option_implies(tmp_path):
 
 def test_the_check_pulses_the_file_that_is_published(tmp_path, monkeypatch):
     pytest.importorskip("tract")
-    pulsed, judged = [], StreamCheck.checked
+    pulsed, run_pulsed = [], pulsing._run_pulsed
 
-    def watched(self, report, path):
+    def watched(stream, sample, path, timeout):
         pulsed.append(path.read_bytes())
-        return judged(self, report, path)
+        return run_pulsed(stream, sample, path, timeout)
 
-    monkeypatch.setattr(StreamCheck, "checked", watched)
+    monkeypatch.setattr(pulsing, "_run_pulsed", watched)
     path = tmp_path / "m.nnef.tar"
     report = nnef_io.convert(STREAMING, path, stream="T", weights="f16", check=True).report
     assert report.pulse and report.rounding

@@ -1,4 +1,4 @@
-"""The sizes and switches at which faults hide: the least sizes, an empty cache, each branch."""
+"""Plans the edge cases in which faults hide: the smallest sizes, an empty cache, each branch."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.types import BOOL
 
-_MOST = 8  # of each kind
+_MOST = 8  # the most symbols, or combinations of switches, that get an edge case of their own
 
 
 class Edges:
-    """Each edge is a few plans, of which the first that the reference accepts will do.
+    """Yields a few plans for each edge case. The first one that the reference accepts will do.
 
-    `accepted` grows meanwhile, and an edge that it holds already is left out.
+    The caller adds to `accepted` meanwhile, and a case that an accepted plan covers is left out.
     """
 
     def __init__(self, chooser: SizeChooser, accepted: Sequence[Plan]) -> None:
         self._chooser, self._accepted = chooser, accepted
-        self._base = accepted[:2][-1]  # whose batch is larger than 1
+        self._base = accepted[:2][-1]  # The second sample has a batch larger than 1.
 
     def least_sizes(self, symbols: Sequence[Symbol]) -> Iterator[Iterator[Plan]]:
-        """Each size alone, then all: at 1, or else at the least that the graph allows."""
+        """Set each symbol to 1 in turn, then all. If 1 is rejected, try the smallest valid size."""
         for group in [*([size] for size in symbols[:_MOST]), symbols]:
             wished = self._base._replace(sizes=self._base.sizes | dict.fromkeys(group, 1))
             if not self._is_met(goal := _all_at(group, 1)):
@@ -37,14 +37,18 @@ class Edges:
     def empty_caches(
         self, growing: Collection[Symbol], others: Collection[Symbol]
     ) -> Iterator[Plan]:
-        """The first step. A merged decoder is then told to use no cache, not even the `others`."""
+        """Plan a decoder's first step, in which the `growing` caches are empty.
+
+        A merged decoder has a bool input that turns its caches off. That input is then false, and
+        the `others`, which are the caches that do not grow, are tried empty too.
+        """
         off = {x: 0 for x in self._base.switches if x.dtype == BOOL}
         first = self._base._replace(switches=self._base.switches | off)
         for empty in [[*growing, *others], growing] if off else [growing]:
             yield self._chooser.near(first, sought=_all_at(empty, 0))
 
     def branches(self, graph: Graph) -> Iterator[Iterator[Plan]]:
-        """The switches' combinations, then both outcomes of each choice that no data decides."""
+        """Plan each combination of switches, then both outcomes of each test on sizes."""
         settings = self._chooser.settings
         goals = [
             [Condition(x, np.equal, bound=value) for x, value in zip(settings, values, strict=True)]
@@ -55,6 +59,7 @@ class Edges:
         return map(self._reaching, islice((g for g in goals if not self._is_met(g)), 4 * _MOST))
 
     def _reaching(self, goal: Sequence[Condition]) -> Iterator[Plan]:
+        """Yield plans that meet a goal, trying each setting of the switches that affect it."""
         sources = set().union(*(self._chooser.sources(condition.formula) for condition in goal))
         settings = {x: values for x, values in self._chooser.settings.items() if x in sources}
         for values in islice(product(*settings.values()), _MOST**2):
@@ -68,7 +73,7 @@ class Edges:
 
 
 def choices(graph: Graph) -> list[Value]:
-    """The conditions that choose a whole tensor."""
+    """Return the conditions of one element that choose between whole tensors, as an If does."""
     conditions = (node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Select))
     return [x for x in dict.fromkeys(conditions) if x.type.size == 1 and not x.is_constant]
 

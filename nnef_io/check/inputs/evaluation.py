@@ -1,4 +1,4 @@
-"""Computes what follows from the sizes and the switches alone, for many sizes at once."""
+"""Evaluates what depends only on the sizes and the switches, for many candidate sizes at once."""
 
 from __future__ import annotations
 
@@ -16,25 +16,25 @@ from nnef_io.ir.symbolic_values import Extents
 from nnef_io.ops.layout import Rearrangement
 
 Formula = Dim | Value
-"""A size, or a tensor of one item."""
+"""A dimension, or a tensor of one element."""
 
 _DEEPEST = 100
 
 
 class UnknownError(Exception):
-    """The formula depends on other data."""
+    """The formula depends on more than the sizes and the switches."""
 
 
 class Evaluator:
-    """Values for symbols and for inputs of one item. A value may be a vector of candidates."""
+    """Evaluates formulas for given symbols and switches. A value may be a vector of candidates."""
 
     def __init__(self, values: Mapping[Any, Any], tied: Mapping[Symbol, Dim]) -> None:
         self._values, self._tied = values, tied
         self._computed: dict[Atom | Value, Any] = {}
-        self.read: set[Symbol | Value] = set()  # the values that have been needed
+        self.read: set[Symbol | Value] = set()  # the symbols and switches used so far
 
     def __call__(self, formula: Formula, depth: int = 0) -> Any:
-        """Raises `UnknownError`."""
+        """Return the formula's value. Raises `UnknownError`."""
         if isinstance(formula, Value):
             return self._part(formula, depth + 1)
         return sum(
@@ -49,7 +49,9 @@ class Evaluator:
             self.read.add(part)
             return self._values[part]
         if part not in self._computed:
-            found = self._item(part, depth) if isinstance(part, Value) else self._atom(part, depth)
+            found = (
+                self._element(part, depth) if isinstance(part, Value) else self._atom(part, depth)
+            )
             self._computed[part] = found
         return self._computed[part]
 
@@ -63,7 +65,7 @@ class Evaluator:
         options = (self(option, depth) for option in atom.options)
         return reduce(np.minimum if atom.kind == "min" else np.maximum, options)
 
-    def _item(self, x: Value, depth: int) -> Any:
+    def _element(self, x: Value, depth: int) -> Any:
         if x.scalar is not None:
             return x.scalar
         if x.type.size != 1 or x.producer is None:
@@ -71,14 +73,13 @@ class Evaluator:
         op, operands = x.producer.op, x.producer.inputs
         if isinstance(op, Extents):
             return self(op.dims[0], depth)
-        if isinstance(op, Rearrangement | ops.Reduce | ops.Require) and not isinstance(
-            op, ops.Concat
-        ):
+        keeps_value = isinstance(op, Rearrangement | ops.Reduce | ops.Require)
+        if keeps_value and not isinstance(op, ops.Concat):
             return self(operands[0], depth)
         if not isinstance(op, ops.Binary | ops.Unary | ops.Cast | ops.Select):
             raise UnknownError
         with np.errstate(all="ignore"):
-            items = [np.asarray(self(y, depth)).astype(y.dtype) for y in operands]
-            if op == ops.Binary("div"):  # some candidate may make the divisor 0
-                items[1] = items[1] + (items[1] == 0)
-            return op.evaluate(*items)
+            arrays = [np.asarray(self(y, depth)).astype(y.dtype) for y in operands]
+            if op == ops.Binary("div"):  # Some candidate may make the divisor 0.
+                arrays[1] = arrays[1] + (arrays[1] == 0)
+            return op.evaluate(*arrays)

@@ -1,4 +1,4 @@
-"""Makes up seeded samples that suit a model: ordinary ones, then its edges."""
+"""Makes up seeded samples that suit a model: ordinary ones, then edge cases."""
 
 from __future__ import annotations
 
@@ -24,21 +24,33 @@ from nnef_io.weights.tensors import Array
 
 SAMPLES = 3
 
-# The extents wished for in each sample: of a batch, of a picture, and of any other axis.
+# The preferred dimensions in each of the samples: of a batch, of an image, and of any other axis.
 _BATCHES, _SIDES, _LENGTHS = (1, 2, 3), (96, 64, 75), (24, 13, 7)
-_ROWS, _WIDEST_ROW = (1, 2, 200), 512  # of a table, since one row reaches one leaf of a tree
-_FACTORS = 8, -8, 1 / 64  # on positive floats, to tip a branch that depends on them
+# A table gets many rows, since each row reaches only one leaf of a tree.
+_ROWS, _WIDEST_ROW = (1, 2, 200), 512
+_FACTORS = 8, -8, 1 / 64  # These scale the floats, to tip a branch that depends on their values.
 
 
 class Attempt(NamedTuple):
+    """A sample that the reference may or may not accept, and the plan that it follows."""
+
     plan: Plan
     sample: dict[str, Array]
 
 
-class InputGenerator:
-    """Gives attempts at each sample, the most telling first. The caller notes which it `accepted`.
+class EdgeCase(NamedTuple):
+    """Attempts at one edge case. `is_first_step` marks a decoder's step with an empty cache."""
 
-    `names` are those of the graph's inputs. If it maps them to types, their fixed sizes hold.
+    attempts: Iterable[Attempt]
+    is_first_step: bool = False
+
+
+class InputGenerator:
+    """Yields several attempts at each sample, best first, since the reference may reject some.
+
+    The caller appends the plan of each attempt that it keeps to `accepted`, and later samples avoid
+    those plans. `names` names the graph's inputs. If it maps them to types, the samples also keep
+    to the fixed dimensions of those types.
     """
 
     def __init__(
@@ -50,7 +62,7 @@ class InputGenerator:
             Input(name, (roles or {}).get(name, name), x, use)
             for name, x, use in zip(names, graph.inputs, uses_of(graph), strict=True)
         ]
-        self._axes: dict[Symbol, tuple[int, int]] = {}  # where each first occurs: axis and rank
+        self._axes: dict[Symbol, tuple[int, int]] = {}  # the axis and rank of its first use
         for x in sorted(graph.inputs, key=lambda x: -x.rank):
             for axis, dim in enumerate(x.shape):
                 for size in sorted(dims.symbols_of([dim]), key=str):
@@ -68,34 +80,57 @@ class InputGenerator:
             self._chooser = SizeChooser(graph, settings, fixed)
 
     def attempts(self, number: int) -> Iterator[Attempt]:
-        """At an ordinary sample, whose sizes differ from each other and from earlier ones."""
+        """Yield attempts at an ordinary sample, whose sizes differ from those of earlier ones."""
         return self._attempts(self._ordinary(number), number, [])
 
-    def edges(self) -> Iterator[Iterator[Attempt]]:
+    def edges(self) -> Iterator[EdgeCase]:
+        """Yield the edge cases: the smallest sizes, an empty cache, and each branch."""
         edges, free = Edges(self._chooser, self.accepted), self._free()
         for plans in edges.least_sizes([size for size in free if size not in self._pasts]):
-            yield self._attempts(plans, len(self.accepted), self.accepted)
+            yield EdgeCase(self._attempts(plans, len(self.accepted), self.accepted))
         if growing := [size for size in free if size in self._pasts]:
             plans = edges.empty_caches(growing, self._other_caches())
-            yield self._attempts(plans, len(self.accepted), self.accepted)
+            yield EdgeCase(self._attempts(plans, len(self.accepted), self.accepted), True)
         for plans in edges.branches(self._graph):
-            yield self._attempts(plans, len(self.accepted), self.accepted)
+            yield EdgeCase(self._attempts(plans, len(self.accepted), self.accepted))
         if not all(map(self._chooser.sources, choices(self._graph))):
-            yield from (iter([attempt]) for attempt in self._scaled())
+            yield from (EdgeCase([attempt]) for attempt in self._scaled())
+
+    def on_constants(self, base: dict[str, Array]) -> list[dict[str, Array]]:
+        """Return a copy of a sample that holds the constants which its inputs are compared with.
+
+        The list is empty if the graph compares no input with a constant.
+        """
+        random, changed = np.random.default_rng(0), {}
+        for x in self._inputs:
+            if len(constants := x.compared_constants):
+                values = base[x.name]
+                count = min(max(values.size // 2, len(constants)), values.size)
+                changed[x.name] = values.copy()
+                places = random.choice(values.size, count, replace=False)
+                np.put(changed[x.name], places, constants)
+        return [base | changed] if changed else []
 
     def _scaled(self) -> Iterator[Attempt]:
-        """For branches that data decides. A setting, such as a speed, may decide a size too."""
+        """Yield samples with large, negative and small floats, for branches that depend on data.
+
+        If any size depends on data, small inputs are left alone: a speed, say, may set that size.
+        """
         measures = any(isinstance(node.op, ops.Measure) for node in self._graph.nodes)
         floats = (x for x in self._inputs if x.value.dtype.kind == "f" and not x.settings)
         signals = [x.name for x in floats if not (measures and is_small(x.value.type))]
         plan, tame = self._attempt(self.accepted[0], 0, caution=1)
-        for factor in _FACTORS if signals else ():
+        if not signals:
+            return
+        for factor in _FACTORS:
             yield Attempt(plan, tame | {name: np.array(tame[name] * factor) for name in signals})
 
     def _free(self) -> list[Symbol]:
+        """Return the symbols whose values can be chosen independently."""
         return [size for size in self._axes if size not in self._chooser.tied]
 
     def _fixed(self, types: Sequence[TensorType]) -> dict[Symbol, Dim]:
+        """Return the values that these types give to symbols of the graph's inputs."""
         return {
             size: fixed
             for x, type in zip(self._graph.inputs, types, strict=True)
@@ -104,21 +139,24 @@ class InputGenerator:
         }
 
     def _mask_lengths(self) -> list[Symbol]:
-        """Those that no other input has. Such a mask covers the cache and the new tokens."""
+        """Return the lengths that only a mask has. It covers the cache and the new tokens."""
         uses = Counter(size for x in self._graph.inputs for size in dims.symbols_of(x.shape))
         lasts = (_symbol(n) for x in self._inputs if "mask" in x.words for n in x.value.shape[-1:])
         taken = dims.symbols_of([self._cache.total]) if self._pasts else uses
         return [size for size in lasts if size and uses[size] == 1 and size not in taken]
 
     def _other_caches(self) -> list[Symbol]:
-        """The lengths of those that do not grow, as an encoder's does not."""
+        """Return the lengths of the caches that do not grow, such as that of an encoder."""
         others = (x.value for x in self._inputs if not x.words & {"past", "cache"})
         used = dims.symbols_of(n for x in others for n in x.shape)
         places = {self._axes[size] for size in self._pasts}
         return [size for size in self._free() if self._axes[size] in places and size not in used]
 
     def _ordinary(self, number: int) -> Iterator[Plan]:
-        """Small and uneven sizes, then common ones, each also with no batch, then tiny ones."""
+        """Yield plans with small uneven sizes, then common ones such as 224, then tiny ones.
+
+        Each is also tried with a batch of 1, which is all that many exported models accept.
+        """
         uneven, common, alone = {}, {}, {}
         batches = _ROWS if all(map(_is_table, self._graph.inputs)) else _BATCHES
         for order, size in enumerate(self._free()):
@@ -133,15 +171,16 @@ class InputGenerator:
                 wishes = _LENGTHS[number] + 2 * (order % 8), 32 if rank > 4 else 512
             uneven[size], common[size] = wishes
         tiny = (dict.fromkeys(uneven, size) for size in (number + 2, 1))
-        ladder = uneven, uneven | alone, common, common | alone, *tiny
+        fallbacks = uneven, uneven | alone, common, common | alone, *tiny
         avoided = [plan.sizes | dict.fromkeys(alone, 0) for plan in self.accepted]
-        for turn, sizes in product(dict.fromkeys([number, 0]), ladder):
+        for turn, sizes in product(dict.fromkeys([number, 0]), fallbacks):
             switches = {x: own[turn % len(own)] for x, own in self._chooser.settings.items()}
             yield self._chooser.near(Plan(sizes, switches), avoided)
 
     def _attempts(
         self, plans: Iterable[Plan], number: int, known: Sequence[Plan]
     ) -> Iterator[Attempt]:
+        """Yield attempts with ever safer values for each plan that is not `known` yet."""
         tried = list(known)
         for plan in plans:
             if plan not in tried:
@@ -158,7 +197,7 @@ class InputGenerator:
         )
         sample = {x.name: generator.make(x, plan.switches.get(x.value)) for x in self._inputs}
         for x in self._inputs:
-            if x.value in self._gains:  # a model that adds no noise can be compared
+            if x.value in self._gains:  # With its noise turned off, the model can be compared.
                 np.put(sample[x.name], list(self._gains[x.value]), 0)
         return Attempt(plan, sample)
 

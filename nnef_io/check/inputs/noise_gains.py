@@ -1,4 +1,4 @@
-"""Finds the settings that scale a model's random numbers, and so can turn them off."""
+"""Finds the inputs that scale a model's random numbers, and so can turn them off."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nnef_io.ops.layout import Rearrangement
 
 
 def noise_gains(graph: Graph) -> dict[Value, set[int]]:
-    """For each small float input, the positions of the items that multiply noise."""
+    """Return, for each small float input, the positions of its elements that multiply noise."""
     noise: set[Value] = set()
     gains: dict[Value, set[int]] = defaultdict(set)
     for node in graph.nodes:
@@ -31,7 +31,7 @@ def noise_gains(graph: Graph) -> dict[Value, set[int]]:
 
 
 def _source_elements(factor: Value) -> list[tuple[Value, int]]:
-    """The items of an input that were only moved to make this factor."""
+    """Return the elements of an input that make up this factor, if they were only moved."""
     nodes, sources = ancestry(factor)
     movers = Rearrangement, ops.Cast, ops.Gather
     if len(sources) != 1 or not all(isinstance(node.op, movers) for node in nodes):

@@ -19,20 +19,25 @@ Sizes = dict[Symbol, int]
 
 _CANDIDATES = np.concatenate([np.arange(1025), np.arange(1056, 65537, 32)])
 
-# What it costs to break a condition, beside the logarithm of a size's distance from the wish.
-# What is sought outranks the file's own needs, since a fault may be that it needs too much.
-_UNDEFINED, _SOUGHT, _ZERO, _MUST, _SHOULD, _EMPTY, _REPEATED = 1e12, 1e10, 1e8, 1e5, 1e2, 3, 2
+# A candidate size costs the logarithm of its ratio to the preferred size, plus these penalties.
+_UNDEFINED = 1e12  # The model has no defined answer at this size.
+_SOUGHT = 1e10  # It misses an edge case. That outranks `_MUST`, since the file may demand too much.
+_ZERO = 1e8  # The size is 0.
+_MUST = 1e5  # A node of the graph cannot run.
+_SHOULD = 1e2  # Two dynamic axes that are broadcast together differ.
+_EMPTY = 3  # An inner tensor is empty.
+_REPEATED = 2  # An earlier sample has the same size.
 
 
 class Plan(NamedTuple):
-    """What decides the course of a run. A switch is an input of one item."""
+    """The sizes of a sample and its switches, which are inputs of one element that may branch."""
 
     sizes: Sizes
     switches: dict[Value, float]
 
 
 class Condition(NamedTuple):
-    """`test(formula, bound)` should hold."""
+    """A wish that `test(formula, bound)` holds, and the `cost` if it does not."""
 
     formula: Formula
     test: Callable[[Any, float], Any]
@@ -41,7 +46,10 @@ class Condition(NamedTuple):
 
 
 class SizeChooser:
-    """Chooses the inputs' symbols, but those `tied` to others. `settings` lists the switches."""
+    """Chooses values for the symbols of a graph's inputs.
+
+    `settings` has the values to try for each switch. `tied` defines some symbols by the others.
+    """
 
     def __init__(
         self, graph: Graph, settings: Mapping[Value, Sequence[float]], tied: Mapping[Symbol, Dim]
@@ -55,26 +63,29 @@ class SizeChooser:
                 self._conditions[source].append(condition)
 
     def sources(self, formula: Formula) -> set[Symbol | Value]:
-        """The symbols and switches that decide a formula, or none if other data does."""
-        point = Evaluator(self._ones, self.tied)
+        """Return the symbols and switches that decide a formula, or none if data affects it."""
+        evaluate = Evaluator(self._ones, self.tied)
         try:
-            point(formula)
+            evaluate(formula)
         except UnknownError:
             return set()
-        return point.read
+        return evaluate.read
 
     def meets(self, plan: Plan, conditions: Sequence[Condition]) -> bool:
         return not self._cost(conditions, {**plan.sizes, **plan.switches})
 
     def is_valid(self, plan: Plan) -> bool:
-        """Whether the graph has all that it needs."""
+        """Return whether every node of the graph can run under this plan."""
         needs = [c for found in self._conditions.values() for c in found if c.cost >= _MUST]
         return self.meets(plan, needs)
 
     def near(
         self, wished: Plan, avoided: Sequence[Sizes] = (), sought: Sequence[Condition] = ()
     ) -> Plan:
-        """Improve one size at a time, the largest first."""
+        """Return the cheapest plan near the `wished` one, improving one size at a time.
+
+        It differs from the `avoided` sizes where it can, and meets the `sought` conditions.
+        """
         sizes = dict(wished.sizes)
         extra = [(condition, self.sources(condition.formula)) for condition in sought]
         for _ in range(len(sizes) + 1):
@@ -91,8 +102,8 @@ class SizeChooser:
         return wished._replace(sizes=sizes)
 
     def _cost(self, conditions: Sequence[Condition], values: Mapping[Any, Any]) -> Any:
-        point = Evaluator(values, self.tied)
-        return sum(c.cost * ~c.test(point(c.formula), c.bound) for c in conditions)
+        evaluate = Evaluator(values, self.tied)
+        return sum(c.cost * ~c.test(evaluate(c.formula), c.bound) for c in conditions)
 
 
 def _conditions(graph: Graph) -> Iterator[Condition]:
@@ -108,7 +119,7 @@ def _conditions(graph: Graph) -> Iterator[Condition]:
 
 def _of_node(node: Node) -> Iterator[Condition]:
     op, shape = node.op, node.outputs[0].shape
-    if isinstance(op, ops.Pool):  # onnxruntime answers for a window that is larger than its input
+    if isinstance(op, ops.Pool):  # onnxruntime makes up an answer if the window is too large.
         yield from (Condition(count, np.greater, _UNDEFINED) for count in shape[2:])
     elif isinstance(op, ops.Require):
         yield Condition(node.inputs[1], np.not_equal, _MUST)

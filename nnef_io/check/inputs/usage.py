@@ -1,4 +1,4 @@
-"""What a graph does with an input, which tells the values that suit it."""
+"""Finds out what a graph does with each input, which tells the values that suit it."""
 
 from __future__ import annotations
 
@@ -22,17 +22,19 @@ _MOST_CHOICES = 1 << 16
 
 @dataclass
 class Use:
-    indexes: list[Dim] = field(default_factory=list)  # the extents of the axes that it indexes
-    counts: list[Dim] = field(default_factory=list)  # the extents of those it gives a length on
-    choices: set[float] = field(default_factory=set)  # the constants that it is compared with
-    limits: set[float] = field(default_factory=set)  # those that it may be above or below
-    cache: tuple[Dim, Dim] | None = None  # its length, and that after something is appended
-    is_size: bool = False
-    is_flag: bool = False
+    """How a graph uses the values of one input."""
+
+    indexes: list[Dim] = field(default_factory=list)  # the dimensions that it indexes
+    counts: list[Dim] = field(default_factory=list)  # the dimensions along which it gives a length
+    choices: set[float] = field(default_factory=set)  # the constants that it is tested to equal
+    limits: set[float] = field(default_factory=set)  # the constants that it is ordered against
+    cache: tuple[Dim, Dim] | None = None  # its length before and after new data is appended to it
+    is_size: bool = False  # whether it sets a dimension
+    is_flag: bool = False  # whether it is cast to bool
 
 
 def uses_of(graph: Graph) -> list[Use]:
-    """Each input is followed through the nodes that pass its values on."""
+    """Return the use of each input, following it through the nodes that pass its values on."""
     uses = [Use() for _ in graph.inputs]
     carried: dict[Value, set[int]] = defaultdict(set, {x: {i} for i, x in enumerate(graph.inputs)})
     ramps: dict[Value, Dim] = {}  # the tensors that hold 0, 1, 2, ... and their lengths
@@ -44,9 +46,8 @@ def uses_of(graph: Graph) -> list[Use]:
         for position, x in enumerate(node.inputs):
             for source in carried.get(x, ()):
                 _note(uses[source], node, position, ramps)
-                uses[source].cache = uses[source].cache or (
-                    None if position else _growth(node, data)
-                )
+                if position == 0 and uses[source].cache is None:
+                    uses[source].cache = _growth(node, data)
             if (x in carried or x in ramps) and _passes_on(node, position):
                 carried[result] |= carried.get(x, set())
                 if x in ramps:
@@ -55,18 +56,17 @@ def uses_of(graph: Graph) -> list[Use]:
 
 
 def _passes_on(node: Node, position: int) -> bool:
+    """Return whether a node's result holds values of the operand at this position."""
     op = node.op
     if isinstance(op, ops.Concat | ops.Select):
         return node.inputs[position].dtype == node.outputs[0].dtype
-    if isinstance(op, ops.Binary):
-        return op.name in ("min", "max")
-    if isinstance(op, ops.Reduce):
+    if isinstance(op, ops.Binary | ops.Reduce):
         return op.name in ("min", "max")
     return position == 0 and isinstance(op, _CARRIERS) and op != ops.Cast(BOOL)
 
 
 def _growth(node: Node, data: set[Value]) -> tuple[Dim, Dim] | None:
-    """If the node appends new data to its first operand, that one's length before and after."""
+    """Return the first operand's length before and after, if the node appends new data to it."""
     if not isinstance(node.op, ops.Concat) or node.outputs[0].dtype.kind != "f":
         return None
     past, *appended = (x.shape[node.op.axis] for x in node.inputs if x in data)
@@ -77,6 +77,7 @@ def _growth(node: Node, data: set[Value]) -> tuple[Dim, Dim] | None:
 
 
 def _note(use: Use, node: Node, position: int, ramps: dict[Value, Dim]) -> None:
+    """Record in `use` what a node does with the operand at this position."""
     op, x = node.op, node.inputs[0]
     if position == 1 and isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements):
         use.indexes.append(x.shape[op.axis])

@@ -1,4 +1,4 @@
-"""The user's own inputs."""
+"""Reads the user's own samples, and checks that they fit the model."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from nnef_io.errors import UsageError
 from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array
 
-Sample = str | os.PathLike[str] | Mapping[str, Any]
-Samples = Sample | Sequence[Sample]
+_Source = str | os.PathLike[str] | Mapping[str, Any]
+Samples = _Source | Sequence[_Source]
 """Arrays by input name, or the path of an .npz file of them, or a list of either."""
 
 
 def read_samples(samples: Samples, reference: Reference) -> list[dict[str, Array]]:
-    """Each sample in the order and the types of the inputs. Other keys are ignored."""
+    """Return each sample in the order and the dtypes of the inputs, ignoring other arrays."""
     several = [samples] if isinstance(samples, str | os.PathLike | Mapping) else samples
     if not isinstance(several, Sequence) or not several:
         raise UsageError("the inputs must be an .npz file, arrays by name, or a list of those")
     return [_sample(sample, reference) for sample in several]
 
 
-def _sample(sample: Sample, reference: Reference) -> dict[str, Array]:
+def _sample(sample: _Source, reference: Reference) -> dict[str, Array]:
     place, arrays = "the inputs", sample
     if isinstance(sample, str | os.PathLike):
         place, arrays = os.fspath(sample), read_npz(sample, [*reference.inputs, *reference.pinned])
@@ -37,16 +37,16 @@ def _sample(sample: Sample, reference: Reference) -> dict[str, Array]:
     if missing := [name for name in reference.inputs if name not in arrays]:
         raise UsageError(f"{place}: there is no array {missing[0]!r}, only {list(arrays)}")
     for name, pinned in reference.pinned.items():
-        given = _fitted(
+        given = _as_type(
             place, name, arrays.get(name, pinned), TensorType(pinned.dtype, pinned.shape)
         )
         if not np.array_equal(given, pinned):
             raise UsageError(f"{place}: {name!r} differs from its pinned value, {pinned.tolist()}")
-    return {name: _fitted(place, name, arrays[name], t) for name, t in reference.inputs.items()}
+    return {name: _as_type(place, name, arrays[name], t) for name, t in reference.inputs.items()}
 
 
-def _fitted(place: str, name: str, given: Any, type: TensorType) -> Array:
-    """Floats may be rounded to the input's type. Any other value must survive the cast."""
+def _as_type(place: str, name: str, given: Any, type: TensorType) -> Array:
+    """Cast an array to an input's type. Floats may be rounded, but other values must not change."""
     try:
         array = np.asarray(given)
         if array.dtype.kind not in "fiub":
@@ -55,8 +55,8 @@ def _fitted(place: str, name: str, given: Any, type: TensorType) -> Array:
         raise UsageError(f"{place}: {name!r} is not an array of numbers") from None
     with np.errstate(all="ignore"):
         cast = array.astype(type.dtype, order="C")
-    shape = zip(type.shape, array.shape, strict=False)
-    fits = array.ndim == type.rank and all(n == m for n, m in shape if isinstance(n, int))
+    pairs = zip(type.shape, array.shape, strict=False)
+    fits = array.ndim == type.rank and all(n == m for n, m in pairs if isinstance(n, int))
     if not fits or (type.dtype.kind != "f" and not np.array_equal(cast, array)):
         raise UsageError(f"{place}: {name!r} is {described(array)}, and the model takes {type}")
     return cast

@@ -17,14 +17,16 @@ from nnef_io.ir.graph import Value
 from nnef_io.weights.tensors import Array, DType
 
 _RATES = 16000, 8000
-_FEW = 4  # an input of so few items is a setting, such as a speed or a scale
+_FEW = 4  # An input with this few elements is a setting, such as a speed or a scale.
 _MOST_SETTINGS = 8
 _LENGTHS = {"len", "lens", "length", "lengths"}
-_TOTALS = {"total_sequence_length": 0, "seqlens_k": -1}  # as GroupQueryAttention counts them
+_TIED_WORDS = {"mask", "offsets", "position", *_LENGTHS}
+# Inputs of GroupQueryAttention, with their offsets from the length of the cache and the new tokens.
+_TOTALS = {"total_sequence_length": 0, "seqlens_k": -1}
 
 
 class Input(NamedTuple):
-    """`role` is its name, or the name that the operator that reads it has for it."""
+    """An input of the model. `role` is what the operator that uses it calls it, or its own name."""
 
     name: str
     role: str
@@ -33,11 +35,12 @@ class Input(NamedTuple):
 
     @property
     def words(self) -> set[str]:
+        """The words of the role, in lower case."""
         return set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.role).lower()))
 
     @property
     def settings(self) -> list[float]:
-        """For a switch, which is one item that can decide a branch: the values to try."""
+        """The values to try if this input is a switch, and otherwise an empty list."""
         use, dtype = self.use, self.value.dtype
         if self.value.type.size != 1 or use.indexes or use.counts or self.role in _TOTALS:
             return []
@@ -47,11 +50,32 @@ class Input(NamedTuple):
             return [*_RATES]
         if use.is_size or self.words & _LENGTHS:
             return []
-        near = [*sorted(use.choices), *(max(use.choices, default=0) + 1 for _ in use.choices)]
-        near += [limit + side for limit in sorted(use.limits) for side in (1, -1)]
+        near = sorted(use.choices)
+        if near:
+            near.append(near[-1] + 1)
+        near += [limit + side for limit in sorted(use.limits) for side in (1, -1, 0)]
         with np.errstate(all="ignore"):
             held = np.array(near).astype(dtype).tolist()
         return list(dict.fromkeys(held))[:_MOST_SETTINGS]
+
+    @property
+    def compared_constants(self) -> Array:
+        """The constants that the graph compares this input with, and their nearest neighbours.
+
+        There are none for an input whose values must fit other inputs, such as a length or a mask.
+        """
+        use, dtype = self.use, self.value.dtype
+        is_tied = use.indexes or use.counts or use.is_size or self.role in _TOTALS
+        if is_tied or self.settings or dtype.kind == "b" or self.words & _TIED_WORDS:
+            return np.array([], dtype)
+        with np.errstate(all="ignore"):
+            limits, choices = (np.array(sorted(x)).astype(dtype) for x in (use.limits, use.choices))
+        if dtype.kind != "f":
+            return np.concatenate([choices, limits, limits - 1, limits + 1])
+        normal = limits[limits != 0]  # Runtimes may flush the neighbours of 0 to zero.
+        neighbours = [np.nextafter(normal, dtype.type(side)) for side in (-np.inf, np.inf)]
+        constants = np.concatenate([choices, limits, *neighbours])
+        return constants[np.isfinite(constants)]
 
 
 class Cache(NamedTuple):
@@ -62,7 +86,11 @@ class Cache(NamedTuple):
 
 
 class ValueGenerator:
-    """With a `caution` of 1 floats are positive, and with 2 integers are 0 or 1 as well."""
+    """Fills the inputs of one sample with values.
+
+    A higher `caution` gives values that more models accept. At 1 the floats are positive, and at 2
+    the integers are also 0 or 1.
+    """
 
     def __init__(
         self, random: Generator, sizes: Sizes, cache: Cache, number: int, caution: int
@@ -71,33 +99,35 @@ class ValueGenerator:
         self._past, self._total = (max(self._known([length]), default=0) for length in cache)
 
     def make(self, x: Input, setting: float | None) -> Array:
+        """Return an array for an input. `setting` is the plan's value for it, if it is a switch."""
         use, words, dtype = x.use, x.words, x.value.dtype
         shape, counts, indexes = map(self._known, (x.value.shape, use.counts, use.indexes))
         if setting is not None:
-            items = np.full(shape, setting)
+            values = np.full(shape, setting)
         elif x.role in _TOTALS:
-            items = np.full(shape, self._total + _TOTALS[x.role])
+            values = np.full(shape, self._total + _TOTALS[x.role])
         elif dtype.kind == "b" or "mask" in words or (use.is_flag and not use.indexes):
             # The mask tells where the new tokens go in a cache, which leaves no room for padding.
             is_full = "mask" in words and self._past and shape[-1:] == [self._total]
-            items = np.ones(shape) if is_full else self._mask(shape, padded="mask" in words)
+            values = np.ones(shape) if is_full else self._mask(shape, padded="mask" in words)
         elif dtype.kind != "f" and "position" in words and shape:
             positions = self._past + np.arange(shape[-1])
-            items = np.broadcast_to(positions % max(min(indexes, default=2**31), 1), shape)
+            values = np.broadcast_to(positions % max(min(indexes, default=2**31), 1), shape)
         elif use.counts or (dtype.kind != "f" and words & _LENGTHS):
-            items = self._lengths(shape, min(counts, default=self._longest()))
+            values = self._lengths(shape, min(counts, default=self._longest()))
         elif dtype.kind != "f" and "offsets" in words and len(shape) == 1:
-            items = np.arange(shape[0]) * self._longest() // max(shape[0], 1)
+            values = np.arange(shape[0]) * self._longest() // max(shape[0], 1)
         elif indexes:
             end = 1 if self._caution > 1 else max(min(indexes), 1)
-            items = self._random.integers(0, end, shape)
+            values = self._random.integers(0, end, shape)
         elif dtype.kind == "f" and not use.is_size:
-            items = self._floats(shape, is_picture=not use.cache)
+            values = self._floats(shape, is_image=not use.cache)
         else:
-            items = self._integers(shape, dtype, use)
-        return np.asarray(items).astype(dtype, order="C")
+            values = self._integers(shape, dtype, use)
+        return np.asarray(values).astype(dtype, order="C")
 
     def _known(self, shape: Sequence[Dim]) -> list[int]:
+        """Evaluate dimensions for this sample, and leave out those that depend on data."""
         values = (dims.substitute(dim, self._sizes) for dim in shape)
         return [max(value, 0) for value in values if isinstance(value, int)]
 
@@ -112,23 +142,23 @@ class ValueGenerator:
         return np.arange(shape[-1]) < self._lengths([*shape[:-1], 1], shape[-1])
 
     def _lengths(self, shape: list[int], longest: int) -> Array:
-        """The first is the longest, as in a padded batch."""
+        """Return lengths in descending order, of which the first is `longest`, as in a batch."""
         shortest = longest if self._caution else (longest + 1) // 2
         lengths = -np.sort(-self._random.integers(shortest, longest + 1, int(np.prod(shape))))
         lengths[:1] = longest
         return lengths.reshape(shape)
 
-    def _floats(self, shape: list[int], is_picture: bool) -> Array:
+    def _floats(self, shape: list[int], is_image: bool) -> Array:
         if self._caution or (np.prod(shape) <= _FEW and len(shape) < 2):
             return self._random.uniform(0.5, 1, shape)
         noise = self._random.standard_normal(shape)
-        if len(shape) != 4 or self._number % 2 or not is_picture:
+        if len(shape) != 4 or self._number % 2 or not is_image:
             return noise
         channels = 3 if shape[3] < shape[1] and shape[3] <= _FEW else 1
         return self._page(shape, channels) + noise / 20
 
     def _page(self, shape: list[int], channels: int) -> Array:
-        """Lines of dark marks on a light ground, since detectors find nothing in noise."""
+        """Draw lines of dark marks on a light ground, since detectors find nothing in noise."""
         height, width = (n for axis, n in enumerate(shape) if axis not in (0, channels))
         rows, columns = np.ogrid[:height, :width]
         marks = self._random.random((shape[0], height, width))[:, rows // 4, columns // 3] < 0.6

@@ -1,0 +1,118 @@
+"""Makes samples whose values lie exactly on the thresholds that a model compares them with.
+
+Random values never hit a threshold, so they cannot tell `<` from `<=`, or an exact division from
+one that is off in the last bit. Real data hits thresholds all the time, since a decision tree
+takes them from its training set. The thresholds are found by bisection on the reference, which
+works through any scaling and needs no knowledge of how an operator stores them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from nnef_io.check.reference import Reference, Run
+from nnef_io.check.steps import exact_decisions
+from nnef_io.weights.tensors import Array
+
+_RANGES = 4, 1e2, 1e4, 1e7  # The search looks this far from zero, nearest first.
+_MOST_STEPS = 60
+_MOST_ROUNDS = 8
+_MOST_INPUTS = 16
+_MOST_ELEMENTS = 1 << 16  # of an input that is searched, since each step copies it
+_FEW_ROWS, _MOST_SAMPLES = 16, 8
+
+
+def on_thresholds(reference: Reference, base: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """Yield copies of a sample, with float inputs moved onto the model's thresholds.
+
+    Raises `ConsumerError` if the reference rejects a value that the search tries.
+    """
+    decisions = exact_decisions(reference.steps, reference.inputs)
+    names = [x for x in decisions if base[x].dtype.kind == "f" and base[x].size <= _MOST_ELEMENTS]
+    names = names[:_MOST_INPUTS]
+    if not names:
+        return
+    tensors = sorted({tensor for name in names for tensor in decisions[name]})
+    random, sample = np.random.default_rng(0), dict(base)
+    with reference.open(tensors) as run:
+        for _ in range(_MOST_SAMPLES):
+            previous, fewest_rows = dict(sample), _FEW_ROWS
+            for name in names:
+                positions = [tensors.index(tensor) for tensor in decisions[name]]
+                sample[name], rows = _moved(run, sample, name, positions, random)
+                fewest_rows = min(fewest_rows, rows)
+            if all(np.array_equal(sample[name], previous[name]) for name in names):
+                return
+            yield dict(sample)
+            if fewest_rows >= _FEW_ROWS:
+                return
+
+
+def _moved(
+    run: Run,
+    sample: Mapping[str, Array],
+    name: str,
+    positions: Sequence[int],
+    random: np.random.Generator,
+) -> tuple[Array, int]:
+    """Return one input with elements moved onto thresholds, and the number of its rows.
+
+    A row is a part of the input that has decisions of its own: one element for an elementwise
+    comparison, a row of a table for a tree, or else the whole input. All rows are searched at once,
+    one column in each round. `positions` says which of the results of `run` are the decisions.
+    """
+    x, results = sample[name], run(sample)
+    positions = [i for i in positions if results[i].dtype.kind in "fiub"]
+    if not x.size or not positions:
+        return x, _FEW_ROWS
+    if all(results[i].size == x.size for i in positions):
+        count = x.size
+    elif all(results[i].shape[:1] == x.shape[:1] for i in positions):
+        count = len(x)
+    else:
+        count = 1
+    table, rows = x.reshape(count, -1).copy(), np.arange(count)
+    order = random.random(table.shape).argsort(1)
+    for columns in order.T[:_MOST_ROUNDS]:
+
+        def decide(values: Array, columns: Array = columns) -> Array:
+            changed = table.copy()
+            changed[rows, columns] = values
+            results = run({**sample, name: changed.reshape(x.shape)})
+            return np.hstack([results[i].reshape(count, -1) for i in positions])
+
+        table[rows, columns] = _bisect(decide, table[rows, columns], random)
+    return table.reshape(x.shape), count
+
+
+def _bisect(decide: Callable[[Array], Array], start: Array, random: np.random.Generator) -> Array:
+    """Return, for each row, one of two adjacent floats between which its decisions change.
+
+    A row whose decisions do not depend on its value keeps the value that it has in `start`.
+    """
+    low, high, found = start, start, np.zeros(len(start), bool)
+    for reach in _RANGES:
+        if reach < np.finfo(start.dtype).max and not found.all():
+            ends = (reach * random.uniform(0.5, 1, len(start))).astype(start.dtype)
+            is_new = ~found & _differ(decide(-ends), decide(ends))
+            low, high = np.where(is_new, -ends, low), np.where(is_new, ends, high)
+            found |= is_new
+    at_low, at_high = decide(low), decide(high)
+    for _ in range(_MOST_STEPS):
+        middle = low / 2 + high / 2
+        if ((middle == low) | (middle == high)).all():
+            break
+        at_middle = decide(middle)
+        # If both halves hold a threshold, a coin chooses, so that the rows find different ones.
+        prefers_upper = _differ(at_middle, at_high) & (random.random(len(start)) < 0.5)
+        is_upper = prefers_upper | ~_differ(at_middle, at_low)
+        low, high = np.where(is_upper, middle, low), np.where(is_upper, high, middle)
+        at_low[is_upper], at_high[~is_upper] = at_middle[is_upper], at_middle[~is_upper]
+    chosen = np.where(random.random(len(start)) < 0.5, low, high)
+    return np.where(found & (np.sign(low) != np.sign(high)), 0, chosen).astype(start.dtype)
+
+
+def _differ(a: Array, b: Array) -> Array:
+    return ((a != b) & (a == a)).any(1)
