@@ -57,7 +57,7 @@ class NnefReference(Reference):
         operators = (step.operator.replace("dequantize", "") for step in self.steps)
         self.is_quantized = has_bytes or any("quantize" in operator for operator in operators)
 
-    def lowered(self, qdq: bool) -> Graph:
+    def lowered(self) -> Graph:
         return self._own._restored_graph
 
     @contextmanager

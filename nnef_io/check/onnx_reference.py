@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from nnef_io.check.reference import Reference, Run
 from nnef_io.check.steps import Step
 from nnef_io.errors import FileError, GraphError, UnsupportedError
 from nnef_io.frontends.onnx import elements
+from nnef_io.frontends.onnx.categories import CATEGORIES, categories_of
 from nnef_io.frontends.onnx.classes import CLASSES
 from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.protobuf import messages
@@ -78,6 +79,12 @@ class OnnxReference(Reference):
             name: model.metadata.get(CLASSES + theirs, "")
             for name, theirs in zip(self.outputs, model.outputs, strict=True)
         }
+        self.categories = {
+            name: _categories(graph, name, model.metadata[CATEGORIES + theirs])
+            for name, theirs in zip(self.inputs, model.inputs, strict=True)
+            if CATEGORIES + theirs in model.metadata
+        }
+        self._dtypes |= dict.fromkeys(self.categories, np.dtype(object))
         try:
             nodes = schedule(graph, self.outputs, [*self.inputs, *self.pinned])
         except GraphError as error:
@@ -103,23 +110,25 @@ class OnnxReference(Reference):
             return self._loaded(self._path, outputs)  # This avoids two copies of the weights.
         return self._loaded(self._edited(outputs).SerializeToString(), outputs)
 
-    def lowered(self, qdq: bool) -> Graph:
+    def lowered(self) -> Graph:
         symbols: dict[Dim, str] = {}
 
         def word(dim: Dim) -> str:
             return str(dim) if isinstance(dim, int) else symbols.setdefault(dim, f"d{len(symbols)}")
 
-        specs = {
-            name: ",".join([*map(word, x.shape), type_name(x.dtype)])
-            for name, x in self.inputs.items()
-        }
-        for name, x in self.pinned.items():
-            values = ",".join(map(str, x.reshape(-1).tolist()))
-            specs[name] = ",".join([*map(str, x.shape), type_name(x.dtype)]) + f"={values}"
+        specs = {}
+        for name, x in self.inputs.items():
+            dtype = [] if name in self.categories else [type_name(x.dtype)]
+            specs[name] = ",".join([*map(word, x.shape), *dtype])
+        for name, pinned in self.pinned.items():
+            values = ",".join(map(str, pinned.reshape(-1).tolist()))
+            specs[name] = (
+                ",".join([*map(str, pinned.shape), type_name(pinned.dtype)]) + f"={values}"
+            )
         cuts = [name for name in self.inputs if name not in self._declared]
         is_whole = not cuts and self.outputs == self._all_outputs()
         outputs = [] if is_whole else self.outputs
-        return import_model(open_source(self._source), specs, None, cuts, outputs, qdq).graph
+        return import_model(open_source(self._source), specs, None, cuts, outputs).graph
 
     @contextmanager
     def open_perturbed(self, outputs: Sequence[str], error: float) -> Iterator[Run]:
@@ -140,6 +149,11 @@ class OnnxReference(Reference):
 
     def _feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
         typed = {name: x.astype(self._dtypes.get(name, x.dtype)) for name, x in sample.items()}
+        for name, strings in self.categories.items():
+            other = "?" + max(strings, key=len, default="")  # No category is as long.
+            is_known = (sample[name] >= 0) & (sample[name] < len(strings))
+            indices = np.where(is_known, sample[name], -1)
+            typed[name] = np.array(np.array([*strings, other], object)[indices], object)
         return typed | self.pinned
 
     def _as_tensor(self, name: str, result: Any) -> Any:
@@ -189,6 +203,17 @@ class OnnxReference(Reference):
         onnx_edits.cut(model, [id(node) in kept for node in self._graph.nodes], types, outputs)
         onnx_edits.normalize(model)
         return model
+
+
+def _categories(graph: messages.Graph, name: str, recorded: str) -> list[str]:
+    """Return the categories that the file records for a string input, if it lacks none."""
+    needed = categories_of(graph, [name]).get(name, ())
+    with suppress(ValueError, RecursionError):
+        strings = json.loads(recorded)
+        is_list = isinstance(strings, list) and all(isinstance(x, str) for x in strings)
+        if is_list and set(needed) <= set(strings):
+            return strings
+    raise UnsupportedError(f"The NNEF file does not list all the categories of {name!r}.")
 
 
 def _truncates(node: messages.Node) -> bool:

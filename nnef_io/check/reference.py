@@ -31,6 +31,7 @@ class Reference(ABC):
     pinned: dict[str, Array]  # the inputs that the checked file holds as constants
     steps: list[Step]
     is_quantized: bool  # whether it rounds its activations to integers
+    categories: Mapping[str, Sequence[str]] = {}  # the strings that an input's indices stand for
     roles: Mapping[str, str] = {}  # what an operator calls an input, if that tells its values
 
     @abstractmethod
@@ -38,7 +39,7 @@ class Reference(ABC):
         """Load the model so that it returns these tensors. Raises `ConsumerError`."""
 
     @abstractmethod
-    def lowered(self, qdq: bool) -> Graph:
+    def lowered(self) -> Graph:
         """Return the converter's graph of the model, with the checked file's inputs and outputs."""
 
     @contextmanager

@@ -47,7 +47,7 @@ def recorded_conversions(reference: Reference, model: OpenedModel) -> Iterator[C
     if options.weights is None:
         return
     try:
-        graph = reference.lowered(qdq=options.quantization == "annotate")
+        graph = reference.lowered()
     except NnefError:
         return
     for optimize in True, False:

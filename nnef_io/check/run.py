@@ -155,7 +155,9 @@ def _cases(reference: Reference, model: OpenedModel, samples: Samples | None) ->
             if given:
                 cases = [Case(sample, run(sample)) for sample in given]
             else:
-                generator = InputGenerator(model._restored_graph, reference.inputs, reference.roles)
+                generator = InputGenerator(
+                    model._restored_graph, reference.inputs, reference.roles, reference.categories
+                )
                 cases = generated_cases(reference, run, generator)
             if any(draws_numbers(node.op) for node in model.graph.nodes):
                 cases = [with_reruns(run, case) for case in cases]

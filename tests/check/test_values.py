@@ -14,9 +14,9 @@ def with_ml(model):
     return model
 
 
-def tree(mode="BRANCH_LEQ", nan_goes_left=0):
+def tree(mode="BRANCH_LEQ", nan_goes_left=0, dtype="float"):
     """Return a scaler and a decision tree, whose threshold lies far from normal noise."""
-    text = f"""(float[N, 3] x) => (int64[N] label, float[N, 3] scores) {{
+    text = f"""({dtype}[N, 3] x) => (int64[N] label, float[N, 3] scores) {{
         scaled = ai.onnx.ml.Scaler <offset = [5000.0], scale = [0.25]> (x)
         label, scores = ai.onnx.ml.TreeEnsembleClassifier <
             nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0],
@@ -41,6 +41,28 @@ def test_a_tree_is_tried_on_its_thresholds_and_with_missing_values(tmp_path):
         report = verify(other, path)
         assert [row.verdict for row in report.rows] == ["differs", "differs"]
         assert kind in failed_samples(report)[0]
+
+
+def test_integer_features_are_tried_on_the_thresholds_too(tmp_path):
+    report = verify(tree("BRANCH_LT", dtype="int64"), written(tree(dtype="int64"), tmp_path))
+    assert failed_samples(report) == ["x i64[200, 3] (on thresholds)"]
+
+
+def test_a_string_column_gets_each_category_and_another_string(tmp_path):
+    def encoder(keys='"red", "blue"', default=0.5):
+        text = f"""(string[N, 1] colour) => (float[N, 1] y) {{
+            y = ai.onnx.ml.LabelEncoder <
+                keys_strings = [{keys}], values_floats = [1.0, 2.0], default_float = {default}
+            > (colour)
+        }}"""
+        return with_ml(model_of(text))
+
+    path = written(encoder(), tmp_path)
+    assert verify(encoder(), path).passed
+    assert verify(encoder(default=0.25), path).rows[0].verdict == "differs"
+    assert verify(encoder('"blue", "red"'), path, samples={"colour": [["green"]]}).passed
+    assert not verify(encoder('"blue", "red"'), path, samples={"colour": [["red"]]}).passed
+    assert "all the categories of 'colour'" in verify(encoder('"red", "tan"'), path).explanation
 
 
 def test_a_wrong_label_is_not_rounding(tmp_path):

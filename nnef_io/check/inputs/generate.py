@@ -17,7 +17,7 @@ from nnef_io.check.inputs.usage import uses_of
 from nnef_io.check.inputs.values import Cache, Input, ValueGenerator
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.graph import Graph
 from nnef_io.ir.symbolic_values import is_small
 from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array
@@ -50,11 +50,15 @@ class InputGenerator:
 
     The caller appends the plan of each attempt that it keeps to `accepted`, and later samples avoid
     those plans. `names` names the graph's inputs. If it maps them to types, the samples also keep
-    to the fixed dimensions of those types.
+    to the fixed dimensions of those types. `roles` and `categories` are the reference's.
     """
 
     def __init__(
-        self, graph: Graph, names: Collection[str], roles: Mapping[str, str] | None = None
+        self,
+        graph: Graph,
+        names: Collection[str],
+        roles: Mapping[str, str] | None = None,
+        categories: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.accepted: list[Plan] = []
         self._graph, self._gains = graph, noise_gains(graph)
@@ -62,6 +66,8 @@ class InputGenerator:
             Input(name, (roles or {}).get(name, name), x, use)
             for name, x, use in zip(names, graph.inputs, uses_of(graph), strict=True)
         ]
+        for column in self._inputs:
+            column.use.categories = len((categories or {}).get(column.name, ()))
         self._axes: dict[Symbol, tuple[int, int]] = {}  # the axis and rank of its first use
         for x in sorted(graph.inputs, key=lambda x: -x.rank):
             for axis, dim in enumerate(x.shape):
@@ -158,7 +164,7 @@ class InputGenerator:
         Each is also tried with a batch of 1, which is all that many exported models accept.
         """
         uneven, common, alone = {}, {}, {}
-        batches = _ROWS if all(map(_is_table, self._graph.inputs)) else _BATCHES
+        batches = _ROWS if all(map(_is_table, self._inputs)) else _BATCHES
         for order, size in enumerate(self._free()):
             axis, rank = self._axes[size]
             if axis == 0 and rank > 1:
@@ -206,5 +212,7 @@ def _symbol(dim: Dim) -> Symbol | None:
     return dim.atom if isinstance(dim, Expr) and isinstance(dim.atom, Symbol) else None
 
 
-def _is_table(x: Value) -> bool:
-    return x.dtype.kind == "f" and x.rank == 2 and dims.at_least(_WIDEST_ROW, x.shape[1])
+def _is_table(x: Input) -> bool:
+    """Return whether an input looks like rows of features, and not like rows of tokens."""
+    is_narrow = x.value.rank == 2 and dims.at_least(_WIDEST_ROW, x.value.shape[1])
+    return is_narrow and (x.value.dtype.kind == "f" or x.use.categories > 0 or not x.is_tied)

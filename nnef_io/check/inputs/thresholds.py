@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nnef_io.check.child import ConsumerError
 from nnef_io.check.reference import Reference, Run
 from nnef_io.check.steps import exact_decisions
 from nnef_io.weights.tensors import Array
@@ -25,13 +26,21 @@ _FEW_ROWS, _MOST_SAMPLES = 16, 8
 
 
 def on_thresholds(reference: Reference, base: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    """Yield copies of a sample, with float inputs moved onto the model's thresholds.
+    """Yield copies of a sample, with inputs moved onto the model's thresholds.
 
     Raises `ConsumerError` if the reference rejects a value that the search tries.
     """
     decisions = exact_decisions(reference.steps, reference.inputs)
-    names = [x for x in decisions if base[x].dtype.kind == "f" and base[x].size <= _MOST_ELEMENTS]
-    names = names[:_MOST_INPUTS]
+    trees = [step for step in reference.steps if step.operator.startswith("TreeEnsemble")]
+    from_trees = {name for step in trees for name in step.outputs}
+
+    def is_searched(name: str) -> bool:
+        """Integers are often indices or lengths, so they are moved only as a tree's features."""
+        x = base[name]
+        is_feature = x.dtype.kind == "i" and not from_trees.isdisjoint(decisions[name])
+        return (x.dtype.kind == "f" or is_feature) and x.size <= _MOST_ELEMENTS
+
+    names = list(filter(is_searched, decisions))[:_MOST_INPUTS]
     if not names:
         return
     tensors = sorted({tensor for name in names for tensor in decisions[name]})
@@ -64,7 +73,7 @@ def _moved(
     one column in each round. `positions` says which of the results of `run` are the decisions.
     """
     x, results = sample[name], run(sample)
-    positions = [i for i in positions if results[i].dtype.kind in "fiub"]
+    positions = [i for i in positions if results[i].dtype != object and results[i].size]
     if not x.size or not positions:
         return x, _FEW_ROWS
     if all(results[i].size == x.size for i in positions):
@@ -80,28 +89,32 @@ def _moved(
         def decide(values: Array, columns: Array = columns) -> Array:
             changed = table.copy()
             changed[rows, columns] = values
-            results = run({**sample, name: changed.reshape(x.shape)})
-            return np.hstack([results[i].reshape(count, -1) for i in positions])
+            new = run({**sample, name: changed.reshape(x.shape)})
+            if any(new[i].shape != results[i].shape for i in positions):
+                raise ConsumerError(f"{name!r} sets the shape of a tensor")
+            return np.hstack([new[i].reshape(count, -1) for i in positions])
 
         table[rows, columns] = _bisect(decide, table[rows, columns], random)
     return table.reshape(x.shape), count
 
 
 def _bisect(decide: Callable[[Array], Array], start: Array, random: np.random.Generator) -> Array:
-    """Return, for each row, one of two adjacent floats between which its decisions change.
+    """Return, for each row, one of two adjacent numbers between which its decisions change.
 
     A row whose decisions do not depend on its value keeps the value that it has in `start`.
     """
+    is_float = start.dtype.kind == "f"
+    largest = float(np.finfo(start.dtype).max if is_float else np.iinfo(start.dtype).max)
     low, high, found = start, start, np.zeros(len(start), bool)
     for reach in _RANGES:
-        if reach < np.finfo(start.dtype).max and not found.all():
+        if reach < largest / 2 and not found.all():
             ends = (reach * random.uniform(0.5, 1, len(start))).astype(start.dtype)
             is_new = ~found & _differ(decide(-ends), decide(ends))
             low, high = np.where(is_new, -ends, low), np.where(is_new, ends, high)
             found |= is_new
     at_low, at_high = decide(low), decide(high)
     for _ in range(_MOST_STEPS):
-        middle = low / 2 + high / 2
+        middle = low / 2 + high / 2 if is_float else (low + high) // 2
         if ((middle == low) | (middle == high)).all():
             break
         at_middle = decide(middle)
@@ -111,7 +124,8 @@ def _bisect(decide: Callable[[Array], Array], start: Array, random: np.random.Ge
         low, high = np.where(is_upper, middle, low), np.where(is_upper, high, middle)
         at_low[is_upper], at_high[~is_upper] = at_middle[is_upper], at_middle[~is_upper]
     chosen = np.where(random.random(len(start)) < 0.5, low, high)
-    return np.where(found & (np.sign(low) != np.sign(high)), 0, chosen).astype(start.dtype)
+    is_at_zero = is_float & (np.sign(low) != np.sign(high))  # Its neighbours would be denormal.
+    return np.where(found & is_at_zero, 0, chosen).astype(start.dtype)
 
 
 def _differ(a: Array, b: Array) -> Array:

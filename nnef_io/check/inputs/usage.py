@@ -29,6 +29,7 @@ class Use:
     choices: set[float] = field(default_factory=set)  # the constants that it is tested to equal
     limits: set[float] = field(default_factory=set)  # the constants that it is ordered against
     cache: tuple[Dim, Dim] | None = None  # its length before and after new data is appended to it
+    categories: int = 0  # how many strings it can stand for, if it replaces a string input
     is_size: bool = False  # whether it sets a dimension
     is_flag: bool = False  # whether it is cast to bool
 

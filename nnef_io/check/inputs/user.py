@@ -42,7 +42,18 @@ def _sample(sample: _Source, reference: Reference) -> dict[str, Array]:
         )
         if not np.array_equal(given, pinned):
             raise UsageError(f"{place}: {name!r} differs from its pinned value, {pinned.tolist()}")
+    indices = {name: _as_indices(arrays[name], x) for name, x in reference.categories.items()}
+    arrays = {**arrays, **indices}
     return {name: _as_type(place, name, arrays[name], t) for name, t in reference.inputs.items()}
+
+
+def _as_indices(given: Any, categories: Sequence[str]) -> Any:
+    """Replace strings by their indices among the categories, or -1. Numbers stay as they are."""
+    values = np.array(given, object)
+    if not all(isinstance(x, str) for x in values.flat):
+        return given
+    index = {text: i for i, text in enumerate(categories)}
+    return np.array([index.get(x, -1) for x in values.flat], np.int64).reshape(values.shape)
 
 
 def _as_type(place: str, name: str, given: Any, type: TensorType) -> Array:

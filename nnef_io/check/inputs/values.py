@@ -39,11 +39,20 @@ class Input(NamedTuple):
         return set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.role).lower()))
 
     @property
+    def is_tied(self) -> bool:
+        """Whether the values must fit a table or another input, as indices and lengths must."""
+        use = self.use
+        is_named_so = self.role in _TOTALS or self.words & _TIED_WORDS
+        return bool(use.indexes or use.counts or use.is_size or use.categories or is_named_so)
+
+    @property
     def settings(self) -> list[float]:
         """The values to try if this input is a switch, and otherwise an empty list."""
         use, dtype = self.use, self.value.dtype
         if self.value.type.size != 1 or use.indexes or use.counts or self.role in _TOTALS:
             return []
+        if use.categories:
+            return [*range(-1, min(use.categories, _MOST_SETTINGS))]
         if dtype.kind == "b" or use.is_flag:
             return [1, 0]
         if self.words & {"sr", "rate"} and dtype.kind != "f" and dtype.itemsize > 1:
@@ -60,13 +69,9 @@ class Input(NamedTuple):
 
     @property
     def compared_constants(self) -> Array:
-        """The constants that the graph compares this input with, and their nearest neighbours.
-
-        There are none for an input whose values must fit other inputs, such as a length or a mask.
-        """
+        """The constants that the graph compares this input with, and their neighbours."""
         use, dtype = self.use, self.value.dtype
-        is_tied = use.indexes or use.counts or use.is_size or self.role in _TOTALS
-        if is_tied or self.settings or dtype.kind == "b" or self.words & _TIED_WORDS:
+        if self.is_tied or self.settings or dtype.kind == "b":
             return np.array([], dtype)
         with np.errstate(all="ignore"):
             limits, choices = (np.array(sorted(x)).astype(dtype) for x in (use.limits, use.choices))
@@ -104,6 +109,8 @@ class ValueGenerator:
         shape, counts, indexes = map(self._known, (x.value.shape, use.counts, use.indexes))
         if setting is not None:
             values = np.full(shape, setting)
+        elif use.categories:
+            values = self._random.integers(0 if self._caution else -1, use.categories, shape)
         elif x.role in _TOTALS:
             values = np.full(shape, self._total + _TOTALS[x.role])
         elif dtype.kind == "b" or "mask" in words or (use.is_flag and not use.indexes):
