@@ -70,10 +70,11 @@ class Sweep:
     def uses(self, value: Value) -> int:
         return self._uses[_counted_as(value)]
 
-    def analysis(self, function: Callable[[Graph], _T]) -> _T:
-        if (function, self.graph) not in self._analyses:
-            self._analyses[function, self.graph] = function(self.graph)
-        return self._analyses[function, self.graph]
+    def analysis(self, function: Callable[[Graph], _T], across_bodies: bool = False) -> _T:
+        graph = self._graphs[0] if across_bodies else self.graph
+        if (function, graph) not in self._analyses:
+            self._analyses[function, graph] = function(graph)
+        return self._analyses[function, graph]
 
     def state(self, factory: Callable[[], _T], across_bodies: bool = False) -> _T:
         key = factory, None if across_bodies else self.graph

@@ -48,8 +48,11 @@ class Site(Protocol[_OpT]):
     def uses(self, value: Value) -> int:
         """How often nodes and graph outputs read the value, or any view of a constant."""
 
-    def analysis(self, function: Callable[[Graph], _T]) -> _T:
-        """A function of `graph` as it was when the sweep began, computed once."""
+    def analysis(self, function: Callable[[Graph], _T], across_bodies: bool = False) -> _T:
+        """Return a function of `graph` as it was when the sweep began, computed once.
+
+        With `across_bodies`, the function gets the model's outermost graph instead.
+        """
 
     def state(self, factory: Callable[[], _T], across_bodies: bool = False) -> _T:
         """Return scratch space that lasts for this sweep, made by `factory()` on first use.

@@ -11,10 +11,12 @@ from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Trait
 from nnef_io.ops.control import Scan
-from nnef_io.ops.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
+from nnef_io.ops.indexing import ScatterElements, indexed_extents
 from nnef_io.ops.layout import Broadcast, Coerce, Slice
+from nnef_io.ops.padding import Pad
 from nnef_io.ops.reduction import ArgReduce, TopK
-from nnef_io.ops.window import Conv, Deconv
+from nnef_io.ops.signal import Fft, WindowedFft
+from nnef_io.ops.window import Conv, Deconv, Pool
 
 _LARGEST_BOUND = 1 << 24
 
@@ -34,9 +36,10 @@ def _of_node(node: Node) -> Iterator[Dim]:
     if all(x.type.is_fixed for x in (*operands, *node.outputs)) and not op.symbols():
         return
     yield from (extent for result in node.outputs for extent in result.shape)
+    yield from kernel_conditions(node)
     if isinstance(op, Composite):
         yield from conditions(op.body(*(x.type for x in operands)).nodes)
-    elif isinstance(op, Conv | Deconv):
+    elif isinstance(op, Conv | Deconv | Pool):
         yield from (count - 1 for count in y.shape[2:])
     elif isinstance(op, Slice):
         yield from (op.begin, op.end - op.begin, operands[0].shape[op.axis] - op.end)
@@ -46,17 +49,33 @@ def _of_node(node: Node) -> Iterator[Dim]:
         yield operands[0].shape[op.axis] - op.k
     elif isinstance(op, ArgReduce):
         yield (operands[0].shape[op.axis] - 1) * y.type.size
-    elif isinstance(op, Gather | GatherElements | ScatterElements):
-        yield (operands[0].shape[op.axis] - reach(operands[1])) * operands[1].type.size
-    elif isinstance(op, GatherND | ScatterND):
+    elif isinstance(op, Pad) and op.mode != "constant":
+        for extent, amounts in zip(operands[0].shape, op.amounts, strict=True):
+            if any(amounts):
+                yield extent - 1 - (max(amounts) if op.mode == "reflect" else 0)
+    elif Trait.INDEXES in op.traits:
         x, indices = operands[:2]
-        first, depth = getattr(op, "batch", 0), int(dims.bounds(indices.shape[-1])[0])
-        addressed = x.shape[first : first + depth]
-        yield from ((extent - 1) * indices.type.size for extent in addressed)
+        extents = indexed_extents(op, x.type, indices.type)
+        for extent, needed in zip(extents, _reaches(indices, len(extents)), strict=True):
+            yield (extent - needed) * indices.type.size
     elif isinstance(op, Broadcast) or Trait.ELEMENTWISE in op.traits:
         for x in operands:
             for own, joint in zip(x.shape, y.shape, strict=True):
                 yield from _equal((own - 1) * (own - joint), 0) if own not in (1, joint) else ()
+
+
+def kernel_conditions(node: Node) -> Iterator[Dim]:
+    """Yield the conditions that runtimes' kernels have beyond an operation's definition."""
+    op = node.op
+    if isinstance(op, Fft):
+        yield node.inputs[0].shape[op.axis] - 1
+    elif isinstance(op, WindowedFft):  # a signal is at least as long as one frame
+        yield from (count - 1 for count in node.inputs[0].shape[1:-2])
+    elif isinstance(op, Pool):
+        yield from (extent - 1 for extent in node.inputs[0].shape[2:])
+    elif isinstance(op, ScatterElements):
+        pairs = enumerate(zip(node.inputs[0].shape, node.inputs[1].shape, strict=True))
+        yield from (extent - count for axis, (extent, count) in pairs if axis != op.axis)
 
 
 def _equal(a: Dim, b: Dim) -> tuple[Dim, Dim]:
@@ -65,10 +84,15 @@ def _equal(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 def reach(indices: Value) -> int:
     """How long an axis must be for these indices."""
+    return _reaches(indices, 1)[0]
+
+
+def _reaches(indices: Value, count: int) -> list[int]:
+    """Return how long each axis must be, for indices that are tuples of `count` coordinates."""
     if indices.data is None or not indices.data.size:
-        return 1
-    items = indices.data.read()
-    return max(int(items.max()) + 1, -int(items.min()))
+        return [1] * count
+    columns = indices.data.read().reshape(-1, count).T
+    return [max(int(column.max()) + 1, -int(column.min())) for column in columns]
 
 
 def clamped_symbols(nodes: Sequence[Node]) -> set[Symbol]:

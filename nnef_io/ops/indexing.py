@@ -10,7 +10,7 @@ from nnef_io.errors import ShapeError
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.types import I64, TensorType
+from nnef_io.ir.types import I64, Shape, TensorType
 from nnef_io.ops.elementwise import cast, check_kind, check_same_dtype, where
 from nnef_io.ops.layout import agree, check_axes, coerce_shape, narrow
 from nnef_io.weights.tensors import Array
@@ -142,6 +142,18 @@ class ScatterND(Op):
         if self.reduction != "none" or not all(isinstance(i, int) for i in indices.flat):
             return None
         return self.evaluate(x, indices.astype(np.int64), updates)
+
+
+def indexed_extents(op: Op, x: TensorType, indices: TensorType) -> Shape:
+    """Return the dimensions of `x` that an indexing operation's indices address.
+
+    There are several only where the last axis of the indices holds coordinates.
+    """
+    if isinstance(op, Gather | GatherElements | ScatterElements):
+        return (x.shape[op.axis],)
+    first, depth = op.batch if isinstance(op, GatherND) else 0, indices.shape[-1]
+    assert isinstance(depth, int)
+    return x.shape[first : first + depth]
 
 
 def _indices(indices: Value) -> Value:

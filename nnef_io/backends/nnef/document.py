@@ -29,6 +29,8 @@ class Document:
     printed: dict[Graph, tuple[tree.Fragment, list[Value]]] = field(default_factory=dict)
     """Each body's fragment, and the constants that follow the operands in its calls."""
     tensors: list[tuple[str, Blob]] = field(default_factory=list)
+    undefined_symbols: set[str] = field(default_factory=set)
+    """Symbols that no input defines. Using one raises an error that names it."""
     _operations: Names = field(default_factory=Names)
     _alike: dict[Hashable, str] = field(default_factory=dict)
     _labels: Labels = field(default_factory=Labels)

@@ -13,7 +13,6 @@ from functools import partial, reduce
 from nnef_io import ops
 from nnef_io.backends.tract.operations import barrier
 from nnef_io.backends.tract.stages import BARRIERS, SIZES, rule
-from nnef_io.backends.tract.workarounds.pulsing import with_bound_in_a_slice
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
@@ -78,27 +77,6 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
                 node = replace(node, op=replace(node.op, body=body))
         nodes.append(node)
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
-
-
-def check_bounds(graph: Graph, streamed: str | None = None) -> Graph:
-    """The graph, failing on an input below a bound that its sizes rely on. A stream has none."""
-    extents = (extent for x in graph.inputs for extent in x.shape)
-    bounded = sorted((size for size in dims.symbols_of(extents) if size.least), key=str)
-    bounded = [size for size in bounded if size.name != streamed]
-    if not bounded:
-        return graph
-    if len(bounded) == 1 and not streamed and (sliced := with_bound_in_a_slice(graph, *bounded)):
-        return sliced
-    typical = dict.fromkeys(dims.symbols_of(n for y in graph.outputs for n in y.shape), 64)
-    y = min(
-        graph.outputs,
-        key=lambda y: (y.is_constant, dims.bounds(dims.substitute(y.type.size, typical))),
-    )
-    with (b := y.builder).region() as added:
-        tests = (barrier(b.extents(dims.of_atom(n)), "expressions") >= n.least for n in bounded)
-        checked = ops.require(y, reduce(Value.__and__, tests), "an input is too short")
-    outputs = [checked if x is y else x for x in graph.outputs]
-    return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
 
 
 @rule(SIZES, "size-from-data", Extents)

@@ -6,10 +6,12 @@ tract's optimizer, and other rules must not simplify it.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.operations import LengthCheck, native
 from nnef_io.backends.tract.stages import FINISH, rule
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -25,6 +27,13 @@ _SCALAR = TensorType(I64, ())
 def _dynamic_slice(x: Value, start: Value, end: Value, axis: int, length: Dim) -> Value:
     like = x.builder.input(x.type.with_extent(axis, length))
     return native("tract_core_dyn_slice", [x, start, end], [like], len=length, axis=axis)[0]
+
+
+def stated_slice(x: Value, axis: int, start: Dim, end: Dim) -> Value:
+    """Return `x[start:end]` in a form whose bounds no release of tract clamps."""
+    like = x.builder.input(x.type.with_extent(axis, end - start))
+    bounds = {"start": start, "end": end, "len": end - start}
+    return native("tract_core_dyn_slice", [x], [like], **bounds, axis=axis)[0]
 
 
 def _size(b: Builder, size: Dim) -> Value:
@@ -54,7 +63,8 @@ def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Out
     """
     b = site.b
     (holds,) = b.add(ops.Cast(I64), (condition,), [_SCALAR])
-    for axis, extent in enumerate(x.shape):
+    fixed_first = sorted(enumerate(x.shape), key=lambda pair: not isinstance(pair[1], int))
+    for axis, extent in fixed_first:
         if dims.at_least(extent, 1) and not x.is_constant:
             return _dynamic_slice(x, _bound((1, 0), holds), _size(b, extent), axis, extent)
     # At a lower rank than that of x, tract's optimizer can fail on the slice.
@@ -64,3 +74,19 @@ def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Out
     if not x.rank:
         (flag,) = b.add(ops.Reshape(()), (flag,), [condition.type])
     return native("select", [flag, x, x], [x])
+
+
+@rule(FINISH, "checked-slice", LengthCheck)
+def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
+    """Slice beyond the end of an axis by as much as the input is too short.
+
+    When tract pulses a slice, it ignores the end, and takes the start at the length of one pulse.
+    So only a check for an empty axis can shift both. Any other cuts the axis back to its length
+    afterwards, behind a padding that keeps tract from merging the two slices.
+    """
+    op, extent = site.op, x.shape[site.op.along]
+    shortfall = dims.maximum(op.least - dims.of_atom(replace(op.symbol, least=0)), 0)
+    if op.least == 1 and extent == dims.of_atom(op.symbol):
+        return stated_slice(x, op.along, shortfall, extent + shortfall)
+    reaching = stated_slice(x, op.along, 0, extent + shortfall)
+    return stated_slice(ops.pad_axis(reaching, op.along, 0, 1), op.along, 0, extent)

@@ -12,6 +12,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F32, type_name
+from nnef_io.ops.indexing import indexed_extents
 from nnef_io.weights.tensors import Recipe
 
 
@@ -75,17 +76,20 @@ def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
 def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
     if indices.data is not None and (indices.data.read() >= 0).all():
         return None
-    first, depth = getattr(site.op, "batch", 0), indices.shape[-1]
-    assert isinstance(depth, int)
-    extents = site.b.extents(x.shape[first : first + depth])
+    extents = site.b.extents(indexed_extents(site.op, x.type, indices.type))
     return site.rebuilt([x, ops.from_front(indices, extents), *updates])
 
 
 @rule(EXPAND, "checked-extent", ops.Coerce)
 def checked_extent(site: Site[ops.Coerce], x: Value) -> Outcome:
-    """tract's own check needs a symbolic extent that is never 0."""
+    """tract's own check of a dimension fails on one that is fixed or empty, so it is compared.
+
+    A data-dependent dimension is often empty, and so is a product that includes the batch.
+    """
     op, extent = site.op, x.shape[site.op.axis]
-    if not (isinstance(extent, int) or dims.is_measured(extent) or dims.is_measured(op.extent)):
+    is_data_dependent = dims.is_measured(extent) or dims.is_measured(op.extent)
+    is_product = any(len(monomial) > 1 for monomial in dims.terms(extent))
+    if not (isinstance(extent, int) or is_data_dependent or is_product):
         return None
     if op.extent != dims.named(extent):
         fits = ops.equal(barrier(site.b.extents(extent), "expressions"), op.extent)

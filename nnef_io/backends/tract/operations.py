@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnef_io import ops
+from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Value
-from nnef_io.ir.op import Op
-from nnef_io.ir.types import TensorType
+from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.types import I64, TensorType
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,47 @@ class Einsum(Op):
 
     def infer(self, *factors: TensorType) -> TensorType:
         return self.result
+
+
+@dataclass(frozen=True)
+class LengthCheck(Op):
+    """Passes a tensor on, or fails if `symbol` is below `least`. A pulsed model drops the check.
+
+    `along` is an axis whose dimension has that symbol.
+    """
+
+    along: int
+    symbol: Symbol
+    least: int
+    traits = Trait.ELEMENTWISE
+    foldable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+
+@dataclass(frozen=True)
+class FailWhere(Op):
+    """Turns a bool tensor into i64 zeros, and makes tract raise an error if any element is true.
+
+    A true element selects a symbol that no input defines, and which tract cannot cast to a number.
+    The error names that symbol, so `reason` is an identifier. Unlike a reduction this can be
+    pulsed, but it costs about 40 ns for each element.
+    """
+
+    reason: str
+    traits = Trait.ELEMENTWISE
+    foldable = False
+
+    def infer(self, is_bad: TensorType) -> TensorType:
+        return is_bad.with_dtype(I64)
+
+
+def failing_where(x: Value, is_bad: Value, reason: str) -> Value:
+    """Return the numbers `x`, in a model that fails first if any element of `is_bad` is true.
+
+    `is_bad` must broadcast to the shape of `x`.
+    """
+    if is_bad.data is not None and not is_bad.data.read().any():
+        return x
+    return x - ops.cast(x.builder.apply(FailWhere(reason), is_bad), x.dtype)

@@ -13,7 +13,14 @@ from nnef_io.backends.nnef.calls import Attribute, call, expression
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.printer import Printer, item_type
 from nnef_io.backends.shared import fields, unit_axes
-from nnef_io.backends.tract.operations import Barrier, Einsum, Native, SingleStep, SwappedDeconv
+from nnef_io.backends.tract.operations import (
+    Barrier,
+    Einsum,
+    FailWhere,
+    Native,
+    SingleStep,
+    SwappedDeconv,
+)
 from nnef_io.backends.tract.releases import (
     Release,
     check_form,
@@ -47,6 +54,7 @@ class TractPrinter(Printer):
         self.release: Release | None = caller.release if caller else release
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
         self.sizes: Sizes = Sizes(self, shielded)
+        self._undefined: dict[str, str] = {}
 
     def external(self, value: Value) -> tree.Expr:
         shape = self.shape(value.shape)
@@ -94,6 +102,13 @@ class TractPrinter(Printer):
         self.define(node.outputs, form)
         if isinstance(node.op, ops.Measure):
             self.sizes.learn(self.operand(node.outputs[0]), node.outputs[0].shape)
+
+    def undefined_symbol(self, wanted: str) -> tree.Identifier:
+        """Return a symbol that has no value, under a name that no tensor of this block hides."""
+        if wanted not in self._undefined:
+            self._undefined[wanted] = self.names.claim(wanted)
+            self.document.undefined_symbols.add(self._undefined[wanted])
+        return tree.Identifier(self._undefined[wanted])
 
     def shape(self, extents: Iterable[Dim]) -> list[Attribute]:
         return [self.sizes.spell(extent) for extent in extents]
@@ -162,6 +177,12 @@ def _barrier(p: TractPrinter, op: Barrier, x: Value) -> tree.Expr:
     if x.dtype == BOOL:
         return call("tract_core_xor", p.operand(x), False)
     return p.call(_BARRIERS[op.kind], x, x)
+
+
+@_prints(FailWhere)
+def _fail_where(p: TractPrinter, op: FailWhere, is_bad: Value) -> tree.Expr:
+    zero = call("tract_core_cast", 0, to="tdim")
+    return _i64(call("select", p.operand(is_bad), p.undefined_symbol(op.reason), zero))
 
 
 @_prints(ops.Unary, ops.Binary)

@@ -38,6 +38,11 @@ STREAM = _next(
     "With `--stream`, rewrite operations along the streamed axis. This can add scans, so it "
     "precedes `select`. Its rules run again in `expand`, for the nodes made in between.",
 )
+GUARDS = _next(
+    "guards",
+    "Check the indices, divisors and sizes that could abort tract. It sees the model's own "
+    "operations: those that later stages add are safe by construction.",
+)
 WEIGHTS = _next(
     "weights",
     "Match matmuls and gathers with packed or f16 weights, before those weights are expanded.",
@@ -79,8 +84,8 @@ BARRIERS = _next(
 )
 MERGE = _next(
     "merge",
-    "Check the lower bounds of symbols and, with `--stream`, that the finished graph can be "
-    "pulsed. Then merge equal nodes, which every earlier stage can have made.",
+    "Check that the finished graph can be pulsed. "
+    "Then merge equal nodes, which every earlier stage can have made.",
 )
 FINISH = _next(
     "finish",

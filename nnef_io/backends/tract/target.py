@@ -31,6 +31,8 @@ from nnef_io.backends.tract import (
     substitutes,
     weights,
 )
+from nnef_io.backends.tract.guards import sizes as size_guards
+from nnef_io.backends.tract.guards import values as value_guards
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release
@@ -85,6 +87,8 @@ _RULE_MODULES = (
     dimensions,
     dynamic_slices,
     old_sizes,
+    size_guards,
+    value_guards,
 )
 """Every module that defines rules. Within a stage, an earlier module's rules are tried first."""
 
@@ -129,9 +133,9 @@ class Tract(NnefTarget):
         """Return the whole-graph functions that run before the rules of each stage."""
         transforms: dict[Stage, list[Callable[[Graph], Graph]]] = {
             stages.PREPARE: [fold_constant_sizes],
+            stages.GUARDS: [size_guards.with_checked_output],
             stages.NARROW: [explicit_blocks],
             stages.SIZES: [data_sizes.measure_definitions],
-            stages.MERGE: [data_sizes.check_bounds],
         }
         if stream := self.stream:
             from nnef_io.backends.tract.streaming.transforms import pulsable, with_pulsed_inputs
@@ -182,6 +186,7 @@ class Tract(NnefTarget):
             tree.Extension("tract_registry", "tract_core", heading),
             *(tree.Extension("tract_registry", name) for name in registries),
             *(tree.Extension("tract_symbol", name) for name in document.symbols.values()),
+            *(tree.Extension("tract_symbol", name) for name in sorted(document.undefined_symbols)),
             *(tree.Extension("tract_assert", f"{name} >= 0") for name in asserted),
         ]
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from nnef_io import ops
 from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.tract.data_sizes import check_bounds
 from nnef_io.backends.tract.streaming import rules
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.pulses import Pulses
@@ -32,7 +31,6 @@ def pulses_for(stream: Stream, document: Document) -> Pulses:
 
 def pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
     """Refuses what is left that cannot be pulsed."""
-    graph = check_bounds(graph, stream.name)
     delays = Delays(stream, graph, report)
     if not report.blockers and not any(map(stream.axes, graph.outputs)):
         raise UsageError(f"--stream: no output has an axis that grows with {stream.name}")

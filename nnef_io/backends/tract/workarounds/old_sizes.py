@@ -10,7 +10,7 @@ from nnef_io.advice import (
     either,
 )
 from nnef_io.backends.shared import unit_axes
-from nnef_io.backends.tract.operations import native
+from nnef_io.backends.tract.dynamic_slices import stated_slice
 from nnef_io.backends.tract.releases import ALGEBRA, SINCE
 from nnef_io.backends.tract.stages import FINISH, substitute
 from nnef_io.errors import UnsupportedError
@@ -27,8 +27,7 @@ def slice_without_clamps(site: Site[ops.Slice], x: Value) -> Outcome:
     op = site.op
     if op.stride != 1 or not _stays_clamped(op, x):
         return None
-    bounds = {"start": op.begin, "end": op.end, "len": op.end - op.begin}
-    return native("tract_core_dyn_slice", [x], [site.result], **bounds, axis=op.axis)
+    return stated_slice(x, op.axis, op.begin, op.end)
 
 
 @substitute(FINISH, "older-reshape", ops.Reshape, of=ALGEBRA)

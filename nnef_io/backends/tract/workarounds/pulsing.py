@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from nnef_io import ops
 from nnef_io.backends.tract.stages import EXPAND, rule
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Dim, Symbol
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.types import BOOL
 
 
 def fenced(x: Value, axis: int, end: Dim) -> Value:
@@ -40,17 +38,3 @@ def uneven_axis(operands: Sequence[Value], y: Value) -> int | None:
     extents = [x.shape[axis] for x in operands for axis in axes if x.shape[axis] != 1]
     is_alike = len(dims.symbols_of(extents)) == 1 and not any(isinstance(n, int) for n in extents)
     return axes.pop() if len(axes) == 1 and is_alike and not dims.is_measured(extents[0]) else None
-
-
-def with_bound_in_a_slice(graph: Graph, size: Symbol) -> Graph | None:
-    """A slice of an output that is out of range below the size's bound, and nothing in a pulse."""
-    shortfall = dims.maximum(size.least - dims.of_atom(replace(size, least=0)), 0)
-    for y in graph.outputs:
-        axes = [axis for axis, n in enumerate(y.shape) if size in dims.symbols_of([n])]
-        if len(axes) == 1 and y.dtype != BOOL and not dims.is_measured(y.shape[axes[0]]):
-            with y.builder.region() as added:
-                reaching = fenced(y, axes[0], y.shape[axes[0]] + 2 * shortfall)
-                checked = fenced(reaching, axes[0], y.shape[axes[0]])
-            outputs = [checked if x is y else x for x in graph.outputs]
-            return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
-    return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
-from nnef_io.backends.tract.operations import Native
+from nnef_io.backends.tract.operations import LengthCheck, Native
 from nnef_io.backends.tract.stages import ANALYZE, EXPAND
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir.graph import Graph, Value
@@ -67,6 +67,8 @@ def _is_pointwise(op: Op) -> bool:
         )
     if isinstance(op, Native):
         return op.name in _ELEMENTWISE_NATIVES
+    if isinstance(op, LengthCheck):  # which becomes a slice
+        return False
     return Trait.ELEMENTWISE in op.traits or isinstance(op, ops.Transpose)
 
 

@@ -16,7 +16,7 @@ from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operators import on_sizes
 from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Term, is_size
-from nnef_io.ir.dims import Dim
+from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import BOOL, F16, F32, I64, U8
@@ -140,10 +140,19 @@ for _rule, _table in (_function, _FUNCTIONS), (_rounding, _ROUNDINGS), (_exact, 
 
 @reads("select")
 def select(r: Context, condition: Value, true_value: Term, false_value: Term) -> Value:
+    if isinstance(true_value, Expr) and r.is_unbound(true_value):
+        return _failing_where(r, condition, str(true_value), false_value)
     x, y = _alike(r, true_value, false_value)
     if true_value is false_value and condition.dtype == BOOL and not condition.rank:
         return _after(condition, x)
     return r.b.apply(ops.Select(), *aligned(condition, x, y))
+
+
+def _failing_where(r: Context, condition: Value, symbol: str, otherwise: Term) -> Value:
+    """Read the choice of a symbol that has no value as a check, since tract raises an error."""
+    never = ~ops.reduce("any", ops.cast(condition, BOOL))
+    y = ops.require(r.tensor(otherwise), never, symbol.replace("_", " "))
+    return ops.broadcast_to(y, ops.layout.joint_shape(*(x.shape for x in aligned(condition, y))))
 
 
 def _after(condition: Value, x: Value) -> Value:
