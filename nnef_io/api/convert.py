@@ -48,6 +48,7 @@ def convert(
     timeout: float | None = None,
     extended_identifiers: bool = False,
     flat: bool | None = None,
+    allow_narrowing: bool | None = None,
     metadata: Mapping[str, str] | None = None,
     force: bool = False,
     compression_level: int | None = None,

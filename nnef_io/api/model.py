@@ -75,6 +75,7 @@ class Model(OpenedModel):
         *,
         symbols: Mapping[str, int] | None = None,
         flat: bool | None = None,
+        allow_narrowing: bool | None = None,
         tract_version: str | None = None,
         stream: str | Literal[False] | None = None,
         weights: str | None = None,

@@ -80,6 +80,12 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -
         "--flat", action=argparse.BooleanOptionalAction, help="write no fragment definitions"
     )
     parser.add_argument(
+        "--allow-narrowing",
+        action="store_true",
+        default=None,
+        help="compute in f32 what the target cannot compute exactly: f64, or integers beyond 2^24",
+    )
+    parser.add_argument(
         "--extended-identifiers",
         action="store_true",
         default=None,

@@ -33,6 +33,7 @@ class WriteOptions:
     quantization: str = "compute"
     flat: bool = False
     extended_identifiers: bool = False
+    allow_narrowing: bool = False
 
     def __post_init__(self) -> None:
         if self.target not in ("tract", "khronos"):
@@ -125,7 +126,8 @@ class WriteOptions:
         if self.target == "khronos":
             from nnef_io.backends.khronos.target import Khronos
 
-            return Khronos(self.flat, annotates=self.quantization == "annotate")
+            annotates = self.quantization == "annotate"
+            return Khronos(self.flat, annotates=annotates, allow_narrowing=self.allow_narrowing)
         from nnef_io.backends.tract.releases import release_named
         from nnef_io.backends.tract.target import Tract
 

@@ -124,6 +124,6 @@ def test_a_precision_warning_points_at_the_caller(tmp_path):
     source = model("(double[2] x) => (double[2] y) { y = Add(x, x) }")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        nnef_io.convert(source, target="khronos")
-        nnef_io.convert(source).save(tmp_path / "m.nnef", "khronos")
+        nnef_io.convert(source, target="khronos", allow_narrowing=True)
+        nnef_io.convert(source).save(tmp_path / "m.nnef", "khronos", allow_narrowing=True)
     assert [x.filename for x in caught if x.category is PrecisionWarning] == [__file__] * 2

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 from nnef_io import ops
 from nnef_io.backends.khronos import formulas
+from nnef_io.backends.khronos.guards import RuntimeGuard
 from nnef_io.backends.khronos.operations import literal_of
-from nnef_io.errors import GraphError
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
@@ -52,15 +50,7 @@ def literal_beside_broadcast(site: Site[Op], *operands: Value) -> Outcome:
 
 @RULES.add("require", ops.Require)
 def require(site: Site[ops.Require], x: Value, condition: Value) -> Outcome:
-    """A strict model cannot fail, so the nearest thing is to spoil the result."""
-    reason = site.op.reason
-    if condition.scalar is not None:
-        if not condition.scalar:
-            raise GraphError(f"the model fails on every input of these shapes: {reason}")
+    """Turn a check into a guard, since a standard model cannot raise an error."""
+    if condition.scalar:
         return x
-    spoils = x.dtype.kind == "f"
-    outcome = "gives NaN" if spoils else "runs on"
-    site.report.note(
-        f"A Khronos NNEF model cannot fail, and {outcome} where it would say: {reason}."
-    )
-    return ops.where(condition, x, math.nan) if spoils else x
+    return site.b.apply(RuntimeGuard(f"this does not hold: {site.op.reason}"), x, condition)

@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 
+import numpy as np
+
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.ir.builder import Builder
@@ -86,6 +88,35 @@ def wrap(x: Value, *, dtype: DType) -> Value:
     period = math.ldexp(1, 8 * dtype.itemsize)
     shifted = x - ops.lowest(dtype) if dtype.kind == "i" else x
     return x - ops.floor(shifted * (1 / period)) * period
+
+
+def wrapped_product(x: Value, y: Value, *, dtype: DType) -> Value:
+    """The wrapped product of two 16-bit integers, computed exactly from each byte of y."""
+    high = ops.floor(y * (1 / 256))
+    upper = wrap(wrap(x * high, dtype=dtype) * 256, dtype=dtype)
+    return wrap(upper + wrap(x * (y - high * 256), dtype=dtype), dtype=dtype)
+
+
+def power_of_two(exponent: Value) -> Value:
+    """Two to the power of a whole number from 0 to 63."""
+    return ops.floor(2 ** ops.clamp(exponent, 0, 63) + 0.5)
+
+
+def bitwise(x: Value, y: Value, *, name: str, width: int, signed: bool) -> Value:
+    """A bitwise operation on whole numbers, which are spread into one column for each bit."""
+    shape, powers = (x + y).type.fixed_shape, 2.0 ** np.arange(width + 1)
+
+    def bits(numbers: Value) -> Value:
+        column = ops.reshape(ops.broadcast_to(numbers, shape), [math.prod(shape), 1])
+        shifted = ops.floor(column * x.builder.constant(1 / powers, x.dtype))
+        return shifted - ops.floor(shifted * 0.5) * 2
+
+    if name == "bitxor":
+        combined = abs(bits(x) - bits(y))
+    else:
+        combined = ops.binary("min" if name == "bitand" else "max", bits(x), bits(y))
+    weights = x.builder.constant([*powers[:-1], -powers[-1] if signed else 0], x.dtype)
+    return ops.reshape(ops.reduce("sum", combined * weights, [1]), shape)
 
 
 def integer_div(x: Value, y: Value) -> Value:

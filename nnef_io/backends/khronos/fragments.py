@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 from nnef_io import ops
-from nnef_io.backends.khronos import quantization
+from nnef_io.backends.khronos import doubles, integers, quantization
+from nnef_io.backends.khronos.guards import has_guard
 from nnef_io.backends.khronos.operations import as_f32, as_typed, is_integer
-from nnef_io.backends.khronos.ranges import ROUNDED, Range
+from nnef_io.backends.khronos.ranges import EXACT, Range
 from nnef_io.backends.nnef.fragments import Call, call_of, inline
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F32
+from nnef_io.ir.types import F32, F64
+from nnef_io.ops.quantized import spread
 
 LOOPS, RULES = Rules(), Rules()
 
@@ -52,8 +52,13 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @RULES.add("nested-fragment", Call)
 def inline_nested(site: Site[Call], *operands: Value) -> Outcome:
-    """No fragment calls another, so a consumer needs to expand only those that the graph names."""
-    return inline.apply(site, *operands) if site.parent else site.node.outputs
+    """Inline a call inside a fragment, and a call with a guard, which must reach the outputs.
+
+    No fragment then calls another, so a consumer need expand only those that the graph names.
+    """
+    if site.parent or has_guard(site.op.body):
+        return inline.apply(site, *operands)
+    return site.node.outputs
 
 
 def _is_standard(op: Composite) -> bool:
@@ -69,16 +74,16 @@ def _is_standard(op: Composite) -> bool:
 def fragment(site: Site[Composite], *operands: Value) -> Outcome:
     """None takes or gives integers, whose ranges differ from call to call."""
     op, b, bounds = site.op, site.b, None
+    if any(x.dtype == F64 for x in operands):
+        if not site.target.allow_narrowing:
+            return op.decompose(*operands)  # each part is judged on its own
+        site.lose_precision(doubles.LOSS)
     if _is_standard(op):
         if operands[0].dtype == F32:
             return site.node.outputs
         return as_typed(site.result, b.apply(op, as_f32(operands[0])))
     if isinstance(op, ops.IntegerConv):
-        largest = 255 * 255 * math.prod(operands[1].type.fixed_shape[1:])
-        bounds = Range(-largest, largest)
-        if not bounds.is_exact:
-            site.lose_precision(ROUNDED)
-        return as_typed(site.result, op.products(*map(as_f32, operands)), bounds)
+        return _integer_conv(site, op, [as_f32(x) for x in operands])
     if isinstance(op, ops.Quantize):
         bounds = Range(op.low, op.high)
     elif any(map(is_integer, operands)) and not isinstance(op, ops.Dequantize):
@@ -98,3 +103,13 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
         results[0].name = site.result.name
         results = [b.apply(hint, as_f32(results[0]))]
     return [as_typed(old, new, bounds) for old, new in zip(site.node.outputs, results, strict=True)]
+
+
+def _integer_conv(site: Site[Composite], op: ops.IntegerConv, operands: list[Value]) -> Value:
+    sums, limit = op.products(*operands), integers.largest_sum(site.node)
+    if limit < EXACT:
+        return as_typed(site.result, sums, Range(-limit, limit))
+    x, weights, x_zero, weights_zero = operands
+    image, filters = x - ops.reshape(x_zero, []), weights - spread(weights_zero, weights, 0, 0)
+    largest = ops.conv(abs(image), abs(filters), None, op.window, op.groups)
+    return integers.checked(site, sums, [], largest)

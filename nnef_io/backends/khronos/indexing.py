@@ -13,6 +13,7 @@ from nnef_io.advice import (
     Option,
     either,
 )
+from nnef_io.backends.khronos.guards import checked_indices
 from nnef_io.backends.khronos.operations import Take, as_f32, convert, is_integer, take
 from nnef_io.backends.khronos.ranges import Range
 from nnef_io.errors import ShapeError, UnsupportedError
@@ -35,10 +36,12 @@ def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> 
     """An operation that indexes, on operands of the standard's item types."""
     shape = x.type.fixed_shape
     if isinstance(op, ops.GatherND | ops.ScatterND):
-        first = getattr(op, "batch", 0)
+        first = op.batch if isinstance(op, ops.GatherND) else 0
         last = first + indices.type.fixed_shape[-1]
         _check_positions(math.prod(shape[:last]), bounds)
-        positions = _flat_positions(_from_front(indices, bounds, shape[first:last]), shape[:last])
+        positions = _flat_positions(
+            checked_indices(indices, bounds, shape[first:last]), shape[:last]
+        )
         rows = ops.flatten(x, 0, last)
         if isinstance(op, ops.GatherND):
             return take(rows, positions)
@@ -49,9 +52,10 @@ def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> 
         news = ops.reshape(updates[0], [*positions.shape, rows.shape[2]])
         return ops.reshape(_scatter(rows, positions, news, op.reduction), shape)
     assert isinstance(op, ops.Gather | ops.GatherElements | ops.ScatterElements)
-    if bounds.low < 0 or not is_integer(indices):
+    is_proved = bounds.low >= 0 and bounds.high < shape[op.axis]
+    if not (is_proved and is_integer(indices)):
         _check_positions(shape[op.axis], bounds)
-    indices = _from_front(indices, bounds, [shape[op.axis]])
+    indices = checked_indices(indices, bounds, [shape[op.axis]])
     if isinstance(op, ops.Gather):
         return take(x, indices, op.axis)
     if isinstance(op, ops.GatherElements):
@@ -97,26 +101,12 @@ def _scaled(x: Value, factor: int) -> Value:
     return x if factor == 1 else x * factor
 
 
-def _from_front(indices: Value, bounds: Range, sizes: Sequence[int]) -> Value:
-    """There is one extent for all indices, or one for each position on their last axis."""
-    if bounds.low >= 0:
-        return indices
-    b, lengths = indices.builder, np.squeeze(sizes)
-    if indices.data is not None:
-        items = indices.data.read()
-        return b.constant(np.where(items < 0, items + lengths, items), name=indices.name)
-    return ops.from_front(as_f32(indices), b.constant(lengths, F32))
-
-
 def _flat_positions(indices: Value, sizes: Sequence[int]) -> Value:
     """Index tuples as row-major positions. The extents begin with those of the batch axes."""
     b, batch = indices.builder, len(sizes) - indices.type.fixed_shape[-1]
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     if indices.data is not None and not batch:
-        items = indices.data.read().astype(np.int64)
-        if (items < 0).any() or (items >= sizes).any():
-            raise ShapeError(f"an index is outside the extents {list(sizes)}")
-        return b.constant(items @ strides, F32)
+        return b.constant(indices.data.read().astype(np.int64) @ strides, F32)
     weighed = as_f32(indices) * b.constant(strides[batch:], F32)
     positions = ops.squeeze(ops.reduce("sum", weighed, [-1]), -1)
     for axis in range(batch):
@@ -145,8 +135,6 @@ def _scatter(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
     _check_positions(batch * (n + m))
     if reduction == "none" and indices.data is not None and batch == 1:
         sources, places = np.arange(n + 1), indices.data.read()[0].astype(np.int64)
-        if places.max() >= n:
-            raise ShapeError(f"the index {places.max()} is outside an axis of {n} items")
         sources[places] = n + np.arange(m)
         return take(ops.concat([x, updates], 1), b.constant(sources[:n]), 1)
     check_table(batch * n * m * (1 if reduction == "none" else width), "scatter")

@@ -9,7 +9,6 @@ from nnef_io.advice import (
     Option,
     either,
 )
-from nnef_io.backends.khronos.dtypes import DOUBLE
 from nnef_io.backends.khronos.layout import HIGHEST_RANK
 from nnef_io.errors import ConversionError, UnsupportedError, one_line
 from nnef_io.ir import dims
@@ -17,7 +16,6 @@ from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.remedies import spec_of
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F64
 
 RULES = Rules()
 LARGEST_INTEGER = 2**31 - 1
@@ -33,9 +31,9 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
         )
     if not all(x.type.is_fixed for x in (*operands, *results)) or any(op.expressions()):
         return results  # the node that gives the size has been refused
-    window = getattr(op, "window", None)
     numbers = [math.prod(y.type.fixed_shape) for y in (*operands, *results)]
-    numbers += [*window.stride, *window.spans, *window.dilation] if window else []
+    if isinstance(op, ops.Conv | ops.Deconv | ops.Pool | ops.IntegerConv):
+        numbers += [*op.window.stride, *op.window.spans, *op.window.dilation]
     if max(numbers) > LARGEST_INTEGER:
         raise UnsupportedError(
             f"It has {max(numbers):,} items in a tensor or a step, and Khronos's tools count in "
@@ -46,8 +44,6 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
         raise UnsupportedError("Khronos NNEF has no random numbers.", Option("target", "tract"))
     if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and operands[0].rank > HIGHEST_RANK:
         raise UnsupportedError("Khronos's executor slides windows over at most three axes.")
-    if any(y.dtype == F64 for y in results):
-        site.lose_precision(DOUBLE)
     return None
 
 

@@ -6,17 +6,18 @@ Floats of any width are scalars. Integers are moved as integers, and computed wi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nnef_io.backends.khronos.ranges import Range, of_type
+from nnef_io.backends.khronos.ranges import Range, of_type, union
 from nnef_io.backends.nnef.calls import call, shortest
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import is_small
-from nnef_io.ir.types import BOOL, F32, TensorType
+from nnef_io.ir.types import BOOL, F32, I32, I64, TensorType
 from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Array, DType, Elementwise, Weight
 
@@ -59,6 +60,8 @@ class Typed(Convert):
     """A result under its logical type, with the range of its integers. Readers look through it."""
 
     bounds: Range | None = None
+    is_exact: bool = False
+    """Whether it is an f64 tensor of which f32 holds every element."""
     foldable = False
 
 
@@ -167,6 +170,23 @@ def convert(x: Value, to: DType) -> Value:
 def as_f32(x: Value) -> Value:
     """Numbers as f32. Logicals stay what they are."""
     return x if x.dtype == BOOL else convert(x, F32)
+
+
+def in_one_dtype(values: Sequence[Value]) -> tuple[list[Value], Range | None]:
+    """Convert the operands of an operation that only moves elements, and return their joint range.
+
+    Integers stay integers where they can, since f32 would round the large ones.
+    """
+    known = {physical(x): range_of(x) for x in values if is_integer(x)}
+    if not known:
+        return [as_f32(x) for x in values], None
+    live = [x for x in known if not x.is_constant] or list(known)
+    stays_integer = any(map(is_integer, live)) and all(
+        known[x].fits(I32) if x.is_constant else is_integer(x) or known[x].is_exact for x in known
+    )
+    dtype = F32 if not stays_integer else I64 if len(known) > 1 else live[0].dtype
+    moved = [x if x.dtype == BOOL else convert(x, dtype) for x in values]
+    return moved, union(list(known.values()))
 
 
 def literal_of(x: Value) -> tree.Literal | None:

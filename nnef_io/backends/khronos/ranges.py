@@ -14,9 +14,6 @@ EXACT = 2**24
 """f32 holds every integer of a smaller magnitude."""
 
 
-ROUNDED = "integers are computed in f32, which is exact only up to 2^24"
-
-
 class Range(NamedTuple):
     """Bounds for the items, and how far their scalars can be trusted.
 
@@ -36,6 +33,16 @@ class Range(NamedTuple):
     def is_exact(self) -> bool:
         return self.magnitude < self.exact_below
 
+    @property
+    def exact_part(self) -> Range:
+        """The part of the range in which elements are exact."""
+        return Range(max(self.low, 1 - self.exact_below), min(self.high, self.exact_below - 1))
+
+    @property
+    def all_ones(self) -> int:
+        """The value with every bit set, if this is the range of a dtype."""
+        return self.low + self.high
+
     def fits(self, dtype: DType) -> bool:
         limits = of_type(dtype)
         return limits.low <= self.low and self.high <= limits.high
@@ -49,6 +56,11 @@ def union(ranges: Sequence[Range]) -> Range:
     return _around([end for part in ranges for end in part[:2]], ranges)
 
 
+def bit_width(ranges: Sequence[Range]) -> int:
+    """Return the number of bits that the integers in these ranges need, apart from the sign."""
+    return max(max(part.high, -1 - part.low).bit_length() for part in ranges)
+
+
 def can_compare(x: Range, y: Range) -> bool:
     return min(x.magnitude, y.magnitude) < min(x.exact_below, y.exact_below)
 
@@ -56,8 +68,14 @@ def can_compare(x: Range, y: Range) -> bool:
 def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
     """The range of an arithmetic result before it wraps, or None if digits may be lost."""
     op, x = node.op, operands[0]
+    if op == ops.Unary("bitnot"):
+        ones = of_type(node.outputs[0].dtype).all_ones
+        return _exact([ones - x.low, ones - x.high], x)
     if isinstance(op, ops.Unary):
         return _unary(op.name, x)
+    if op == ops.Binary("shl"):  # the amount is less than the width
+        factor = 2 ** max(min(operands[1].high, 8 * node.outputs[0].dtype.itemsize - 1), 0)
+        return _exact([x.low, x.high, x.low * factor, x.high * factor], x)
     if isinstance(op, ops.Binary):
         return _binary(op.name, *operands)
     if isinstance(op, ops.Pad):
@@ -108,10 +126,18 @@ def _binary(name: str, x: Range, y: Range) -> Range | None:
         return result if can_compare(x, y) and result.exact_below > EXACT // 2 else None
     if name == "mul":
         return _exact((a * b for a in x[:2] for b in y[:2]), x, y)
+    if name in ("bitand", "bitor", "bitxor"):
+        top = 2 ** bit_width([x, y])
+        if name == "bitand" and max(x.low, y.low) >= 0:
+            return _exact([0, min(part.high for part in (x, y) if part.low >= 0)], x, y)
+        return _exact([-top if min(x.low, y.low) < 0 else 0, top - 1], x, y)
+    if name == "shr":
+        return _exact([min(x.low, 0), max(x.high, 0)], x)
     if name == "div":
         if x.low >= 0 and y.low >= 0:
             return _exact([x.low // max(y.high, 1), x.high // max(y.low, 1)], x)
-        return _exact([-x.magnitude, x.magnitude], x)
+        largest = x.magnitude // max(y.low, 1)
+        return _exact([-largest, largest], x)
     return _power(x, max(y.high, 0)) if y.is_exact else None
 
 

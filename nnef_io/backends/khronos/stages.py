@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from nnef_io.backends.khronos import (
     annotation,
@@ -12,10 +11,13 @@ from nnef_io.backends.khronos import (
     elementwise,
     fragments,
     growth,
+    guards,
     indexing,
+    integers,
     layout,
     limits,
     linear_algebra,
+    outputs,
     reductions,
 )
 from nnef_io.backends.nnef.fragments import inline
@@ -24,35 +26,31 @@ from nnef_io.backends.qlinear import in_floats, in_integers
 from nnef_io.backends.target import Stage
 from nnef_io.ir.report import Report
 
-if TYPE_CHECKING:
-    from nnef_io.backends.khronos.target import Khronos
-
 # The first rule that gives a result wins. Refusals come first, then constants, which are folded in
 # the model's own dtypes. The rules after those of `dtypes` see only the standard's dtypes.
 _EXPANSIONS = [
-    *limits.RULES, constants.empty_result, growth.count_tables, *fragments.RULES, *constants.RULES,
-    *dtypes.RULES, *elementwise.RULES, *layout.RULES, *indexing.RULES, *reductions.RULES,
-    *linear_algebra.RULES,
+    outputs.check_output, *limits.RULES, constants.empty_result, growth.count_tables,
+    *fragments.RULES, *constants.RULES, *dtypes.RULES, *elementwise.RULES, *layout.RULES,
+    *indexing.RULES, *reductions.RULES, *linear_algebra.RULES,
 ]  # fmt: skip
 
 
-def stages(target: Khronos, report: Report) -> list[Stage]:
-    """Return the stages for a file with the target's options."""
+def stages(report: Report, *, annotates: bool, flat: bool) -> list[Stage]:
+    """Return the stages for a file with these options."""
+    annotate = [partial(annotation.annotated, report)] if annotates else []
+    flatten = [inline] if flat else []
     return [
         Stage(
             "qlinear",
             "Expand quantized matmuls and convolutions, so that the next stage sees their parts.",
-            [in_floats if target.annotates else in_integers],
+            [in_floats if annotates else in_integers],
         ),
         Stage(
             "quantization",
             "Choose how quantized tensors are written, while their operations are still whole and"
             " before loops are unrolled.",
-            [gather_first, *(annotation.RULES if target.annotates else [])],
-            [
-                explicit_blocks,
-                *([partial(annotation.annotated, report)] if target.annotates else []),
-            ],
+            [gather_first, integers.float_accumulator, *(annotation.RULES if annotates else [])],
+            [explicit_blocks, *annotate],
         ),
         Stage(
             "unroll",
@@ -62,14 +60,20 @@ def stages(target: Khronos, report: Report) -> list[Stage]:
         ),
         Stage(
             "expand",
-            "Build every operation from the standard's operations and dtypes, or refuse it.",
+            "Build every operation from the standard's operations and dtypes, or refuse it. What"
+            " cannot be proved correct gets a guard.",
             _EXPANSIONS,
+            [partial(outputs.with_output_nodes, report)],
         ),
         Stage(
             "finish",
-            "Convert the outputs, inline fragments and place literals. Nothing is folded after"
-            " this, so a flat file computes the same bits as one with fragments.",
-            [*([inline] if target.flat else []), elementwise.literal_beside_broadcast],
-            [partial(dtypes.with_standard_outputs, report), partial(growth.check_inlined, report)],
+            "Make the outputs depend on all the guards, inline fragments and place literals."
+            " Nothing is folded after this, so a flat file computes the same bits as any other.",
+            [*flatten, guards.drop_guard, elementwise.literal_beside_broadcast],
+            [
+                outputs.with_physical_outputs,
+                partial(guards.with_marked_outputs, report),
+                partial(growth.check_inlined, report),
+            ],
         ),
     ]

@@ -31,6 +31,7 @@ class Khronos(NnefTarget):
 
     name = "khronos"
     annotates: bool = False
+    allow_narrowing: bool = False
 
     def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
         limits.check_inputs(graph, source)
@@ -40,7 +41,7 @@ class Khronos(NnefTarget):
         return super().legalize(graph, report, source)
 
     def stages(self, report: Report) -> Sequence[Stage]:
-        return stages.stages(self, report)
+        return stages.stages(report, annotates=self.annotates, flat=self.flat)
 
     def prints(self, op: Op) -> bool:
         return isinstance(op, PRINTED)

@@ -47,8 +47,9 @@ TOO_LARGE = {
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_refused_before_it_is_made(name):
     text, reason = TOO_LARGE[name]
+    source = model(text.replace(")", ") => (float y)", 1) + " }", 21)
     with pytest.raises(ConversionError, match=reason):
-        convert(model(text.replace(")", ") => (float y)", 1) + " }", 21), target="khronos")
+        convert(source, target="khronos", allow_narrowing=True)
 
 
 def running(x, step=lambda total: total):

@@ -6,6 +6,7 @@ import pytest
 
 from nnef_io import interpreter
 from nnef_io.backends.nnef.names import STANDARD_OPERATIONS
+from nnef_io.errors import ConversionError
 from tests.backends.khronos.cases import CASES
 from tests.backends.khronos.support import assert_same, graph_of, run_all, strict
 
@@ -14,7 +15,12 @@ class Case:
     def __init__(self, path, function, inputs):
         graph = graph_of(function, *inputs)
         self.expected = interpreter.run(graph, dict(zip(graph.input_names, inputs, strict=True)))
-        self.model, self.flat = strict(graph), strict(graph, flat=True)
+        try:
+            self.model, options = strict(graph, flat=False), {}
+        except ConversionError:  # test_precision.py says which models need the flag
+            options = {"allow_narrowing": True}
+            self.model = strict(graph, flat=False, **options)
+        self.flat = strict(graph, flat=True, **options)
         self.jobs = {"usual": (self.model.save(path), inputs)}
         if self.flat.text != self.model.text:
             self.jobs["flat"] = self.flat.save(path.with_suffix(".flat")), inputs
@@ -44,7 +50,7 @@ def test_correct_in_khronos(name, cases, in_khronos):
     case = cases[name]
     for form in case.jobs:
         assert_same(in_khronos[name, form], case.expected.values())
-    assert "fragment" not in case.flat.text
+    assert "\nfragment " not in case.flat.text
     assert set(re.findall(r" = (\w+)[(<]", case.flat.text)) <= STANDARD_OPERATIONS
 
 
