@@ -21,8 +21,8 @@ REFUSED = {
 pytestmark = [
     pytest.mark.filterwarnings("ignore::nnef_io.PrecisionWarning"),
     pytest.mark.skipif(
-        onnx.defs.onnx_opset_version() != NEWEST[""],
-        reason="other releases of onnx have other tests, some with wrong expectations",
+        onnx.defs.onnx_opset_version() < NEWEST[""],
+        reason="older releases of onnx have other tests, some with wrong expectations",
     ),
 ]
 
@@ -31,8 +31,15 @@ def reason_to_refuse(name):
     return next((why for glob, why in REFUSED.items() if fnmatch.fnmatchcase(name, glob)), None)
 
 
+def is_too_new(source):
+    """A later release of onnx moves the tests of the operators that it changes to its own opset."""
+    return any(x.version > NEWEST.get(x.domain, x.version) for x in source.opset_import)
+
+
 def try_case(name, path):
     source, inputs, expected = operator_tests()[name]
+    if is_too_new(source):
+        return
     if (reason := reason_to_refuse(name)) is not None:
         with pytest.raises(nnef_io.ConversionError, match=reason):
             nnef_io.convert(source, path)
@@ -58,5 +65,5 @@ def test_operators(shard, tmp_path):
 
 
 def test_each_known_refusal_is_an_operator_test():
-    assert len(operator_tests()) > 1800
+    assert sum(not is_too_new(source) for source, _, _ in operator_tests().values()) > 1800
     assert [glob for glob in REFUSED if not fnmatch.filter(operator_tests(), glob)] == []
