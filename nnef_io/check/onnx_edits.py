@@ -6,13 +6,15 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
-from onnx.helper import make_node
+from onnx.helper import make_node, make_tensor
 
+from nnef_io.check.onnx_operators import INTEGER_MATMULS
 from nnef_io.ir.types import TensorType
 
 SEED = "(seed)"
 
-_FLOAT = onnx.TensorProto.FLOAT
+_FLOAT, _INT32 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32
+_INT8, _UINT8 = onnx.TensorProto.INT8, onnx.TensorProto.UINT8
 _FIRST_OPSET_WITHOUT_RANDOM = 22  # onnxruntime has no random operators from this opset on.
 
 
@@ -44,6 +46,7 @@ def cut(
 
 def normalize(model: onnx.ModelProto) -> None:
     """Make onnxruntime read the model as the converter does: exactly, and with Windows paths."""
+    _make_weights_unsigned(model)
     for graph in graphs(model.graph):
         attributes = [(node, attribute) for node in graph.node for attribute in node.attribute]
         for node, attribute in attributes:
@@ -53,6 +56,49 @@ def normalize(model: onnx.ModelProto) -> None:
             for entry in tensor.external_data:
                 if entry.key == "location":
                     entry.value = entry.value.replace("\\", "/")
+
+
+def _make_weights_unsigned(model: onnx.ModelProto) -> None:
+    """Turn the i8 weights that multiply u8 data into u8, by adding 128 to them and the zero points.
+
+    On x86 processors without VNNI, onnxruntime adds pairs of u8 * i8 products in 16 bits, where
+    they saturate. Its u8 * u8 kernels are exact everywhere.
+    """
+    every = list(graphs(model.graph))
+    elements = {x.name: x.data_type for graph in every for x in graph.initializer}
+    for node in (node for graph in every for node in graph.node):
+        if node.op_type == "DynamicQuantizeLinear":
+            elements[node.output[-1]] = _UINT8
+        elif node.op_type == "Constant" and node.attribute:
+            elements[node.output[0]] = node.attribute[0].t.data_type
+    names = (f"(unsigned {number})" for number in itertools.count())
+    for graph in every:
+        for index, node in reversed(list(enumerate(graph.node))):
+            data_zero, weights = INTEGER_MATMULS.get(node.op_type, (None, {}))
+            inputs = dict(enumerate(node.input))
+            if data_zero is not None and elements.get(inputs.get(data_zero)) != _UINT8:
+                continue
+            for weight, zero in weights.items():
+                if elements.get(inputs.get(weight)) != _INT8:
+                    continue
+                node.input.extend("" for _ in range(len(node.input), zero + 1))
+                for position in weight, zero:
+                    signed, node.input[position] = node.input[position], next(names)
+                    for new in reversed(_plus_128(signed, node.input[position])):
+                        graph.node.insert(index, new)
+
+
+def _plus_128(signed: str, unsigned: str) -> list[onnx.NodeProto]:
+    """Return nodes that add 128 to an i8 tensor and give u8. An absent tensor counts as 0."""
+    if not signed:
+        return [make_node("Constant", [], [unsigned], value=make_tensor("", _UINT8, [], [128]))]
+    wide, offset, total = (f"{unsigned} {step}" for step in range(3))
+    return [
+        make_node("Cast", [signed], [wide], to=_INT32),
+        make_node("Constant", [], [offset], value=make_tensor("", _INT32, [], [128])),
+        make_node("Add", [wide, offset], [total]),
+        make_node("Cast", [total], [unsigned], to=_UINT8),
+    ]
 
 
 def perturb(model: onnx.ModelProto, positions: Mapping[str, int], error: float) -> None:

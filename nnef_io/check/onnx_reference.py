@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnef_io.check.child import ChildProcess
+from nnef_io.check.onnx_operators import INTEGER_MATMULS, MATMULS, QUANTIZERS, ROLES
 from nnef_io.check.pinned import pinned_inputs
 from nnef_io.check.reference import Reference, Run
 from nnef_io.check.steps import Step
@@ -34,22 +35,6 @@ if TYPE_CHECKING:
 
     from nnef_io.frontends.onnx.source import OnnxSource
     from nnef_io.model.opened import OpenedModel
-
-# Each operator that rounds to integers, with the position of a float input that affects how.
-_QUANTIZERS = {
-    "QuantizeLinear": 0, "DynamicQuantizeLinear": 0, "DynamicQuantizeMatMul": 0,
-    "DynamicQuantizeLSTM": 0, "QLinearConcat": 0, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1,
-    "QLinearAdd": 1, "QLinearMul": 1, "QLinearAveragePool": 1, "QLinearGlobalAveragePool": 1,
-    "QLinearSigmoid": 1, "QLinearLeakyRelu": 1, "QLinearSoftmax": 1, "QLinearWhere": 2,
-}  # fmt: skip
-_MATMULS = dict.fromkeys(
-    ["Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits", "FusedMatMul"], 0
-)
-_ROLES = {
-    ("GroupQueryAttention", 5): "seqlens_k",
-    ("GroupQueryAttention", 6): "total_sequence_length",
-    ("GroupQueryAttention", 9): "position_ids",
-}
 
 
 class OnnxReference(Reference):
@@ -91,13 +76,13 @@ class OnnxReference(Reference):
             raise FileError(f"{opened.name}: {error}") from None
         self.steps = [Step(label(n), n.operator, reads(n), n.outputs, _truncates(n)) for n in nodes]
         self.is_quantized = any(
-            node.operator in _QUANTIZERS for inner in _graphs(graph) for node in inner.nodes
+            node.operator in QUANTIZERS for inner in _graphs(graph) for node in inner.nodes
         )
         self.roles = {
-            name: _ROLES[node.operator, position]
+            name: ROLES[node.operator, position]
             for node in nodes
             for position, name in enumerate(node.inputs)
-            if (node.operator, position) in _ROLES
+            if (node.operator, position) in ROLES
         }
         needed = {*self.outputs, *(name for step in self.steps for name in step.inputs)}
         if missing := [name for name in free if name in needed and name not in self.inputs]:
@@ -136,7 +121,7 @@ class OnnxReference(Reference):
         from nnef_io.check import onnx_edits
 
         model, seeds = self._edited(outputs), np.random.default_rng(0)
-        onnx_edits.perturb(model, _QUANTIZERS if self.is_quantized else _MATMULS, error)
+        onnx_edits.perturb(model, QUANTIZERS if self.is_quantized else MATMULS, error)
         with self._loaded(model.SerializeToString(), outputs) as seeded:
             run = self._with_perturbed_inputs(seeded, error)
             yield lambda x: run({**x, onnx_edits.SEED: np.array(seeds.uniform(1e4, 1e5), F32)})
@@ -237,11 +222,12 @@ def _graphs(graph: messages.Graph) -> Iterator[messages.Graph]:
 
 
 def _needs_normalizing(graph: messages.Graph) -> bool:
-    """Return whether `onnx_edits.normalize` would change anything in this graph."""
+    """Return whether `onnx_edits.normalize` may change anything in this graph."""
     attributes = [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
     tensors = (
         x for x in (*graph.initializers.values(), *attributes) if isinstance(x, messages.Tensor)
     )
-    return any("accuracy_level" in node.attributes for node in graph.nodes) or any(
-        "\\" in x.external.get("location", "") for x in tensors if x.external
-    )
+    has_windows_path = any("\\" in x.external.get("location", "") for x in tensors if x.external)
+    may_round = any("accuracy_level" in node.attributes for node in graph.nodes)
+    may_saturate = any(node.operator in INTEGER_MATMULS for node in graph.nodes)
+    return has_windows_path or may_round or may_saturate

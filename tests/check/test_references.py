@@ -90,6 +90,26 @@ def test_a_fault_that_rounding_hides_at_the_output_is_found_inside(tmp_path):
     assert report.divergence.node == "/p0/MatMul"
 
 
+@pytest.mark.parametrize(
+    "product",
+    [
+        "p = MatMulInteger(q, w, z) y = Cast <to = 1> (p)",
+        "p = QLinearMatMul(q, s, z, w, k, zero, big, z) y = Cast <to = 1> (p)",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, k)",
+    ],
+)
+def test_the_reference_does_not_saturate_8_bit_products(tmp_path, product):
+    model = model_of(
+        f"(float[N, 64] x) => (float[N, 8] y) {{ q, s, z = DynamicQuantizeLinear(x) {product} }}",
+        w=np.random.default_rng(0).choice(np.int8([-127, 127]), (64, 8)),
+        k=np.float32(1 / 128),
+        zero=np.int8(0),
+        big=np.float32(0.25),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert verify(model, written(model, tmp_path)).passed
+
+
 def test_a_quantized_lstm_does_not_depend_on_the_number_of_threads(tmp_path):
     random = np.random.default_rng(0)
     model = model_of(
@@ -97,8 +117,8 @@ def test_a_quantized_lstm_does_not_depend_on_the_number_of_threads(tmp_path):
             y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 128>
                 (x, w, r, , , , , , s, z, s, z)
         }""",
-        w=random.integers(-63, 64, (1, 16, 512), np.int8),
-        r=random.integers(-63, 64, (1, 128, 512), np.int8),
+        w=random.integers(-127, 128, (1, 16, 512), np.int8),
+        r=random.integers(-127, 128, (1, 128, 512), np.int8),
         s=np.float32([0.004]),
         z=np.int8([0]),
     )
