@@ -15,9 +15,14 @@ from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds, re
 from nnef_io.ops.control import Scan
 from nnef_io.ops.elementwise import DIV, equal, full, minimum, where
 from nnef_io.ops.indexing import gather
-from nnef_io.ops.layout import Coerce, coerce_shape, narrow, reshape
+from nnef_io.ops.layout import Coerce, coerce_shape, concat, narrow, reshape
+from nnef_io.ops.linear import MatMul
 from nnef_io.ops.padding import pad_axis
+from nnef_io.ops.quantized import IntegerConv, IntegerMatMul
 from nnef_io.ops.sizes import Measure, Require, iota, known_dims, require
+from nnef_io.ops.window import Conv, Deconv
+
+_LARGE_LAYER = 1 << 16  # weights
 
 
 def guarded(
@@ -101,7 +106,8 @@ def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> 
         return size not in known and not dims.at_least(dims.substitute(size, values), 0)
 
     sizes: list[Dim] = [*needs(graph), *extents]
-    risky = _sources([size for size in sizes if is_open(size, bounded)])
+    costly = _costly_symbols(graph) - {*own}
+    risky = costly | _sources([size for size in sizes if is_open(size, bounded)])
     if not risky:
         return {}
     while linked := _sources([n for n in sizes if not risky.isdisjoint(_sources([n]))]) - risky:
@@ -112,7 +118,23 @@ def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> 
             "NNEF runs a branch that is not taken too, and no sizes were found at which it can."
         )
     inner = {symbol: size for symbol, size in safe.items() if symbol in own}
-    return safe if any(is_open(size, bounded | inner) for size in sizes) else inner
+    return safe if costly or any(is_open(size, bounded | inner) for size in sizes) else inner
+
+
+def _costly_symbols(graph: Graph) -> set[Symbol]:
+    """Return the symbols that are worth shrinking, because they multiply the work of large layers.
+
+    Shrinking costs a copy of each operand of the graph that has the symbol. A batch size is in
+    nearly all of them, caches included, so it is chosen only for a layer that has no other symbol.
+    """
+    found: set[Symbol] = set()
+    for node in graph.nodes:
+        if not isinstance(node.op, MatMul | Conv | Deconv | IntegerMatMul | IntegerConv):
+            continue
+        x, weights = node.inputs[:2]
+        if isinstance(count := weights.type.size, int) and count >= _LARGE_LAYER:
+            found |= _sources(x.shape[1:]) - _sources(x.shape[:1]) or _sources(x.shape[:1])
+    return found
 
 
 def _sources(sizes: Sequence[Dim]) -> set[Symbol]:
@@ -137,7 +159,8 @@ def fitted(x: Value, shape: Sequence[Dim]) -> Value:
         if isinstance(gap := new - old, int):
             x = narrow(pad_axis(x, axis, 0, max(gap, 0)), axis, 0, new)
         else:
-            x = gather(pad_axis(x, axis, 0, 1), minimum(iota(x.builder, new), old), axis)
+            longer = concat([x, full(0, x.type.with_extent(axis, 1).shape, x)], axis)
+            x = gather(longer, minimum(iota(x.builder, new), old), axis)
     return x
 
 

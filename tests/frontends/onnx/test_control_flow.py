@@ -85,7 +85,7 @@ def test_advice_works_when_it_is_followed(text, advice, options):
 
 
 def test_a_merged_decoder_takes_its_first_step_and_names_the_flag(tmp_path):
-    branches = choice("use_cache_branch", "p = MatMul(cache, w)", "q = MatMul(states, w)")
+    branches = choice("use_cache_branch", "p = Neg(cache)", "q = MatMul(states, w)")
     text = f"""(float[N,T,256] states, float[N,T,256] cache, bool[1] use_cache_branch)
         => (float[] y) {{ y = {branches} }}"""
     source = model(text, w=noise(256, 256))
@@ -177,3 +177,21 @@ def test_a_branch_relies_on_the_length_that_it_needs_and_checks_it(tmp_path):
     assert_agree(in_tract(tmp_path / "m", valid), in_onnxruntime(source, valid))
     with pytest.raises(ConsumerError):
         in_tract(tmp_path / "m", [short])
+
+
+def test_an_untaken_branch_runs_at_small_sizes_and_shares_its_last_matmul(tmp_path):
+    source = model(
+        """(float[N,T,256] x, float[N,S,256] cache, bool first) => (float[] y) { y = If(first) <
+        then_branch = a () => (p) { h = MatMul(x, w) u = Transpose(table) p = MatMul(h, u) },
+        else_branch = b () => (q) { v = Transpose(table) q = MatMul(cache, v) }> }""",
+        w=noise(256, 256) / 16,
+        table=noise(5, 256),
+    )
+    samples = [
+        {"x": noise(2, steps, 256), "cache": noise(2, 3, 256), "first": np.array(first)}
+        for steps in (0, 7)
+        for first in (True, False)
+    ]
+    types = assert_converts(source, tmp_path, samples).types
+    assert "T" not in map(str, types["h"].shape)
+    assert {"p", "q"}.isdisjoint(types)

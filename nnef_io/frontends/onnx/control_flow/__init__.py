@@ -6,7 +6,8 @@ loop-carried value, and a *piece* is what one step adds to a scan output.
 
 An **If** whose condition is a constant becomes the branch that it takes. Otherwise both branches
 run, and a `where` selects the result (`branches.py`). The branch that is not taken gets harmless
-indices, divisors and sizes, so that it cannot fail (`ops/branches.py`).
+indices, divisors and sizes, so that it cannot fail and costs little (`ops/branches.py`). A last
+matmul that both branches share runs only once (`shared_tail.py`).
 
 A **Loop** gets its strategy in four steps:
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
+from nnef_io.frontends.onnx import context
 from nnef_io.frontends.onnx.context import (
     BlockedError,
     Branch,
@@ -15,11 +16,11 @@ from nnef_io.frontends.onnx.context import (
     OnnxBuilder,
     Subgraph,
 )
-from nnef_io.frontends.onnx.control_flow import stacks
+from nnef_io.frontends.onnx.control_flow import shared_tail, stacks
 from nnef_io.frontends.onnx.control_flow.stacks import Earlier, Parts, Stack
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
-from nnef_io.ir.graph import Graph, Value, with_bodies
+from nnef_io.ir.graph import Graph, Node, Value, with_bodies
 from nnef_io.ops.branches import Choice, guarded, needs
 
 _MANY_NODES, _MANY_WEIGHTS = 50, 1 << 16
@@ -67,6 +68,12 @@ def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) ->
                 f"One branch gives {_show(x)} and the other {_show(y)}, which cannot be merged."
             )
             raise ForkError(reason, condition, then, otherwise)
+    tails = {}
+    if all(isinstance(x, Value) for x in first.results):
+        tails = shared_tail.shared_tails(first.graph, second.graph)
+    if tails:
+        traced = [(_without_tails(branch, tails), wanted) for branch, wanted in traced]
+        (first, _), (second, _) = traced
     of_second = set(needs(second.graph))
     facts = [*b.facts, *(size for size in needs(first.graph) if size in of_second)]
     try:
@@ -84,9 +91,16 @@ def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) ->
             + "."
         )
     choice = Choice(condition)
-    return [
-        _chosen(choice, *row) for row in zip(xs, ys, first.results, second.results, strict=True)
-    ]
+    rows = zip(xs, ys, first.results, second.results, strict=True)
+    chosen = [_chosen(choice, *row) for row in rows]
+    for position, tail in tails.items():
+        chosen[position] = shared_tail.finished(tail, *context.tensors([chosen[position]]))
+    return chosen
+
+
+def _without_tails(branch: _Traced, tails: dict[int, Node]) -> _Traced:
+    graph = shared_tail.without_tails(branch.graph, tails)
+    return _Traced(graph, branch.captured, graph.outputs)
 
 
 def _trace(b: OnnxBuilder, branch: Branch) -> _Traced:
