@@ -35,8 +35,10 @@ targets, and so is its SimplifiedLayerNormalization. They compute what its CPU p
 {}
 
 - GroupQueryAttention takes a cache that grows or has a fixed capacity, and rows that are padded on
-  the right. Since each row is written at its own length, tract's `transformers_detect_all` does not
-  find these caches. Quantized and sliding caches and `query_seqlens` are refused.
+  the right. The cache is a plain `concat` if the model computes `seqlens_k` from the sizes, which
+  proves that no row is padded. If that comes from a mask, each row is written at its own length,
+  and tract's `transformers_detect_all` does not find the cache. Quantized and sliding caches and
+  `query_seqlens` are refused.
 - The other attention operators refuse a buffer that past and present share, `do_rotary`, and masks
   that only a GPU takes.
 - A QLinear operator is computed in floats, so a result at a tie between two levels can be the

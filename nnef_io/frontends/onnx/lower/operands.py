@@ -109,6 +109,18 @@ def stretched(x: Value, like: Value) -> Value:
     return ops.broadcast_to(x, shape)
 
 
+def looked_up(table: Value, indices: Value, axis: int = 0) -> Value:
+    """Gather, for an operator in which a negative index is an error, and does not wrap."""
+    return ops.gather(table, from_zero(indices, table.shape[table.axis(axis)]), axis)
+
+
+def from_zero(indices: Value, size: Dim) -> Value:
+    """Move negative indices out of range, so that the node which reads them fails."""
+    if indices.data is not None and indices.data.read().min(initial=0) >= 0:
+        return indices
+    return ops.where(indices < 0, size, indices)
+
+
 def check_table(items: int) -> None:
     """Refuse a node whose lowering would compute and store a constant of too many items."""
     if items > LONGEST_TABLE:

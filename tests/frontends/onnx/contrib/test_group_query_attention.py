@@ -4,7 +4,7 @@ import pytest
 import nnef_io
 from tests.consumers import in_onnxruntime
 from tests.frontends.onnx.contrib.support import Fed, assert_right, given, node, samples_of, whole
-from tests.frontends.onnx.support import assert_converts, noise
+from tests.frontends.onnx.support import assert_converts, model, noise, samples_for
 
 COS, SIN = np.cos(noise(12, 8)), np.sin(noise(12, 8))
 STEPS = [
@@ -52,6 +52,23 @@ def test_group_query_attention(name, tmp_path):
 
 def test_without_a_cache(tmp_path):
     assert_right(attention(COS, SIN, past=None, do_rotary=1), STEPS[:1], tmp_path, pinned=["in6"])
+
+
+def test_a_cache_without_padding_is_a_concat(tmp_path):
+    source = model(
+        """(float[N,T,32] q, float[N,T,16] k, float[N,1,P,16] past) => (float[] y, float[] keys) {
+        a = Shape<start=2, end=3>(past)  b = Shape<start=1, end=2>(q)  n = Add(a, b)
+        total = Cast<to=6>(n)  last = Sub(total, one)  rows = Shape<end=1>(q)
+        each = Expand(last, rows)  y, keys, values = com.microsoft.GroupQueryAttention
+        <num_heads=2, kv_num_heads=1>(q, k, k, past, past, each, total) }""",
+        one=np.int32(1),
+    )
+    source.opset_import.add(domain="com.microsoft", version=1)
+    sizes = [{"N": 2, "T": 3, "P": 0}, {"N": 2, "T": 1, "P": 3}]
+    assert_converts(source, tmp_path, samples_for(source, sizes))
+    nodes = nnef_io.convert(source, output_nodes=["keys"]).to_onnx().graph.node
+    assert "last" not in {name for node in nodes for name in node.input}
+    assert "Concat" in [node.op_type for node in nodes]
 
 
 def test_on_the_cache_of_another_layer(tmp_path):

@@ -5,14 +5,15 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.lower import heads
-from nnef_io.frontends.onnx.lower.operands import at_rank, only_default, share, size
+from nnef_io.frontends.onnx.lower.operands import at_rank, looked_up, only_default, share, size
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.remedies import fixed_sizes
-from nnef_io.ir.types import I64
+from nnef_io.ir.symbolic_values import is_small
+from nnef_io.ir.types import I32, I64
 
 
 @lowers("GroupQueryAttention", domain=MICROSOFT)
@@ -82,10 +83,12 @@ def group_query_attention(
     batch, _, steps, width = q.shape
     longest = size(total_sequence_length, "total_sequence_length")
     lengths = ops.coerce(ops.on_axis(ops.cast(seqlens_k, I64) + 1, 0, 4), 0, batch)
+    fits, room = b.constant(True), longest
     if past_key is not None:
-        cached = past_key.shape[2]
+        cached, room = past_key.shape[2], dims.maximum(longest, past_key.shape[2])
         fits = ops.equal(b.extents(longest), cached + k.shape[2]) | (b.extents(longest) <= cached)
-        lengths = ops.require(lengths, fits, "the mask must span the cache and the new tokens")
+    fits = fits & ops.reduce("all", (lengths > 0) & (lengths <= room))
+    lengths = ops.require(lengths, fits, "the mask must span the cache and the new tokens")
     offset = ops.maximum(lengths - steps, 0)
     if do_rotary:
         if cos_cache is None or sin_cache is None:
@@ -94,7 +97,11 @@ def group_query_attention(
         tables = positions, cos_cache, sin_cache, rotary_interleaved
         q, k = _rotated(q, *tables), k if k.shape[2] == 0 else _rotated(k, *tables)
     if past_key is not None and past_value is not None:
-        k, v = (_updated(*pair, lengths, longest) for pair in ((past_key, k), (past_value, v)))
+        pairs = (past_key, k), (past_value, v)
+        if _common_length(seqlens_k) == longest == past_key.shape[2] + k.shape[2]:
+            k, v = (heads.with_past(*pair) for pair in pairs)  # it grows, and no row is padded
+        else:
+            k, v = (_updated(*pair, lengths, longest) for pair in pairs)
 
     distances = heads.distances(q, k.shape[2], offset)
     visible = ops.iota(b, k.shape[2], 3, 4) < lengths
@@ -116,6 +123,17 @@ def group_query_attention(
         shown = ops.where(visible, scores, 0) if qk_output == 1 else weights
         results.append(ops.cast(ops.narrow(shown, 3, 0, longest), q.dtype))
     return results
+
+
+def _common_length(seqlens_k: Value) -> Dim | None:
+    """Return the length of every row, if the model computes it from sizes and not from a mask."""
+    x = seqlens_k
+    while x.producer and (
+        isinstance(x.producer.op, ops.Broadcast | ops.Reshape) or x.producer.op == ops.Cast(I32)
+    ):
+        x = x.producer.inputs[0]
+    last = set(ops.known_dims(x)) if is_small(x.type) else {None}
+    return n + 1 if len(last) == 1 and (n := last.pop()) is not None else None
 
 
 def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> Value:
@@ -149,7 +167,7 @@ def _rotated(
     """The tables' items form rows of half the `width`, which their own rows give by default."""
     at_rank(cos, 2)
     pairs = width // 2 or cos.shape[1]
-    cos, sin = (ops.gather(ops.reshape_inferring(t, [-1, pairs]), positions) for t in (cos, sin))
+    cos, sin = (looked_up(ops.reshape_inferring(t, [-1, pairs]), positions) for t in (cos, sin))
     return heads.rotated(x, cos, sin, interleaved, 2 * pairs if isinstance(pairs, int) else 0)
 
 
