@@ -10,7 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I64
 from nnef_io.ops.activation import Elu, HardSigmoid, LeakyRelu, Softplus
@@ -18,7 +20,8 @@ from nnef_io.ops.control import scan
 from nnef_io.ops.elementwise import cast, clamp, relu, sigmoid, tanh, where
 from nnef_io.ops.layout import coerce, narrow, on_axis, split, unsqueeze
 from nnef_io.ops.linear import matmul
-from nnef_io.ops.sizes import iota
+from nnef_io.ops.reduction import reduce
+from nnef_io.ops.sizes import iota, require
 
 Activation = tuple[str, float, float]
 """A key of `ACTIVATIONS`, with its alpha and beta."""
@@ -58,10 +61,14 @@ class Recurrence(Composite):
         states: Sequence[Value],
         lengths: Value | None,
     ) -> tuple[Value, ...]:
-        """Run `cell(projected step, *states)`. A row that has ended keeps its state and gives 0."""
+        """Run `cell(projected step, *states)`. A row that has ended keeps its state and gives 0.
+
+        A row without any step has last states of 0, as in onnxruntime.
+        """
         scanned = [projected]
         if lengths is not None:
             lengths = coerce(on_axis(cast(lengths, I64), 1, 3), 1, projected.shape[1])
+            lengths = checked_lengths(lengths, projected.shape[0])
             scanned.append(iota(projected.builder, projected.shape[0], 0, 3) < lengths)
 
         def step(before: list[Value], items: list[Value]) -> tuple[Sequence[Value], list[Value]]:
@@ -72,7 +79,16 @@ class Recurrence(Composite):
             return kept, [where(items[1], after[0], 0)]
 
         last, (every,) = scan(step, states, scanned, self.reverse)
-        return every, *(last if lengths is None else (where(lengths > 0, s, 0) for s in last))
+        if lengths is None and dims.at_least(projected.shape[0], 1):
+            return every, *last
+        steps = lengths or projected.builder.extents(projected.shape[0])
+        return every, *(where(steps > 0, state, 0) for state in last)
+
+
+def checked_lengths(lengths: Value, steps: Dim) -> Value:
+    """Return the lengths of a batch's rows, in a model that fails if one is out of range."""
+    fit = reduce("all", (lengths >= 0) & (lengths <= steps))
+    return require(lengths, fit, "the length of a row is negative, or longer than the sequence")
 
 
 def _times(x: Value, weights: Value) -> Value:

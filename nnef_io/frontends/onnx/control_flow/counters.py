@@ -10,11 +10,12 @@ from nnef_io import ops
 from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx.control_flow.steps import Steps, Trips
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Dim, Symbol
+from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.symbolic_values import Place, Unknown, items_of
-from nnef_io.ir.types import I64
+from nnef_io.ir.types import I32, I64
 
+_FARTHEST = 2**61
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -138,6 +139,19 @@ def _limit_of(
         bound = ops.reshape(y.builder.inline(Graph([], live_nodes(nodes, [y]), [y]), [])[0], [])
         if bound.dtype.kind == "f":
             bound = ops.ceil(bound) if name in ("lt", "ge") else ops.floor(bound)
-        room = (ops.cast(bound, I64) - counter.first - offset) * sign + int(name in ("le", "ge"))
+        room = (_as_count(bound, sign) - counter.first - offset) * sign + int(name in ("le", "ge"))
         return Limit(room, counter.step * sign)
     return None
+
+
+def _as_count(bound: Value, sign: int) -> Value:
+    """Return a counter's limit as an i64 that is small enough to compute with.
+
+    An infinite limit must not wrap around, and NaN stops the counter as a passed limit does.
+    """
+    count = ops.cast(bound, I64)
+    if isinstance(ops.known_dims(count)[0], Expr):
+        return count
+    if bound.dtype.kind == "f":
+        count = ops.where(ops.is_nan(bound), -sign * _FARTHEST, count)
+    return ops.clamp(count, -_FARTHEST, _FARTHEST) if bound.dtype != I32 else count

@@ -9,13 +9,14 @@ from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.context import Subgraph, tensors
 from nnef_io.frontends.onnx.lower import heads
-from nnef_io.frontends.onnx.lower.operands import at_rank
+from nnef_io.frontends.onnx.lower.operands import at_rank, looked_up
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F64
 from nnef_io.ops.attention import grouped_matmul, prepared
+from nnef_io.ops.recurrent import checked_lengths
 
 
 @lowers("Attention", since=23)
@@ -60,7 +61,7 @@ def attention(
             mask = ops.pad_axis(mask, -1, 0, keys - mask.shape[-1], value=-math.inf)
         masks.append(mask)
     if lengths is not None:
-        lengths = ops.on_axis(lengths, 0, 4)
+        lengths = ops.on_axis(checked_lengths(lengths, keys), 0, 4)
         masks.append(heads.penalty(ops.iota(b, keys, 3, 4) < lengths))
         offset = lengths - q.shape[2]
     may_hide_all = bool(masks) or left_window_size >= 0
@@ -90,7 +91,7 @@ def rotary_embedding(
 ) -> Value:
     at_rank(x, 3, 4)
     if positions is not None:
-        cos, sin = ops.gather(cos, positions), ops.gather(sin, positions)
+        cos, sin = looked_up(cos, positions), looked_up(sin, positions)
     for table in cos, sin:
         at_rank(table, 3)
     split = x if x.rank == 4 else heads.split_heads(x, num_heads)

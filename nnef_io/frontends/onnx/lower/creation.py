@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -85,6 +86,8 @@ def range_of(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type
         wide = F64 if elements.holder(stash_type) == F64 or start.dtype == F64 else F32
         first, last, step = (ops.cast(x, wide) for x in (start, limit, delta))
         count = ops.ceil(ops.cast(last - first, F64) / ops.cast(step, F64))
+        if ops.known_dims(count) == [None]:
+            count = ops.require(count, abs(count) < math.inf, "the length of a range is not finite")
     else:
         first, last, step = (ops.cast(x, I64) for x in (start, limit, delta))
         count = last if first.scalar == 0 else last - first

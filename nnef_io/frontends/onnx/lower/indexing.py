@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.operands import at_rank, one_of, scalar, size
+from nnef_io.frontends.onnx.lower.operands import at_rank, from_zero, one_of, scalar, size
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F64, I64
 from nnef_io.ops.indexing import REDUCTIONS
+from nnef_io.ops.recurrent import checked_lengths
 
 
 @lowers("Gather")
@@ -105,6 +106,8 @@ def tensor_scatter(
         positions = positions + ops.on_axis(starts, 0, cache.rank)
     if one_of(mode, ("linear", "circular"), "mode") == "circular":
         positions = ops.remainder(positions, b.extents(cache.shape[axis]), truncated=False)
+    elif starts is not None:
+        positions = from_zero(positions, cache.shape[axis])
     return ops.scatter_elements(cache, ops.broadcast_to(positions, update.shape), update, axis)
 
 
@@ -113,7 +116,10 @@ def one_hot(
     b: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1, opset: int
 ) -> Value:
     count, axis = size(depth, "depth"), indices.axis(axis, 1)
-    indices = ops.unsqueeze(ops.cast(indices, I64), axis)
+    whole = ops.cast(indices, I64)
+    if indices.dtype.kind == "f":  # NaN is at no position
+        whole = ops.where(ops.is_nan(indices), count, whole)
+    indices = ops.unsqueeze(whole, axis)
     indices = ops.from_front(indices, count) if opset >= 11 else indices
     is_hot = ops.equal(indices, ops.iota(b, count, axis, indices.rank))
     off, on = ops.split(ops.flatten(values), 0, [1, 1])
@@ -133,6 +139,7 @@ def reverse_sequence(
 ) -> Value:
     batch, time = x.axis(batch_axis), x.axis(time_axis)
     lengths = ops.coerce(ops.on_axis(ops.cast(lengths, I64), batch, 2), batch, x.shape[batch])
+    lengths = checked_lengths(lengths, x.shape[time])
     steps = ops.iota(b, x.shape[time], time, 2)
     sources = ops.where(steps < lengths, lengths - 1 - steps, steps)
     rows = ops.iota(b, x.shape[batch], batch, 2)

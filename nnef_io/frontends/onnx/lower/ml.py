@@ -10,7 +10,7 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.classes import StandIn
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, one_of
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, looked_up, one_of
 from nnef_io.frontends.onnx.lower.scores import (
     DOMAIN,
     Classified,
@@ -108,7 +108,10 @@ def normalizer(b: Builder, x: Value, *, norm: str = "MAX") -> Value:
         size = ops.reduce("max", x, [-1])
     else:
         size = ops.reduce("sum", abs(x) if norm == "L1" else x * x, [-1])
-    return x / ops.where(ops.equal(size, 0), 1, ops.sqrt(size) if norm == "L2" else size)
+    if norm != "L2":
+        return x / ops.where(ops.equal(size, 0), 1, size)
+    root = ops.sqrt(x * x / size)  # in onnxruntime's order, so a square that overflows gives NaN
+    return ops.where(ops.equal(size, 0), x, ops.where(x < 0, -root, root))
 
 
 @lowers("Binarizer", domain=DOMAIN)
@@ -137,12 +140,7 @@ def imputer(
 
 @lowers("ArrayFeatureExtractor", domain=DOMAIN)
 def array_feature_extractor(b: Builder, x: Value, indices: Value) -> Value:
-    indices = ops.flatten(indices)
-    are_valid = ops.reduce("all", indices >= 0)
-    if indices.data is not None and indices.data.read().min(initial=0) >= 0:
-        are_valid = b.constant(True)
-    indices = ops.require(indices, are_valid, "the index of a feature is negative")
-    return ops.gather(ops.with_rank(x, max(x.rank, 2)), indices, -1)
+    return looked_up(ops.with_rank(x, max(x.rank, 2)), ops.flatten(indices), -1)
 
 
 @lowers("FeatureVectorizer", domain=DOMAIN)

@@ -142,7 +142,7 @@ def _on_any_axis(x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
     chosen, y = ops.from_front(ops.reshape(axis, []), x.rank), along(0)
     for other in range(1, x.rank):
         y = ops.where(ops.equal(chosen, other), along(other), y)
-    return y
+    return ops.require(y, (chosen >= 0) & (chosen < x.rank), "an axis is out of range")
 
 
 @lowers("TopK", since=10)

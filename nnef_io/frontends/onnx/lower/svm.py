@@ -11,7 +11,14 @@ from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.lower import distances
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, one_of
-from nnef_io.frontends.onnx.lower.scores import DOMAIN, Classified, labelled, rows_of, transformed
+from nnef_io.frontends.onnx.lower.scores import (
+    DOMAIN,
+    Classified,
+    disagreement,
+    labelled,
+    rows_of,
+    transformed,
+)
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -83,8 +90,13 @@ def svm_classifier(
     winners = ops.arg_reduce("max", ops.squeeze(votes, 2), 1)
     label = labelled(winners, classlabels_ints, classlabels_strings)
     if prob_a:
+        if post_transform == "SOFTMAX_ZERO":  # its threshold is the least of the odds
+            return [label, disagreement("which probabilities count as 0 in SOFTMAX_ZERO")]
+        has_nan = ops.reduce("any", ops.is_nan(scores), [1])
+        scores = ops.where(has_nan, 0, scores)
         odds = ops.sigmoid(-(scores * b.constant(prob_a, F32) + b.constant(prob_b, F32)))
         scores = _coupled(_table(ops.clamp(odds, _LEAST_ODDS, 1 - _LEAST_ODDS), classes), classes)
+        scores = ops.where(has_nan, 1 / classes, scores)  # libsvm then takes no step
     elif classes == 2:
         both = ops.concat([-scores, scores], 1)
         return [label, both if post_transform == "NONE" else UnsupportedError(_NO_TRANSFORM)]

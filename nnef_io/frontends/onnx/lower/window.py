@@ -9,7 +9,15 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.frontends.onnx.lower.geometry import AUTO_PADS, filter_size, rounding_up, window_of
-from nnef_io.frontends.onnx.lower.operands import Ints, check_table, integers, one_of, share, sizes
+from nnef_io.frontends.onnx.lower.operands import (
+    Ints,
+    check_table,
+    from_zero,
+    integers,
+    one_of,
+    share,
+    sizes,
+)
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -185,7 +193,8 @@ def max_unpool(
     natural = [*x.shape[:2], *spread(window, x.shape[2:])]
     shape = natural if output_shape is None else sizes(output_shape, "output shape")
     zeros = ops.full(0, [dims.product(shape)], x)
-    return ops.reshape(ops.scatter_elements(zeros, ops.flatten(indices), ops.flatten(x), 0), shape)
+    places = from_zero(ops.flatten(indices), zeros.shape[0])
+    return ops.reshape(ops.scatter_elements(zeros, places, ops.flatten(x), 0), shape)
 
 
 @lowers("Col2Im")

@@ -13,7 +13,7 @@ from nnef_io.frontends.onnx.lower.normalization import (
     layer_normalization,
     rms_normalization,
 )
-from nnef_io.frontends.onnx.lower.operands import at_rank, stretched
+from nnef_io.frontends.onnx.lower.operands import at_rank, looked_up, stretched
 from nnef_io.frontends.onnx.lower.quantized import dequantize_linear
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
@@ -137,7 +137,7 @@ def embed_layer_normalization(
     both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
     tables = [words, positions, *filter(None, [segments])]
     total = _embedded(
-        ids, segment_ids, position_ids, lambda i, at: ops.widened(ops.gather(tables[i], at))
+        ids, segment_ids, position_ids, lambda i, at: ops.widened(looked_up(tables[i], at))
     )
     (y,) = layer_normalization(b, total, gamma, beta, epsilon=epsilon, outputs=1)
     return [ops.cast(y, words.dtype), _lengths(mask, ids), ops.cast(total, words.dtype)]
@@ -166,6 +166,6 @@ def quantized_embed_layer_normalization(
     def real(i: int, levels: Value) -> Value:
         return dequantize_linear(b, levels, parameters[i], parameters[5 + i])
 
-    total = _embedded(ids, segment_ids, None, lambda i, at: real(i, ops.gather(tables[i], at)))
+    total = _embedded(ids, segment_ids, None, lambda i, at: real(i, looked_up(tables[i], at)))
     (y,) = layer_normalization(b, total, real(3, gamma), real(4, beta), epsilon=epsilon, outputs=1)
     return [y, _lengths(mask, ids)]
