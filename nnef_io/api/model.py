@@ -164,14 +164,18 @@ class Model(OpenedModel):
             notes.append(f"Unlike its source, this file does not stream along {earlier.stream}.")
         return repack.with_side_files(source, written.members), notes
 
-    def to_onnx(self) -> ModelProto:
-        """The same model in ONNX."""
+    def to_onnx(self, *, opset: int | None = None) -> ModelProto:
+        """Return the same model in ONNX, for any `opset` from 17 to 23."""
         from nnef_io.backends.onnx import to_onnx
 
-        return to_onnx(self._restored_graph, checked_metadata(self.metadata))
+        return to_onnx(self._restored_graph, checked_metadata(self.metadata), opset)
 
     def save_onnx(
-        self, destination: str | os.PathLike[str], progress: Progress | None = None
+        self,
+        destination: str | os.PathLike[str],
+        progress: Progress | None = None,
+        *,
+        opset: int | None = None,
     ) -> list[Path]:
         """Stream the model to an ONNX file, and return the files: past 2 GB, also its `.data`."""
         from nnef_io.backends.onnx import save_onnx
@@ -182,6 +186,7 @@ class Model(OpenedModel):
             checked_metadata(self.metadata),
             progress,
             self.reads(),
+            opset,
         )
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ _EXAMPLES = """\
 examples:
   nnef2onnx model.nnef.tgz                    write model.onnx, unless that exists
   nnef2onnx model.nnef back.onnx              from a folder
+  nnef2onnx model.nnef.tgz --opset 17         for a toolchain that stops at an older opset
   nnef2onnx model.zip --dialect khronos       read the text as Khronos's tools do
 
 Past 2 GB the weights go to OUT.onnx.data, beside the model.
@@ -22,6 +23,13 @@ def build_parser() -> console.Parser:
     parser = console.Parser("nnef2onnx", "Convert an NNEF model to ONNX.", _EXAMPLES)
     options.add_nnef_source(parser, "MODEL")
     parser.add_argument("out", nargs="?", metavar="OUT.onnx")
+    parser.add_argument(
+        "--opset",
+        type=int,
+        choices=range(17, 24),
+        metavar="17-23",
+        help="the opset to write (default: 21, or 23 for a model with RMS normalization)",
+    )
     parser.add_version()
     parser.add_verbosity()
     parser.add_argument("--force", action="store_true", help="replace the default OUT.onnx")
@@ -47,7 +55,7 @@ def _convert(arguments: argparse.Namespace) -> int:
         if out.exists() and not (arguments.out or arguments.force):  # it is probably the original
             raise FileError(f"{out}: the file exists; name the output, or replace it with --force")
         with console.progress_bar(arguments.quiet) as progress:
-            written = model.save_onnx(out, progress)
+            written = model.save_onnx(out, progress, opset=arguments.opset)
     if not arguments.quiet:
         size = show_size(sum(path.stat().st_size for path in written))
         console.say_written(f"{' and '.join(map(str, written))}: {size}")

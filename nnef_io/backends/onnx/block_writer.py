@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from nnef_io import ops
+from nnef_io.backends.onnx import opsets
 from nnef_io.backends.onnx.nodes import Block, Constants, Wire
 from nnef_io.backends.onnx.sizes import SizeWriter
+from nnef_io.backends.shared import unit_axes
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.report import Report
@@ -16,14 +19,17 @@ from nnef_io.ir.types import I64, TensorType
 class BlockWriter:
     """The block that is being written, and the ONNX tensor of each value."""
 
-    def __init__(self, report: Report) -> None:
-        self.opset = 21
+    def __init__(self, report: Report, opset: int, newest: int) -> None:
+        """`opset` rises up to `newest` when an operator needs that."""
+        self.opset, self._newest = opset, newest
         self.block = Block()
         self.constants = Constants(self.block)
         self.literal = self.constants.literal
         self.sizes = SizeWriter(self.block, self.constants)
         self.wires: dict[Value, Wire] = {}
         self.report = report
+        self.unchecked: set[Value] = set()
+        """The values whose shape is verified only by the nodes that use them."""
 
     def wire(self, value: Value) -> Wire:
         if value.data is not None:
@@ -37,6 +43,9 @@ class BlockWriter:
     def emit_all(
         self, results: int, operator: str, *inputs: Value | Wire | None, **attributes: Any
     ) -> list[Wire]:
+        if (needed := opsets.oldest_opset(operator, attributes)) > self._newest:
+            raise opsets.too_old(operator, needed)
+        self.opset = max(self.opset, needed)
         wires = [self.wire(x) if isinstance(x, Value) else x for x in inputs]
         return self.block.emit_all(results, operator, *wires, **attributes)
 
@@ -44,11 +53,20 @@ class BlockWriter:
         """A tensor under another shape. For a constant that takes no node."""
         if isinstance(x, Value) and x.shape == tuple(shape):
             return self.wire(x)
+        if isinstance(x, Value) and (source := self.before_reshape(x)).shape == tuple(shape):
+            return self.wire(source)
         if isinstance(x, Value) and x.data is not None:
             fixed = [extent for extent in shape if isinstance(extent, int)]
             if len(fixed) == len(shape):
                 return self.constants.weight(x.data.reshaped(fixed), x.name)
         return self.emit("Reshape", x, self.sizes.vector(shape), allowzero=1)
+
+    def before_reshape(self, x: Value) -> Value:
+        """Return the tensor to which `x` only adds axes of one element, or else `x`."""
+        node = x.producer
+        if node is None or not isinstance(node.op, ops.Reshape) or node.inputs[0] in self.unchecked:
+            return x
+        return node.inputs[0] if unit_axes(x.shape, node.inputs[0].shape) else x
 
     def checked(self, x: Value | Wire, type: TensorType, condition: Wire, reason: str) -> Wire:
         """`x`, in a model that fails unless a logical of one item is true.

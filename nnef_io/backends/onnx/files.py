@@ -25,9 +25,11 @@ _SMALLEST_EXTERNAL = 1024  # shape inference needs the items of small tensors
 _ALIGNMENT = 4096  # so that a runtime can map the weights
 
 
-def to_onnx(graph: Graph, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
+def to_onnx(
+    graph: Graph, metadata: Mapping[str, str] | None = None, opset: int | None = None
+) -> onnx.ModelProto:
     """The graph as an ONNX model that holds its weights."""
-    model, weights = outline(graph, metadata)
+    model, weights = outline(graph, metadata, opset)
     for name, weight in weights.items():
         tensor = model.graph.initializer.add()
         tensor.CopyFrom(_header(name, weight))
@@ -41,6 +43,7 @@ def save_onnx(
     metadata: Mapping[str, str] | None = None,
     progress: Progress | None = None,
     reads: Collection[AnyPath] = (),
+    opset: int | None = None,
 ) -> list[Path]:
     """Write the graph as an ONNX file, atomically, and return the paths of the files written.
 
@@ -48,7 +51,7 @@ def save_onnx(
     `progress` hears how many bytes of weights are written so far, and how many there are.
     Neither file replaces one that the graph `reads`.
     """
-    model, weights = outline(graph, metadata)
+    model, weights = outline(graph, metadata, opset)
     tally = Tally(sum(weight.nbytes for weight in weights.values()), progress)
     paths = [Path(path)]
     with ExitStack() as files:  # the model is published last

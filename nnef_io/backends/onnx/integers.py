@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.types import BOOL, I16, I32, I64, U8, U64
 
 _SIGN_BIT = 2**63
+_MOST_FACTORS = 16
 
 
 def widened(node: Node, operands: Sequence[Value], ordered: bool) -> list[Value]:
@@ -71,10 +74,15 @@ def total(x: Value, axes: Sequence[int]) -> Value | None:
 
 
 def product(x: Value, axes: Sequence[int]) -> Value:
+    """Multiply a few factors one by one, and more of them in a loop."""
+
     def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
         return [states[0] * items[0]], []
 
     for axis in axes:
+        if isinstance(length := x.shape[axis], int) and 0 < length <= _MOST_FACTORS:
+            x = reduce(mul, ops.split(x, axis, [1] * length))
+            continue
         rows = ops.move_axis(x, axis, 0)
         (last,), _ = ops.scan(step, [ops.full(1, (1, *rows.shape[1:]), x)], [rows])
         x = ops.move_axis(last, 0, axis)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nnef_io import ops
+from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import DTYPES, TensorType
 from nnef_io.weights.tensors import DType
@@ -53,6 +55,15 @@ class Operator(Op):
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return self.results
+
+
+def operator(
+    name: str, inputs: Sequence[Value | None], results: Sequence[TensorType], /, **attributes: Any
+) -> tuple[Value, ...]:
+    """Return the results of an ONNX operator. An input that is left out is None."""
+    given = [x for x in inputs if x is not None]
+    op = Operator(name, (*attributes.items(),), (*(x is not None for x in inputs),), (*results,))
+    return given[0].builder.apply_all(op, *given)
 
 
 def operator_of(op: Op) -> str:

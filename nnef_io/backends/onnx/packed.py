@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nnef_io import ops
-from nnef_io.backends.onnx.native import operator
+from nnef_io.backends.onnx.kernels import operator
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site, rewrite

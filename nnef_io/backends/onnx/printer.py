@@ -7,6 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnef_io import ops
+from nnef_io.advice import (
+    Option,
+)
+from nnef_io.backends.onnx import opsets
 from nnef_io.backends.onnx.block_writer import BlockWriter
 from nnef_io.backends.onnx.kernels import Operator, operator_of
 from nnef_io.backends.onnx.nodes import Block, Wire
@@ -14,16 +18,18 @@ from nnef_io.backends.onnx.windows import sliding
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Node, Value
+from nnef_io.ir.dims import Dim
+from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import Extents
 from nnef_io.ir.types import BOOL, F16, F32, F64, I64, TensorType
+from nnef_io.passes.patterns import operands_of
+from nnef_io.weights.tensors import DType
 
 _Wires = Wire | Sequence[Wire]
 _Form = Callable[..., _Wires]
 FORMS: dict[type[Op], _Form] = {}
 _BEFORE_THE_FIRST = -(2**63)
-_OPSETS = {"RMSNormalization": 23}
 
 # The operator, and the field that gives each of its attributes.
 _PLAIN: dict[type[Op], tuple[str, dict[str, str]]] = {
@@ -45,11 +51,15 @@ def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
     return register
 
 
-def print_nodes(s: BlockWriter, nodes: Sequence[Node]) -> None:
-    """A node that needs a size which no input gives is a blocker."""
-    for node in nodes:
+def print_nodes(s: BlockWriter, graph: Graph) -> None:
+    """Write a graph's nodes. One is refused if it needs a later opset, or an unknown size."""
+    s.unchecked |= _checked_by_users(graph)
+    for node in graph.nodes:
         s.block.place = node.origin.name if node.origin else ""
         try:
+            if node.outputs[0] in s.unchecked:
+                s.wires[node.outputs[0]] = s.wire(node.inputs[0])
+                continue
             found = FORMS[type(node.op)](s, node.op, *node.inputs)
         except UnsupportedError as error:
             s.report.block(node, node.origin, error)
@@ -61,18 +71,44 @@ def print_nodes(s: BlockWriter, nodes: Sequence[Node]) -> None:
             s.wires[value] = wire
 
 
-def _trimmed(s: BlockWriter, x: Value, rank: int = 0) -> Wire:
-    """A constant without the leading extents of 1 that ONNX's broadcasting adds by itself."""
-    shape = x.shape
-    while x.is_constant and len(shape) > rank and shape[0] == 1:
+def _checked_by_users(graph: Graph) -> set[Value]:
+    """Find the results of `Coerce` whose users all fail by themselves on another dimension."""
+    axes = {n.outputs[0]: n.op.axis for n in graph.nodes if isinstance(n.op, ops.Coerce)}
+    found = axes.keys() - graph.outputs
+    for node in graph.nodes:
+        coerced = [x for x in node.inputs if x in axes]
+        for x in coerced:
+            if len(coerced) > 1 or not _verifies(node, x, axes[x]):
+                found.discard(x)
+    return found
+
+
+def _verifies(node: Node, x: Value, axis: int) -> bool:
+    match op := node.op:
+        case ops.Reshape():
+            return 0 not in op.shape
+        case ops.MatMul():
+            is_left = x is node.inputs[0]
+            is_last = op.transpose_b if not is_left else not op.transpose_a
+            return axis == x.rank - (1 if is_last else 2)
+        case ops.Conv():
+            return x is node.inputs[0] and axis == 1
+    return False
+
+
+def _least_shape(s: BlockWriter, x: Value, rank: int = 0) -> tuple[Dim, ...]:
+    """Return a shape without the leading ones that broadcasting adds, if that takes no node."""
+    shape, least = x.shape, rank if x.is_constant else max(s.before_reshape(x).rank, rank)
+    while len(shape) > least and shape[0] == 1:
         shape = shape[1:]
-    return s.reshaped(x, shape)
+    return shape if x.is_constant or shape == s.before_reshape(x).shape else x.shape
 
 
 def _broadcasting(s: BlockWriter, *operands: Value) -> list[Wire]:
-    if all(x.is_constant for x in operands):
-        return [s.wire(x) for x in operands]
-    return [_trimmed(s, x) for x in operands]
+    shapes = [_least_shape(s, x) for x in operands]
+    if max(map(len, shapes)) < operands[0].rank:
+        shapes[0] = operands[0].shape
+    return [s.reshaped(x, shape) for x, shape in zip(operands, shapes, strict=True)]
 
 
 def _with_extent(s: BlockWriter, x: Value | Wire, type: TensorType, axis: int) -> Wire:
@@ -93,7 +129,7 @@ def _elementwise(s: BlockWriter, op: Op, *operands: Value) -> Wire:
 @_prints(ops.Cast)
 def _cast(s: BlockWriter, op: ops.Cast, x: Value) -> Wire:
     """ONNX leaves open what becomes of NaN, and of a float outside an integer's range."""
-    if x.dtype.kind != "f" or op.to.kind not in "iu":
+    if x.dtype.kind != "f" or op.to.kind not in "iu" or _is_saturated(x, op.to):
         return s.emit("Cast", x, to=op.to)
     real, limits = F32 if x.dtype == F16 else x.dtype, np.iinfo(op.to)
     number = s.wire(x) if x.dtype == real else s.emit("Cast", x, to=real)
@@ -106,6 +142,20 @@ def _cast(s: BlockWriter, op: ops.Cast, x: Value) -> Wire:
         return whole
     over = s.emit("Cast", s.emit("GreaterOrEqual", number, s.literal(beyond, real)), to=op.to)
     return s.emit("Add", whole, s.emit("Mul", over, s.literal(limits.max - int(last), op.to)))
+
+
+def _is_saturated(x: Value, dtype: DType) -> bool:
+    """Tell whether `x` has had its NaNs replaced, and been clipped to the range of an integer."""
+    clip = x.producer
+    if clip is None or not isinstance(clip.op, Operator) or clip.op.name != "Clip":
+        return False
+    number, low, high = clip.inputs
+    if not ops.lowest(dtype) <= (low.scalar or 0) <= (high.scalar or 0) <= ops.highest(dtype):
+        return False
+    if number.producer is None or not isinstance(number.producer.op, ops.Select):
+        return False
+    is_nan, replacement, original = number.producer.inputs
+    return replacement.scalar == 0 and operands_of(is_nan, ops.Unary("is_nan")) == (original,)
 
 
 @_prints(Extents)
@@ -139,6 +189,10 @@ def _coerce(s: BlockWriter, op: ops.Coerce, x: Value) -> Wire:
 @_prints(ops.Reshape)
 def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
     """With a constant operand wherever that is possible, since runtimes optimise around it."""
+    if x in s.unchecked:  # only a shape without -1 and 0 verifies the number of elements
+        return s.emit("Reshape", x, s.sizes.vector(op.shape), allowzero=1)
+    if s.before_reshape(x).shape == op.shape:
+        return s.reshaped(x, op.shape)
     if axes := unit_axes(op.shape, x.shape):
         return s.emit("Unsqueeze", x, s.literal(axes))
     if axes := unit_axes(x.shape, op.shape):
@@ -169,8 +223,11 @@ def _tile(s: BlockWriter, op: ops.Tile, x: Value) -> Wire:
 
 @_prints(ops.Slice)
 def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
-    """ONNX clamps bounds that lie outside the axis, so those that may do so are checked."""
+    """Slice would clamp bounds that lie outside the axis, so those are checked, as by Gather."""
     extent, source = x.shape[op.axis], s.wire(x)
+    is_one_element = dims.at_least(op.begin, 0) and op.end == op.begin + 1
+    if is_one_element and not dims.at_least(extent, op.end):
+        return s.emit("Gather", x, s.sizes.vector([op.begin]), axis=op.axis)
     steps = (0, op.begin), (op.begin, op.end), (op.end, extent)
     if gaps := [high - low for low, high in steps if not dims.at_least(high, low)]:
         inside = s.emit("GreaterOrEqual", s.sizes.vector([dims.minimum(*gaps)]), s.literal(0))
@@ -203,7 +260,6 @@ def _plain(s: BlockWriter, op: Op, *operands: Value) -> Wire:
 
 @_prints(Operator)
 def _operator(s: BlockWriter, op: Operator, *operands: Value) -> _Wires:
-    s.opset = max(s.opset, _OPSETS.get(op.name, 0))
     rest = iter(operands)
     inputs = [next(rest) if is_given else None for is_given in op.given]
     return s.emit_all(len(op.results), op.name, *inputs, **dict(op.attributes))
@@ -211,7 +267,11 @@ def _operator(s: BlockWriter, op: Operator, *operands: Value) -> _Wires:
 
 @_prints(ops.Reduce)
 def _reduce(s: BlockWriter, op: ops.Reduce, x: Value) -> Wire:
-    return s.emit(operator_of(op), x, s.literal(op.axes)) if op.axes else s.wire(x)
+    if not op.axes:
+        return s.wire(x)
+    if s.opset < 18 and op.name != "sum":
+        return s.emit(operator_of(op), x, axes=op.axes)
+    return s.emit(operator_of(op), x, s.literal(op.axes))
 
 
 @_prints(ops.ArgReduce)
@@ -234,8 +294,8 @@ def _matmul(s: BlockWriter, op: ops.MatMul, a: Value, b: Value) -> Wire:
     if a.rank == 2 and a.dtype.kind == "f" and (op.transpose_a or op.transpose_b):
         return s.emit("Gemm", a, b, transA=op.transpose_a, transB=op.transpose_b)
     left = _transposed(s, s.wire(a), a.rank) if op.transpose_a else a
-    is_matrix = b.is_constant and all(extent == 1 for extent in b.shape[:-2])
-    right, rank = (_trimmed(s, b, 2), 2) if is_matrix else (s.wire(b), b.rank)
+    is_matrix = len(_least_shape(s, b, 2)) == 2
+    right, rank = (s.reshaped(b, b.shape[-2:]), 2) if is_matrix else (s.wire(b), b.rank)
     return s.emit("MatMul", left, _transposed(s, right, rank) if op.transpose_b else right)
 
 
@@ -260,6 +320,9 @@ def _pool(s: BlockWriter, op: ops.Pool, x: Value) -> Wire:
 
 @_prints(ops.Random)
 def _random(s: BlockWriter, op: ops.Random) -> Wire:
+    if s.opset > opsets.LAST_WITH_RANDOM:
+        reason = f"onnxruntime has no random operators after opset {opsets.LAST_WITH_RANDOM}."
+        raise UnsupportedError(reason, Option("opset", opsets.LAST_WITH_RANDOM))
     drawn = F64 if op.dtype == F64 else F32
     keys = ("low", "high") if op.distribution == "uniform" else ("mean", "scale")
     attributes = dict(zip(keys, map(float, op.parameters), strict=True))
@@ -285,7 +348,7 @@ def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
         items = [s.emit("Gather", x, position) for x in operands[op.states : first_fixed]]
         given = [*states, *items, *map(s.wire, operands[first_fixed:])]
         s.wires.update(zip(op.body.inputs, given, strict=True))
-        print_nodes(s, op.body.nodes)
+        print_nodes(s, op.body)
         ends: list[Value | Wire] = [going, *op.body.outputs]
         for x in ends:
             body.outputs.append(s.emit("Identity", x))

@@ -21,17 +21,17 @@ from nnef_io.weights.tensors import Weight
 
 
 def outline(
-    graph: Graph, metadata: Mapping[str, str] | None
+    graph: Graph, metadata: Mapping[str, str] | None, opset: int | None = None
 ) -> tuple[onnx.ModelProto, dict[str, Weight]]:
     """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
-    target, report = Onnx(graph), Report()
+    target, report = Onnx(graph, opset), Report()
     graph = target.legalize(graph, report, "the model")
-    writer = BlockWriter(report)
+    writer = BlockWriter(report, target.opset, target.newest)
     main = writer.block
     main.inputs = [Wire(type=x.type) for x in graph.inputs]
     writer.wires.update(zip(graph.inputs, main.inputs, strict=True))
     writer.sizes.learn(main.inputs)
-    print_nodes(writer, graph.nodes)
+    print_nodes(writer, graph)
     target.raise_blockers(report, "the model")
 
     encoder = _Encoder()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnef_io.backends.onnx import item_types, native, windows
+from nnef_io.backends.onnx import idioms, item_types, native, opsets, quantized, windows
 from nnef_io.backends.onnx.packed import block_gather, block_product
 from nnef_io.backends.onnx.printer import FORMS
 from nnef_io.backends.packed import explicit_blocks, gather_first
@@ -19,10 +19,16 @@ from nnef_io.ir.report import Report
 class Onnx(Target):
     name = "onnx"
 
-    def __init__(self, graph: Graph) -> None:
-        """onnxruntime has no random operators at the opset that RMSNormalization needs."""
+    def __init__(self, graph: Graph, opset: int | None = None) -> None:
+        """Without an `opset`, the file gets the default one, or a later one that it gains from."""
+        opsets.check_opset(opset)
         is_random = any(draws_numbers(node.op) for node in graph.nodes)
-        self.skip = ["native-rms-norm"] if is_random else []
+        self.opset = opset or opsets.DEFAULT
+        self.newest = opset or (opsets.LAST_WITH_RANDOM if is_random else opsets.OPSETS[-1])
+
+    def allows(self, opset: int) -> bool:
+        """Tell whether the file may use what came with this opset."""
+        return opset <= self.newest
 
     def stages(self, report: Report) -> Sequence[Stage]:
         return [
@@ -33,9 +39,21 @@ class Onnx(Target):
                 [explicit_blocks],
             ),
             Stage(
+                "idioms",
+                "Join operations into the operators that runtimes fuse, before any is rewritten.",
+                idioms.RULES,
+            ),
+            Stage(
                 "expand",
                 "Choose ONNX operators, and legalize their attributes and dtypes.",
-                [empty_result, *native.RULES, *windows.RULES, *item_types.RULES],
+                [
+                    empty_result,
+                    *native.RULES,
+                    *quantized.RULES,
+                    native.decompose,
+                    *windows.RULES,
+                    *item_types.RULES,
+                ],
             ),
         ]
 

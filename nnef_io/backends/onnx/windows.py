@@ -29,7 +29,9 @@ def padding_of(window: ops.Window, x: Value) -> dict[str, object] | None:
 
 def sliding(window: ops.Window, x: Value) -> dict[str, object]:
     """The attributes of a window."""
-    steps = {"kernel_shape": window.size, "strides": window.stride, "dilations": window.dilation}
+    steps = {"kernel_shape": window.size, "strides": window.stride}
+    if max(window.dilation, default=1) > 1:
+        steps["dilations"] = window.dilation
     return {**steps, **(padding_of(window, x) or {})}
 
 
@@ -76,7 +78,10 @@ def pool(site: Site[ops.Pool], x: Value) -> Outcome:
     window, is_max = op.window, op.name == "max"
     fill = ops.lowest(x.dtype) if is_max else 0
     typed = has_kernel(op, x.dtype) and (is_max or x.dtype != F64)
-    if typed and len(window.size) <= _MOST_POOLED_AXES:
+    lacks_dilation = (
+        not is_max and max(window.dilation, default=1) > 1 and not site.target.allows(19)
+    )
+    if typed and not lacks_dilation and len(window.size) <= _MOST_POOLED_AXES:
         sides = zip(window.size, window.padding, strict=True)
         narrow = all(not isinstance(n, int) or n < size for size, pair in sides for n in pair)
         if narrow and padding_of(window, x) is not None:

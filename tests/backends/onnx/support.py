@@ -1,5 +1,7 @@
 """Builds small graphs, and compares their export in onnxruntime with the numpy interpreter."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,7 @@ from nnef_io.ir.types import TensorType
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
+OPSET = int(os.environ.get("NNEF_IO_OPSET", 0)) or None
 TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-12}
 
 
@@ -34,7 +37,7 @@ def types_of(arrays, symbolic):
     return [(x.dtype, [symbol(f"n{n}") if n in symbolic else n for n in x.shape]) for x in arrays]
 
 
-def session_of(model, optimized=False):
+def session_of(model, optimized=True):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
@@ -44,8 +47,8 @@ def session_of(model, optimized=False):
     return onnxruntime.InferenceSession(source, options)
 
 
-def exported(graph):
-    model = to_onnx(graph)
+def exported(graph, opset=OPSET):
+    model = to_onnx(graph, opset=opset)
     onnx.checker.check_model(model, full_check=True)
     return model
 
@@ -54,9 +57,9 @@ def feed(*arrays):
     return {f"x{i}": np.asarray(x) for i, x in enumerate(arrays)}
 
 
-def agree(graph, *samples, tolerance=None):
+def agree(graph, *samples, tolerance=None, opset=OPSET):
     """Check the export on each list of inputs, and return the names of its operators."""
-    model = exported(graph)
+    model = exported(graph, opset)
     session = session_of(model)
     for arrays in samples:
         expected = interpreter.run(graph, feed(*arrays))
@@ -71,8 +74,8 @@ def agree(graph, *samples, tolerance=None):
     return [node.op_type for node in model.graph.node]
 
 
-def check(build, *arrays, symbolic=(), tolerance=None):
-    return agree(graph_of(build, *types_of(arrays, symbolic)), arrays, tolerance=tolerance)
+def check(build, *arrays, symbolic=(), **options):
+    return agree(graph_of(build, *types_of(arrays, symbolic)), arrays, **options)
 
 
 def numbers(dtype, *shape, seed=0):

@@ -1,0 +1,139 @@
+"""Joins several operations into the one ONNX operator that exporters write for them.
+
+Runtimes and NPU compilers fuse and accelerate these operators, and no other form of them.
+"""
+
+from __future__ import annotations
+
+from nnef_io import ops
+from nnef_io.backends.onnx.kernels import operator
+from nnef_io.ir import dims
+from nnef_io.ir.builder import Builder
+from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.op import Op
+from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.types import F16, F32, U8
+from nnef_io.ops.dynamic_quantization import dynamic_range
+from nnef_io.passes.patterns import beside_constant, operands_of
+
+RULES = Rules()
+_DYNAMIC = ops.Quantize(0, 255, 0)
+
+
+def lower_bound(x: Value) -> tuple[Value, float] | None:
+    """Return `y` and the number `low` if `x` is `maximum(y, low)`, or a Relu."""
+    if operands := operands_of(x, ops.Unary("relu")):
+        return operands[0], 0
+    if operands := operands_of(x, ops.Binary("max")):
+        y, low = beside_constant(*operands)
+        if low.scalar is not None and y.type == x.type:
+            return y, low.scalar
+    return None
+
+
+@RULES.add("clip", ops.Binary("min"))
+def clip(site: Site[Op], *operands: Value) -> Outcome:
+    """minimum(maximum(x, low), high)  ->  Clip(x, low, high)"""
+    inner, high = beside_constant(*operands)
+    bounded = lower_bound(inner)
+    if inner.dtype not in (F16, F32) or bounded is None or high.scalar is None:
+        return None
+    x, low = bounded
+    if site.uses(inner) > 1 or x.type != site.result.type or not low <= high.scalar:
+        return None
+    bounds = [site.b.constant(bound, x.dtype) for bound in (low, high.scalar)]
+    return operator("Clip", [x, *bounds], [x.type])
+
+
+@RULES.add("global-pool", ops.Reduce)
+def global_pool(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """The mean over the pixels of an image is a GlobalAveragePool."""
+    is_over_pixels = site.op.name == "mean" and x.rank == 4 and site.op.axes == (2, 3)
+    if is_over_pixels and x.dtype == F32 and all(dims.never_equal(n, 0) for n in x.shape[1:]):
+        return operator("GlobalAveragePool", [x], [site.result.type])
+    return None
+
+
+@RULES.add("gemm", ops.Binary("add"))
+def gemm(site: Site[Op], product: Value, bias: Value) -> Outcome:
+    """matmul(a, b) + bias  ->  Gemm(a, b, bias), for matrices"""
+    node = product.producer
+    if node is None or not isinstance(node.op, ops.MatMul) or site.uses(product) > 1:
+        return None
+    is_bias = bias.shape == (1, product.shape[-1]) and _is_weight(bias)
+    if not is_bias or product.dtype != F32 or not _is_weight(node.inputs[1]):
+        return None
+    if any(0 in x.shape for x in node.inputs):
+        return None
+    flags = {"transA": node.op.transpose_a, "transB": node.op.transpose_b}
+    return operator("Gemm", [*node.inputs, ops.flatten(bias)], [product.type], **flags)
+
+
+def _is_weight(x: Value) -> bool:
+    """Tell whether a tensor is a constant, or one that is only dequantized and reshaped."""
+    while x.producer and isinstance(x.producer.op, ops.Reshape | ops.Dequantize):
+        x = x.producer.inputs[0]
+    return x.is_constant
+
+
+@RULES.add("scaled-rms-norm", ops.Binary("mul"))
+def scaled_rms_norm(site: Site[Op], *operands: Value) -> Outcome:
+    """rms_norm(x) * scale  ->  RMSNormalization(x, scale)"""
+    y, scale = beside_constant(*operands)
+    node = y.producer
+    if node is None or not isinstance(node.op, ops.RmsNorm) or not site.target.allows(23):
+        return None
+    axis, row = node.op.axis, y.shape[node.op.axis :]
+    is_row = scale.is_constant and scale.shape == (1,) * axis + row
+    if not is_row or site.uses(y) > 1 or y.dtype not in (F16, F32) or 0 in y.shape:
+        return None
+    inputs = [node.inputs[0], ops.reshape(scale, row)]
+    return operator("RMSNormalization", inputs, [y.type], axis=axis, epsilon=float(node.op.epsilon))
+
+
+@RULES.add("dynamic-quantize", ops.Select, ops.Cast(U8), _DYNAMIC)
+def dynamic_quantize(site: Site[Op], *operands: Value) -> Outcome:
+    """Take a dynamically quantized tensor, its scale and its zero point from one operator."""
+    found = site.analysis(_dynamic_quantizations).get(site.original.outputs[0])
+    if found is None:
+        return None
+    quantized, position = found
+    assert quantized.producer is not None
+    x, *parameters = quantized.producer.inputs
+    made = site.state(_DynamicQuantizers)
+    if quantized not in made:
+        types = [y.type for y in (quantized, *parameters)]
+        made[quantized] = operator("DynamicQuantizeLinear", [site.current(x)], types)
+    return made[quantized][position]
+
+
+class _DynamicQuantizers(dict[Value, tuple[Value, ...]]):
+    """The results of the operator that was made for each quantized tensor."""
+
+
+def _dynamic_quantizations(graph: Graph) -> dict[Value, tuple[Value, int]]:
+    """Map each result of a dynamic quantization to the quantized tensor and its own position."""
+    found: dict[Value, tuple[Value, int]] = {}
+    for node in graph.nodes:
+        if node.op != _DYNAMIC or node.inputs[0].dtype != F32 or 0 in node.inputs[0].shape:
+            continue
+        x, scale, zero = node.inputs
+        formal = Builder().input(x.type)
+        expected_scale, expected_zero = dynamic_range(formal)
+        leaves = {formal: x, expected_scale: scale}
+        if _is_same(expected_scale, scale, {formal: x}) and _is_same(
+            ops.cast(expected_zero, U8), zero, leaves
+        ):
+            y = node.outputs[0]
+            found |= {y: (y, 0), scale: (y, 1), zero: (y, 2)}
+    return found
+
+
+def _is_same(pattern: Value, x: Value, leaves: dict[Value, Value]) -> bool:
+    """Tell whether `x` is computed like `pattern`, from the values that stand for its leaves."""
+    if pattern in leaves:
+        return leaves[pattern] is x
+    if pattern.producer is None or x.producer is None:
+        return pattern.type == x.type and pattern.scalar is not None and pattern.scalar == x.scalar
+    pairs = zip(pattern.producer.inputs, x.producer.inputs, strict=False)
+    return pattern.producer.op == x.producer.op and all(_is_same(a, b, leaves) for a, b in pairs)
