@@ -150,7 +150,7 @@ def _is_saturated(x: Value, dtype: DType) -> bool:
     if clip is None or not isinstance(clip.op, Operator) or clip.op.name != "Clip":
         return False
     number, low, high = clip.inputs
-    if not ops.lowest(dtype) <= (low.scalar or 0) <= (high.scalar or 0) <= ops.highest(dtype):
+    if not ops.lowest(dtype) <= (low.scalar or 0) <= (high.scalar or 0) < ops.highest(dtype) + 1:
         return False
     if number.producer is None or not isinstance(number.producer.op, ops.Select):
         return False
@@ -332,6 +332,10 @@ def _random(s: BlockWriter, op: ops.Random) -> Wire:
     return numbers if op.dtype == drawn else s.emit("Cast", numbers, to=op.dtype)
 
 
+def _is_iota(x: Value) -> bool:
+    return x.producer is not None and isinstance(x.producer.op, ops.Iota)
+
+
 @_prints(ops.Scan)
 def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
     """As a Loop, because onnxruntime's Scan refuses to run for no steps."""
@@ -345,7 +349,10 @@ def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
     try:
         step = s.emit("Sub", s.sizes.scalar(length - 1), counter) if op.reverse else counter
         position = s.emit("Unsqueeze", step, s.literal([0]))
-        items = [s.emit("Gather", x, position) for x in operands[op.states : first_fixed]]
+        items = [
+            position if _is_iota(x) else s.emit("Gather", x, position)
+            for x in operands[op.states : first_fixed]
+        ]
         given = [*states, *items, *map(s.wire, operands[first_fixed:])]
         s.wires.update(zip(op.body.inputs, given, strict=True))
         print_nodes(s, op.body)

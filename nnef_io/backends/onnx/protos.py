@@ -13,6 +13,7 @@ import nnef_io
 from nnef_io.backends.onnx.block_writer import BlockWriter
 from nnef_io.backends.onnx.nodes import Block, Wire
 from nnef_io.backends.onnx.printer import print_nodes
+from nnef_io.backends.onnx.requantizing import add_pairs
 from nnef_io.backends.onnx.target import Onnx
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
@@ -46,6 +47,7 @@ def outline(
             encoder.assign_name(wire, name)
         main.outputs.append(wire)
     main.prune(set())
+    add_pairs(main)
 
     opsets = [helper.make_opsetid("", writer.opset)]
     model = onnx.ModelProto(

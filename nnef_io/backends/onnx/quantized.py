@@ -11,7 +11,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import DTYPES, F16, F32, I8, I16, I32, U8, U16
-from nnef_io.ops.qlinear import QLinearConv, QLinearMatMul
+from nnef_io.ops.qlinear import QLinear, QLinearConv, QLinearMatMul
 
 RULES = Rules()
 _BYTES = I8, U8
@@ -138,3 +138,16 @@ def qlinear_matmul(site: Site[QLinearMatMul], *operands: Value) -> Outcome:
     if not _are_matrices(x, w, x_zero, w_zero) or x_scale.rank or y_scale.rank:
         return None
     return replaced_by(site, "QLinearMatMul", *operands) if w_scale.shape == w_zero.shape else None
+
+
+@native(RULES, "requantize", QLinear, of=_BYTES)
+def requantize(site: Site[QLinear], *operands: Value) -> Outcome:
+    """Without one operator for it all, sum integers, rescale the sums and quantize them."""
+    *others, zero = operands[:8]
+    if zero.dtype not in _BYTES or zero.rank:
+        return None
+    one = site.b.constant(1, F32)
+    unrounded = site.op.decompose(*others, one, *operands[8:])  # a float zero point is ignored
+    assert isinstance(unrounded, Value)
+    op = ops.Quantize(int(ops.lowest(zero.dtype)), int(ops.highest(zero.dtype)), 0)
+    return site.b.apply(op, unrounded, one, zero)

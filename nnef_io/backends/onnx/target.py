@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from nnef_io.backends.onnx import idioms, item_types, native, opsets, quantized, windows
 from nnef_io.backends.onnx.packed import block_gather, block_product
 from nnef_io.backends.onnx.printer import FORMS
+from nnef_io.backends.onnx.recurrences import lstm_from_scan
 from nnef_io.backends.packed import explicit_blocks, gather_first
-from nnef_io.backends.qlinear import in_integers
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage, Target
 from nnef_io.ir.graph import Graph, draws_numbers
@@ -35,13 +35,13 @@ class Onnx(Target):
             Stage(
                 "weights",
                 "Match matmuls and gathers with block-quantized weights, before those expand.",
-                [block_product, block_gather, gather_first, in_integers],
+                [block_product, block_gather, gather_first],
                 [explicit_blocks],
             ),
             Stage(
                 "idioms",
                 "Join operations into the operators that runtimes fuse, before any is rewritten.",
-                idioms.RULES,
+                [*idioms.RULES, lstm_from_scan],
             ),
             Stage(
                 "expand",

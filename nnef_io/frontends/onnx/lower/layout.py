@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnef_io import ops
 from nnef_io.errors import ShapeError
+from nnef_io.frontends.onnx.assertions import asserted
 from nnef_io.frontends.onnx.context import Held, OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
@@ -31,6 +32,8 @@ def identity(b: Builder, x: Held) -> Held:
 @lowers("Reshape", since=5)
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     shape = ops.cast(steering(shape, "shape"), I64)
+    if allowzero and (checked := asserted(x, shape)) is not None:
+        return checked
     extents = [
         b.measured.get(item.place) if isinstance(item, Unknown) else item
         for item in items_of(shape).flat
