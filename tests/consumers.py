@@ -111,11 +111,13 @@ def outcome(consumer, path, inputs):
 
 
 def in_onnxruntime(model, samples):
-    """With its optimizer off. `model` is a path or a `ModelProto`."""
+    """Run a path or a `ModelProto`. Only a model that we wrote is optimized, as for its users."""
+    import onnx
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not (isinstance(model, onnx.ModelProto) and model.producer_name == "nnef_io"):
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = str(model) if isinstance(model, os.PathLike) else model.SerializeToString()
     session = onnxruntime.InferenceSession(source, options)

@@ -91,6 +91,8 @@ def _verifies(node: Node, x: Value, axis: int) -> bool:
             is_left = x is node.inputs[0]
             is_last = op.transpose_b if not is_left else not op.transpose_a
             return axis == x.rank - (1 if is_last else 2)
+        case ops.Concat():
+            return axis != op.axis and any(other is not x for other in node.inputs)
         case ops.Conv():
             return x is node.inputs[0] and axis == 1
     return False

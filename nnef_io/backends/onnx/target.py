@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nnef_io.backends.onnx import idioms, item_types, native, opsets, quantized, windows
 from nnef_io.backends.onnx.packed import block_gather, block_product
 from nnef_io.backends.onnx.printer import FORMS
-from nnef_io.backends.onnx.recurrences import lstm_from_scan
+from nnef_io.backends.onnx.recurrences import recurrence_from_scan
 from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage, Target
@@ -41,7 +41,7 @@ class Onnx(Target):
             Stage(
                 "idioms",
                 "Join operations into the operators that runtimes fuse, before any is rewritten.",
-                [*idioms.RULES, lstm_from_scan],
+                [*idioms.RULES, recurrence_from_scan],
             ),
             Stage(
                 "expand",

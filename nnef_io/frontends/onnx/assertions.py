@@ -9,6 +9,8 @@ Read literally, the result would have a data-dependent shape.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from nnef_io import ops
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
@@ -30,19 +32,25 @@ def asserted(x: Value, shape: Value) -> Value | None:
     if failed and (negated := _operands(failed[0], ops.Unary("not"))):
         condition = negated[0]
     elif excess is not None and dims.at_least(excess, 0):  # the sizes have been compared already
-        if coerced := _coerced(x, excess):
-            return coerced
+        for difference in _subexpressions(excess):
+            differs = ops.cast(ops.differ(x.builder.extents(difference), 0), I64)
+            is_the_test = difference is excess or ops.known_dims(differs) == [excess]
+            if is_the_test and (coerced := _coerced(x, difference)):
+                return coerced
         condition = ops.equal(index, 0)
     else:
         return None
-    sides = _operands(condition, ops.Binary("eq"))
-    if sides and sides[0].dtype == I64:
-        (left,), (right,) = map(ops.known_dims, sides)
-        if left is not None and right is not None and (coerced := _coerced(x, left - right)):
-            return coerced
     check = _source(zero).producer
-    reason = check.origin.name.partition(": ")[2] if check and check.origin else ""
+    reason = check.origin.name.split(": ", 1)[-1] if check and check.origin else ""
     return ops.require(x, condition, reason or "a check of the model failed")
+
+
+def _subexpressions(size: Dim, depth: int = 3) -> Iterator[Dim]:
+    yield size
+    if depth:
+        for atom in (atom for monomial in dims.terms(size) for atom in monomial):
+            for part in dims.parts(atom):
+                yield from _subexpressions(part, depth - 1)
 
 
 def _coerced(x: Value, difference: Dim) -> Value | None:

@@ -43,9 +43,10 @@ MESSAGE_LIMIT = 2000  # nobody reads the pipe until the child ends, so it must n
 CHAOTIC = 1.0
 
 
-def onnxruntime_runner(model: Path) -> Runner:
+def onnxruntime_runner(model: Path, optimized: bool = False) -> Runner:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options)
     return lambda inputs: session.run(None, inputs)
@@ -77,7 +78,7 @@ def judge_runner(judge: str, model: Path, scratch: Path) -> Runner:
         return lambda inputs: list(loaded.run(inputs).values())
     onnx.save(loaded.to_onnx(), scratch / "back.onnx")
     onnx.checker.check_model(scratch / "back.onnx", full_check=True)
-    return onnxruntime_runner(scratch / "back.onnx")
+    return onnxruntime_runner(scratch / "back.onnx", optimized=True)
 
 
 def judged(
