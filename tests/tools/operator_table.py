@@ -26,6 +26,13 @@ The last columns count the trials that convert for each [target](targets.md): ON
 the operator, or one graph where it has none. Sizes, axes and the like are constants in them. A
 trial that leaves no input does not convert for Khronos, whose graphs need one.
 """
+EARLY = """\
+## Early operators
+
+ONNX has dropped these experimental operators of opsets 1 to 9, but onnxruntime still runs them, and
+they are lowered for both targets:
+{}.
+"""
 ONNXRUNTIME = """\
 ## com.microsoft
 
@@ -79,6 +86,10 @@ def _row(key, trials):
     return f"| {key[1]} | {how} | {' | '.join(cells)} |"
 
 
+def _is_early(lowering):
+    return lowering.function.__module__.endswith(".early")
+
+
 def table():
     registry.load_built_ins()
     schemas, trials = {(x.domain, x.name) for x in onnx.defs.get_all_schemas()}, _trials()
@@ -88,6 +99,8 @@ def table():
         lines.append("|---|---|---|---|")
         keys = sorted(key for key in schemas if key[0] == domain)
         lines += [*(_row(key, trials[key[1]]) for key in keys), ""]
+    early = (key for key, found in registry.LOWERINGS.items() if _is_early(found[0]))
+    lines.append(EARLY.format(", ".join(sorted(name for _, name in early))))
     names = sorted(name for domain, name in registry.LOWERINGS if domain == registry.MICROSOFT)
     return "\n".join([*lines, ONNXRUNTIME.format(textwrap.fill(", ".join(names) + ".", 100))])
 

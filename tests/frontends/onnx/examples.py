@@ -23,6 +23,10 @@ def _of_sequence(body):
 
 
 EXACT = {
+    "CategoryMapper": _of_rows("""
+        s = ai.onnx.ml.CategoryMapper<cats_int64s=[0,1], cats_strings=["a","b"]>(x)
+        y = ai.onnx.ml.CategoryMapper<cats_int64s=[5], cats_strings=["b"]>(s)""",
+        "int64[] y", "int64"),
     "FeatureVectorizer": _ml("FeatureVectorizer<inputdimensions=[3,3]>(x, x)"),
     "Imputer": _ml("Imputer<imputed_value_int64s=[7,8,9], replaced_value_int64=1>(x)",
                    "int64[] y", "int64"),

@@ -61,6 +61,27 @@ REJECTED = {
         "(float[N,3] x, int64 axis) => (float[] y) { y = CumSum(x, axis) }",
         [noise(2, 3)], np.int64([-1, 2, -3]),
     ),
+    "a number of repeats": (
+        "(float[N] x, int64[1] n) => (float[] y) { y = Tile(x, n) }",
+        [noise(2)], np.int64([[2], [-1]]),
+    ),
+    "the size of a constant": (
+        "(int64[1] n) => (float[] y) { y = ConstantOfShape(n) }", [], np.int64([[2], [-1]]),
+    ),
+    "the k of TopK": (
+        "(float[N] x, int64[1] k) => (float[] y) { y, at = TopK(x, k) }",
+        [noise(3)], np.int64([[2], [-1], [4]]),
+    ),
+    "one size of a new shape": (
+        """(float[N] x, int64[1] n) => (float[] y) { two = Constant<value_ints=[2]>()
+        shape = Concat<axis=0>(two, n) y = Reshape(x, shape) }""",
+        [noise(6)], np.int64([[-1], [4], [0]]),
+    ),
+    "the image of a region": (
+        """(float[N,1,2,2] x, float[1,4] box, int64[1] image) => (float[] y)
+        { y = RoiAlign(x, box, image) }""",
+        [noise(2, 1, 2, 2), np.float32([[0, 0, 1, 1]])], np.int64([[1], [-1], [2]]),
+    ),
     "the step of a range": (
         "(float end, float step) => (float[] y) { y = Range(zero, end, step) }",
         [np.array(3, np.float32)], np.float32([0.5, 0]),

@@ -19,6 +19,7 @@ from nnef_io.frontends.onnx.lower.operands import (
     scalar,
     size,
     sizes,
+    unless_negative,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
@@ -57,7 +58,8 @@ def constant_value(
 @lowers("ConstantOfShape")
 def constant_of_shape(b: OnnxBuilder, shape: Value, *, value: Value | None = None) -> Value:
     fill = b.constant(0, F32) if value is None else value
-    return b.as_element(ops.broadcast_to(scalar(fill), sizes(shape, "shape")), b.element(fill))
+    y = unless_negative(ops.broadcast_to(scalar(fill), sizes(shape, "shape")), shape)
+    return b.as_element(y, b.element(fill))
 
 
 @lowers("Shape")

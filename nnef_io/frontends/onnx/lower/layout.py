@@ -14,6 +14,7 @@ from nnef_io.frontends.onnx.lower.operands import (
     share,
     sizes,
     steering,
+    unless_negative,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
@@ -46,7 +47,11 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     if len(known) == len(extents):
         return ops.reshape_inferring(x, known)
     if len(known) == len(extents) - 1 and -1 not in known:  # the rest decides the one that is data
-        return ops.reshape_inferring(x, [-1 if n is None else n for n in extents])
+        y = ops.reshape_inferring(x, [-1 if n is None else n for n in extents])
+        axis = extents.index(None)
+        asked = ops.pick(_resolved(x, shape, bool(allowzero)), 0, axis)
+        fits = ops.equal(asked, y.shape[axis])
+        return ops.require(y, fits, "a new shape has another number of elements")
     measured = ops.measure(_resolved(x, shape, bool(allowzero)))
     return ops.reshape(
         x, [m if n in (None, -1) else n for n, m in zip(extents, measured, strict=True)]
@@ -126,12 +131,13 @@ def concat(b: Builder, *parts: Value, axis: int = 1) -> Value:
 
 @lowers("Expand")
 def expand(b: Builder, x: Value, shape: Value) -> Value:
-    return ops.broadcast_to(x, ops.joint_shape(x.shape, tuple(sizes(shape, "shape"))))
+    y = ops.broadcast_to(x, ops.joint_shape(x.shape, tuple(sizes(shape, "shape"))))
+    return unless_negative(y, shape)
 
 
 @lowers("Tile", since=6)
 def tile(b: Builder, x: Value, repeats: Value) -> Value:
-    return ops.tile(x, sizes(repeats, "repeats"))
+    return unless_negative(ops.tile(x, sizes(repeats, "repeats")), repeats)
 
 
 @lowers("DepthToSpace")

@@ -61,6 +61,13 @@ def sizes(x: Value, role: str) -> list[Dim]:
     return ops.measure(steering(x, role))
 
 
+def unless_negative(y: Value, given: Value) -> Value:
+    """Return a result in a model that fails if the data gave it a negative size."""
+    if None not in ops.known_dims(given):
+        return y
+    return ops.require(y, ops.reduce("all", given >= 0), "a size is negative")
+
+
 def size(x: Value, role: str) -> Dim:
     return ops.measure(ops.reshape(steering(x, role), []))[0]
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.lower.operands import Ints, integer, integers, size
+from nnef_io.frontends.onnx.lower.operands import Ints, integer, integers, size, unless_negative
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -149,7 +149,7 @@ def _on_any_axis(x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
 def top_k(
     b: Builder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    return list(ops.top_k(x, axis, size(k, "k"), bool(largest)))
+    return [unless_negative(y, k) for y in ops.top_k(x, axis, size(k, "k"), bool(largest))]
 
 
 @lowers("TopK")

@@ -9,7 +9,14 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.lower.geometry import filter_size, window_of
-from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, check_table, one_of, share
+from nnef_io.frontends.onnx.lower.operands import (
+    Ints,
+    at_rank,
+    check_table,
+    looked_up,
+    one_of,
+    share,
+)
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
@@ -55,7 +62,10 @@ def roi_align(
         used.append(sample < count)
         inside.append((position >= -1) & (position <= extent))
     taken, within = (ops.unsqueeze(rows & columns, -1) for rows, columns in (used, inside))
-    shares = ops.corners(wide, ops.on_axis(ops.cast(images, I64), 0, 5), positions, edge="edge")
+    images = ops.cast(images, I64)
+    exist = ops.reduce("all", (images >= 0) & (images < x.shape[0]))
+    images = ops.require(images, exist, "a region lies in an image that the batch does not have")
+    shares = ops.corners(wide, ops.on_axis(images, 0, 5), positions, edge="edge")
     if one_of(mode, ("avg", "max"), "mode") == "avg":
         total = ops.reduce("sum", ops.where(taken & within, sum(shares[1:], shares[0]), 0), [2, 4])
         pooled = total / ops.unsqueeze(counts[0] * counts[1], -1)
@@ -73,7 +83,7 @@ def max_roi_pool(
     at_rank(x, 4)
     rois = ops.widened(rois)
     corners = ops.round_half_away(rois * spatial_scale)
-    y, filled = ops.gather(x, ops.cast(ops.pick(rois, 1, 0), I64)), b.constant(True)
+    y, filled = looked_up(x, ops.cast(ops.pick(rois, 1, 0), I64)), b.constant(True)
     for axis, bins, column in (2, pooled_shape[0], 2), (3, pooled_shape[1], 1):
         start, end = (ops.on_axis(ops.pick(corners, 1, column + i), 0, 5) for i in (0, 2))
         step = ops.maximum(end - start + 1, 1) / bins
