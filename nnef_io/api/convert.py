@@ -16,7 +16,7 @@ from nnef_io.container.writer import check_destination, check_level, write_conta
 from nnef_io.frontends.onnx.importer import import_model
 from nnef_io.frontends.onnx.source import open_source, repeatable
 from nnef_io.frontends.onnx.specs import Specs
-from nnef_io.model.options import WriteOptions
+from nnef_io.model.options import WriteOptions, as_names
 from nnef_io.model.storage import Storage
 from nnef_io.model.write import Conversion, write
 
@@ -33,6 +33,7 @@ def convert(
     target: str | None = None,
     tract_version: str | None = None,
     weights: str | None = None,
+    keep_weights: Sequence[str] | None = None,
     stream: str | None = None,
     quantization: str | None = None,
     inputs: Specs | None = None,
@@ -46,6 +47,7 @@ def convert(
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float | None = None,
+    max_error: float | None = None,
     extended_identifiers: bool = False,
     flat: bool | None = None,
     allow_narrowing: bool | None = None,
@@ -68,7 +70,7 @@ def convert(
     """
     options = WriteOptions.of(WriteOptions.given(locals()))
     checking = CheckOptions.requested(locals())
-    skip, input_nodes, output_nodes = map(_names, (skip, input_nodes, output_nodes))
+    skip, input_nodes, output_nodes = map(as_names, (skip, input_nodes, output_nodes))
     check_level(compression_level)
     added = checked_metadata({} if metadata is None else metadata)
     passes.enabled_passes(skip)
@@ -112,7 +114,3 @@ def convert(
                 Path(folder, "model.nnef.tar"), written.members, before_publish=check_draft
             )
     return model
-
-
-def _names(given: Sequence[str] | None) -> Sequence[str]:
-    return [given] if isinstance(given, str) else list(given or ())

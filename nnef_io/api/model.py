@@ -5,21 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from nnef_io.advice import worded
+from nnef_io.advice import Message, Option, worded
+from nnef_io.check.options import CheckOptions
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import Members, check_level
 from nnef_io.errors import FileError, UsageError
 from nnef_io.model.opened import OpenedModel
-from nnef_io.model.options import WriteOptions
+from nnef_io.model.options import WriteOptions, as_names
 from nnef_io.model.storage import Storage
 
 if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
     from onnx import ModelProto
 
+    from nnef_io.check.inputs.user import Samples
     from nnef_io.ir.graph import Value
+    from nnef_io.model.write import Conversion
     from nnef_io.weights.blobs import Progress
     from nnef_io.weights.tensors import Array
 
@@ -28,7 +32,7 @@ class Model(OpenedModel):
     """What `load_nnef` and `convert` return. Weights are read only when they are needed.
 
     `notes` holds what whoever deploys the file that was written last should know, and `report`
-    what a conversion's check found.
+    what the last check found.
     """
 
     def __init__(
@@ -79,8 +83,17 @@ class Model(OpenedModel):
         tract_version: str | None = None,
         stream: str | Literal[False] | None = None,
         weights: str | None = None,
+        keep_weights: Sequence[str] | None = None,
         quantization: str | None = None,
         extended_identifiers: bool | None = None,
+        input_nodes: Sequence[str] = (),
+        output_nodes: Sequence[str] = (),
+        check: bool = False,
+        samples: Samples | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float | None = None,
+        max_error: float | None = None,
         metadata: Mapping[str, str] | None = None,
         force: bool = False,
         compression_level: int | None = None,
@@ -93,18 +106,34 @@ class Model(OpenedModel):
         model unless they are given again; `stream=False` ends streaming. `metadata` is added to
         the model's own, in this file. `force` allows replacing another model's folder. `progress`
         is told the bytes written and their total.
+
+        `input_nodes` and `output_nodes` cut the model at tensors. With `check`, nothing is
+        published unless the new file computes what this model does in its own consumer.
         """
         given = WriteOptions.given(locals())
+        checking = CheckOptions.requested(locals())
+        starts, ends = as_names(input_nodes), as_names(output_nodes)
         path = Path(destination)
         check_level(compression_level)
         added = checked_metadata({} if metadata is None else metadata)
-        guard = self._storage.guard(path, force)
-        is_copy = not (symbols or self._changes_options(given))
+        guard = self._storage.guard(path, force, checking.reads() if checking else ())
+        is_copy = not (symbols or starts or ends or self._changes_options(given))
         if is_copy:
-            members, notes = self._with_text_kept(added)
+            conversion, (members, notes) = None, self._with_text_kept(added)
         else:
-            members, notes = self._rewritten(given, symbols, added)
-        size = self._storage.write(path, members, guard, compression_level, progress)
+            conversion = self._conversion(given, symbols or {}, starts, ends, added)
+            members, notes = self._rewritten(conversion)
+
+        def check_draft(draft: Path) -> None:
+            from nnef_io.check.stored import prove_saved
+
+            assert checking is not None
+            is_cut = bool(starts or ends)
+            self.report = prove_saved(self, self.members(), draft, checking, conversion, is_cut)
+
+        size = self._storage.write(
+            path, members, guard, compression_level, progress, check_draft if checking else None
+        )
         self.notes = list(notes)
         if is_copy and not added:
             self._storage.note_copy(path, members)
@@ -137,27 +166,40 @@ class Model(OpenedModel):
             return True
         return WriteOptions.of(given, self.options) != self.options
 
-    def _rewritten(
-        self, given: Mapping[str, Any], symbols: Mapping[str, int] | None, added: dict[str, str]
-    ) -> tuple[Members, list[str]]:
-        from nnef_io.model import repack
-        from nnef_io.model.write import Conversion, write
+    def _conversion(
+        self,
+        given: Mapping[str, Any],
+        symbols: Mapping[str, int],
+        input_nodes: Sequence[str],
+        output_nodes: Sequence[str],
+        added: dict[str, str],
+    ) -> Conversion:
+        from nnef_io.ir.dims import symbols_of
+        from nnef_io.model.cut import Cut
+        from nnef_io.model.repack import graph_to_write
+        from nnef_io.model.write import Conversion
 
-        source, earlier = self.source, self.options
-        graph = repack.with_sizes(source, self.graph, symbols) if symbols else self._restored_graph
-        if symbols and earlier.stream in symbols:
-            given = {"stream": False, **given}
-        options = WriteOptions.of(given, earlier)
-        if options.target == self.dialect == "khronos" and source.quant:
-            graph = repack.with_quant(source, options.quantization == "annotate")
-        conversion = Conversion(
+        options, cut = WriteOptions.of(given, self.options), Cut(input_nodes, output_nodes)
+        if given.get("keep_weights") and "weights" not in given:
+            raise UsageError(Message(Option("keep_weights"), " needs ", Option("weights")))
+        graph = graph_to_write(self.source, self._reading, options, symbols, cut)
+        left = {symbol.name for symbol in symbols_of(n for x in graph.inputs for n in x.shape)}
+        if options.stream not in left and "stream" not in given:
+            options = replace(options, stream=None)
+        return Conversion(
             graph,
             options,
-            source.name,
+            self.source.name,
             checked_metadata(self.metadata) | added,
             stores_weights="weights" in given,
-            earlier=source.document,
+            earlier=self.source.document,
         )
+
+    def _rewritten(self, conversion: Conversion) -> tuple[Members, list[str]]:
+        from nnef_io.model import repack
+        from nnef_io.model.write import write
+
+        source, earlier, options = self.source, self.options, conversion.options
         written = write(conversion)
         notes = [*self._lasting_notes, *map(worded, written.notes)]
         if earlier.stream and not options.stream:

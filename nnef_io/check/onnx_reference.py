@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnef_io.advice import Message, Option, Wording, either
 from nnef_io.check.child import ChildProcess
 from nnef_io.check.onnx_operators import INTEGER_MATMULS, MATMULS, QUANTIZERS, ROLES
 from nnef_io.check.pinned import pinned_inputs
@@ -114,6 +115,38 @@ class OnnxReference(Reference):
         is_whole = not cuts and self.outputs == self._all_outputs()
         outputs = [] if is_whole else self.outputs
         return import_model(open_source(self._source), specs, None, cuts, outputs).graph
+
+    def missing_operator(self, failure: str) -> UnsupportedError | None:
+        def is_missing(node: messages.Node) -> bool:
+            phrases = (
+                f":{node.operator}(-1) is not a registered",
+                f"Op registered for {node.operator} ",
+            )
+            return any(phrase in failure for phrase in phrases)
+
+        nodes = (node for graph in _graphs(self._graph) for node in graph.nodes)
+        if (node := next(filter(is_missing, nodes), None)) is None:
+            return None
+        operator = ".".join(filter(None, [node.domain, node.operator]))
+        reason = (
+            f"onnxruntime lacks the operator {operator} of node {label(node)!r}, so it has no"
+            " answer to compare the file with."
+        )
+        made = {name for other in self._graph.nodes for name in other.outputs}
+        is_top = any(other is node for other in self._graph.nodes)
+        before = [name for name in node.inputs if name and name in made and is_top]
+        after = [name for name in node.outputs if name and name not in self.outputs and is_top]
+        ways = [
+            Message(Option(keyword, names), f" to check what comes {side} it")
+            for keyword, names, side in [
+                ("output_nodes", before, "before"),
+                ("input_nodes", after, "after"),
+            ]
+            if names
+        ]
+        run = Wording("`Model.run`", "nnef-io run")
+        own = Message("convert without the check, and compare ", run, " with your own reference")
+        return UnsupportedError(reason, either(*ways, own))
 
     @contextmanager
     def open_perturbed(self, outputs: Sequence[str], error: float) -> Iterator[Run]:

@@ -42,6 +42,10 @@ class Reference(ABC):
     def lowered(self) -> Graph:
         """Return the converter's graph of the model, with the checked file's inputs and outputs."""
 
+    def missing_operator(self, failure: str) -> UnsupportedError | None:
+        """Explain a failure to load the reference, if its runtime lacks one of the operators."""
+        return None
+
     @contextmanager
     def open_perturbed(self, outputs: Sequence[str], error: float) -> Iterator[Run]:
         """Load the model so that each run has new random relative errors, of up to `error`."""

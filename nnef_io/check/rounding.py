@@ -28,7 +28,7 @@ from nnef_io.check.randomness import is_random, with_reruns
 from nnef_io.check.reference import Reference
 from nnef_io.check.report import Report, RoundingCost, percent
 from nnef_io.check.tolerance import Pair
-from nnef_io.errors import ConversionError, NnefError
+from nnef_io.errors import ConversionError, NnefError, UsageError
 from nnef_io.ir.graph import Value
 from nnef_io.model.opened import OpenedModel, open_model
 from nnef_io.model.write import Conversion
@@ -51,7 +51,13 @@ def recorded_conversions(reference: Reference, model: OpenedModel) -> Iterator[C
     except NnefError:
         return
     for optimize in True, False:
-        yield Conversion(graph, options, model.name, {}, optimize)
+        conversion = Conversion(graph, options, model.name, {}, optimize)
+        try:
+            stored = conversion.stored
+        except UsageError:  # The weights to keep were named as in another model than the reference.
+            continue
+        if stored and stored.is_rounded:
+            yield conversion
 
 
 def check_rounded(

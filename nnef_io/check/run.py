@@ -110,7 +110,7 @@ def _check_file(
 def _check_stored_file(comparison: Comparison, model: OpenedModel, path: Path) -> Report:
     """Check an existing file. If it records rounded weights, round the reference the same way."""
     failures = []
-    for conversion in filter(_rounds, recorded_conversions(comparison.reference, model)):
+    for conversion in recorded_conversions(comparison.reference, model):
         with suppress(ConversionError):
             report = check_rounded(comparison, model, path, conversion)
             if report.passed:
@@ -166,4 +166,5 @@ def _cases(reference: Reference, model: OpenedModel, samples: Samples | None) ->
         reason = f"{reference.runtime} cannot run {reference.title}: {error}."
         raise UnsupportedError(reason, either(MORE_TIME, advice)) from None
     except ConsumerError as error:
-        raise UnsupportedError(f"{reason} {error}.", advice) from None
+        missing = reference.missing_operator(str(error))
+        raise missing or UnsupportedError(f"{reason} {error}.", advice) from None

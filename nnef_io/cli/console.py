@@ -140,14 +140,10 @@ def _guarded(arguments: argparse.Namespace) -> int:
             warnings.showwarning = lambda message, *_, **__: _warn(arguments, str(message))
             return int(arguments.command(arguments))
     except (NnefError, MemoryError) as error:
-        text = str(error) if isinstance(error, NnefError) else "there is not enough memory"
-        if arguments.verbose and isinstance(error, NnefError):
-            text = error._in_full()
-        if advice := getattr(error, "advice", ""):
-            text += "\n  try: " + advice
+        text = error_text(error, arguments.verbose)
         complain("error", text)
         if getattr(arguments, "json", False):
-            say_json(_failure(error, text))
+            say_json(failure_as_json(error, text))
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
     finally:
         IN_COMMAND.reset(token)
@@ -159,7 +155,20 @@ def _warn(arguments: argparse.Namespace, message: str) -> None:
         complain("warning", message)
 
 
-def _failure(error: Exception, text: str) -> dict[str, object]:
+def error_text(error: Exception, verbose: bool) -> str:
+    """Return the message for an `NnefError` or a `MemoryError`, with its advice."""
+    from nnef_io.errors import NnefError
+
+    text = str(error) if isinstance(error, NnefError) else "there is not enough memory"
+    if verbose and isinstance(error, NnefError):
+        text = error._in_full()
+    if advice := getattr(error, "advice", ""):
+        text += "\n  try: " + advice
+    return text
+
+
+def failure_as_json(error: Exception, text: str) -> dict[str, object]:
+    """Return the object that `--json` prints for an error."""
     report = getattr(error, "report", None)
     return {
         "ok": False,

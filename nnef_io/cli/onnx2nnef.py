@@ -9,10 +9,6 @@ from collections.abc import Sequence
 
 from nnef_io.cli import console, options
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pathlib import Path
-
 _EXAMPLES = """\
 examples:
   onnx2nnef model.onnx                        write model.nnef.tgz, with its dynamic axes
@@ -21,13 +17,14 @@ examples:
   onnx2nnef model.onnx --set batch=1          fix a size
   onnx2nnef model.onnx --target khronos -i 1,3,224,224,f32
   onnx2nnef model.onnx --output-node logits   leave out what follows a tensor
+  onnx2nnef whisper/ out/ --check             convert each whisper/NAME.onnx to out/NAME.nnef.tgz
 
 exit status: 0 done, 1 the model or the check failed, 2 wrong usage"""
 
 
 def build_parser() -> console.Parser:
     parser = console.Parser("onnx2nnef", "Convert an ONNX model to NNEF.", _EXAMPLES)
-    parser.add_argument("model", nargs="?", metavar="MODEL.onnx")
+    parser.add_argument("model", nargs="?", metavar="MODEL.onnx", help="or a folder of models")
     parser.add_argument(
         "out", nargs="?", metavar="OUT", help="a .nnef.tgz (the default), .tar.gz, .tar or folder"
     )
@@ -37,14 +34,8 @@ def build_parser() -> console.Parser:
 
     group = parser.add_argument_group("what to convert")
     options.add_shape_flags(group)
-    for end in "input", "output":
-        group.add_argument(
-            f"--{end}-node",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help=f"make this tensor, or this node's results, an {end}",
-        )
+    options.add_cut_flags(group, "this tensor, or this node's results,")
+    options.add_plugin_flag(group)
 
     group = parser.add_argument_group("what to write")
     options.add_writing_flags(group, "tract")
@@ -71,11 +62,9 @@ def _convert(arguments: argparse.Namespace) -> int:
 
     from pathlib import Path
 
-    from nnef_io.api.convert import convert
-    from nnef_io.backends.tract.releases import oldest_release
-    from nnef_io.errors import UsageError, show_size
+    from nnef_io.cli import conversion
+    from nnef_io.errors import UsageError
     from nnef_io.frontends.onnx.source import is_pipe
-    from nnef_io.model.options import WriteOptions
     from nnef_io.passes import PASSES
 
     if arguments.list_passes:
@@ -83,59 +72,21 @@ def _convert(arguments: argparse.Namespace) -> int:
         return console.DONE
     if not arguments.model:
         raise UsageError("name the ONNX model to convert\n  see: onnx2nnef --help")
+    if arguments.plugins:
+        from nnef_io.cli.plugins import load_plugins
+
+        load_plugins(arguments.plugins)
+    if os.path.isdir(arguments.model):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
+        from nnef_io.cli.folders import convert_folder
+
+        return convert_folder(arguments)
     if is_pipe(arguments.model) and not arguments.out:
         raise UsageError("name the output: a model from a pipe has no name")
     stem = arguments.model[:-5] if arguments.model.lower().endswith(".onnx") else arguments.model
     out = Path(arguments.out or f"{stem}.nnef.tgz")
-    with console.progress_bar(arguments.quiet) as progress:
-        model = convert(
-            arguments.model,
-            out,
-            inputs=arguments.input,
-            input_nodes=arguments.input_node,
-            output_nodes=arguments.output_node,
-            optimize=not arguments.no_optimize,
-            skip=arguments.skip,
-            check=arguments.check,
-            progress=progress,
-            **options.writing_keywords(arguments),
-            **options.check_keywords(arguments),
-        )
-    if arguments.quiet and not arguments.json:
-        return console.DONE
-    target = WriteOptions.of(WriteOptions.given(vars(arguments))).target
-    statements, size = len(model.document.graph.body), _size_of(out)
-    tensors = sum(path.endswith(".dat") for path, _ in model.members())
-    oldest = str(oldest_release(model.document)) if target == "tract" else None
+    model = conversion.convert_one(arguments, arguments.model, out)
     if arguments.json:
-        from nnef_io.api.summary import type_as_json
-
-        console.say_json(
-            {
-                "ok": True,
-                "destination": str(out),
-                "target": target,
-                "oldest_tract": oldest,
-                "bytes": size,
-                "statements": statements,
-                "tensors": tensors,
-                "inputs": {name: type_as_json(type) for name, type in model.inputs.items()},
-                "outputs": {name: type_as_json(type) for name, type in model.outputs.items()},
-                "notes": model.notes,
-                "warnings": arguments.warnings,
-                "check": model.report and model.report.as_json(),
-            }
-        )
-    else:
-        if model.report:
-            console.say(model.report.text(arguments.verbose))
-        counts = f"{console.counted(statements, 'statement')}, {console.counted(tensors, 'tensor')}"
-        written = f"{out} for {target}: {counts}, {show_size(size)}"
-        needs = f"; needs tract {oldest} or later" if oldest else ""
-        console.say_written(written + needs, model.notes)
+        console.say_json(conversion.as_json(arguments, model, out))
+    elif not arguments.quiet:
+        conversion.say_summary(arguments, model, out)
     return console.DONE
-
-
-def _size_of(path: Path) -> int:
-    files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in files)

@@ -21,6 +21,28 @@ def add_shape_flags(parser: argparse._ActionsContainer) -> None:
     add_set_flag(parser)
 
 
+def add_cut_flags(parser: argparse._ActionsContainer, what: str) -> None:
+    for end in "input", "output":
+        parser.add_argument(
+            f"--{end}-node",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help=f"make {what} an {end}",
+        )
+
+
+def add_plugin_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        dest="plugins",
+        metavar="FILE.py",
+        help="first run this Python file, which registers operators with @nnef_io.lowers",
+    )
+
+
 def add_set_flag(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--set",
@@ -50,6 +72,12 @@ def add_check_flags(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance")
     parser.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance")
     parser.add_argument(
+        "--max-error",
+        type=float,
+        metavar="X",
+        help="fail if rounding the weights moves an output by more than X times its norm",
+    )
+    parser.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="to load, and for each run (default: 120)"
     )
 
@@ -68,8 +96,14 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -
     parser.add_argument("--stream", metavar="SYMBOL", help="the size that tract will pulse along")
     parser.add_argument(
         "--weights",
-        choices=["f32", "f16", "q4_0"],
+        choices=["f32", "f16", "int8", "q4_0"],
         help="how to store large weights (default: as the model has them, with no loss)",
+    )
+    parser.add_argument(
+        "--keep-weights",
+        action="append",
+        metavar="GLOB",
+        help="do not round the weights whose name, or whose node's name, matches",
     )
     parser.add_argument(
         "--quantization",
@@ -115,6 +149,10 @@ def writing_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 
     return {
         **WriteOptions.given(vars(arguments)),
+        **check_keywords(arguments),
+        "check": arguments.check,
+        "input_nodes": arguments.input_node,
+        "output_nodes": arguments.output_node,
         "symbols": dict(arguments.set),
         "metadata": dict(arguments.metadata),
         "force": arguments.force,

@@ -40,12 +40,14 @@ def build_parser() -> console.Parser:
     sub.add_argument("model", metavar="MODEL.onnx")
     sub.add_argument("-o", "--out", metavar="OUT.onnx", help="write them into a copy of the model")
     options.add_shape_flags(sub)
+    options.add_plugin_flag(sub)
     options.add_json_flag(sub)
 
     sub = add(tools.check, "compare an NNEF model with its ONNX model, or with another NNEF model")
     sub.add_argument("reference", metavar="REFERENCE", help="an ONNX model, or another NNEF model")
     sub.add_argument("model", metavar="MODEL.nnef")
     options.add_check_flags(sub)
+    options.add_plugin_flag(sub)
     options.add_json_flag(sub)
 
     sub = add(tools.run, "run an NNEF model in numpy")
@@ -71,6 +73,9 @@ def build_parser() -> console.Parser:
         help="write a streaming model for whole signals only",
     )
     options.add_set_flag(sub)
+    options.add_cut_flags(sub, "this tensor")
+    sub.add_argument("--check", action="store_true", help="compare the new file with the source")
+    options.add_check_flags(sub)
 
     sub = add(tools.view, "show an NNEF model's graph in Netron")
     options.add_nnef_source(sub, "MODEL")

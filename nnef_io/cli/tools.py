@@ -56,7 +56,15 @@ def _columns(rows: Iterable[tuple[str, object]]) -> list[str]:
     return [f"{name:{width}}  {text}" for name, text in cells]
 
 
+def _load_plugins(arguments: Namespace) -> None:
+    if arguments.plugins:
+        from nnef_io.cli.plugins import load_plugins
+
+        load_plugins(arguments.plugins)
+
+
 def shapes(arguments: Namespace) -> int:
+    _load_plugins(arguments)
     given = arguments.input, dict(arguments.set)
     if arguments.out:
         types = nnef_io.annotate_shapes(arguments.model, arguments.out, *given)
@@ -75,6 +83,7 @@ def shapes(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
+    _load_plugins(arguments)
     keywords = options.check_keywords(arguments)
     report = nnef_io.verify(arguments.reference, arguments.model, **keywords)
     if arguments.json:
@@ -129,6 +138,8 @@ def pack(arguments: Namespace) -> int:
     with model, console.progress_bar(arguments.quiet) as progress:
         size = model.save(arguments.out, progress=progress, **options.writing_keywords(arguments))
     if not arguments.quiet:
+        if model.report:
+            say(model.report.text(arguments.verbose))
         console.say_written(f"{arguments.out}: {show_size(size)}", model.notes)
     return DONE
 

@@ -139,6 +139,11 @@ class Guard:
         return would_lose(stranger) if stranger and self.in_place and not self.force else None
 
 
+def is_named_as_file(path: Path) -> bool:
+    """Tell whether a name's suffix promises an archive or a file of another known format."""
+    return FOLDER not in _NAMED.get(path.suffix.lower(), [FOLDER])
+
+
 def would_lose(name: str) -> str:
     return Message(f"saving in place would lose {name!r}; name another output, or use ", _FORCE)
 

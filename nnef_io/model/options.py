@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
+from nnef_io.advice import Message, Option
 from nnef_io.errors import FileError, UsageError
 from nnef_io.passes.storage import FORMATS
 
@@ -30,6 +31,7 @@ class WriteOptions:
     tract_version: str | None = None
     stream: str | None = None
     weights: str | None = None
+    keep_weights: tuple[str, ...] = ()
     quantization: str = "compute"
     flat: bool = False
     extended_identifiers: bool = False
@@ -44,6 +46,8 @@ class WriteOptions:
             )
         if self.weights not in (None, *FORMATS):
             raise UsageError(f"--weights must be one of {', '.join(FORMATS)}, not {self.weights!r}")
+        if self.keep_weights and self.weights is None:
+            raise UsageError(Message(Option("keep_weights"), " needs ", Option("weights")))
         if not isinstance(self.stream, str | None):
             raise UsageError(f"--stream takes the name of a symbolic size, not {self.stream!r}")
         if self.target == "tract":
@@ -87,12 +91,14 @@ class WriteOptions:
         chosen = {"target": _implied_target(given, earlier or cls()), **given}
         if chosen.get("stream") is False:
             chosen["stream"] = None
-        if earlier is None:
+        if "keep_weights" in chosen:
+            chosen["keep_weights"] = _patterns(chosen["keep_weights"])
+        if earlier is None or (earlier.weights == "f16" and chosen["target"] == "khronos"):
             inherited = {}
         elif earlier.target == chosen["target"]:
             inherited = earlier._changed()
         else:
-            inherited = {"weights": None if earlier.weights == "f16" else earlier.weights}
+            inherited = {"weights": earlier.weights, "keep_weights": earlier.keep_weights}
         return cls(**(inherited | chosen))
 
     @classmethod
@@ -138,6 +144,21 @@ class WriteOptions:
 
         stream = Stream(self.stream)
         return Tract(self.flat, self.extended_identifiers, release=release, stream=stream)
+
+
+def as_names(given: Sequence[str] | None) -> list[str]:
+    """Return one name or several as a list."""
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _patterns(given: object) -> tuple[str, ...]:
+    """Return one pattern or several as a tuple. An empty pattern stands for none."""
+    patterns = [given] if isinstance(given, str) else given
+    if not isinstance(patterns, list | tuple) or not all(isinstance(x, str) for x in patterns):
+        raise UsageError(
+            Message(Option("keep_weights"), f" takes patterns of names, not {given!r}")
+        )
+    return tuple(filter(None, patterns))
 
 
 def _implied_target(given: Mapping[str, Any], earlier: WriteOptions) -> str:

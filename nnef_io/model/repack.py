@@ -15,11 +15,13 @@ from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise
 from nnef_io.errors import FileError, UnsupportedError, UsageError
 from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT
-from nnef_io.frontends.nnef.reading import read
+from nnef_io.frontends.nnef.reading import Reading, read
 from nnef_io.frontends.nnef.restoring import restore
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph
+from nnef_io.model.cut import Cut
+from nnef_io.model.options import WriteOptions
 from nnef_io.syntax import properties
 from nnef_io.syntax.printer import format_nnef
 from nnef_io.weights.blobs import Blob, MemoryBlob
@@ -56,16 +58,38 @@ def repair(source: Source) -> str | None:
     return container.incompatibility
 
 
-def with_sizes(source: Source, graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    """The source's graph, read again with some of its inputs' symbols fixed."""
+def graph_to_write(
+    source: Source, literal: Reading, options: WriteOptions, sizes: Mapping[str, int], cut: Cut
+) -> Graph:
+    """Return the graph of a stored model, or of a part of it, with some of its symbols fixed.
+
+    `literal` is the reading of the statements as they are written.
+    """
+    if literal.obstacle:
+        raise UnsupportedError(literal.obstacle)
+    if fixed := _checked_sizes(literal.graph, sizes):
+        literal = read(source, TRACT, sizes=fixed)
+    if options.target == literal.dialect == KHRONOS and source.quant:
+        from nnef_io.backends.khronos.quantization import with_entries
+
+        # The graph does not round if the entries of the new file's graph.quant will.
+        reading = read(source, KHRONOS, rounds=options.quantization != "annotate")
+        reading = cut.of(reading) if cut else reading
+        return with_entries(reading.graph, reading.entries)
+    restored = restore(source, literal, fixed)
+    if not cut:
+        return restored.graph
+    return cut.of(restored if cut.is_within(restored) else literal).graph
+
+
+def _checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
     known = sorted(found.name for found in symbols_of(n for x in graph.inputs for n in x.shape))
     for name, size in sizes.items():
         if name not in known:
             raise UsageError(f"the model has no symbol {name!r}; it has {known or 'none'}")
         if not isinstance(size, Integral) or not 0 <= int(size) < 2**31:
             raise UsageError(f"the symbol {name!r} must be given a whole number, not {size!r}")
-    fixed = {name: int(size) for name, size in sizes.items()}
-    return restore(source, read(source, TRACT, sizes=fixed), fixed).graph
+    return {name: int(size) for name, size in sizes.items()}
 
 
 def recorded_metadata(source: Source) -> dict[str, str]:
@@ -92,17 +116,6 @@ def with_metadata(
         document, notes = properties.with_metadata(source.document, metadata)
         files[GRAPH] = MemoryBlob(format_nnef(document).encode())
     return list(files.items()), notes
-
-
-def with_quant(source: Source, annotates: bool) -> Graph:
-    """Return a standard model's graph with the entries of its graph.quant.
-
-    The graph does not round if the new file `annotates`, since its entries then do.
-    """
-    from nnef_io.backends.khronos.quantization import with_entries
-
-    reading = read(source, KHRONOS, rounds=not annotates)
-    return with_entries(reading.graph, reading.entries)
 
 
 def with_side_files(source: Source, written: Members) -> Members:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -124,9 +124,9 @@ class Storage:
 
         return self.source().container.paths(needed(self.source()))
 
-    def guard(self, path: Path, force: bool) -> Guard:
+    def guard(self, path: Path, force: bool, also_reads: Sequence[Path] = ()) -> Guard:
         """Prepare to write the model to `path`, or raise `FileError`."""
-        reads = self.reads()
+        reads = [*self.reads(), *also_reads]
         if self.members is not None:
             guard = Guard(reads, force=force)
             check_destination(path, guard)
@@ -139,7 +139,7 @@ class Storage:
             lost = container.left_out or min(container.members.keys() - keeps, default=None)
             if lost and not force and not path.is_dir():  # the guard looks into a folder itself
                 raise FileError(f"{path}: " + would_lose(lost))
-            guard = Guard((), keeps | self._written_in_place, force, in_place=True)
+            guard = Guard(also_reads, keeps | self._written_in_place, force, in_place=True)
         else:
             guard = Guard(reads, keeps, force)
         check_destination(path, guard)
@@ -154,10 +154,16 @@ class Storage:
         guard: Guard,
         level: int | None,
         progress: Progress | None,
+        check: Callable[[Path], None] | None = None,
     ) -> int:
-        """Write these files, which may be read from the model's own, and return their size."""
+        """Write these files, which may be read from the model's own, and return their size.
 
-        def let_go(_: Path) -> None:
+        `check` sees the finished draft. If it raises, nothing is published.
+        """
+
+        def let_go(draft: Path) -> None:
+            if check:
+                check(draft)
             if guard.in_place:
                 self.source().container.detach()
 

@@ -18,7 +18,7 @@ from nnef_io.weights.tensors import Weight
 
 
 def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]]) -> list[str]:
-    """The sizes of the weights in the model and in its files, and which ones kept their type."""
+    """Describe the sizes of the weights before and after, and name those stored otherwise."""
     operands = (x for inner in with_bodies(before) for x in inner.operands())
     given = {x.data.storage for x in operands if x.data is not None}
     sizes: Counter[str] = Counter()
@@ -30,10 +30,7 @@ def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]
     total = show_size(sum(storage_of(weight)[1] for weight in given))
     return [
         f"The weights took {total}, and are now {parts or 'all in the text'}.",
-        *(
-            f"Weights keep their type, {why}: {listed(names)}."
-            for why, names in stored.kept.items()
-        ),
+        *(f"Weights {how}: {listed(names)}." for how, names in stored.exceptions.items()),
     ]
 
 

@@ -46,7 +46,7 @@ class Conversion:
         """The optimized graph with its weights in the storage that was asked for, if any was."""
         if self.options.weights is None or not self.stores_weights:
             return None
-        return with_weights(self.optimized, self.options.weights)
+        return with_weights(self.optimized, self.options.weights, self.options.keep_weights)
 
 
 def write(conversion: Conversion) -> Written:

@@ -87,10 +87,8 @@ def test_4_bit_weights_keep_their_levels(tmp_path):
     [
         ("f16", noise(64, 40) * 1e5, "lacks the range"),
         ("f16", noise(64, 40) * 1e-7, "lacks the range"),
-        ("q4_0", noise(64, 40) * 1e6, "lacks the range"),
-        ("q4_0", np.where(np.eye(64, 40), np.inf, noise(64, 40)), "lacks the range"),
-        ("q4_0", noise(40, 64), "blocks of 32"),
-        ("q4_0", noise(2, 64, 40), "matrix products and lookups"),
+        ("q4_0", np.where(np.eye(64, 40), np.inf, noise(64, 40)), "infinities or NaN"),
+        ("int8", np.where(np.eye(64, 40), np.nan, noise(64, 40)), "infinities or NaN"),
     ],
 )
 def test_weights_that_do_not_fit_keep_their_type(format, weight, reason):
@@ -98,6 +96,23 @@ def test_weights_that_do_not_fit_keep_their_type(format, weight, reason):
     converted = nnef_io.convert(model(text, proj=weight), weights=format)
     assert formats(converted) == ["f32"]
     assert any(reason in note and "'proj'" in note for note in converted.notes)
+
+
+@pytest.mark.parametrize(
+    ("weight", "reason"),
+    [
+        (noise(64, 40) * 1e6, "lacks the range"),
+        (noise(40, 64), "blocks of 32"),
+        (noise(2, 64, 40), "matmuls and lookups"),
+    ],
+)
+def test_what_q4_0_cannot_hold_is_stored_in_int8(weight, reason):
+    text = f"(float[N,{weight.shape[-2]}] x) => (float[] y) {{ y = MatMul(x, proj) }}"
+    converted = nnef_io.convert(model(text, proj=weight), weights="q4_0")
+    assert stored(converted)[0] == ("u8", weight.size)
+    assert any(
+        "in int8" in note and reason in note and "'proj'" in note for note in converted.notes
+    )
 
 
 @pytest.mark.parametrize("format", ["f16", "q4_0"])
@@ -135,7 +150,10 @@ def test_the_notes_give_the_sizes():
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"weights": "q8"}, "f32, f16, q4_0"), ({"weights": "f16", "target": "khronos"}, "aborts")],
+    [
+        ({"weights": "q8"}, "f32, f16, int8, q4_0"),
+        ({"weights": "f16", "target": "khronos"}, "aborts"),
+    ],
 )
 def test_wrong_usage(options, reason):
     with pytest.raises(nnef_io.UsageError, match=reason):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
+from nnef_io.advice import Message, Wording
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.protobuf.messages import Attribute, Graph, SparseTensor, Tensor
 
@@ -138,6 +139,8 @@ def refusal(domain: str, operator: str, opset: int) -> UnsupportedError:
             f"The operator changed after opset {newest}, which is the newest that is known.",
             f"upgrade nnef_io, or export the model at opset {newest}",
         )
+    how = Wording("", ", in a file that you name with --plugin FILE.py")
     return UnsupportedError(
-        "There is no lowering for this operator at this opset.", "register one with @nnef_io.lowers"
+        "There is no lowering for this operator at this opset.",
+        Message("register one with @nnef_io.lowers", how),
     )

@@ -1,0 +1,146 @@
+"""`onnx2nnef IN OUT` for a folder: converts each model, goes on past failures, and sums up."""
+
+from __future__ import annotations
+
+import gc
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from nnef_io.check.options import CheckOptions
+from nnef_io.cli import console, conversion
+from nnef_io.container.guard import is_named_as_file
+from nnef_io.container.paths import folded, is_os_metadata
+from nnef_io.errors import FileError, NnefError, UsageError, show_size
+from nnef_io.frontends.onnx.protobuf import messages
+from nnef_io.frontends.onnx.source import open_source
+from nnef_io.model.options import WriteOptions
+from nnef_io.passes import enabled_passes
+
+_Scoped = dict[str, list[Any]]
+"""The values of the flags that name parts of a model, by their names among the arguments."""
+
+
+def convert_folder(arguments: Namespace) -> int:
+    """Convert each `IN/NAME.onnx` to `OUT/NAME.nnef.tgz`, and return the exit status."""
+    folder, out = Path(arguments.model), Path(arguments.out or arguments.model)
+    if not out.is_dir() and (out.exists() or is_named_as_file(out)):
+        raise UsageError(f"{out}: {folder} is a folder of models, so the output must be a folder")
+    WriteOptions.of(WriteOptions.given(vars(arguments)))  # wrong usage is reported only once
+    CheckOptions.requested(vars(arguments))
+    enabled_passes(arguments.skip)
+
+    sources = _models_in(folder)
+    fitting = {source: _fitting_values(arguments, source) for source in sources}
+    records = []
+    for source in sources:
+        arguments.warnings = []
+        own = Namespace(**vars(arguments) | _values_for(arguments, source, fitting))
+        records.append(_convert(own, source, out / f"{source.stem}.nnef.tgz"))
+        gc.collect()  # the commands turn the collector off
+
+    is_done = all(record["ok"] for record in records)
+    if arguments.json:
+        console.say_json({"ok": is_done, "models": records})
+    elif not (arguments.quiet and is_done):
+        console.say("\n".join(_table(records)))
+    return console.DONE if is_done else console.FAILED
+
+
+def _models_in(folder: Path) -> list[Path]:
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not is_os_metadata(entry.name))
+    except OSError as error:
+        raise FileError(f"{folder}: cannot be read: {error.strerror}") from None
+    sources = [x for x in entries if x.suffix.lower() == ".onnx" and not x.is_dir()]
+    if not sources:
+        inner = next(iter(sorted(folder.glob("*/*.onnx"))), None)
+        hint = f", but {inner.parent} does" if inner else ""
+        raise FileError(f"{folder}: the folder holds no .onnx file{hint}")
+    by_name: dict[str, Path] = {}
+    for source in sources:
+        if (other := by_name.setdefault(folded(source.stem), source)) != source:
+            raise FileError(f"{other} and {source} would get the same output; rename one of them")
+    return sources
+
+
+def _fitting_values(arguments: Namespace, source: Path) -> _Scoped:
+    """Return the values of `--set`, `-i` and `--keep-weights` that name something in a model."""
+    fitting: _Scoped = {"set": [], "input": [], "keep_weights": []}
+    if not any(vars(arguments)[flag] for flag in fitting):
+        return fitting
+    with suppress(NnefError):  # its conversion will report that
+        graph = open_source(source).model.graph
+        prefixes = tuple(f"{x.name}:" for x in graph.inputs)
+        fitting["input"] = [spec for spec in arguments.input if spec.startswith(prefixes)]
+        symbols = {size for x in graph.inputs for size in x.shape or ()}
+        symbols.update(
+            word for spec in fitting["input"] for word in spec.replace(":", ",").split(",")
+        )
+        fitting["set"] = [(name, size) for name, size in arguments.set if name in symbols]
+        names = set(_names_in(graph))
+        for pattern in arguments.keep_weights or ():
+            if pattern in names or any(fnmatchcase(name, pattern) for name in names):
+                fitting["keep_weights"].append(pattern)
+    return fitting
+
+
+def _names_in(graph: messages.Graph) -> Iterator[str]:
+    yield from graph.initializers
+    for node in graph.nodes:
+        yield node.name
+        for attribute in node.attributes.values():
+            if isinstance(attribute.value, messages.Graph):
+                yield from _names_in(attribute.value)
+
+
+def _values_for(arguments: Namespace, source: Path, fitting: Mapping[Path, _Scoped]) -> _Scoped:
+    """Leave out the values that are meant for other models. One that fits none stays, and fails."""
+    values: _Scoped = {}
+    for flag, own in fitting[source].items():
+        if given := vars(arguments)[flag]:
+            meant = {value for scoped in fitting.values() for value in scoped[flag]}
+            values[flag] = [value for value in given if value in own or value not in meant]
+    return values
+
+
+def _convert(arguments: Namespace, source: Path, out: Path) -> dict[str, Any]:
+    """Convert one model, print its summary or its error, and return its outcome."""
+    try:
+        model = conversion.convert_one(arguments, source, out)
+    except (NnefError, MemoryError) as error:
+        text = console.error_text(error, arguments.verbose)
+        text = text if text.startswith(str(source)) else f"{source}: " + text
+        console.complain("error", text)
+        return {"source": str(source), **console.failure_as_json(error, text)}
+    if arguments.json:
+        return {"source": str(source), **conversion.as_json(arguments, model, out)}
+    if not arguments.quiet:
+        conversion.say_summary(arguments, model, out)
+    facts = conversion.written_facts(arguments, model, out)
+    return {"source": str(source), "ok": True, "check": model.report, **facts}
+
+
+def _table(records: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    rows = [("model", "result", "size")]
+    for record in records:
+        size = show_size(record["bytes"]) if record["ok"] else ""
+        rows.append((console.printable(Path(record["source"]).name), _result(record), size))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, result, size in rows:
+        yield f"{name:{widths[0]}}  {result:{widths[1]}}  {size:>{widths[2]}}".rstrip()
+    done = sum(record["ok"] for record in records)
+    yield f"converted {done:,} of {console.counted(len(records), 'model')}"
+
+
+def _result(record: Mapping[str, Any]) -> str:
+    if record["ok"]:
+        return "converted and checked" if record["check"] else "converted"
+    if record["check"]:
+        return "failed the check"
+    if blockers := record["blockers"]:
+        return f"refused at {console.counted(len(blockers), 'node')}"
+    return "failed"
