@@ -57,7 +57,7 @@ def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
         return Verdict(reason, f"from the text alone: {error}")
     if fault is None:
         return Verdict(None)
-    return Verdict(reason or (fault if model.obstacle else _with_advice(fault, model, consumer)))
+    return Verdict(reason or _with_advice(fault, model, consumer))
 
 
 def _hindrance(source: Source, module: str) -> str | None:
@@ -71,6 +71,8 @@ def _hindrance(source: Source, module: str) -> str | None:
 
 def _with_advice(reason: str, model: Model, consumer: str) -> str:
     """Add the command that writes the model anew for a consumer. Khronos needs fixed sizes."""
+    if model.obstacle:
+        return reason
     options = [Option("target", consumer)]
     sizes = (size for type in model.inputs.values() if type for size in type.shape)
     if consumer == KHRONOS and (names := sorted(x.name for x in dims.symbols_of(sizes))):

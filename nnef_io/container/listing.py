@@ -20,6 +20,7 @@ from nnef_io.container.paths import (
     is_os_metadata,
     normalise,
 )
+from nnef_io.container.sniff import NNEF_2, ONLY_NNEF_1
 from nnef_io.errors import FileError
 from nnef_io.weights.blobs import Blob
 from nnef_io.weights.stores import DiskFile
@@ -213,6 +214,8 @@ def _refuse_graphs(source: str, graphs: list[str], others: list[str]) -> NoRetur
     """Explain that there is not exactly one graph."""
     if graphs:
         raise FileError(f"{source}: holds more than one model: {_sample(graphs)}")
+    if any(name.endswith(".sknd") for name in others):
+        raise FileError(f"{source}: it is {NNEF_2}; {ONLY_NNEF_1}")
     content = f"it holds {_sample(others)}" if others else "it is empty"
     raise FileError(f"{source}: not an NNEF model: there is no {GRAPH}; {content}")
 

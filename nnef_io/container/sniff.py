@@ -15,6 +15,9 @@ GZIP, XZ, BZIP2 = b"\x1f\x8b", b"\xfd7zXZ\x00", b"BZh"
 ARCHIVE, TEXT, TENSOR = "an archive", "NNEF text", "an NNEF tensor"
 ARRAYS, ONNX = "an .npz file", "an ONNX model"
 
+NNEF_2 = "an NNEF 2.0 (SkriptND) model"
+ONLY_NNEF_1 = "only NNEF 1.0 can be read, so export it to ONNX with Khronos's tools first"
+
 _SIGNATURES = {GZIP: "gzip", XZ: "xz", b"PK\x03\x04": "zip", b"PK\x05\x06": "zip"}
 _OTHER_ARCHIVES = {
     b"\x28\xb5\x2f\xfd": "a Zstandard archive",
@@ -28,6 +31,7 @@ _KINDS = {
     rb"\x4e\xef": TENSOR,
     rb"PK\x03\x04.{26}[^\0]*?\.npy": ARRAYS,
     rb"PK\x03\x04.{26}[^\0]*?/data\.pkl": "a PyTorch model",
+    rb"(?:\s|#[^\n]*+)*+(?:import [\w, ]+;|(?:graph|operator) \w+\s*\{\s*@)": NNEF_2,
     rb"\x93NUMPY": "a NumPy array",
     rb"GGUF": "a GGUF model",
     rb"\x89HDF": "an HDF5 file",
@@ -64,6 +68,8 @@ def describe_other_format(head: bytes) -> str:
         return (
             "the file is a single NNEF tensor, not a model; load the folder that holds graph.nnef"
         )
+    if kind == NNEF_2:
+        return f"the file is {NNEF_2}; {ONLY_NNEF_1}"
     if kind:
         return (
             f"the file is {kind}, not an NNEF model{'; convert it with onnx2nnef' * (kind == ONNX)}"

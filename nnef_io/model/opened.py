@@ -111,6 +111,11 @@ class OpenedModel:
 
         if self.obstacle:
             raise UnsupportedError(self.obstacle)
+        if self._reading.update:
+            raise UnsupportedError(
+                f"{self._reading.update}: a translation would lose this update of a variable;"
+                " make the variable an input and its new value an output, or copy the model as is"
+            )
         return restore(self.source, self._reading).graph
 
     def close(self) -> None:

@@ -70,6 +70,8 @@ class _Parser:
     def document(self) -> Document:
         first = self._scanner.next()
         version = self._node(first, "version")
+        if version.partition(".")[0] == "2":
+            raise Fault("this is an NNEF 2.0 model, and only NNEF 1.0 can be read", first.offset)
         extensions: list[Extension] = []
         fragments: list[Fragment] = []
         while True:

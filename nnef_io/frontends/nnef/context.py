@@ -35,6 +35,7 @@ class Shared:
     b: Builder = field(default_factory=Builder)
     placeholders: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
     warnings: dict[str, str] = field(default_factory=dict)  # the first place of each
+    update: str | None = None  # the place of the first `update` of a variable
     scans: int = 0  # how many enclose the current statement
     plain: bool = True  # no term so far is quantized or opaque
 

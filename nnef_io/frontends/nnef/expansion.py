@@ -44,6 +44,7 @@ class Expansion(Context):
         self._fragments: dict[str, tree.Fragment] = {}
         self._composites = Composites(self, self._fragments)
         self._stack: list[tree.Assignment] = []  # the current statement, after those that led to it
+        self._is_nested = False  # the current call is an argument, so no entry applies to it
         self._declares = False  # an unknown name is a new symbol
         self._allows_operators = dialects.allows_operators(source.document)
         for fragment in source.document.fragments:
@@ -104,7 +105,7 @@ class Expansion(Context):
         return entry.call.name, named
 
     def quant_type(self) -> QuantizedType | None:
-        if not self.is_tract or (listed := self.quant_entry()) is None:
+        if not self.is_tract or self._is_nested or (listed := self.quant_entry()) is None:
             return None
         try:
             if listed[0] not in quantization.ENTRIES:
@@ -174,7 +175,7 @@ class Expansion(Context):
         ]
 
     def _requantized(self, name: str, term: Term) -> Term:
-        self.target = name
+        self.target, self._is_nested = name, False
         levels = self.quant_type()
         if levels is None or isinstance(term, Opaque):
             return term
@@ -240,7 +241,11 @@ class Expansion(Context):
             return operators.span(self, *operands)
         if result is not None:
             return result
+        self._is_nested = self._is_argument(expr)
         return invoke(self, OPERATIONS[name], Arguments(list(operands), {}))
+
+    def _is_argument(self, expr: tree.Expr) -> bool:
+        return bool(self._stack) and expr is not self._stack[-1].value
 
     def _lookup(self, name: str, scope: Bindings) -> Term:
         if name in scope:
@@ -308,6 +313,7 @@ class Expansion(Context):
         if not self.is_tract and name.startswith(_TRACT_ONLY):
             self.detect_tract()
         if operation:
+            self._is_nested = self._is_argument(call)
             return invoke(self, operation, arguments)
         return self._other_call(name, arguments)
 
@@ -320,6 +326,9 @@ class Expansion(Context):
         if foreign := sorted(self.source.registries - REGISTRIES):
             return opaque(self, f"{name} cannot be run: the registry {foreign[0]} is unknown")
         known = [*OPERATIONS, *self._fragments]
+        if name.startswith("tract_") and self.is_tract:  # a newer tract may have it
+            reason = f"{name} cannot be run: nnef_io does not know this operation of tract"
+            return opaque(self, reason + _nearest(name, known))
         raise GraphError(f"there is no operation or fragment {name!r}{_nearest(name, known)}")
 
     def _invoke(self, fragment: tree.Fragment, arguments: Arguments) -> Steps:

@@ -34,6 +34,7 @@ class Reading:
     obstacle: str | None
     entries: dict[Value, tree.Call]  # of graph.quant, where they are hints
     warnings: list[str]
+    update: str | None  # the place of an `update`, which the graph leaves out
 
 
 def read(
@@ -78,8 +79,9 @@ def finish(r: Expansion, terms: list[Term]) -> Reading:
         reasons += [placeholders[x] for x in graph.operands() if x in placeholders]
     warnings = [f"{place}: {message}" for message, place in r.shared.warnings.items()]
     dialect, obstacle = TRACT if r.is_tract else KHRONOS, reasons[0] if reasons else None
+    weights, update = r.source.weights, r.shared.update
     return Reading(
-        dialect, graph, outputs, _named(r), r.source.weights, obstacle, r.entries, warnings
+        dialect, graph, outputs, _named(r), weights, obstacle, r.entries, warnings, update
     )
 
 

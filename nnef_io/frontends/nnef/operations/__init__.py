@@ -4,6 +4,7 @@ from nnef_io.frontends.nnef.operations import (
     attention,
     control,
     elementwise,
+    experts,
     indexing,
     layout,
     linear,
@@ -28,7 +29,7 @@ REGISTRIES = frozenset(
 )
 
 __all__ = [
-    "OPERATIONS", "REGISTRIES", "attention", "control", "elementwise", "indexing", "layout",
-    "linear", "normalization", "onnx", "pooling", "recurrent", "reduction", "roi", "sampling",
-    "slicing", "sources", "streaming", "trees", "window",
+    "OPERATIONS", "REGISTRIES", "attention", "control", "elementwise", "experts", "indexing",
+    "layout", "linear", "normalization", "onnx", "pooling", "recurrent", "reduction", "roi",
+    "sampling", "slicing", "sources", "streaming", "trees", "window",
 ]  # fmt: skip

@@ -26,21 +26,34 @@ _PLAIN_PRODUCT = re.compile(r"(\w*)(\w)(\w),\3(\w),,,,\4?,,,->\1\2\4")
 def matmul(
     r: Context, A: Term, B: Term, transposeA: bool = False, transposeB: bool = False
 ) -> Term:
+    y = _product(r, A, B, transposeA, transposeB)
+    if not isinstance(y, Quantized):
+        return y
+    if r.quant_type():
+        r.warn("tract 0.23 miscomputes a quantized matmul whose result is listed in graph.quant")
+    return requantized_sum(r, y.raw, y.type)
+
+
+def _product(r: Context, A: Term, B: Term, transposeA: bool, transposeB: bool) -> Value | Quantized:
+    """Multiply two matrices. Quantized ones give exact sums, whose scale is that of both."""
     a, b = r.tensor(A), r.tensor(B)
     if (a.rank != b.rank and not r.is_tract) or min(a.rank, b.rank) < 2:
         raise ShapeError(f"the shapes of {a.type} and {b.type} must have one rank of 2 or more")
-    if not isinstance(A, Quantized) and not isinstance(B, Quantized):
-        if r.is_tract:
-            if _is_in_blocks(a):  # tract sums along the blocks, whatever the call says
-                transposeA = False
-            elif _is_in_blocks(b):
-                transposeB = True
-            dtype = b.dtype if a.is_constant and not b.is_constant else a.dtype
-            a, b = retyped(a, dtype), retyped(b, dtype)
-        return ops.matmul(a, b, transposeA, transposeB)
-    p, q = quantized_type_of(r, A), quantized_type_of(r, B)
-    total = ops.matmul(ops.cast(a, I32) - p.zero, ops.cast(b, I32) - q.zero, transposeA, transposeB)
-    return requantized_sum(r, total, QuantizedType(I32, 0, p.scale * q.scale))
+    if isinstance(A, Quantized) or isinstance(B, Quantized):
+        if "f" not in (a.dtype.kind, b.dtype.kind):
+            p, q = quantized_type_of(r, A), quantized_type_of(r, B)
+            a, b = ops.cast(a, I32) - p.zero, ops.cast(b, I32) - q.zero
+            total = ops.matmul(a, b, transposeA, transposeB)
+            return r.quantized(total, QuantizedType(I32, 0, p.scale * q.scale))
+        a, b = (r.tensor(quantization.convert(r, x, F32)) for x in (A, B))
+    if r.is_tract:
+        if _is_in_blocks(a):  # tract sums along the blocks, whatever the call says
+            transposeA = False
+        elif _is_in_blocks(b):
+            transposeB = True
+        dtype = b.dtype if a.is_constant and not b.is_constant else a.dtype
+        a, b = retyped(a, dtype), retyped(b, dtype)
+    return ops.matmul(a, b, transposeA, transposeB)
 
 
 def _is_in_blocks(x: Value) -> bool:
@@ -71,15 +84,24 @@ def rescaled(
     return quantization.typed(r, ops.cast(total, dtype), to)
 
 
-@reads("linear")
-def linear(input: Value, filter: Value, bias: Value | None = None) -> Value:
-    if input.rank != filter.rank or input.rank < 2:
-        raise ShapeError(f"the shapes of {input.type} and {filter.type} must have one rank")
-    y = ops.matmul(input, retyped(filter, input.dtype), transpose_b=True)
-    if bias is None or bias.scalar == 0:
+@reads("linear", raw=True)
+def linear(r: Context, input: Term, filter: Term, bias: Term = 0.0) -> Term:
+    """An integer bias of a quantized layer is added to the sums, so it has their scale."""
+    x, weights = r.tensor(input), r.tensor(filter)
+    if x.rank != weights.rank or x.rank < 2:
+        raise ShapeError(f"the shapes of {x.type} and {weights.type} must have one rank")
+    if isinstance(input, Quantized) or isinstance(filter, Quantized):
+        y = _product(r, input, filter, False, True)
+    else:
+        y = ops.matmul(x, retyped(weights, x.dtype), transpose_b=True)
+    if isinstance(y, Quantized):
+        total, offset = aligned(y.raw, r.tensor(quantization.convert(r, bias, y.type)))
+        return r.quantized(total if offset.scalar == 0 else total + offset, y.type)
+    offset = quantization.real(bias) if isinstance(bias, Quantized) else r.tensor(bias)
+    if offset.scalar == 0:
         return y
-    y, bias = aligned(y, retyped(bias, y.dtype))
-    return y + bias
+    y, offset = aligned(y, retyped(offset, y.dtype))
+    return y + offset
 
 
 def _axes(expr: str, operands: int) -> tuple[list[str], str]:

@@ -125,6 +125,7 @@ def constant(r: Context, shape: Dims, value: Terms) -> Value:
 
 @reads("update")
 def update(r: Context, variable: Value, value: Value) -> Value:
+    r.shared.update = r.shared.update or r.place()
     r.warn("the update is not kept: every run starts from the stored value of the variable")
     return ops.coerce_shape(value, variable.shape)
 
