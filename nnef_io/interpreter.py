@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnef_io.errors import NnefError, RunError
+from nnef_io.errors import NnefError, RunError, UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim, Expr, Symbol
@@ -15,6 +15,7 @@ from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.types import TensorType, type_name
 from nnef_io.ops.control import Scan
 from nnef_io.ops.sizes import Measure
+from nnef_io.ops.state import with_explicit_state
 from nnef_io.weights.tensors import Array
 
 Sizes = dict[Symbol, Dim]
@@ -24,20 +25,55 @@ Observer = Callable[[Value, Array], None]
 def run(
     graph: Graph, inputs: Mapping[str, Any], observe: Observer | None = None
 ) -> dict[str, Array]:
-    """The outputs by name. `observe` is shown every result of the main graph."""
-    missing = [name for name in graph.input_names if name not in inputs]
-    unknown = [name for name in inputs if name not in graph.input_names]
-    if missing or unknown:
-        fault = f"has no input {unknown[0]!r}" if unknown else f"needs the input {missing[0]!r}"
-        raise RunError(f"the model {fault}; its inputs are {graph.input_names}")
+    """Return the outputs of a first call, by name. `observe` sees each result of the main graph."""
+    return State(graph).run(inputs, observe)
+
+
+class State:
+    """One stream through a model. Each `run` goes on from where the last one ended."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._explicit = graph, with_explicit_state(graph)
+        self._states = {name: weight.read() for name, weight in self._explicit.initial.items()}
+
+    def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Array]:
+        """Return the outputs by name. A call that fails leaves the state as it was."""
+        names = self._graph.input_names
+        if not isinstance(inputs, Mapping):
+            raise UsageError(f"the inputs must be a mapping with the keys {names}")
+        missing = [name for name in names if name not in inputs]
+        unknown = [name for name in inputs if name not in names]
+        if missing or unknown:
+            fault = f"has no input {unknown[0]!r}" if unknown else f"needs the input {missing[0]!r}"
+            raise RunError(f"the model {fault}; its inputs are {names}")
+        if observe and self._explicit.copies:
+            observe = _by_original(observe, self._explicit.copies)
+        results = _call(self._explicit.graph, {**inputs, **self._states}, observe)
+        count = len(self._graph.outputs)
+        self._states = dict(zip(self._states, results[count:], strict=True))
+        return dict(zip(self._graph.output_names, results[:count], strict=True))
+
+
+def _by_original(observe: Observer, copies: Mapping[Value, Value]) -> Observer:
+    """Return an observer of the copies, which reports each one as the values that it replaces."""
+    originals: dict[Value, list[Value]] = {}
+    for original, copy in copies.items():
+        originals.setdefault(copy, []).append(original)
+
+    def show(copy: Value, array: Array) -> None:
+        for original in originals.get(copy, ()):
+            observe(original, array)
+
+    return show
+
+
+def _call(graph: Graph, inputs: Mapping[str, Any], observe: Observer | None) -> list[Array]:
     declared = dict(zip(graph.input_names, (x.type for x in graph.inputs), strict=True))
     arrays = {name: _typed(name, inputs[name], type) for name, type in declared.items()}
     sizes = _solve(declared, arrays)
     with np.errstate(all="ignore"):
         results = _run(graph, list(arrays.values()), sizes, observe)
-    return {
-        name: np.array(x, order="C") for name, x in zip(graph.output_names, results, strict=True)
-    }
+    return [np.array(x, order="C") for x in results]
 
 
 def _typed(name: str, given: Any, type: TensorType) -> Array:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
     from onnx import ModelProto
 
     from nnef_io.check.inputs.user import Samples
+    from nnef_io.interpreter import State
     from nnef_io.ir.graph import Value
     from nnef_io.model.write import Conversion
     from nnef_io.weights.blobs import Progress
@@ -52,14 +53,12 @@ class Model(OpenedModel):
     def run(
         self, inputs: Mapping[str, Any], observe: Callable[[str, Array], object] | None = None
     ) -> dict[str, Array]:
-        """The outputs by name, computed in numpy.
+        """Return the outputs by name, computed in numpy. A stateful model starts afresh each time.
 
         `observe` is given the name and the value of each tensor in `types` as it is computed.
         """
         from nnef_io.interpreter import run
 
-        if not isinstance(inputs, Mapping):
-            raise UsageError(f"the inputs must be a mapping with the keys {list(self.inputs)}")
         if observe is None:
             return run(self.graph, inputs)
         names: dict[Value | None, list[str]] = {}
@@ -71,6 +70,12 @@ class Model(OpenedModel):
                 observe(name, array)
 
         return run(self.graph, inputs, show)
+
+    def spawn_state(self) -> State:
+        """Return an object whose `run(inputs)` carries the model's state from call to call."""
+        from nnef_io.interpreter import State
+
+        return State(self.graph)
 
     def save(
         self,

@@ -8,11 +8,13 @@ from nnef_io.backends.khronos.guards import has_guard
 from nnef_io.backends.khronos.operations import as_f32, as_typed, is_integer
 from nnef_io.backends.khronos.ranges import EXACT, Range
 from nnef_io.backends.nnef.fragments import Call, call_of, inline
+from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32, F64
 from nnef_io.ops.quantized import spread
+from nnef_io.ops.state import Stateful, has_state
 
 LOOPS, RULES = Rules(), Rules()
 
@@ -22,6 +24,16 @@ def expose_loop(site: Site[Composite], *operands: Value) -> Outcome:
     body = site.op.body(*(x.type for x in operands))
     loops = any(isinstance(node.op, ops.Scan) for node in body.nodes)
     return site.op.decompose(*operands) if loops else None
+
+
+@LOOPS.add("state", Stateful, ops.Scan)
+def refuse_state(site: Site[Stateful | ops.Scan], *operands: Value) -> Outcome:
+    if has_state(site.node):
+        raise UnsupportedError(
+            "It keeps a state from call to call, which a file for Khronos cannot.",
+            "turn the model into ONNX, where states are inputs and outputs, and convert that",
+        )
+    return None
 
 
 @LOOPS.add("unroll", ops.Scan)

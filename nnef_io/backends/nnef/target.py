@@ -22,6 +22,7 @@ from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.report import Report, listed
 from nnef_io.ir.types import DTYPES
+from nnef_io.ops.state import Stateful
 from nnef_io.syntax import tree
 from nnef_io.syntax.limits import check_size, check_text
 from nnef_io.syntax.printer import format_nnef
@@ -164,6 +165,9 @@ def _caller_level() -> int:
 def _spell_symbols(graph: Graph) -> dict[str, str]:
     """A tensor of the same name would hide a symbol."""
     extents = [extent for value in graph.inputs for extent in value.shape]
+    for node in graph.nodes:
+        if isinstance(node.op, Stateful):  # the length of a cache or of a stream
+            extents += node.op.expressions()
     found = [s.name for extent in extents for s in sorted(symbols_of([extent]), key=str)]
     names = Names([*graph.input_names, *graph.output_names])
     ordinary_first = sorted(dict.fromkeys(found), key=lambda name: plain(name) != name)

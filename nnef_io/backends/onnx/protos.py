@@ -18,6 +18,7 @@ from nnef_io.backends.onnx.target import Onnx
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.report import Report
+from nnef_io.ops.state import with_explicit_state
 from nnef_io.weights.tensors import Weight
 
 
@@ -25,6 +26,8 @@ def outline(
     graph: Graph, metadata: Mapping[str, str] | None, opset: int | None = None
 ) -> tuple[onnx.ModelProto, dict[str, Weight]]:
     """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
+    explicit = with_explicit_state(graph)
+    graph = explicit.graph
     target, report = Onnx(graph, opset), Report()
     graph = target.legalize(graph, report, "the model")
     writer = BlockWriter(report, target.opset, target.newest)
@@ -59,7 +62,7 @@ def outline(
     helper.set_model_props(model, dict(metadata or {}))
     encoder.encode(main, model.graph, graph.name or "network")
     model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(encoder.domains))
-    return model, encoder.weights
+    return model, encoder.weights | explicit.initial
 
 
 class _Encoder:

@@ -82,11 +82,13 @@ def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
 
     When tract pulses a slice, it ignores the end, and takes the start at the length of one pulse.
     So only a check for an empty axis can shift both. Any other cuts the axis back to its length
-    afterwards, behind a padding that keeps tract from merging the two slices.
+    afterwards, behind a gather that keeps tract from merging the two slices. A padding would do
+    that too, but tract would then abort on writing the pulsed model.
     """
     op, extent = site.op, x.shape[site.op.along]
     shortfall = dims.maximum(op.least - dims.of_atom(replace(op.symbol, least=0)), 0)
     if op.least == 1 and extent == dims.of_atom(op.symbol):
         return stated_slice(x, op.along, shortfall, extent + shortfall)
     reaching = stated_slice(x, op.along, 0, extent + shortfall)
-    return stated_slice(ops.pad_axis(reaching, op.along, 0, 1), op.along, 0, extent)
+    fenced = ops.gather(ops.unsqueeze(reaching, 0), site.b.constant(0, I64), 0)
+    return stated_slice(fenced, op.along, 0, extent)

@@ -113,7 +113,7 @@ class TractPrinter(Printer):
     def shape(self, extents: Iterable[Dim]) -> list[Attribute]:
         return [self.sizes.spell(extent) for extent in extents]
 
-    def call(self, name: str, *operands: Value, **attributes: Any) -> tree.Call:
+    def call(self, name: str, /, *operands: Value, **attributes: Any) -> tree.Call:
         """A tuple among the attributes is an array, whose items may be sizes."""
         spelled = {key: self._attribute(value) for key, value in attributes.items()}
         return call(name, *map(self.operand, operands), **spelled)

@@ -28,6 +28,7 @@ from nnef_io.backends.tract import (
     recurrent,
     releases,
     stages,
+    stateful,
     substitutes,
     weights,
 )
@@ -64,6 +65,7 @@ from nnef_io.weights.tensors import DType
 if TYPE_CHECKING:
     from nnef_io.backends.tract.streaming.stream import Stream
 
+_REGISTRIES = "tract_onnx", "tract_pulse", "tract_transformers"  # besides tract_core
 _RULE_MODULES = (
     attention,
     pulsing,
@@ -89,6 +91,7 @@ _RULE_MODULES = (
     old_sizes,
     size_guards,
     value_guards,
+    stateful,
 )
 """Every module that defines rules. Within a stage, an earlier module's rules are tried first."""
 
@@ -172,7 +175,7 @@ class Tract(NnefTarget):
         nodes = [node for graph in with_bodies(document.graph) for node in graph.nodes]
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
         is_narrow = not called.isdisjoint(releases.NARROW_READERS)
-        registries = ["tract_onnx"] * ("tract_onnx_random" in called)
+        registries = [x for x in _REGISTRIES if any(name.startswith(f"{x}_") for name in called)]
         heading = releases.heading(self.release, is_narrow)
         if self.stream:
             from nnef_io.backends.tract.streaming.transforms import pulses_for

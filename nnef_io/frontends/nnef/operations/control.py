@@ -14,6 +14,8 @@ from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Bindings, Opaque, Quantized, Term, describe
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value, ancestry
+from nnef_io.ir.types import F32
+from nnef_io.ops.control import Step
 
 
 class _Chunking(NamedTuple):
@@ -110,16 +112,17 @@ def scan(
         raise LimitError(f"scans nest too deeply: the limit is {limits.SCAN_DEPTH}")
 
     # tract pairs the states with their results by position, whatever the names say.
-    initial = {name: initial[name] for name in parameters if name in initial}
     carried = [name for name in results if name in fed_back]
+    if len(carried) == len(initial):
+        initial = {name: initial[name] for name in parameters if name in initial}
+    else:  # its writer can list a result twice, and then only the names tell
+        carried = [_declared(name, results) for *_, name in states]
     keeps_state = bool(initial) and not (reset_every_turn or external_state)
-    loop = _Loop(r, body, scanned, fixed, initial, carried, keeps_state)
+    if skip and initial and not keeps_state:
+        raise UnsupportedError("it skips the start of a stream, but clears its state at every call")
+    loop = _Loop(r, body, scanned, fixed, initial, carried, keeps_state, skip if initial else 0)
     lasts = initial and r.shared.scans and not reset_every_turn
-    outputs = loop.unstepped(wanted) if lasts else loop.outputs(wanted)
-    if skip:
-        reason = "tract_core_scan cannot be run: it skips the start of a stream"
-        return tuple(_like(x, r.placeholder(r.tensor(x).type, reason)) for x in outputs)
-    return tuple(outputs)
+    return tuple(loop.unstepped(wanted) if lasts else loop.outputs(wanted))
 
 
 class _Loop(NamedTuple):
@@ -130,6 +133,8 @@ class _Loop(NamedTuple):
     initial: Bindings
     carried: list[str]
     keeps_state: bool
+    skip: int
+    """The first steps of a stream leave the states alone, and their outputs may hold anything."""
 
     def unstepped(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
         """Inside another scan, a state may last only if no result depends on it or on the steps."""
@@ -176,11 +181,13 @@ class _Loop(NamedTuple):
             ]
 
         steps = [in_order(along.steps(r.tensor(x)), along) for x, along in self.scanned.values()]
+        first = [r.tensor(x) for x in self.initial.values()]
+        if self.skip:
+            first.append(r.b.constant(self.skip, F32))
         r.shared.scans += 1
         try:
-            last, pieces = ops.scan(
-                step, [r.tensor(x) for x in self.initial.values()], steps, reverse, self.keeps_state
-            )
+            body = _skipping(step) if self.skip else step
+            last, pieces = ops.scan(body, first, steps, reverse, self.keeps_state)
         finally:
             r.shared.scans -= 1
         outputs = []
@@ -196,6 +203,18 @@ class _Loop(NamedTuple):
                 y = ops.pick(y, 0, 0 if reverse else y.shape[0] - 1)
             outputs.append(_like(scope[name], y))
         return outputs
+
+
+def _skipping(step: Step) -> Step:
+    """Add a last state that counts down. Until it reaches 0, the other states stay as they are."""
+
+    def skipping(states: list[Value], items: list[Value]) -> tuple[list[Value], Sequence[Value]]:
+        *before, waiting = states
+        after, pieces = step(before, items)
+        kept = [ops.where(waiting > 0, old, new) for old, new in zip(before, after, strict=True)]
+        return [*kept, ops.maximum(waiting - 1, 0)], pieces
+
+    return skipping
 
 
 @reads("tract_core_submodel", raw=True)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from nnef_io import ops
-from nnef_io.errors import ShapeError
+from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.frontends.nnef.attributes import Axis
 from nnef_io.frontends.nnef.context import Context
 from nnef_io.frontends.nnef.operations.elementwise import retyped
 from nnef_io.frontends.nnef.signatures import reads
 from nnef_io.frontends.nnef.terms import Term
-from nnef_io.ir.graph import Value
+from nnef_io.ir.graph import Node, Value
 
 
 def _gates(sums: Value, count: int, state: Value, hidden: int) -> list[Value]:
@@ -32,6 +35,7 @@ def gru_epilogue(xh: Value, rh: Value, h_prev: Value, hidden: Axis) -> Value:
 
 @reads("tract_core_gru_seq")
 def gru_sequence(
+    r: Context,
     x: Value,
     w: Value,
     r_: Value,
@@ -51,8 +55,21 @@ def gru_sequence(
     state = ops.reshape(initial_h, [1, x.shape[0], hidden])
     activations = ("Sigmoid", 0.0, 0.0), ("Tanh", 0.0, 0.0)
     op = ops.Gru(activations, reverse=chunk < 0, linear_before_reset=True)
-    results = x.builder.apply_all(op, ops.move_axis(x, 1, 0), w, r_, bias, state)
+    operands = [ops.move_axis(x, 1, 0), w, r_, bias, state]
+    if reset_every_turn:
+        results = list(r.b.apply_all(op, *operands))
+    elif r.shared.scans:
+        raise UnsupportedError("its state lasts from one step of the enclosing scan to the next")
+    else:
+        results = r.b.inline(op.body(*(y.type for y in operands)), operands, _keeping_state)
     return tuple(ops.move_axis(y, 0, 1) for y in results)
+
+
+def _keeping_state(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
+    """Make a scan go on from the last states of the call before."""
+    if not isinstance(node.op, ops.Scan):
+        return None
+    return operands[0].builder.apply_all(replace(node.op, keeps_state=True), *operands)
 
 
 @reads("tract_core_fft")

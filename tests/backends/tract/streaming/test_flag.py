@@ -193,6 +193,14 @@ def test_a_signal_below_the_bound_still_fails(tmp_path):
         in_tract(tmp_path / "m", [signal(source, 2)])
 
 
+@pytest.mark.parametrize("length", [0, 2])
+def test_a_streaming_file_raises_an_error_on_a_short_signal(length, tmp_path):
+    source = source_of('c = Conv(x, taps)  y = Resize<mode="linear">(c, , twice)')
+    nnef_io.convert(source, tmp_path / "m", stream="T")
+    with pytest.raises(ConsumerError, match="Evaluating"):
+        in_tract(tmp_path / "m", [signal(source, length)])
+
+
 def test_the_check_reports_the_delay_and_finds_a_wrong_stream(tmp_path):
     source, path = FIXTURES / "streaming/subsampled-gru.onnx", tmp_path / "m"
     report = nnef_io.convert(source, path, stream="T", check=True).report
