@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import signature
+from typing import ParamSpec, TypeVar
 
-from nnef_io.advice import (
-    QUOTED,
-    Message,
-    Option,
-    Wording,
-    either,
-    joined,
-    restricted,
-    with_flags,
-    worded,
-)
+from nnef_io.advice import Message, Option, Wording, either, joined, restricted, with_flags
+
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""  # a model's name in a message
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class NnefError(Exception):
@@ -25,9 +22,6 @@ class NnefError(Exception):
 
     advice: str = ""
     """What to try, where the message does not say so itself."""
-
-    def __init__(self, *args: object) -> None:
-        super().__init__(*(worded(x) if isinstance(x, str) else x for x in args))
 
     def _in_full(self) -> str:
         """Return the message with the details that `-v` adds."""
@@ -50,7 +44,7 @@ class ParseError(NnefError):
     """NNEF text breaks the grammar. `line` and `column` count from 1."""
 
     def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
-        Exception.__init__(self, message)  # it quotes the text, in which `-i` is no flag
+        super().__init__(message)
         self.line = line
         self.column = column
 
@@ -68,7 +62,7 @@ class UnsupportedError(NnefError):
 
     def __init__(self, reason: str, advice: str | Option = "") -> None:
         super().__init__(reason)
-        self.advice = worded(advice) if isinstance(advice, str) else Message(advice)
+        self.advice = advice if isinstance(advice, str) else Message(advice)
 
 
 class RunError(NnefError):
@@ -104,16 +98,14 @@ class ConversionError(NnefError):
 
     def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
         super().__init__(message)
-        self.blockers = tuple(
-            replace(x, reason=worded(x.reason), advice=worded(x.advice)) for x in blockers
-        )
+        self.blockers = tuple(blockers)
 
     def __str__(self) -> str:
         """One example stands for the nodes whose reasons differ only in names and numbers."""
         groups: dict[str, list[Blocker]] = {}
         for x in self.blockers:
-            operator = re.sub(f", inside (?:{QUOTED})", "", x.operator)
-            reason = re.sub(rf"{QUOTED}|\[[^][]*\]|\b\d[\d,]*", "", x.reason)
+            operator = re.sub(f", inside (?:{_QUOTED})", "", x.operator)
+            reason = re.sub(rf"{_QUOTED}|\[[^][]*\]|\b\d[\d,]*", "", x.reason)
             groups.setdefault(f"{operator}: {reason}", []).append(x)
         lines = [group[0]._described(len(group) - 1) for group in groups.values()]
         if len(groups) < len(self.blockers):
@@ -142,6 +134,18 @@ def advising_only(keywords: Collection[str]) -> Iterator[None]:
                 replace(x, advice=restricted(either(x.advice), keywords)) for x in error.blockers
             )
         raise
+
+
+def advises_own_options(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Make a function's errors advise only the options that are among its parameters."""
+    keywords = signature(function).parameters
+
+    @wraps(function)
+    def advising(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        with advising_only(keywords):
+            return function(*arguments, **options)
+
+    return advising
 
 
 def show_size(size: float) -> str:

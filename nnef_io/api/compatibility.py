@@ -12,12 +12,7 @@ from importlib.util import find_spec
 from itertools import zip_longest
 from typing import NamedTuple
 
-from nnef_io.advice import (
-    SIZE,
-    Message,
-    Option,
-    with_flags,
-)
+from nnef_io.advice import SIZE, Message, Option, with_flags
 from nnef_io.api.model import Model
 from nnef_io.errors import NnefError
 from nnef_io.frontends.nnef.dialects import KHRONOS, MISSING_IN_TRACT, TRACT

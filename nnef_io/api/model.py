@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from nnef_io.advice import Message, Option, worded
+from nnef_io.advice import Message, Option
 from nnef_io.check.options import CheckOptions
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import Members, check_level
-from nnef_io.errors import FileError, UsageError
+from nnef_io.errors import FileError, UsageError, advises_own_options
 from nnef_io.model.opened import OpenedModel
 from nnef_io.model.options import WriteOptions, as_names
 from nnef_io.model.storage import Storage
@@ -41,7 +41,7 @@ class Model(OpenedModel):
     ) -> None:
         """The first `notes` hold for any file of the model, and the others for its own."""
         super().__init__(storage)
-        self.notes = [worded(note) for note in (*notes, *writers_notes)]
+        self.notes = [*notes, *writers_notes]
         self.report: Any = None
         self._lasting_notes, self._own_notes = self.notes[: len(notes)], list(self.notes)
 
@@ -77,6 +77,7 @@ class Model(OpenedModel):
 
         return State(self.graph)
 
+    @advises_own_options
     def save(
         self,
         destination: str | os.PathLike[str],
@@ -161,7 +162,7 @@ class Model(OpenedModel):
         if metadata == repack.recorded_metadata(self.source):
             return self.members(), self._own_notes
         members, notes = repack.with_metadata(self.source, self.dialect, metadata)
-        return members, list(dict.fromkeys([*self._own_notes, *map(worded, notes)]))
+        return members, list(dict.fromkeys([*self._own_notes, *notes]))
 
     def _changes_options(self, given: Mapping[str, Any]) -> bool:
         """Tell whether the graph must be written anew. Turning off what is off changes nothing."""
@@ -206,7 +207,7 @@ class Model(OpenedModel):
 
         source, earlier, options = self.source, self.options, conversion.options
         written = write(conversion)
-        notes = [*self._lasting_notes, *map(worded, written.notes)]
+        notes = [*self._lasting_notes, *written.notes]
         if earlier.stream and not options.stream:
             notes.append(f"Unlike its source, this file does not stream along {earlier.stream}.")
         return repack.with_side_files(source, written.members), notes

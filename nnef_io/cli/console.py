@@ -130,11 +130,9 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
 
 
 def _guarded(arguments: argparse.Namespace) -> int:
-    from nnef_io.advice import IN_COMMAND
     from nnef_io.errors import NnefError, UsageError
 
     arguments.warnings = []
-    token = IN_COMMAND.set(True)
     try:
         with warnings.catch_warnings(), _logged(arguments.verbose), _stoppable():
             warnings.showwarning = lambda message, *_, **__: _warn(arguments, str(message))
@@ -145,8 +143,6 @@ def _guarded(arguments: argparse.Namespace) -> int:
         if getattr(arguments, "json", False):
             say_json(failure_as_json(error, text))
         return WRONG_USAGE if isinstance(error, UsageError) else FAILED
-    finally:
-        IN_COMMAND.reset(token)
 
 
 def _warn(arguments: argparse.Namespace, message: str) -> None:

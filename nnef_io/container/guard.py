@@ -9,10 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from nnef_io.advice import (
-    Message,
-    Option,
-)
+from nnef_io.advice import Message, Option
 from nnef_io.container import sniff
 from nnef_io.container.paths import GRAPH, TENSOR_SUFFIX, VERSION_CONTROL, folded, is_os_metadata
 from nnef_io.errors import FileError, UsageError

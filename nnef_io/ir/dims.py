@@ -13,10 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2s
 
-from nnef_io.advice import (
-    Message,
-    Option,
-)
+from nnef_io.advice import Message, Option
 from nnef_io.errors import LimitError
 
 MAX_TEXT = 20_000

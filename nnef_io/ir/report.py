@@ -6,10 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 
-from nnef_io.advice import (
-    Option,
-    either,
-)
+from nnef_io.advice import Option, either
 from nnef_io.errors import Blocker
 from nnef_io.ir.graph import Graph, Node, Origin, Value
 from nnef_io.ir.lineage import Lineage

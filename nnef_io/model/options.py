@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from nnef_io.advice import Message, Option
+from nnef_io.advice import Message, Option, either
 from nnef_io.errors import FileError, UsageError
 from nnef_io.passes.storage import FORMATS
 
@@ -42,14 +42,25 @@ class WriteOptions:
             raise UsageError(f"the target must be 'tract' or 'khronos', not {self.target!r}")
         if self.quantization not in ("compute", "annotate"):
             raise UsageError(
-                f"--quantization is 'compute' or 'annotate', not {self.quantization!r}"
+                Message(
+                    Option("quantization"),
+                    f" is 'compute' or 'annotate', not {self.quantization!r}",
+                )
             )
         if self.weights not in (None, *FORMATS):
-            raise UsageError(f"--weights must be one of {', '.join(FORMATS)}, not {self.weights!r}")
+            raise UsageError(
+                Message(
+                    Option("weights"), f" must be one of {', '.join(FORMATS)}, not {self.weights!r}"
+                )
+            )
         if self.keep_weights and self.weights is None:
             raise UsageError(Message(Option("keep_weights"), " needs ", Option("weights")))
         if not isinstance(self.stream, str | None):
-            raise UsageError(f"--stream takes the name of a symbolic size, not {self.stream!r}")
+            raise UsageError(
+                Message(
+                    Option("stream"), f" takes the name of a symbolic size, not {self.stream!r}"
+                )
+            )
         if self.target == "tract":
             self._check_for_tract()
         else:
@@ -57,7 +68,13 @@ class WriteOptions:
 
     def _check_for_tract(self) -> None:
         if self.quantization == "annotate":
-            raise UsageError("--quantization annotate is for Khronos; add --target khronos")
+            raise UsageError(
+                Message(
+                    Option("quantization", "annotate"),
+                    " is for Khronos; add ",
+                    Option("target", "khronos"),
+                )
+            )
         if self.tract_version is not None:
             from nnef_io.backends.tract.releases import release_named
 
@@ -67,12 +84,15 @@ class WriteOptions:
         if self.extended_identifiers:
             raise UsageError("extended identifiers are tract's, and not part of Khronos NNEF")
         if self.tract_version is not None:
-            raise UsageError("--tract-version is for the target 'tract', not 'khronos'")
+            raise UsageError(
+                Message(Option("tract_version"), " is for the target 'tract', not 'khronos'")
+            )
         if self.stream is not None:
-            raise UsageError("--stream is for the target 'tract', not 'khronos'")
+            raise UsageError(Message(Option("stream"), " is for the target 'tract', not 'khronos'"))
         if self.weights == "f16":
             raise UsageError(
-                "Khronos's executor aborts on weights in f16; use --weights q4_0, or --target tract"
+                "Khronos's executor aborts on weights in f16; use "
+                + either(Option("weights", "q4_0"), Option("target", "tract"))
             )
 
     @classmethod

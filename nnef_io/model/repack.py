@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 
-from nnef_io.advice import (
-    Message,
-    Option,
-)
+from nnef_io.advice import Message, Option
 from nnef_io.container import originals
 from nnef_io.container.dat import open_tensor, with_current_header
 from nnef_io.container.paths import GRAPH, QUANT, SUBMODEL_SUFFIXES, TENSOR_SUFFIX, normalise

@@ -1,10 +1,12 @@
 """A refusal is short, and its advice works as it stands: in a shell, and in Python."""
 
+import ast
 import inspect
 import json
 import pickle
 import re
 import shlex
+from pathlib import Path
 
 import onnx
 import pytest
@@ -164,6 +166,48 @@ def test_the_advice_of_a_note_can_be_followed(run):
     assert nnef_io.convert(source, symbols={"T": 8}).notes == []
     onnx.save(source, "m.onnx")
     assert "--set T=SIZE" in run("onnx2nnef m.onnx").out
+
+
+def keywords_of(text):
+    return {x.keyword: x.value for x in options_in(text)}
+
+
+def test_advice_on_the_release_of_tract_can_be_followed():
+    scatter = model("""(float[3] x, int64[2] i, float[2] u) => (y) {
+        y = ScatterElements<reduction = "add">(x, i, u) }""")
+    with pytest.raises(nnef_io.ConversionError) as caught:
+        nnef_io.convert(scatter, tract_version="0.21")
+    assert nnef_io.convert(scatter, **keywords_of(caught.value.blockers[0].advice)).outputs
+    gru = model(
+        """(float[T,1,2] x, float[1,6,2] w) => (y) {
+        y = GRU<hidden_size = 2, linear_before_reset = 1>(x, w, w) }"""
+    )
+    (note,) = (x for x in nnef_io.convert(gru).notes if "needs tract" in x)
+    assert not any("needs tract" in x for x in nnef_io.convert(gru, **keywords_of(note)).notes)
+
+
+def test_advice_on_weights_can_be_followed():
+    source, options = model(DYNAMIC.replace("N,T", "2")), {"target": "khronos", "weights": "f16"}
+    with pytest.raises(nnef_io.UsageError) as caught:
+        nnef_io.convert(source, **options)
+    ways = keywords_of(str(caught.value))
+    assert list(ways) == ["weights", "target"]
+    for keyword, value in ways.items():
+        assert nnef_io.convert(source, **options | {keyword: value}).outputs
+
+
+def test_no_message_below_the_commands_holds_a_flag():
+    package = Path(nnef_io.__file__).parent
+    for path in package.rglob("*.py"):
+        if path.parent.name != "cli" and path.name != "advice.py":
+            nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+            exempt = {x.value for x in nodes if isinstance(x, ast.Expr)}  # docstrings
+            for call in (x for x in nodes if isinstance(x, ast.Call)):
+                if ast.unparse(call.func) == "Wording":
+                    exempt.update(call.args)
+            texts = (x.value for x in nodes if isinstance(x, ast.Constant) and x not in exempt)
+            flags = [x for x in texts if re.search(r"(?<![^ '(])(--[a-z]|-i )", str(x))]
+            assert not flags, path
 
 
 def test_a_forced_replacement_can_be_followed(run):

@@ -9,10 +9,7 @@ import math
 from functools import cache
 
 from nnef_io import ops
-from nnef_io.advice import (
-    Option,
-    either,
-)
+from nnef_io.advice import Option, either
 from nnef_io.backends.khronos import linear_algebra, reductions
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite

@@ -9,10 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.advice import (
-    Option,
-    either,
-)
+from nnef_io.advice import Option, either
 from nnef_io.backends.khronos.guards import checked_indices
 from nnef_io.backends.khronos.operations import Take, as_f32, convert, is_integer, take
 from nnef_io.backends.khronos.ranges import Range

@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 
 from nnef_io import ops
-from nnef_io.advice import (
-    Option,
-    either,
-)
+from nnef_io.advice import Option, either
 from nnef_io.backends.khronos.layout import HIGHEST_RANK
 from nnef_io.errors import ConversionError, UnsupportedError, one_line
 from nnef_io.ir import dims

@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.advice import (
-    Option,
-)
+from nnef_io.advice import Option
 from nnef_io.backends.onnx import opsets
 from nnef_io.backends.onnx.block_writer import BlockWriter
 from nnef_io.backends.onnx.kernels import Operator, operator_of
@@ -76,7 +74,7 @@ def _checked_by_users(graph: Graph) -> set[Value]:
     axes = {n.outputs[0]: n.op.axis for n in graph.nodes if isinstance(n.op, ops.Coerce)}
     found = axes.keys() - graph.outputs
     for node in graph.nodes:
-        coerced = [x for x in node.inputs if x in axes]
+        coerced = axes.keys() & node.inputs
         for x in coerced:
             if len(coerced) > 1 or not _verifies(node, x, axes[x]):
                 found.discard(x)
@@ -89,6 +87,8 @@ def _verifies(node: Node, x: Value, axis: int) -> bool:
             return 0 not in op.shape
         case ops.MatMul():
             is_left = x is node.inputs[0]
+            if is_left and x is node.inputs[1]:
+                return False
             is_last = op.transpose_b if not is_left else not op.transpose_a
             return axis == x.rank - (1 if is_last else 2)
         case ops.Concat():

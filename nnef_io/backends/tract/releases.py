@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from nnef_io.advice import (
-    Option,
-)
+from nnef_io.advice import Option
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.syntax import tree, walk
 

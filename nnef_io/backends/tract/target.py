@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from nnef_io import ops
+from nnef_io.advice import SIZE, Message, Option
 from nnef_io.backends.nnef import fragments
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.nnef.names import plain
@@ -201,16 +202,16 @@ class Tract(NnefTarget):
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
         document = printer.document
         if not self.release and (oldest := releases.oldest_release(text)).minor > 21:
-            way_out = "for an older one, add --tract-version VERSION"
-            document.report.note(f"It needs tract {oldest} or later; {way_out}.")
+            needs = f"It needs tract {oldest} or later; for an older one, add its version, as in "
+            document.report.note(Message(needs, Option("tract_version", "0.21"), "."))
         nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
         extents = (
             n for node in nodes if isinstance(node.op, ops.Conv) for n in node.inputs[0].shape
         )
         slow = {size.name for size in dims.symbols_of(extents)} - {self.stream and self.stream.name}
-        if flags := [f"--set {name}=SIZE" for key, name in document.symbols.items() if key in slow]:
-            advice = "tract runs convolutions several times faster on fixed shapes"
-            document.report.note(f"{advice}: add {' '.join(flags)}.")
+        if sizes := {name: SIZE for key, name in document.symbols.items() if key in slow}:
+            advice = "tract runs convolutions several times faster on fixed shapes: add "
+            document.report.note(Message(advice, Option("symbols", sizes), "."))
         return []
 
 

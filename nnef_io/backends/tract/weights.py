@@ -8,10 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 
 from nnef_io import ops
-from nnef_io.advice import (
-    Message,
-    Option,
-)
+from nnef_io.advice import Message, Option
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract import q4
 from nnef_io.backends.tract.narrow import narrowed

@@ -17,6 +17,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import I64
+from nnef_io.ops.symbolic import binary
 
 
 def asserted(x: Value, shape: Value) -> Value | None:
@@ -27,19 +28,16 @@ def asserted(x: Value, shape: Value) -> Value | None:
     table, index = _operands(zero, ops.Gather(0)) or (None, None)
     if table is None or index is None or table.scalar != 0 or index.type.size != 1:
         return None
+    (differs,) = ops.known_dims(index)  # known if the check compares sizes
+    if differs is not None and (coerced := _coerced(x, differs)):
+        return coerced
     failed = _operands(index, ops.Cast(I64))
-    (excess,) = ops.known_dims(index)
-    if failed and (negated := _operands(failed[0], ops.Unary("not"))):
-        condition = negated[0]
-    elif excess is not None and dims.at_least(excess, 0):  # the sizes have been compared already
-        for difference in _subexpressions(excess):
-            differs = ops.cast(ops.differ(x.builder.extents(difference), 0), I64)
-            is_the_test = difference is excess or ops.known_dims(differs) == [excess]
-            if is_the_test and (coerced := _coerced(x, difference)):
-                return coerced
-        condition = ops.equal(index, 0)
-    else:
-        return None
+    negated = _operands(failed[0], ops.Unary("not")) if failed else ()
+    condition = negated[0] if negated else ops.equal(index, 0) | ops.equal(index, -1)
+    if sides := _operands(condition, ops.Binary("eq")):
+        (actual,), (wanted,) = map(ops.known_dims, sides)
+        if actual is not None and wanted is not None and actual in x.shape:
+            return ops.coerce(x, x.shape.index(actual), wanted)
     check = _source(zero).producer
     reason = check.origin.name.split(": ", 1)[-1] if check and check.origin else ""
     return ops.require(x, condition, reason or "a check of the model failed")
@@ -53,13 +51,16 @@ def _subexpressions(size: Dim, depth: int = 3) -> Iterator[Dim]:
                 yield from _subexpressions(part, depth - 1)
 
 
-def _coerced(x: Value, difference: Dim) -> Value | None:
-    """If the difference, which must be 0, compares a dimension with another, give `x` the other."""
+def _coerced(x: Value, differs: Dim) -> Value | None:
+    """If the check compares a dimension of `x` with another size, give `x` that size."""
     for axis, size in enumerate(x.shape):
-        symbolic = dims.terms(size).keys() - {()}
-        for other in size - difference, size + difference:
-            if symbolic and symbolic.isdisjoint(dims.terms(other)):
-                return ops.coerce(x, axis, other)
+        own = dims.terms(size).keys() - {()}
+        if not own:
+            continue
+        for part in _subexpressions(differs):
+            for other in part, size - part, size + part:
+                if own.isdisjoint(dims.terms(other)) and binary("ne", size, other) == differs:
+                    return ops.coerce(x, axis, other)
     return None
 
 

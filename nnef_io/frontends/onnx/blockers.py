@@ -7,12 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from nnef_io.advice import (
-    Message,
-    Option,
-    edited,
-    either,
-)
+from nnef_io.advice import Message, Option, edited, either
 from nnef_io.errors import Blocker, ConversionError, NnefError
 from nnef_io.frontends.onnx.context import BlockedError, OnnxBuilder
 from nnef_io.frontends.onnx.protobuf import messages

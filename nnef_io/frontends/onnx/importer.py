@@ -6,11 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nnef_io.advice import (
-    Message,
-    Option,
-    either,
-)
+from nnef_io.advice import Message, Option, either
 from nnef_io.errors import ConversionError, GraphError, UnsupportedError, UsageError
 from nnef_io.frontends.onnx import categories, classes, elements, kept_axes
 from nnef_io.frontends.onnx.blockers import refusal

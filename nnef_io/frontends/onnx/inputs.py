@@ -5,10 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from nnef_io.advice import (
-    Message,
-    Option,
-)
+from nnef_io.advice import Message, Option
 from nnef_io.errors import ConversionError, UnsupportedError, UsageError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf.messages import ValueInfo

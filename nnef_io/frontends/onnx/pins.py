@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from nnef_io.advice import (
-    SIZE,
-    Message,
-    Option,
-)
+from nnef_io.advice import SIZE, Message, Option
 from nnef_io.ir.graph import Value, ancestry
 from nnef_io.ir.op import Trait
 from nnef_io.ir.remedies import spec_of

@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnef_io.advice import (
-    Message,
-    Option,
-)
+from nnef_io.advice import Message, Option
 from nnef_io.errors import UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim

@@ -12,11 +12,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from nnef_io.advice import (
-    Message,
-    Option,
-    either,
-)
+from nnef_io.advice import Message, Option, either
 from nnef_io.errors import NnefError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf import messages

@@ -46,7 +46,7 @@ GUARDED = {
     "equal dimensions": """(float[N,M] x, float[K,M] w) => (y) {
         y = Concat<axis = 1>(x, w) }""",
     "a dimension that is checked": """(float[N,M] x, float[K,M] w) => (y) {
-        c = Concat<axis = 1>(x, x)  d = Concat<axis = 1>(x, w, w)  y = Concat<axis = 1>(c, d) }""",
+        n = Neg(w)  y = Concat<axis = 1>(x, w, n) }""",
     "rms norm": """(float[N,2] x) => (y) <float[2] w = {2, 3}> { y = RMSNormalization(x, w) }""",
 }
 

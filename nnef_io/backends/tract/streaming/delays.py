@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from nnef_io import ops
+from nnef_io.advice import Message, Option, either
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract.operations import Barrier, Einsum, Native
 from nnef_io.backends.tract.streaming.stream import Stream
@@ -17,9 +18,11 @@ from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
 from nnef_io.ir.op import Trait
+from nnef_io.ir.remedies import fixed_sizes, spec_of
 from nnef_io.ir.report import Report
 
-_CUT = "cut the model at this node, with --output-node or --input-node, and do the rest on the host"
+_CUT = "running this node on the host, outside the model"
+_WHOLE_SIGNAL = Message("leave out ", Option("stream"))
 _BY_FRAME = (
     ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Reduce, ops.ArgReduce, ops.CumSum,
     ops.Gather, ops.Coerce, ops.Require, ops.Conv, ops.Deconv, ops.MatMul, Einsum, Barrier,
@@ -35,7 +38,7 @@ class Delays:
 
     def __init__(self, stream: Stream, graph: Graph, report: Report | None = None) -> None:
         """A node that cannot be pulsed goes to the report. Without one, the first such raises."""
-        self.stream, self.report = stream, report
+        self.stream, self.report, self._graph = stream, report, graph
         self.of: dict[Value, int] = {}
         self.period = 1
         """The length of a pulse must be a multiple of this."""
@@ -59,7 +62,7 @@ class Delays:
                 elif isinstance(op, ops.Iota | ops.Measure) and not node.outputs[0].type.is_fixed:
                     raise UnsupportedError(
                         "In a pulsed model, tract forgets a size that it counts up to.",
-                        "--set for the sizes that are not streamed",
+                        fixed_sizes(node.outputs[0].shape),
                     )
             except UnsupportedError as error:
                 if self.report is None:
@@ -90,12 +93,12 @@ class Delays:
                 "It pairs every frame with every other. Only attention that is masked to a band "
                 "of frames, or of chunks, can be streamed. A finite mask must leave each frame "
                 "visible to itself.",
-                "export the model with a cache as input and output, and drop --stream",
+                "export the model with a cache as input and output, and " + _WHOLE_SIGNAL,
             )
         # tract takes a pulse for the whole signal in every size but the end of a slice.
         sizes = filter(stream.is_in, op.expressions())
         if not isinstance(op, ops.Slice) and any(map(stream.is_clamped, sizes)):
-            raise stream.varying("The formula for its size")
+            raise stream.varying("The formula for its size", self._graph)
         if not streamed:
             return self._source(node)
         x = streamed[0]
@@ -118,10 +121,12 @@ class Delays:
         if isinstance(op, ops.Concat) and axis == op.axis:
             ahead = dims.total(part.shape[axis] for part in node.inputs[: node.inputs.index(x)])
             if len(streamed) > 1 or not isinstance(ahead, int):
-                raise self.stream.varying("What it joins to the stream")
+                raise self.stream.varying("What it joins to the stream", self._graph)
             return max(delay - ahead, 0)
         if Trait.ELEMENTWISE in op.traits:
-            _check_stretched([other for other in node.inputs if other not in streamed], along)
+            self._check_stretched(
+                node, [other for other in node.inputs if other not in streamed], along
+            )
         is_native = isinstance(op, Native) and op.name in _NATIVES_BY_FRAME
         if not (is_native or isinstance(op, _BY_FRAME) or Trait.ELEMENTWISE in op.traits):
             raise UnsupportedError("tract cannot pulse this operation.", _CUT)
@@ -130,10 +135,10 @@ class Delays:
     def _source(self, node: Node) -> int:
         y, axis = node.outputs[0], self.stream.axis(node.outputs[0])
         if axis is not None and not self.stream.growth(y.shape[axis]).rate:
-            raise self.stream.varying("Its padding")
+            raise self.stream.varying("Its padding", self._graph)
         if axis is None or not isinstance(node.op, ops.Iota | ops.Broadcast):
             raise UnsupportedError("It needs the signal's length, which a stream lacks.", _CUT)
-        _check_stretched(node.inputs, axis)
+        self._check_stretched(node, node.inputs, axis)
         return 0
 
     def _along(self, node: Node, x: Value, axis: int, delay: int) -> int:
@@ -146,7 +151,7 @@ class Delays:
         if not isinstance(op, ops.Slice):
             raise UnsupportedError("Each frame of its result needs the whole signal.", _CUT)
         if not isinstance(op.begin, int) or self.stream.growth(op.end).rate != rate:
-            raise self.stream.varying("The part that it cuts off")
+            raise self.stream.varying("The part that it cuts off", self._graph)
         return delay + op.begin
 
     def _of_padding(self, op: ops.Pad, x: Value, axis: int, delay: int) -> int:
@@ -176,8 +181,9 @@ class Delays:
         if any(last in read for last in node.outputs[: op.states]):
             raise UnsupportedError(
                 "Its last state is used, and a pulsed model keeps its states to itself.",
-                "leave that output out, with --output-node for the others; or drop --stream, and "
-                "feed the state back yourself",
+                either(
+                    self._streamed_outputs(), _WHOLE_SIGNAL + " and feed the state back yourself"
+                ),
             )
         if op.states and not op.keeps_state:
             raise UnsupportedError(
@@ -187,21 +193,35 @@ class Delays:
         if len({self.of.get(x, 0) for x in scanned}) > 1:
             raise UnsupportedError("tract would run its steps out of line with the frames.", _CUT)
 
+    def _streamed_outputs(self) -> str:
+        named = zip(self._graph.output_names, self._graph.outputs, strict=True)
+        names = [name for name, y in named if self.stream.axes(y)]
+        is_subset = 0 < len(names) < len(self._graph.outputs)
+        return Message(Option("output_nodes", names)) if is_subset else ""
+
+    def _check_stretched(self, node: Node, operands: Sequence[Value], axis: int) -> None:
+        """Refuse operands with a fixed length on the streamed axis of the node's result."""
+        if all(x.shape[axis] == 1 for x in operands):
+            return
+        y, specs = node.outputs[0], {}
+        for x in node.origin.inputs if node.origin else ():
+            along = axis - y.rank + x.rank
+            has_axis = x.name and 0 <= along < x.rank
+            if has_axis and dims.bounds(x.shape[along])[1] < math.inf and x.shape[along] != 1:
+                specs[x.name] = spec_of(x.type.with_extent(along, y.shape[axis]))
+        options = Option("input_nodes", list(specs)), Option("inputs", specs)
+        raise UnsupportedError(
+            "It meets a tensor of a fixed length, such as a table of positions, which a stream "
+            "would outlast.",
+            Message("make that tensor a streamed input: ", *options) if specs else _CUT,
+        )
+
     def _of_window(self, op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:
         stride, before = op.window.stride[axis], op.window.padding[axis][0]
         if not isinstance(before, int):
-            raise self.stream.varying("Its padding")
+            raise self.stream.varying("Its padding", self._graph)
         if isinstance(op, ops.Deconv):
             self.has_late_deconv |= delay > 0 and stride > 1
             return delay * stride + before
         overlap = max(op.window.spans[axis] - stride, 0)
         return math.ceil(max(delay + overlap - before, 0) / stride)
-
-
-def _check_stretched(operands: Sequence[Value], axis: int) -> None:
-    if any(x.shape[axis] != 1 for x in operands):
-        raise UnsupportedError(
-            "It meets a tensor of a fixed length, such as a table of positions, which a stream "
-            "would outlast.",
-            "make that tensor an input with the streamed size, by --input-node and -i",
-        )

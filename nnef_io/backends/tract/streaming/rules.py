@@ -189,7 +189,7 @@ def window(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
     if any(map(stream.is_in, window.padding[along])):
         (before, *others), afters = ({*stream.surpluses(n)} for n in window.padding[along])
         if others or any(stream.growth(n).rate for n in window.padding[along]):
-            raise stream.varying("Its padding")
+            raise stream.varying("Its padding", site.graph)
         fixed = with_entries(window, along, padding=(int(before), int(max(afters))))
         y = site.b.apply(replace(op, window=fixed), x, *rest)
         return ops.narrow(y, axis, 0, site.result.shape[axis])

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
+from nnef_io.advice import Message, Option, either
 from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
+from nnef_io.ir.remedies import fixed_sizes, spec_of
 
 _LONG = 1 << 24
 _LONGEST_PERIOD = 1 << 16
@@ -74,9 +77,19 @@ class Stream:
         symbols = dims.symbols_of(extent for x in graph.inputs for extent in x.shape)
         for symbol in filter(self._is, symbols):
             return symbol
-        known = ", ".join(sorted(repr(symbol.name) for symbol in symbols))
-        have = f"they have {known}" if known else "make one symbolic with -i, as in -i 1,T,80"
-        raise UsageError(f"--stream: the inputs have no symbolic size {self.name!r}; {have}")
+        ways: list[str | Option] = [Option("stream", name) for name in sorted(map(str, symbols))]
+        if not ways and (spec := self._longest_axis(graph)):
+            ways.append(Message("the axis of time as a symbol, such as ", Option("inputs", spec)))
+        problem = f"the inputs have no symbolic size {self.name!r} to stream along"
+        raise UsageError(problem + either(*ways, lead="\n  try: "))
+
+    def _longest_axis(self, graph: Graph) -> dict[str, str]:
+        """Return the spec that streams the longest axis of the first input."""
+        for name, x in zip(graph.input_names, graph.inputs, strict=True):
+            if x.rank:
+                axis = x.shape.index(max(x.type.fixed_shape))
+                return {name: spec_of(x.type.with_extent(axis, dims.symbol(self.name)))}
+        return {}
 
     def lengthened(self, graph: Graph) -> Graph:
         """The graph for a signal so long that no slice is clamped, and no frame is broadcast.
@@ -99,8 +112,19 @@ class Stream:
             least, step = (least + step, step * 2) if is_short else (least, step // 2)
         return graph if least == symbol.least else _bound(graph, at_least(least))
 
-    def varying(self, subject: str) -> UnsupportedError:
-        advice = f"if every length is a multiple of the stride, say so, as in -i 1,80,2*{self.name}"
+    def varying(self, subject: str, graph: Graph) -> UnsupportedError:
+        """Return the refusal of a size that varies, and advise lengths for which it may not."""
+        period = 1
+        for size in filter(self.is_in, (size for node in graph.nodes for size in _sizes(node))):
+            with suppress(UnsupportedError):
+                period = math.lcm(period, self.growth(size).period)
+        specs = {}
+        for name, x in zip(graph.input_names, graph.inputs, strict=False):
+            if period > 1 and self.axes(x):
+                shape = [size * period if self.is_in(size) else size for size in x.shape]
+                specs[name] = spec_of(x.type.with_shape(shape))
+        lead = f"if every length is a multiple of {period}, say so: "
+        advice = Message(lead, Option("inputs", specs)) if specs else ""
         return UnsupportedError(f"{subject} varies with the signal's length.", advice)
 
     def _is(self, symbol: Symbol) -> bool:
@@ -113,7 +137,7 @@ class Stream:
         if len(monomial) > 1 or not self.is_in(dims.of_atom(atom)):
             raise UnsupportedError(
                 f"A pulse would have no fixed number of frames: {size} has other sizes too.",
-                "--set for each of the others",
+                fixed_sizes([size], but=self.name),
             )
         if isinstance(atom, Symbol):
             if atom.definition is not None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from nnef_io import ops
+from nnef_io.advice import Message, Option
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.tract.streaming import rules
 from nnef_io.backends.tract.streaming.delays import Delays
@@ -33,7 +34,9 @@ def pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
     """Refuses what is left that cannot be pulsed."""
     delays = Delays(stream, graph, report)
     if not report.blockers and not any(map(stream.axes, graph.outputs)):
-        raise UsageError(f"--stream: no output has an axis that grows with {stream.name}")
+        raise UsageError(
+            Message(Option("stream", stream.name), ": no output has an axis that grows with it")
+        )
     rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
     return Sweep(graph, [rule], report).run()
 
@@ -45,7 +48,8 @@ def with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
         factors = [dims.exact_quotient(x.shape[axis], length) for axis in stream.axes(x)]
         if factors and [type(factor) for factor in factors] != [int]:
             raise UsageError(
-                f"--stream: the input {name!r} is {x.type}, and needs one axis that is a fixed "
+                Message(Option("stream", stream.name))
+                + f": the input {name!r} is {x.type}, and needs one axis that is a fixed "
                 f"multiple of {stream.name}, or none"
             )
     return graph

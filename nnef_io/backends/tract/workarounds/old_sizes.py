@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnef_io import ops
-from nnef_io.advice import (
-    Option,
-    either,
-)
+from nnef_io.advice import Option, either
 from nnef_io.backends.shared import unit_axes
 from nnef_io.backends.tract.dynamic_slices import stated_slice
 from nnef_io.backends.tract.releases import ALGEBRA, SINCE

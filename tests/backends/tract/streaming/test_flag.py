@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nnef_io
+from nnef_io.advice import options_in
 from tests.backends.tract.streaming.support import assert_pulses, assert_streams, signal
 from tests.consumers import ConsumerError, assert_agree, in_onnxruntime, in_tract, needs
 from tests.frontends.onnx.support import FIXTURES, model, noise
@@ -87,6 +88,49 @@ def test_refused_by_node(reason, tmp_path):
     assert reason in blocker.reason
     assert blocker.node in ("m", "f") and blocker.advice
     assert not (tmp_path / "m").exists()
+
+
+def advised(error, keywords):
+    """Return these options with the values that the error advises."""
+    ways = [options_in(blocker.advice) for blocker in getattr(error, "blockers", ())]
+    options = {x.keyword: x.value for x in (ways[0] if ways else options_in(str(error)))}
+    return {key: options[key] for key in keywords.split()}
+
+
+@pytest.mark.parametrize(
+    ("source", "keywords"),
+    [
+        (source_of("a = Neg(x)  y = Softmax<axis=2>(a)"), "output_nodes"),
+        (source_of('y = Conv<strides=[2], auto_pad="SAME_UPPER">(x, taps)'), "inputs"),
+        (
+            source_of(REFUSED["fixed length"]),
+            "input_nodes inputs",
+        ),
+        (model("(float[1,2,L] x) => (y) { y = Neg(x) }"), "stream"),
+        (model("(float[1,9,2] x) => (y) { y = Neg(x) }"), "inputs"),
+        (
+            model(
+                "(float[T,1,2] x) => (y, h) { y, h = GRU<hidden_size=2>(x, gate, gate) }",
+                gate=WEIGHTS["gate"],
+            ),
+            "output_nodes",
+        ),
+    ],
+)
+def test_advice_on_streaming_can_be_followed(source, keywords):
+    with pytest.raises(nnef_io.NnefError) as caught:
+        nnef_io.convert(source, stream="T")
+    converted = nnef_io.convert(source, **{"stream": "T"} | advised(caught.value, keywords))
+    assert converted.options.stream
+
+
+def test_saving_advises_only_its_own_options(tmp_path):
+    padded = source_of('y = Conv<strides=[2], auto_pad="SAME_UPPER">(x, taps)')
+    with pytest.raises(nnef_io.ConversionError, match="padding varies") as caught:
+        nnef_io.convert(padded).save(tmp_path / "m", stream="T")
+    assert "inputs=" not in str(caught.value)
+    with pytest.raises(nnef_io.ConversionError, match=r"symbols={'T': 1}$"):
+        nnef_io.convert(padded).save(tmp_path / "m", "khronos")
 
 
 def test_a_mask_of_the_whole_past_is_refused():
