@@ -12,7 +12,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F16, F32, U8
+from nnef_io.ir.types import F16, F32, I8, U8
 from nnef_io.ops.dynamic_quantization import dynamic_range
 from nnef_io.passes.patterns import beside_constant, operands_of
 
@@ -36,7 +36,7 @@ def clip(site: Site[Op], *operands: Value) -> Outcome:
     """minimum(maximum(x, low), high)  ->  Clip(x, low, high)"""
     inner, high = beside_constant(*operands)
     bounded = lower_bound(inner)
-    if inner.dtype not in (F16, F32) or bounded is None or high.scalar is None:
+    if inner.dtype not in (F16, F32, I8, U8) or bounded is None or high.scalar is None:
         return None
     x, low = bounded
     if site.uses(inner) > 1 or x.type != site.result.type or not low <= high.scalar:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nnef_io import ops
 from nnef_io.backends.onnx.kernels import operator
 from nnef_io.backends.onnx.native import SINGLE, have_dtype_of, native, replaced_by
@@ -40,10 +42,17 @@ def _linear(
 
 @native(RULES, "quantize", ops.Quantize)
 def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> Outcome:
-    whole_range = (site.op.low, site.op.high) == (ops.lowest(zero.dtype), ops.highest(zero.dtype))
-    if not (whole_range and zero.dtype in _QUANTIZED and have_dtype_of(x, scale)):
+    """A narrower range than the dtype's, such as -127 to 127, is a Clip of the integers."""
+    op = site.op
+    if zero.dtype not in _QUANTIZED or not have_dtype_of(x, scale):
         return None
-    return _linear(site, "QuantizeLinear", x, scale, zero)
+    low, high = int(ops.lowest(zero.dtype)), int(ops.highest(zero.dtype))
+    if (op.low, op.high) == (low, high):
+        return _linear(site, "QuantizeLinear", x, scale, zero)
+    if zero.dtype not in _BYTES or not low <= op.low <= op.high <= high:
+        return None
+    y = site.b.apply(replace(op, low=low, high=high), x, scale, zero)
+    return operator("Clip", [y, ops.like(op.low, y), ops.like(op.high, y)], [y.type])
 
 
 @native(RULES, "dequantize", ops.Dequantize, of=(*_QUANTIZED, I32))
@@ -54,6 +63,9 @@ def dequantize(site: Site[ops.Dequantize], x: Value, scale: Value, *zero: Value)
         return None
     if x.dtype == I32 and any(z.data is None or z.data.read().any() for z in zero):
         return None
+    if not zero and x.dtype != I32 and scale.type.size == 1:
+        # Without a zero point, onnxruntime's optimizer quantizes the values again as unsigned.
+        zero = (ops.like(0, x),)
     return _linear(site, "DequantizeLinear", x, scale, *zero)
 
 

@@ -9,7 +9,7 @@ from nnef_io import ops
 from nnef_io.advice import options_in
 from nnef_io.backends.onnx import to_onnx
 from nnef_io.backends.onnx.opsets import OPSETS
-from nnef_io.ir.types import F32, I32
+from nnef_io.ir.types import F32, I8, I32
 from nnef_io.ops.quantized import FakeQuantize
 from tests.backends.onnx.support import check, exported, graph_of, numbers, session_of
 from tests.frontends.onnx.support import model
@@ -108,6 +108,31 @@ def test_filters_with_their_own_zero_points_stay_integers():
 
     found = check(build, numbers("u1", 1, 200, 5))
     assert "ConvInteger" in found and "Conv" not in found and "MatMul" not in found
+
+
+def test_a_symmetric_range_is_a_clip_of_the_integers():
+    def build(x):
+        return x.builder.apply(
+            FakeQuantize(-127, 127), x, ops.like(0.01, x), x.builder.constant(0, I8)
+        )
+
+    assert check(build, numbers("f4", 50)) == ["QuantizeLinear", "Clip", "DequantizeLinear"]
+
+
+@pytest.mark.parametrize("opset", [17, 21, 23])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = Transpose(x)  q = QuantizeLinear(m, s, z)  y = DequantizeLinear(q, s, z)",
+        "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s)  m = Transpose(d)  y = Exp(m)",
+        "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Transpose(d)",
+        "e = Exp(x)  m = Transpose(e)  q = QuantizeLinear(m, s, z)  d = DequantizeLinear(q, s, z)"
+        "  y = Add(d, m)",
+    ],
+)
+def test_int8_around_a_moved_tensor_loads(body, opset, tmp_path):
+    source = model(f"(float[N,2] x) => (y) <{SCALES}> {{ {body} }}", opset=17)
+    assert_alike(source, trip(source, tmp_path, opset))
 
 
 def _scanned_cell(kind, reverse):
