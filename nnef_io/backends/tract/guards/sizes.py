@@ -11,8 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 from nnef_io import ops
+from nnef_io.backends.tract.guards.bounds import Bounds
 from nnef_io.backends.tract.operations import LengthCheck, barrier
 from nnef_io.backends.tract.stages import GUARDS, rule
 from nnef_io.ir import dims
@@ -22,7 +24,7 @@ from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import BOOL
-from nnef_io.ops.conditions import conditions, kernel_conditions, lower_bounds
+from nnef_io.ops.conditions import conditions, kernel_conditions
 
 _UNCHECKED = ops.Conv, ops.Deconv, ops.Pool, ops.TopK, ops.ArgReduce, ops.Pad
 """With the indexing operations, these abort or invent an answer when a condition is false."""
@@ -48,16 +50,30 @@ def _unchecked_nodes(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _conditions_of(node: Node) -> list[Expr]:
-    """Return the conditions of an unchecked node. A loop's matter only if it takes a step."""
+class _Condition(NamedTuple):
+    """`size` must not be negative, unless `count` is 0: as with no indices, or no steps."""
+
+    size: Dim
+    count: Dim = 1
+
+
+def _conditions_of(node: Node) -> list[_Condition]:
+    """Return the conditions of a node that `_unchecked_nodes` has found."""
     op = node.op
-    if not isinstance(op, ops.Scan):
-        return conditions([node])
-    outer = op.symbols() | dims.symbols_of(n for x in node.inputs for n in x.shape)
-    inner = (n for step in op.body.nodes for n in _unchecked_nodes(step))
-    needed = (size for n in inner for size in _conditions_of(n) if size.symbols <= outer)
-    steps = node.inputs[op.states].shape[0]
-    return [size for size in (size * steps for size in needed) if isinstance(size, Expr)]
+    if isinstance(op, ops.Scan):
+        outer = op.symbols() | dims.symbols_of(n for x in node.inputs for n in x.shape)
+        inner = (n for step in op.body.nodes for n in _unchecked_nodes(step))
+        needed = (c for n in inner for c in _conditions_of(n) if dims.symbols_of(c) <= outer)
+        steps = node.inputs[op.states].shape[0]
+        return [_Condition(size, count * steps) for size, count in needed]
+    if isinstance(op, Composite):
+        body = op.body(*(x.type for x in node.inputs))
+        parts = (n for step in body.nodes for n in _unchecked_nodes(step))
+        own = map(_Condition, kernel_conditions(node))
+        return [*own, *(c for n in parts for c in _conditions_of(n))]
+    count = node.inputs[1].type.size if Trait.INDEXES in op.traits else 1
+    found = ((size, dims.exact_quotient(size, count)) for size in conditions([node]))
+    return [_Condition(size) if rest is None else _Condition(rest, count) for size, rest in found]
 
 
 def _depends_on_data(size: Expr) -> bool:
@@ -92,23 +108,24 @@ class _Plan:
         symbols = (
             dims.symbols_of(n for x in graph.inputs for n in x.shape) if self._is_model else ()
         )
-        everything = dict.fromkeys(size for sizes in needs.values() for size in sizes)
-        raised = lower_bounds(list(everything), symbols)
+        everything = dict.fromkeys(c for found in needs.values() for c in found)
+        products = {c: size for c in everything if isinstance(size := c.size * c.count, Expr)}
+        self.bounds = Bounds(list(products.values()), symbols)
         self._bounds = {
             symbol: _Bound(symbol, least)
             for symbol in sorted(symbols, key=str)
-            if (least := raised.get(symbol, symbol).least)
+            if (least := self.bounds.least[symbol])
         }
-        self._raised: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
-        unproven = {size for size in everything if not self.ensures(size)}
+        unproven = {
+            c: size
+            for c, size in products.items()
+            if not (self.bounds.ensure(c.size) or self.bounds.ensure(size))
+        }
         for node in nodes:
-            self._add(node, unchecked[node], [n for n in needs[node] if n in unproven])
+            self._add(node, unchecked[node], [unproven[c] for c in needs[node] if c in unproven])
+        used = _used_inputs(graph)
         for bound in self._bounds.values():  # the sizes were simplified with all of these
-            self._put(bound, _used_inputs(graph))
-
-    def ensures(self, size: Dim) -> bool:
-        """Say whether the bounds that are checked keep this size from being negative."""
-        return dims.at_least(dims.substitute(size, self._raised), 0)
+            self._put(bound, used)
 
     def _add(self, node: Node, unchecked: Sequence[Node], needed: Sequence[Expr]) -> None:
         sources = frozenset[Value]().union(*(self._sources.get(x, ()) for x in node.inputs))
@@ -191,7 +208,7 @@ def resize_by_gather(site: Site[ops.Resize], x: Value) -> Outcome:
     """tract's own resize aborts on an empty axis, where gathers give the empty result."""
     plan = site.analysis(_Plan, across_bodies=True)
     resized = (old for old, new in zip(x.shape, site.op.sizes, strict=True) if old != new)
-    if site.op.mode != "nearest" or all(plan.ensures(extent - 1) for extent in resized):
+    if site.op.mode != "nearest" or all(plan.bounds.ensure(extent - 1) for extent in resized):
         return None
     return site.op.decompose(x)
 
