@@ -11,6 +11,7 @@ from nnef_io.backends.nnef.fragments import call_of
 from nnef_io.backends.tract.operations import native
 from nnef_io.backends.tract.stages import SELECT, native_form, rule
 from nnef_io.backends.tract.workarounds.constants import varying
+from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Nested, Value
@@ -26,6 +27,8 @@ def softmax(site: Site[ops.Softmax], x: Value) -> Outcome:
         return None
     if any(extent != 1 for extent in x.shape[site.op.axes[0] + 1 :]):
         return Declined("tract's is several times slower on an inner axis")
+    if x.dtype == F64 and not dims.at_least(x.shape[site.op.axes[0]], 1):
+        return Declined("tract's aborts on an empty axis in f64")
     return native("softmax", [x], [x], axes=site.op.axes)
 
 

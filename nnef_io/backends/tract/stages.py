@@ -89,8 +89,8 @@ MERGE = _next(
 )
 FINISH = _next(
     "finish",
-    "Write the forms that no other rule may simplify, such as checks as dynamic slices. Refuse "
-    "scans that nest too deeply, and inline fragments last, so that `--flat` changes no value.",
+    "Write the forms that no other rule may simplify, such as the nodes that name the outputs. "
+    "Refuse deep scans, and inline fragments last, so that `--flat` changes no value.",
 )
 
 

@@ -25,6 +25,7 @@ from nnef_io.backends.tract import (
     expansions,
     narrow,
     native,
+    output_names,
     quantized,
     recurrent,
     releases,
@@ -148,6 +149,7 @@ class Tract(NnefTarget):
             transforms[stages.MERGE] = [partial(pulsable, stream, report)]
         else:
             transforms[stages.FINISH] = [partial(self._with_pulse_guard, report)]
+        transforms.setdefault(stages.FINISH, []).append(output_names.with_named_outputs)
         return transforms
 
     def _with_pulse_guard(self, report: Report, graph: Graph) -> Graph:
@@ -167,6 +169,10 @@ class Tract(NnefTarget):
         """An input may be an output too."""
         ends = [*graph.input_names, *graph.output_names]
         spelled = {name: names.claim(name) for name in dict.fromkeys(ends)}
+        for name in graph.output_names:
+            for stem in output_names.stems(spelled[name]):
+                if stem not in names:
+                    names.claim(stem)
         return [tree.Identifier(spelled[name], extended=plain(name) != name) for name in ends]
 
     def interface_dtype(self, dtype: DType) -> DType:

@@ -58,7 +58,8 @@ class Bounds:
         """Return the size at each offset. Doubles are exact enough, and do not wrap around."""
         least = self.least[symbol]
         known = self._values[least]
-        for defined in dims.definitions(dims.symbols_of([size]), known):  # in order of dependence
+        done = {atom for atom in known if isinstance(atom, Symbol)}
+        for defined in dims.definitions(dims.symbols_of([size]), done):  # each after its parts
             known[defined] = self._sum(defined.definition or 0, least)
         return self._sum(size, least)
 

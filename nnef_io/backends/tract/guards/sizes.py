@@ -51,10 +51,10 @@ def _unchecked_nodes(node: Node) -> Iterator[Node]:
 
 
 class _Condition(NamedTuple):
-    """`size` must not be negative, unless `count` is 0: as with no indices, or no steps."""
+    """`size` must not be negative, unless `times` is 0: as with no indices, or no steps."""
 
     size: Dim
-    count: Dim = 1
+    times: Dim = 1
 
 
 def _conditions_of(node: Node) -> list[_Condition]:
@@ -109,7 +109,7 @@ class _Plan:
             dims.symbols_of(n for x in graph.inputs for n in x.shape) if self._is_model else ()
         )
         everything = dict.fromkeys(c for found in needs.values() for c in found)
-        products = {c: size for c in everything if isinstance(size := c.size * c.count, Expr)}
+        products = {c: size for c in everything if isinstance(size := c.size * c.times, Expr)}
         self.bounds = Bounds(list(products.values()), symbols)
         self._bounds = {
             symbol: _Bound(symbol, least)
