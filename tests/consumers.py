@@ -41,6 +41,14 @@ def _khronos(path, samples):
     return list(map(programs._khronos(path), samples))
 
 
+def _khronos_tools(path, samples):
+    """Run nnef_tools' interpreter, which is built on PyTorch, with nothing lowered."""
+    from nnef_tools.interpreter.pytorch import Interpreter
+
+    interpreter = Interpreter(path, device="cpu")
+    return [list(interpreter(list(x.values())).values()) for x in samples]
+
+
 def _serve(pipe):
     os.environ["RUST_BACKTRACE"] = "0"
     if sys.platform == "linux":  # tract's optimizer can allocate without end
@@ -95,6 +103,10 @@ def in_tract(path, samples, registries=()):
 
 def in_khronos(folder, samples):
     return in_child(_khronos, str(folder), samples)
+
+
+def in_khronos_tools(folder, samples):
+    return in_child(_khronos_tools, str(folder), samples)
 
 
 def outcome(consumer, path, inputs):

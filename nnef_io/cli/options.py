@@ -111,7 +111,9 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -
         help="for Khronos: round in the graph, or write plain operations and graph.quant",
     )
     parser.add_argument(
-        "--flat", action=argparse.BooleanOptionalAction, help="write no fragment definitions"
+        "--flat",
+        action=argparse.BooleanOptionalAction,
+        help="write no fragment definitions (default: flat for Khronos, and not for tract)",
     )
     parser.add_argument(
         "--allow-narrowing",

@@ -119,7 +119,7 @@ class WriteOptions:
             inherited = earlier._changed()
         else:
             inherited = {"weights": earlier.weights, "keep_weights": earlier.keep_weights}
-        return cls(**(inherited | chosen))
+        return cls(**({"flat": chosen["target"] == "khronos"} | inherited | chosen))
 
     @classmethod
     def recorded(cls, source: Source, dialect: str) -> WriteOptions:

@@ -10,6 +10,7 @@ from nnef_io.backends.khronos.guards import RuntimeGuard
 from nnef_io.backends.khronos.operations import (
     Annotate,
     Convert,
+    LiteralVector,
     QuantizedVariable,
     Take,
     as_f32,
@@ -33,7 +34,7 @@ _ROUNDINGS = [ops.Unary(name) for name in ("floor", "ceil", "round_even")]
 @RULES.add("dtypes", Op)
 def to_standard_dtypes(site: Site[Op], *operands: Value) -> Outcome:
     """Rebuild a node on physical operands, and give its results the model's dtypes again."""
-    if isinstance(site.op, Convert | Annotate | QuantizedVariable | RuntimeGuard):
+    if isinstance(site.op, Convert | Annotate | QuantizedVariable | LiteralVector | RuntimeGuard):
         return site.node.outputs
     is_exact_f64 = doubles.check(site)
     results = _legalized(site, operands)

@@ -10,7 +10,7 @@ from functools import cache
 
 from nnef_io import ops
 from nnef_io.advice import Option, either
-from nnef_io.backends.khronos import linear_algebra, reductions
+from nnef_io.backends.khronos import reductions
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Nested, Node, Value
@@ -25,7 +25,6 @@ LONGEST_TABLE = 2**24  # all the positions that f32 can tell apart
 ALL_TABLES = 2**26
 
 _SMALLER = either(Option("target", "tract"), "smaller inputs")
-_FREE_GROWTH = 8  # of a filter, which is no table while it stays in proportion
 
 
 def check_unrolled(graph: Graph, report: Report) -> None:
@@ -89,7 +88,7 @@ def _rounds(node: Node) -> int:
     return reductions.rounds(op, node.inputs[0])
 
 
-@rewrite("tables", ops.Iota, ops.Reverse, ops.ScatterElements, ops.ScatterND, ops.Deconv)
+@rewrite("tables", ops.Iota, ops.Reverse, ops.ScatterElements, ops.ScatterND)
 def count_tables(site: Site[Op], *operands: Value) -> Outcome:
     """Add up the sizes of the tables that later rules store, and refuse a node past the limits."""
     count, total = _table(site.op, site.result, *operands), site.state(_Total, across_bodies=True)
@@ -110,10 +109,6 @@ class _Total:
 def _table(op: Op, y: Value, *operands: Value) -> int:
     """Return the number of elements in the table that the node's expansion stores."""
     shape = y.type.fixed_shape
-    if isinstance(op, ops.Deconv):
-        filters = math.prod(operands[1].type.fixed_shape)
-        taps = filters // math.prod(op.window.size) * linear_algebra.tap_count(op.window)
-        return taps if taps > _FREE_GROWTH * filters else 0
     if isinstance(op, ops.ScatterND):
         return math.prod(shape[: operands[1].type.fixed_shape[-1]])
     return shape[op.axis if isinstance(op, ops.Reverse | ops.ScatterElements) else 0]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -111,20 +113,29 @@ def concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
 
 @RULES.add("pad", ops.Pad)
 def pad(site: Site[ops.Pad], x: Value) -> Outcome:
-    """The standard pads only scalars, and only with a literal."""
-    op = site.op
-    b = x.builder
+    """Pad only floats, only with a literal, and only after the batch and channel axes.
+
+    The standard asks for the first two, and the interpreter in nnef_tools for the third.
+    """
+    op, b, shape = site.op, site.b, site.result.shape
+    padded = [axis for axis, amounts in enumerate(op.amounts) if any(amounts)]
+    if not padded:
+        return x
     if x.dtype == BOOL:
         return convert(b.apply(op, convert(x, F32)), BOOL)
-    is_literal = abs(op.value) <= np.finfo(F32).max.item()
     if 0 in x.shape:
-        return ops.full(op.value, op.infer(x.type).shape, x)
-    if is_literal and x.rank <= HIGHEST_RANK:
-        return None if x.rank else x
-    for axis, amounts in enumerate(op.amounts):
-        if any(amounts) and is_literal:
-            middle = ops.Pad(((0, 0), amounts, (0, 0)), op.mode, op.value)
-            x = _along(x, axis, lambda part: b.apply(middle, part))  # noqa: B023
-        elif any(amounts):
-            x = padded_by_concat(x, axis, amounts, op.value)
+        return ops.full(op.value, shape, x)
+    if not abs(op.value) <= np.finfo(F32).max.item():  # no literal is infinite or NaN
+        for axis in padded:
+            x = padded_by_concat(x, axis, op.amounts[axis], op.value)
+        return x
+    missing = max(2 - padded[0], 0)
+    if x.rank + missing <= HIGHEST_RANK:
+        if not missing:
+            return None
+        wider = replace(op, amounts=((0, 0),) * missing + op.amounts)
+        return ops.reshape(b.apply(wider, ops.reshape(x, (1,) * missing + x.shape)), shape)
+    for axis in padded:
+        middle = replace(op, amounts=((0, 0), op.amounts[axis], (0, 0)))
+        x = _along(x, axis, partial(b.apply, middle))
     return x

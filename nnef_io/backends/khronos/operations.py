@@ -111,6 +111,30 @@ class QuantizedVariable(Op):
 
 
 @dataclass(frozen=True)
+class LiteralVector(Op):
+    """A row of finite floats, written in the text with the standard's `constant`."""
+
+    elements: tuple[float, ...]
+    foldable = False
+
+    def infer(self) -> TensorType:
+        return TensorType(F32, (1, len(self.elements)))
+
+
+@dataclass(frozen=True)
+class Upsample(Op):
+    """The standard's `nearest_upsample`, or its symmetric `multilinear_upsample`."""
+
+    factors: tuple[int, ...]
+    """One for each axis after the batch and the channels."""
+    is_linear: bool
+    foldable = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(n * k for n, k in zip(x.shape, (1, 1, *self.factors), strict=True))
+
+
+@dataclass(frozen=True)
 class Linear(Op):
     """`x @ filter.T + bias`, of matrices."""
 

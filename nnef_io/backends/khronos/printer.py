@@ -12,9 +12,11 @@ from nnef_io.backends.khronos.operations import (
     Annotate,
     Convert,
     Linear,
+    LiteralVector,
     QuantizedVariable,
     StandardCast,
     Take,
+    Upsample,
     as_f32,
     is_integer,
     literal_of,
@@ -32,9 +34,10 @@ from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Elementwise
 
 PRINTED = (
-    Annotate, Call, Convert, Linear, QuantizedVariable, Take, ops.Unary, ops.Binary, ops.Select,
-    ops.Reshape, ops.Transpose, ops.Tile, ops.Concat, ops.Slice, ops.Pad, ops.Reduce, ops.ArgReduce,
-    ops.MatMul, ops.Conv, ops.Deconv, ops.Pool, ops.Softmax, ops.LeakyRelu, ops.Elu,
+    Annotate, Call, Convert, Linear, LiteralVector, QuantizedVariable, Take, Upsample, ops.Unary,
+    ops.Binary, ops.Select, ops.Reshape, ops.Transpose, ops.Tile, ops.Concat, ops.Slice, ops.Pad,
+    ops.Reduce, ops.ArgReduce, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool, ops.Softmax,
+    ops.LeakyRelu, ops.Elu,
 )  # fmt: skip
 
 
@@ -93,6 +96,11 @@ class KhronosPrinter(Printer):
         op, y = node.op, node.outputs[0]
         if isinstance(op, QuantizedVariable):
             return self._quantized_variable(op, y)
+        if isinstance(op, LiteralVector):
+            elements = [*map(calls.shortest, op.elements)]
+            return self.define(
+                [y], call("constant<scalar>", shape=[1, len(elements)], value=elements)
+            )
         x = node.inputs[0]
         if not isinstance(op, Convert | Annotate):
             self.define([y], self._call(op, y, node.inputs))
@@ -146,6 +154,10 @@ class KhronosPrinter(Printer):
                 return call(f"arg{op.name}_reduce", x, axes=[op.axis])
             case ops.MatMul():
                 return calls.matmul_call(op, x, *others)
+            case Upsample(is_linear=True):
+                return call("multilinear_upsample", x, factor=list(op.factors), method="symmetric")
+            case Upsample():
+                return call("nearest_upsample", x, factor=list(op.factors))
             case Linear():
                 return call("linear", x, *others)
             case ops.Conv() | ops.Deconv() | ops.Pool():

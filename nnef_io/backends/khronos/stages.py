@@ -19,6 +19,7 @@ from nnef_io.backends.khronos import (
     linear_algebra,
     outputs,
     reductions,
+    upsampling,
 )
 from nnef_io.backends.nnef.fragments import inline
 from nnef_io.backends.packed import explicit_blocks, gather_first
@@ -30,8 +31,8 @@ from nnef_io.ir.report import Report
 # the model's own dtypes. The rules after those of `dtypes` see only the standard's dtypes.
 _EXPANSIONS = [
     outputs.check_output, *limits.RULES, constants.empty_result, growth.count_tables,
-    *fragments.RULES, *constants.RULES, *dtypes.RULES, *elementwise.RULES, *layout.RULES,
-    *indexing.RULES, *reductions.RULES, *linear_algebra.RULES,
+    upsampling.upsample, *fragments.RULES, *constants.RULES, *dtypes.RULES, *elementwise.RULES,
+    *layout.RULES, *indexing.RULES, *reductions.RULES, *linear_algebra.RULES,
 ]  # fmt: skip
 
 

@@ -24,6 +24,8 @@ from nnef_io.syntax.printer import format_quant
 from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.tensors import DType
 
+_MISSING_IN_TRACT = "cast", "constant", "gather", "multilinear_upsample", "nearest_upsample"
+
 
 @dataclass(frozen=True)
 class Khronos(NnefTarget):
@@ -79,6 +81,6 @@ class Khronos(NnefTarget):
 def _obstacle_in_tract(text: tree.Document, entries: Sequence[tree.QuantEntry]) -> str | None:
     """Everything else that the printer writes means the same in tract."""
     for expr in walk.reached(text):
-        if isinstance(expr, tree.Call) and expr.name in ("cast", "gather"):
+        if isinstance(expr, tree.Call) and expr.name in _MISSING_IN_TRACT:
             return f"tract has no `{expr.name}`"
     return "tract changes the item type of the tensors in graph.quant" if entries else None

@@ -214,7 +214,7 @@ def _composites():
     case("group-norm", applying(ops.GroupNorm(2, 1e-3)), x, *channel[:2])
     case("fft", applying(ops.Fft(1)), floats(2, 12, 2))
     for mode in ops.resize.MODES:
-        for sizes in (6, 9), (2, 40):
+        for sizes in (6, 6), (6, 9), (2, 40):
             resize = ops.Resize((2, 4, *sizes), (0.0,) * 4, mode)
             case(f"resize-{mode}-{sizes}", applying(resize), x)
         for padding in ops.sampling.PADDINGS:

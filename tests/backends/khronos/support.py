@@ -14,12 +14,14 @@ from nnef_io.model.options import WriteOptions
 from tests.consumers import outcome
 
 
+def as_standard(x):
+    """Convert an input to the dtype that a standard file declares for it."""
+    return x.astype({"f": "f4", "b": "?", "i": "i8", "u": "i8"}[x.dtype.kind])
+
+
 def run_all(consumer, jobs):
-    """For each (folder, inputs), the outcome in `nnef` or `tract`, on the standard's item types."""
-    kinds = {"f": "f4", "b": "?", "i": "i8", "u": "i8"}
-    return [
-        outcome(consumer, path, [x.astype(kinds[x.dtype.kind]) for x in xs]) for path, xs in jobs
-    ]
+    """Return the outcome of each (folder, inputs) in `nnef` or `tract`."""
+    return [outcome(consumer, path, [*map(as_standard, xs)]) for path, xs in jobs]
 
 
 def graph_of(function, *inputs):

@@ -1,12 +1,13 @@
 """What a strict model holds beside its statements, and what is refused."""
 
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from nnef_io import ops
+from nnef_io import interpreter, ops
 from nnef_io.container.originals import Originals
 from nnef_io.errors import ConversionError, UsageError
 from nnef_io.ir import dims
@@ -137,8 +138,42 @@ def test_equal_layers_share_a_fragment():
     def model(x, y):
         return [x.builder.apply(ops.Gelu(), v) for v in (x, x + 1, y)]
 
-    text = strict(graph_of(model, f32(3), f32(2, 5))).text
-    assert (text.count("fragment "), text.count("= custom_gelu(")) == (1, 3)
+    graph = graph_of(model, f32(3), f32(2, 5))
+    assert not re.search(r"^(extension|fragment)", strict(graph).text, re.MULTILINE)
+    text = strict(graph, flat=False).text
+    assert (text.count("\nfragment "), text.count("= custom_gelu(")) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes", "operation"),
+    [
+        ({}, (6, 9), "nearest_upsample"),
+        ({"coordinates": "asymmetric", "rounding": "floor"}, (6, 6), "nearest_upsample"),
+        ({"coordinates": "asymmetric", "rounding": "ceil"}, (6, 6), None),
+        ({"coordinates": "align_corners"}, (15, 15), None),
+        ({"mode": "linear"}, (6, 6), "multilinear_upsample"),
+        ({"mode": "linear", "coordinates": "align_corners"}, (6, 6), None),
+    ],
+)
+def test_a_resize_is_the_standard_operation_where_that_is_the_same(
+    options, sizes, operation, tmp_path
+):
+    x = np.random.default_rng(0).normal(size=(1, 2, 3, 3)).astype("f4")
+    graph = graph_of(
+        lambda x: x.builder.apply(ops.Resize((1, 2, *sizes), (0,) * 4, **options), x), x
+    )
+    model = strict(graph)
+    assert re.findall(r"= (\w+_upsample)", model.text) == ([operation] if operation else [])
+    got = run_all("nnef", [(model.save(tmp_path / "m"), [x])])[0]
+    assert_same(got, interpreter.run(graph, {"x0": x}).values())
+
+
+def test_tract_refuses_a_deconv_whose_filter_it_would_misread(tmp_path):
+    x, window = np.ones((1, 2, 3), "f4"), ops.Window((2,), (2,), (1,), ((0, 0),))
+    model = strict(graph_of(lambda x, w: ops.deconv(x, w, None, window), x, f32(2, 2, 2)))
+    assert "= deconv(" in model.text
+    (fault,) = run_all("tract", [(model.save(tmp_path / "m"), [x, np.ones((2, 2, 2), "f4")])])
+    assert "constant" in fault
 
 
 def test_quantized_tensors_are_listed():

@@ -23,7 +23,7 @@ TOO_LARGE = {
         f"(float[{N}] x, float[1] u) <int64[1,1] i = {{0}}> {{ y = ScatterND(x, i, u)",
         "table",
     ),
-    "stride": (f"(float[1,1,2] x) {{ y = ConvTranspose<strides = [{N}]>(x, x)", "table"),
+    "stride": (f"(float[1,1,2] x) {{ y = ConvTranspose<strides = [{3 * N}]>(x, x)", "32 bits"),
     "expand": (f"(float[1] x) <int64[2] n = {{{N}, 3}}> {{ y = Expand(x, n)", "32 bits"),
     "tile": (f"(float[3] x) <int64[1] n = {{{N}}}> {{ y = Tile(x, n)", "32 bits"),
     "step": (f"(float[1,1,2] x) {{ y = Conv<strides = [{3 * N}]>(x, x)", "32 bits"),

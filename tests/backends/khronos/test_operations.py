@@ -8,7 +8,8 @@ from nnef_io import interpreter
 from nnef_io.backends.nnef.names import STANDARD_OPERATIONS
 from nnef_io.errors import ConversionError
 from tests.backends.khronos.cases import CASES
-from tests.backends.khronos.support import assert_same, graph_of, run_all, strict
+from tests.backends.khronos.support import as_standard, assert_same, graph_of, run_all, strict
+from tests.consumers import in_khronos_tools, needs
 
 
 class Case:
@@ -60,9 +61,26 @@ def test_correct_in_tract_unless_a_note_says_otherwise(name, cases, in_tract):
     if name in in_tract:
         assert_same(in_tract[name], case.expected.values())
     else:
-        assert re.search(r"cast<|gather\(", case.model.text) or "graph.quant" in case.model.files
+        assert (
+            re.search(r"cast<|gather\(|constant<|_upsample\(", case.model.text)
+            or "graph.quant" in case.model.files
+        )
+
+
+# The interpreter has no dilated averages or empty bools, and graph.quant fails with numpy 2.4.
+NOT_IN_KHRONOS_TOOLS = re.compile(r"pool-(padded_)?mean-[02]|empty-bool|quantize.*")
+
+
+@needs("torch")
+@needs("nnef_tools")
+def test_correct_in_the_interpreter_of_khronos_tools(cases):
+    for name, case in cases.items():
+        if not NOT_IN_KHRONOS_TOOLS.fullmatch(name):
+            path, inputs = case.jobs.get("flat") or case.jobs["usual"]
+            (got,) = in_khronos_tools(path, [dict(enumerate(map(as_standard, inputs)))])
+            assert_same(got, case.expected.values())
 
 
 def test_common_layers_run_in_both(in_tract):
-    common = ["Deconv-2-2", "erf", "round_even", "lstm", "pad-edge-f32-2", "resize-linear-(6, 9)"]
+    common = ["erf", "round_even", "lstm", "pad-edge-f32-2", "resize-linear-(6, 9)"]
     assert set(common) <= set(in_tract)
