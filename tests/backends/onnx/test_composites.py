@@ -92,7 +92,7 @@ def test_quantization(dtype, shape, block):
     x, levels = numbers("f4", 4, 5, 6), numbers(dtype, 4, 5, 6)
     whole = ops.Quantize(limits.min, limits.max, 1, block)
     assert "QuantizeLinear" in operators(whole, x, scale, zero)
-    assert "QuantizeLinear" not in operators(ops.Quantize(0, 15, 1, block), x, scale, zero)
+    assert "Clip" in operators(ops.Quantize(0, 15, 1, block), x, scale, zero)
     assert "DequantizeLinear" in operators(ops.Dequantize("f32", 1, block), levels, scale, zero)
     assert "DequantizeLinear" in operators(ops.Dequantize("f32", 1, block), levels, scale)
     operators(ops.Dequantize("f16", 1, block), levels, scale, zero)
