@@ -109,13 +109,7 @@ class OpenedModel:
         """
         from nnef_io.frontends.nnef.restoring import restore
 
-        if self.obstacle:
-            raise UnsupportedError(self.obstacle)
-        if self._reading.update:
-            raise UnsupportedError(
-                f"{self._reading.update}: a translation would lose this update of a variable;"
-                " make the variable an input and its new value an output, or copy the model as is"
-            )
+        self._reading.check_translatable()
         return restore(self.source, self._reading).graph
 
     def close(self) -> None:

@@ -62,8 +62,7 @@ def graph_to_write(
 
     `literal` is the reading of the statements as they are written.
     """
-    if literal.obstacle:
-        raise UnsupportedError(literal.obstacle)
+    literal.check_translatable()
     if fixed := _checked_sizes(literal.graph, sizes):
         literal = read(source, TRACT, sizes=fixed)
     if options.target == literal.dialect == KHRONOS and source.quant:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nnef_io import ops
-from nnef_io.errors import GraphError, NnefError
+from nnef_io.errors import GraphError, NnefError, UnsupportedError
 from nnef_io.frontends.nnef import limits
 from nnef_io.frontends.nnef.context import Shared
 from nnef_io.frontends.nnef.dialects import KHRONOS, TRACT, WrittenForTract, is_marked_for_tract
@@ -35,6 +35,16 @@ class Reading:
     entries: dict[Value, tree.Call]  # of graph.quant, where they are hints
     warnings: list[str]
     update: str | None  # the place of an `update`, which the graph leaves out
+
+    def check_translatable(self) -> None:
+        """Raise `UnsupportedError` unless the graph holds everything that the model does."""
+        if self.obstacle:
+            raise UnsupportedError(self.obstacle)
+        if self.update:
+            raise UnsupportedError(
+                f"{self.update}: a translation would lose this update of a variable; make the"
+                " variable an input and its new value an output, or copy the model as it is"
+            )
 
 
 def read(
