@@ -141,6 +141,8 @@ class Sweep:
         op = node.op
         if isinstance(op, Nested):
             if op.body not in self._bodies:
+                if op.body not in self._graphs:  # a rule has made it, so its uses are not counted
+                    self._uses.update(map(_counted_as, op.body.operands()))
                 swept = self._swept(op.body, op)
                 self._bodies[op.body] = self._bodies[swept] = swept
             if self._bodies[op.body] is not op.body:

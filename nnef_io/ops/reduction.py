@@ -25,13 +25,16 @@ _STEPS = {"sum": "add", "product": "mul", "min": "min", "max": "max", "any": "or
 
 
 def _neutral(name: str, dtype: DType) -> float:
-    ends = {"min": highest(dtype), "max": lowest(dtype), "mean": np.nan}
+    ends = {"min": highest(dtype), "max": lowest(dtype)}
     return ends.get(name, int(name in ("product", "all")))
 
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """`sum`, `mean`, `product`, `min`, `max`, `any` or `all`, over axes in ascending order."""
+    """`sum`, `mean`, `product`, `min`, `max`, `any` or `all`, over axes in ascending order.
+
+    The mean of no elements is 0, as in onnxruntime.
+    """
 
     name: str
     axes: tuple[int, ...]
@@ -52,7 +55,7 @@ class Reduce(Op):
         if self.name == "product":
             return x.prod(self.axes, wide, keepdims=True)
         total = x.sum(self.axes, wide, keepdims=True)
-        return total / (x.size // max(total.size, 1)) if self.name == "mean" else total
+        return total / max(x.size // max(total.size, 1), 1) if self.name == "mean" else total
 
     def propagate(self, x: Array) -> Array | None:
         if self.name not in _STEPS:

@@ -89,7 +89,10 @@ class GridSample(Composite):
         return cast(move_axis(sample(wide, images, positions, self.mode, edge), -1, 1), x.dtype)
 
     def _position(self, normalized: Value, extent: Dim) -> Value:
+        """Like onnxruntime, this moves NaN and positions too large for an i64 to the near edge."""
         size = like(extent, normalized)
         if self.align_corners:
-            return (normalized + 1) * 0.5 * maximum(size - 1, 0)
-        return ((normalized + 1) * size - 1) * 0.5
+            position, edge = (normalized + 1) * 0.5 * maximum(size - 1, 0), 0.0
+        else:
+            position, edge = ((normalized + 1) * size - 1) * 0.5, -0.5
+        return where(abs(position) <= 2.0**62, position, edge)

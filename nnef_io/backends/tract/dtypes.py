@@ -80,9 +80,7 @@ def double_functions(site: Site[ops.Unary], x: Value) -> Outcome:
         down = ops.floor(x)
         is_odd = ops.differ(ops.floor(down * 0.5) * 2, down)
         return ops.where((x - down > 0.5) | (ops.equal(x - down, 0.5) & is_odd), down + 1, down)
-    if name == "erf":
-        site.lose_precision("tract has erf only in f32")
-    return computed_in(F32, site) if name in ("erf", "is_nan") else None
+    return computed_in(F32, site) if name == "is_nan" else None
 
 
 @rule(EXPAND, "item-types", ops.Unary("neg"), ops.Unary("abs"))

@@ -6,6 +6,8 @@ them: tract fuses their fragments, which older releases can read too.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import call_of
 from nnef_io.backends.tract.operations import native
@@ -15,6 +17,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Nested, Value
+from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, F64
 
@@ -90,10 +93,18 @@ def _factor(old: Dim, new: Dim) -> float:
 
 @rule(SELECT, "fragment", Composite)
 def fragment(site: Site[Composite], *operands: Value) -> Outcome:
-    """A fragment cannot name the tensor that gives a data-dependent size its value."""
-    call = call_of(site.op, operands)
+    return as_fragment(site, site.op, operands)
+
+
+def as_fragment(site: Site[Op], op: Composite, operands: Sequence[Value]) -> Outcome:
+    """Return a call of the composite's fragment, or its steps where tract needs them in sight.
+
+    That is so for a scan over a constant, and for data-dependent sizes, since a fragment cannot
+    name the tensor that gives such a size its value.
+    """
+    call = call_of(op, operands)
     loops = any(isinstance(node.op, Nested) for node in call.body.nodes)
     scans_constant = loops and site.original.inputs[0] not in site.analysis(varying)
-    if scans_constant or site.op.symbols() or any(size.measured for size in call.symbols()):
-        return site.op.decompose(*operands)
+    if scans_constant or op.symbols() or any(size.measured for size in call.symbols()):
+        return op.decompose(*operands)
     return site.b.apply_all(call, *operands)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnef_io import ops
+from nnef_io.backends.tract.native import as_fragment
 from nnef_io.backends.tract.operations import native
 from nnef_io.backends.tract.stages import SELECT, native_form, rule
 from nnef_io.ir import dims
@@ -108,7 +109,7 @@ def gru_cell(site: Site[ops.Gru], *operands: Value) -> Outcome:
         return None
     if not (op.linear_before_reset and _is_standard(op, operands[4])):
         return _UNUSUAL
-    return site.b.apply_all(_FusedGru(**vars(op)), *operands)
+    return as_fragment(site, _FusedGru(**vars(op)), operands)
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
         return None
     if op.peepholes or op.input_forget or not _is_standard(op, operands[4]):
         return _UNUSUAL
-    return site.b.apply_all(_FusedLstm(**vars(op)), *operands)
+    return as_fragment(site, _FusedLstm(**vars(op)), operands)
 
 
 @rule(SELECT, "hoisted-product", ops.Scan)

@@ -38,6 +38,11 @@ STREAM = _next(
     "With `--stream`, rewrite operations along the streamed axis. This can add scans, so it "
     "precedes `select`. Its rules run again in `expand`, for the nodes made in between.",
 )
+NAN = _next(
+    "nan",
+    "Keep NaN from becoming an ordinary number. It follows values through the model's own "
+    "operations, before later stages add clamps that mean to drop NaN.",
+)
 GUARDS = _next(
     "guards",
     "Check the indices, divisors and sizes that could abort tract. It sees the model's own "

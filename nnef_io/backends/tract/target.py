@@ -36,6 +36,7 @@ from nnef_io.backends.tract import (
 )
 from nnef_io.backends.tract.guards import sizes as size_guards
 from nnef_io.backends.tract.guards import values as value_guards
+from nnef_io.backends.tract.nan import rules as nan_rules
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release
@@ -45,6 +46,8 @@ from nnef_io.backends.tract.workarounds import (
     barriers,
     constants,
     dimensions,
+    division,
+    functions,
     merging,
     old_releases,
     old_sizes,
@@ -77,6 +80,9 @@ _RULE_MODULES = (
     dtypes,
     expansions,
     arithmetic,
+    division,
+    functions,
+    nan_rules,
     recurrent,
     native,
     substitutes,

@@ -113,6 +113,35 @@ REPRODUCERS = {
         "an infinite extreme": """(float[N,T] x) => (float[] y) {
             z = Sub(x, x)  l = Log(z)  y = ReduceMax(l) }""",
     },
+    "lost-nan": {"a missing value": "(float[N] x) => (float[] y) { y = Tanh(x) }"},
+    "absorbing-zero": {
+        "a missing value times 0": """(float[N] x) => (float[] y) {
+            c = Constant<value_float=0.0>()  y = Mul(x, c) }""",
+    },
+    "infinite-root": {
+        "a root of minus infinity": """(float[N] x) => (float[] y) {
+            c = Constant<value_float=0.5>()  y = Pow(x, c) }""",
+    },
+    "tiny-divisor": {"a subnormal divisor": "(float[N] x) => (float[] y) { y = Div(x, x) }"},
+    "small-erf": {
+        "erf of a tiny number": "(float[N] x) => (float[] y) { e = Erf(x)  y = Div(e, x) }",
+    },
+    "double-erf": {"erf of a double": "(double[N] x) => (double[] y) { y = Erf(x) }"},
+    "gelu-tail": {
+        "GELU of large numbers": '(float[N] x) => (float[] y) { y = Gelu<approximate="tanh">(x) }',
+    },
+    "sigmoid-tail": {
+        "a gate on large numbers": """(float[N] x) => (float[] y) {
+            c = Constant<value_float=1.702>()  p = Mul(x, c)  s = Sigmoid(p)  y = Mul(x, s) }""",
+    },
+    "saturation": {
+        "saturated functions": """(float[N] x) => (float[] y, float[] z) {
+            t = Tanh(x)  y = Floor(t)  s = Sigmoid(x)  z = Ceil(s) }""",
+    },
+    "rounded-mean": {
+        "a mean that is rounded": """(float[41] x) => (float[] y) {
+            m = ReduceMean(x)  y = Floor(m) }""",
+    },
     "rounded-division": {
         "a quotient that is rounded": """(int64[N,T] x) => (float[] y) {
             c = Constant<value_float=41.0>()  f = CastLike(x, c)  p = Mul(f, c)  d = Div(p, c)
@@ -193,9 +222,9 @@ REPRODUCERS = {
             z, y = Scan<num_scan_inputs=1, body = b (int64[6] h, float[6] q)
                 => (int64[6] g, float[0] o) { c = Constant<value_ints=[0]>()
                 g = Neg(h)  o = Slice(q, c, c) }>(s, x) }""",
-        "a state that is multiplied by 0": """(float[T,6] x, float[6] s) => (float[] z, float[] y) {
-            z, y = Scan<num_scan_inputs=1, body = b (float[6] h, float[6] q)
-                => (float[6] g, float[6] o) { c = Constant<value_float=0.0>()
+        "a state that is multiplied by 0": """(int32[T,6] x, int32[6] s) => (int32[] z, int32[] y) {
+            z, y = Scan<num_scan_inputs=1, body = b (int32[6] h, int32[6] q)
+                => (int32[6] g, int32[6] o) { c = Constant<value=int32 {0}>()
                 p = Add(h, q)  g = Mul(p, c)  o = Neg(h) }>(s, x) }""",
     },
     "scan-unseen-size": {
@@ -251,13 +280,27 @@ REPRODUCERS = {
                 => (float[6] g, float[6] o) { p = Tanh(q)  g = Add(h, p)  o = Neg(g) }>(s, w) }""",
     },
 }
+LARGE = [{"x": np.float32([-6e4, -100, 1, 2, 100])}]
 SAMPLES = {
+    "a missing value": [{"x": np.float32([np.nan, 1])}],
+    "a missing value times 0": [{"x": np.float32([np.nan, 1])}],
+    "a root of minus infinity": [{"x": np.float32([-np.inf, 4])}],
+    "a subnormal divisor": [{"x": np.float32([1e-40, 1])}],
+    "erf of a tiny number": [{"x": np.float32([3e-12, -1e-6, 0.12, 0.13])}],
+    "erf of a double": [{"x": np.float64([0.5])}],
+    "GELU of large numbers": LARGE,
+    "a gate on large numbers": LARGE,
+    "saturated functions": LARGE,
+    "a mean that is rounded": [{"x": np.ones(41, np.float32)}],
     "the phase of a steady signal": [{"x": np.full((1, 40, 1), x, np.float32)} for x in noise(50)],
     "a slice of a sum with one row": [{"x": noise(n, 6)} for n in (1, 3)],
     "a slice of two dynamic axes": [{"x": noise(n, 6), "z": noise(3, 6)} for n in (1, 3)],
     "a sum of no columns": [{"x": noise(2, n)} for n in (0, 3)],
 }
-ANSWERS = {"the phase of a steady signal": [[np.zeros((1, 5, 11, 1), bool)]] * 50}
+ANSWERS = {
+    "the phase of a steady signal": [[np.zeros((1, 5, 11, 1), bool)]] * 50,
+    "erf of a double": [[np.float64([0.5204998778130465])]],
+}
 
 
 def source_of(text):

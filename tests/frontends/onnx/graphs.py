@@ -90,6 +90,11 @@ def operand(d, x):
     return d.choose(d.noise(*shape[d.integer(0, len(shape)) :]), d.choose(0.0, 1.0, 2.0, -0.5))
 
 
+def integers(d, x, dtype):
+    """ONNX does not define the cast of a float that is out of range, so this clips it first."""
+    return d.add("Cast", d.add("Clip", d.add("Mul", x, 5.0), -99.0, 99.0), to=dtype)
+
+
 def window(d, x, dilates=True):
     count = d.rank(x) - 2
     if not 1 <= count <= 3:
@@ -148,7 +153,7 @@ def masked_by_position(d, x):
 
 @step
 def through_integers(d, x):
-    whole = d.add("Cast", d.add("Mul", x, 5.0), to=d.choose(T.INT64, T.INT32))
+    whole = integers(d, x, d.choose(T.INT64, T.INT32))
     divisor = np.array(d.choose(2, 3, -4), d.arrays[whole][0].dtype)
     result = d.add(d.choose("Div", "Mod", "Mul", "Max"), whole, divisor)
     return d.add("Cast", result, to=T.FLOAT)
@@ -157,10 +162,7 @@ def through_integers(d, x):
 @step
 def integer_arithmetic(d, x):
     dtype = d.choose(T.INT64, T.INT32, T.INT8, T.UINT8)
-    whole = [
-        d.add("Cast", d.add("Clip", d.add("Mul", y, 5.0), -99.0, 99.0), to=T.INT32)
-        for y in (x, d.choose(*d.pool))
-    ]
+    whole = [integers(d, y, T.INT32) for y in (x, d.choose(*d.pool))]
     name = d.choose("Add", "Sub", "Mul", "Min", "BitwiseAnd", "BitwiseXor")
     result = d.add(name, *(d.add("Cast", y, to=dtype) for y in whole))
     return d.add("Cast", result, to=T.FLOAT)
@@ -203,7 +205,7 @@ def lookup(d, x):
 @step
 def integer_division(d, x):
     """Divide by an input, which can be 0."""
-    whole = d.add("Cast", d.add("Mul", d.add("Unsqueeze", x, [-1]), 5.0), to=T.INT64)
+    whole = integers(d, d.add("Unsqueeze", x, [-1]), T.INT64)
     divisor = d.add("Add", d.indices(), 2)
     return d.add("Cast", d.add(d.choose("Div", "Mod"), whole, divisor), to=T.FLOAT)
 

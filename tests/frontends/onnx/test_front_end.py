@@ -147,11 +147,6 @@ def test_quantized_weights_stay_in_8_bits(tmp_path):
     assert assert_converts(source, tmp_path).tensors["w"].dtype == np.int8
 
 
-def test_lost_precision_is_a_warning():
-    with pytest.warns(nnef_io.PrecisionWarning, match="erf"):
-        nnef_io.convert(model("(double[2] x) => (double[2] y) { y = Erf(x) }"))
-
-
 def test_symbolic_shapes_go_on_past_a_node_that_cannot_be_exported():
     text = """(float[N,1,T] x) => (float[] y, float[] z) {
         z = custom.Odd(x)  p = MaxPool<kernel_shape=[2], strides=[2]>(x)

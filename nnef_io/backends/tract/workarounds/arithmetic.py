@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 from nnef_io import ops
-from nnef_io.backends.shared import computed_in
-from nnef_io.backends.tract.stages import ANALYZE, EXPAND, SELECT
+from nnef_io.backends.tract.stages import EXPAND, SELECT
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Graph, Value
-from nnef_io.ir.op import Op, Trait
+from nnef_io.ir.graph import Value
+from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import BOOL, F32, F64, I64
 from nnef_io.ops.elementwise import DIV
 from nnef_io.passes.patterns import operands_of
-
-_ROUNDS = ("floor", "ceil", "round_even", "eq", "ne")
-_KEEPS_LAST_BIT = ("neg", "abs", "relu", "add", "sub", "mul", "div", "min", "max")
 
 
 @workaround(SELECT, "faint-bins", ops.WindowedFft, seen_in="0.23.9")
@@ -52,7 +46,7 @@ def sum_with_a_zero(site: Site[ops.Reduce], x: Value) -> Outcome:
     if dims.at_least(extent := x.shape[op.axes[0]], 1) or _is_padded(x, op.axes[0]):
         return None
     total = site.b.apply(ops.Reduce("sum", op.axes), ops.pad_axis(x, op.axes[0], 0, 1))
-    return total if op.name == "sum" else total / extent
+    return total if op.name == "sum" else total / ops.maximum(ops.like(extent, total), 1)
 
 
 def _is_padded(x: Value, axis: int) -> bool:
@@ -83,32 +77,3 @@ def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
         return None
     (half,) = site.rebuilt([x * 0.5])
     return half + half
-
-
-@workaround(ANALYZE, "rounded-division", DIV, seen_in="0.23.9")
-def divide_in_double(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract computes `x * (1 / y)`, so `floor(49 / 49)` is 0."""
-    if x.dtype.kind != "f" or (y.scalar is not None and math.frexp(y.scalar)[0] == 0.5):
-        return None
-    if site.original.outputs[0] not in site.analysis(_values_that_get_rounded):
-        return None
-    if x.dtype != F64:
-        return computed_in(F64, site)
-    quotient = x / y
-    nearest = ops.floor(quotient * 2 + 0.5) * 0.5
-    return ops.where(ops.equal(nearest * y, x), nearest, quotient)
-
-
-def _values_that_get_rounded(graph: Graph) -> set[Value]:
-    """Those that reach a rounding through simple arithmetic alone, so that their last bit shows."""
-    found: set[Value] = set()
-    for node in reversed(graph.nodes):
-        op = node.op
-        if isinstance(op, ops.Unary | ops.Binary):
-            rounds, passes = op.name in _ROUNDS, op.name in _KEEPS_LAST_BIT
-        else:
-            rounds = isinstance(op, ops.Cast) and op.to.kind in "iu"
-            passes = Trait.MOVES_ITEMS in op.traits or isinstance(op, ops.Select | ops.Cast)
-        if rounds or (passes and node.outputs[0] in found):
-            found.update(x for x in node.inputs if x.dtype.kind == "f")
-    return found

@@ -18,6 +18,7 @@ def _hardmax(x: Value, axes: Iterable[int]) -> Value:
     rows = ops.flatten(x, first, first + len(others) + 1)
     positions = ops.iota(x.builder, rows.shape[first], first, rows.rank)
     is_largest = ops.equal(positions, ops.arg_reduce("max", rows, first))
+    is_largest &= ops.equal(rows, ops.reduce("max", rows, [first]))  # false in a row with NaN
     return ops.reshape(ops.cast(is_largest, x.dtype), x.shape)
 
 

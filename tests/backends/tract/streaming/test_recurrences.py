@@ -55,8 +55,10 @@ def test_right_in_every_use(title, flat, tmp_path):
 
 
 def test_a_state_forgets_a_signal_that_was_not_finite(tmp_path):
-    source, path = converted("gru", tmp_path)
-    samples = [{"x": np.full((3, 2, 3), np.nan, np.float32)}, {"x": noise(4, 2, 3)}]
+    text = "(float[T,2,3] x) => (float[] y) { l = Log(x)  y = GRU<hidden_size=2>(l, w, r) }"
+    source, path = model(text, w=WEIGHTS["w6"], r=WEIGHTS["r6"]), tmp_path / "m"
+    nnef_io.convert(source, path)
+    samples = [{"x": np.full((3, 2, 3), -1, np.float32)}, {"x": abs(noise(4, 2, 3))}]
     assert_agree(on_one_state(path, samples)[1:], in_onnxruntime(source, samples[1:]))
 
 
