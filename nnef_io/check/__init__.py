@@ -17,5 +17,6 @@ result into a `report`. After a failure it finds the first wrong node (`locate`)
 pass to blame (`bisect`). `rounding` and `pulsing` add steps for files with rounded weights and for
 streaming files.
 
-`probe` stands apart: it tries a file in a consumer for `nnef-io info`, with no reference model.
+`stored` makes the reference for `nnef-io pack --check`. Two other jobs build on this machinery.
+`probe` tries a file in a consumer for `nnef-io info`, and `reduce/` shrinks a model that fails.
 """

@@ -46,7 +46,7 @@ def diagnose(
                 report, execution, _ = _attempt(comparison, path)
     except HangError as error:
         reason = f"{runtime} cannot run the file: {error}.\ntry: " + MORE_TIME
-        return Diagnosis(Report(False, runtime, reason))
+        return Diagnosis(Report(False, runtime, reason, run_error=str(error)))
     verdicts = {row.verdict for row in report.rows}
     may_hide_fault = "rounding" in verdicts and comparison.reference.is_quantized
     if "differs" in verdicts:
@@ -69,7 +69,8 @@ def _attempt(
     except HangError:
         raise
     except ConsumerError as error:
-        return Report(False, runtime, f"{runtime} cannot run the file: {error}."), None, ()
+        reason = f"{runtime} cannot run the file: {error}."
+        return Report(False, runtime, reason, run_error=str(error)), None, ()
     comparison.rejected += [f"({comparison.cases[i]}): {x}" for i, x in execution.raised.items()]
     comparison.leave_out(execution.raised)
     rows, amplified = comparison.findings(execution.results)

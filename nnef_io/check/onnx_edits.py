@@ -47,12 +47,19 @@ def cut(
 def normalize(model: onnx.ModelProto) -> None:
     """Make onnxruntime read the model as the converter does: exactly, and with Windows paths."""
     _make_weights_unsigned(model)
+    normalize_paths(model)
     for graph in graphs(model.graph):
-        attributes = [(node, attribute) for node in graph.node for attribute in node.attribute]
-        for node, attribute in attributes:
-            if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
-                attribute.i = 0  # Any other level lets it round the activations.
-        for tensor in (*graph.initializer, *(attribute.t for _, attribute in attributes)):
+        for node in graph.node:
+            for attribute in node.attribute:
+                if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                    attribute.i = 0  # Any other level lets it round the activations.
+
+
+def normalize_paths(model: onnx.ModelProto) -> None:
+    """Replace the backslashes in the paths of external data that was saved on Windows."""
+    for graph in graphs(model.graph):
+        constants = (attribute.t for node in graph.node for attribute in node.attribute)
+        for tensor in (*graph.initializer, *constants):
             for entry in tensor.external_data:
                 if entry.key == "location":
                     entry.value = entry.value.replace("\\", "/")

@@ -48,7 +48,8 @@ def with_stream(report: Report, comparison: Comparison, model: OpenedModel, path
         with reference.open(reference.outputs) as run:
             expected = run(pulsed.signal)
     except ConsumerError as error:
-        return _with_line(report, f"{how}, it cannot be run: {error}.", passed=False)
+        report = replace(report, passed=False, run_error=str(error))
+        return _with_line(report, f"{how}, it cannot be run: {error}.")
     results = list(map(_with_first_frames, expected, pulsed.outputs, pulsed.axes))
     whole = Case(pulsed.signal, expected)
     rows = replace(comparison, cases=[whole]).findings([results]).rows
@@ -151,5 +152,5 @@ def _with_first_frames(whole: Array, frames: Array, axis: int) -> Array:
     return np.concatenate([frames, rest], axis) if fits else frames
 
 
-def _with_line(report: Report, line: str, passed: bool = True) -> Report:
-    return replace(report, passed=passed, explanation=report.explanation + "\n" + line)
+def _with_line(report: Report, line: str) -> Report:
+    return replace(report, explanation=report.explanation + "\n" + line)

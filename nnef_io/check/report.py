@@ -64,6 +64,7 @@ class RoundingCost:
 
     `top_choices` has, for each output of scores, how many of its top choices stay the same, and
     how many it makes. Sizes are uncompressed, and times are the best of a few runs of one sample.
+    The error of each of the `integer_outputs` is the share of its elements that change.
     """
 
     weights: str
@@ -72,6 +73,7 @@ class RoundingCost:
     bytes_after: int
     seconds_before: float
     seconds_after: float
+    integer_outputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Report:
     `skip` names the optimizer passes to blame. `rounding` has the relative error that rounding the
     weights causes in each output, or None if it changes a shape. A file for streaming was also run
     in pieces of `pulse` frames, and each output then lagged by its entry in `delays`.
+    `run_error` is the error with which the file failed to load or to run.
     """
 
     passed: bool
@@ -100,6 +103,13 @@ class Report:
     delays: dict[str, int] = field(default_factory=dict, hash=False)
     made_up: bool = False
     cost: RoundingCost | None = None
+    run_error: str | None = None
+
+    @property
+    def shows_fault(self) -> bool:
+        """Whether the file gave a wrong answer or did not run. A check can also be inconclusive."""
+        differs = any(row.verdict == "differs" for row in self.rows)
+        return bool(differs or self.divergence or self.run_error)
 
     def __str__(self) -> str:
         return self.text()
@@ -172,6 +182,8 @@ class Report:
             names = list(dict.fromkeys([names[0], *cost.top_choices]))[:_MOST_LISTED]
         for name in names:
             parts = [f"relative error {percent(errors[name])}"]
+            if name in cost.integer_outputs:
+                parts = [f"{percent(errors[name])} of its elements change"]
             if errors[name] == math.inf:
                 parts = ["its shape changes, or it is no longer finite"]
             if name in cost.top_choices:
@@ -188,7 +200,8 @@ class Report:
         slower = f" ({ratio:.1f} times as long)" if ratio >= 1.5 else ""
         yield f"  run time in {self.judge}: {before} before, {after} after{slower}"
         if self.made_up:
-            yield Message("Made-up inputs can misjudge this. To be sure, use ", REAL_INPUTS, ".")
+            samples = Option("samples")
+            yield Message("Made-up inputs can misjudge this; give real ones with ", samples, ".")
 
 
 def percent(share: float) -> str:

@@ -99,6 +99,7 @@ def check_rounded(
         _size(model),
         before.best_seconds,
         after.best_seconds,
+        tuple(name for name, both in pairs.items() if both[0][1].dtype.kind != "f"),
     )
     errors = {name: _relative_error(both) for name, both in pairs.items()}
     explanation = "Apart from that rounding, the file is correct. " + report.explanation

@@ -10,6 +10,7 @@ from nnef_io.api.convert import convert
 from nnef_io.api.model import Model
 from nnef_io.backends.tract.releases import oldest_release
 from nnef_io.cli import console, options
+from nnef_io.cli.reduce import pointing_to_reduce
 from nnef_io.container.guard import Guard
 from nnef_io.container.writer import check_destination
 from nnef_io.errors import show_size
@@ -20,7 +21,7 @@ def convert_one(arguments: Namespace, source: str | Path, out: Path) -> Model:
     """Convert `source` to `out`, which may not replace a plugin either."""
     if arguments.plugins:
         check_destination(out, Guard(arguments.plugins, force=arguments.force))
-    with console.progress_bar(arguments.quiet) as progress:
+    with console.progress_bar(arguments.quiet) as progress, pointing_to_reduce(arguments, source):
         return convert(
             source,
             out,
@@ -69,6 +70,7 @@ def say_summary(arguments: Namespace, model: Model, out: Path) -> None:
     statements = console.counted(facts["statements"], "statement")
     tensors = console.counted(facts["tensors"], "tensor")
     written = f"{out} for {facts['target']}: {statements}, {tensors}, {show_size(facts['bytes'])}"
-    if oldest := facts["oldest_tract"]:
+    oldest = facts["oldest_tract"]
+    if oldest and not any(f"needs tract {oldest}" in note for note in model.notes):
         written += f"; needs tract {oldest} or later"
     console.say_written(written, model.notes)

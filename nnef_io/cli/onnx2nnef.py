@@ -41,8 +41,7 @@ def build_parser() -> console.Parser:
     options.add_writing_flags(group, "tract")
 
     group = parser.add_argument_group("the optimizer")
-    group.add_argument("--no-optimize", action="store_true", help="run no pass")
-    group.add_argument("--skip", action="append", default=[], metavar="PASS", help="omit a pass")
+    options.add_optimizer_flags(group)
     group.add_argument("--list-passes", action="store_true", help="describe the passes, and stop")
 
     group = parser.add_argument_group("the check")

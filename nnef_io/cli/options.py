@@ -82,7 +82,13 @@ def add_check_flags(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -> None:
+def add_optimizer_flags(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--no-optimize", action="store_true", help="run no pass")
+    parser.add_argument("--skip", action="append", default=[], metavar="PASS", help="omit a pass")
+
+
+def add_target_flags(parser: argparse._ActionsContainer, default_target: str) -> None:
+    """Add the flags that decide the graph and the weights which are written."""
     parser.add_argument(
         "--target",
         choices=["tract", "khronos"],
@@ -127,6 +133,10 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -
         default=None,
         help="keep every inner name exactly",
     )
+
+
+def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -> None:
+    add_target_flags(parser, default_target)
     parser.add_argument(
         "--metadata",
         action="append",

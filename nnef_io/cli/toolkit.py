@@ -12,6 +12,7 @@ examples:
   nnef-io info model.nnef.tgz
   nnef-io shapes model.onnx -o annotated.onnx
   nnef-io check model.onnx model.nnef.tgz
+  nnef-io reduce model.onnx -o small.onnx
   nnef-io run model.nnef.tgz --inputs in.npz -o out.npz
   nnef-io fmt model.nnef/graph.nnef
   nnef-io pack from-windows.zip model.nnef.tgz
@@ -49,6 +50,19 @@ def build_parser() -> console.Parser:
     options.add_check_flags(sub)
     options.add_plugin_flag(sub)
     options.add_json_flag(sub)
+
+    sub = add(tools.reduce, "cut a failing ONNX model down to a small one that you can share")
+    sub.add_argument("model", metavar="MODEL.onnx")
+    sub.add_argument("-o", "--out", metavar="SMALL.onnx", required=True, help="the file to write")
+    options.add_json_flag(sub)
+    group = sub.add_argument_group("the flags of onnx2nnef with which the model fails")
+    options.add_shape_flags(group)
+    options.add_cut_flags(group, "this tensor, or this node's results,")
+    options.add_plugin_flag(group)
+    options.add_target_flags(group, "tract")
+    options.add_optimizer_flags(group)
+    group.add_argument("--check", action="store_true", help="not needed: reduce always checks")
+    options.add_check_flags(group)
 
     sub = add(tools.run, "run an NNEF model in numpy")
     options.add_nnef_source(sub, "MODEL")

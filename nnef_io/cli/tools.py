@@ -90,7 +90,16 @@ def check(arguments: Namespace) -> int:
         console.say_json({"ok": report.passed, **report.as_json()})
     elif not (arguments.quiet and report.passed):
         say(report.text(arguments.verbose))
+        if report.shows_fault and report.reference == "onnxruntime":
+            say("If onnx2nnef wrote the file, nnef-io reduce makes a small model to report.")
     return DONE if report.passed else FAILED
+
+
+def reduce(arguments: Namespace) -> int:
+    from nnef_io.cli.reduce import run
+
+    _load_plugins(arguments)
+    return run(arguments)
 
 
 def run(arguments: Namespace) -> int:

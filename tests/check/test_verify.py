@@ -205,9 +205,9 @@ def test_a_consumer_that_hangs_while_running_is_stopped(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
 def test_a_consumer_that_hangs_while_loading_is_stopped(tmp_path):
-    os.mkfifo(tmp_path / "m.nnef.tar")
+    os.mkfifo(tmp_path / "m.onnx")  # Opening a pipe blocks until someone writes to it.
     with pytest.raises(HangError, match=r"hung while loading.* 0\.1 s"):
-        ChildProcess("tract", str(tmp_path / "m.nnef.tar"), timeout=0.1)
+        ChildProcess("onnxruntime", str(tmp_path / "m.onnx"), "", timeout=0.1)
 
 
 @pytest.mark.parametrize("timeout", [0, -1, float("nan"), "1"])

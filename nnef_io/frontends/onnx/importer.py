@@ -73,11 +73,13 @@ def _lowered(
     graph = source.model.graph
     translator = Translator(source)
     try:
-        outputs = _tensors(graph, output_nodes, "output_nodes") or [x.name for x in graph.outputs]
+        outputs = tensors_named(graph, output_nodes, "output_nodes") or [
+            x.name for x in graph.outputs
+        ]
         if not outputs:
             raise _without_outputs(source)
         suggestions = _suggestions(source, outputs)
-        cuts = _tensors(graph, input_nodes, "input_nodes")
+        cuts = tensors_named(graph, input_nodes, "input_nodes")
         declared = _cut_inputs(source, inputs, cuts, outputs) if cuts or output_nodes else None
         if declared is None and not inputs:
             declared = _with_rank(source, outputs)
@@ -213,7 +215,7 @@ def _with_rank(source: Source, outputs: Sequence[str]) -> list[messages.ValueInf
     return possible[0] if len(possible) == 1 else None
 
 
-def _tensors(graph: messages.Graph, names: Sequence[str], keyword: str) -> list[str]:
+def tensors_named(graph: messages.Graph, names: Sequence[str], keyword: str) -> list[str]:
     """The tensors that names stand for: each is a tensor's, or a node's for all its outputs."""
     if not names:
         return []
