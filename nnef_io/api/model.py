@@ -13,7 +13,7 @@ from nnef_io.advice import Message, Option
 from nnef_io.check.options import CheckOptions
 from nnef_io.container.originals import checked_metadata
 from nnef_io.container.writer import Members, check_level
-from nnef_io.errors import FileError, UsageError, advises_own_options
+from nnef_io.errors import FileError, UnsupportedError, UsageError, advises_own_options
 from nnef_io.model.opened import OpenedModel
 from nnef_io.model.options import WriteOptions, as_names
 from nnef_io.model.storage import Storage
@@ -75,6 +75,11 @@ class Model(OpenedModel):
         """Return an object whose `run(inputs)` carries the model's state from call to call."""
         from nnef_io.interpreter import State
 
+        if self._reading.update:
+            raise UnsupportedError(
+                f"{self._reading.update}: a state cannot keep this update of a variable;"
+                " make the variable an input and its new value an output"
+            )
         return State(self.graph)
 
     @advises_own_options

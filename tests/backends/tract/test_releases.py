@@ -60,6 +60,13 @@ MODELS = {
         two=[2],
         end=[2**62],
     ),
+    "two columns, and not the first": model(
+        """(float[N,4] x) => (float[] y) { t = Tanh(x)  a = Slice(t, one, two, one)
+            n = Neg(t)  b = Slice(n, two, three, one)  y = Mul(a, b) }""",
+        one=[1],
+        two=[2],
+        three=[3],
+    ),
     "positions up to a limit": model(
         """(float[N,T] x) => (float[] y) {
             n = Shape<start=1>(x)  p = Slice(table, zero, n)  s = Add(x, p)

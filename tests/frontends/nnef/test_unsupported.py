@@ -44,6 +44,8 @@ def test_no_translation_drops_the_update_of_a_variable(update, tmp_path):
         with pytest.raises(UnsupportedError, match=r"graph.nnef:6: .* update"):
             model.save(tmp_path / "b", target=target, flat=True)
     with pytest.raises(UnsupportedError, match="update"):
+        model.spawn_state()
+    with pytest.raises(UnsupportedError, match="update"):
         model.to_onnx()
     model.save(tmp_path / "b")
     assert "update" in (tmp_path / "b/graph.nnef").read_text()

@@ -9,13 +9,46 @@ from nnef_io.advice import Option, either
 from nnef_io.backends.shared import unit_axes
 from nnef_io.backends.tract.dynamic_slices import stated_slice
 from nnef_io.backends.tract.releases import ALGEBRA, SINCE
-from nnef_io.backends.tract.stages import FINISH, substitute
+from nnef_io.backends.tract.stages import ANALYZE, FINISH, substitute
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr
-from nnef_io.ir.graph import Value
+from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.remedies import fixed_sizes
 from nnef_io.ir.rules import Outcome, Site
+from nnef_io.ir.types import I64
+
+
+@substitute(ANALYZE, "older-late-slice", ops.Slice, of=ALGEBRA)
+def gather_late_slice(site: Site[ops.Slice], x: Value) -> Outcome:
+    """tract cannot load several slices of one tensor unless one starts at 0. A gather is safe."""
+    op = site.op
+    if site.original not in site.analysis(_late_slices):
+        return None
+    # tract would turn a gather with a vector of one index into a slice again.
+    assert isinstance(op.begin, int) and isinstance(op.end, int)
+    rows = site.b.constant([range(op.begin, op.end, op.stride)], I64)
+    return ops.squeeze(ops.gather(x, rows, op.axis), op.axis)
+
+
+def _late_slices(graph: Graph) -> set[Node]:
+    """Return the fixed slices that start late, and that no slice from 0 of their tensor joins.
+
+    tract moves slices towards the inputs, where any two of them can meet. A single one is harmless.
+    """
+    groups: dict[tuple[Value, int], list[Node]] = {}
+    starting: set[tuple[Value, int]] = set()
+    for node in graph.nodes:
+        op = node.op
+        if not isinstance(op, ops.Slice) or op.symbols() or op.begin == op.end:
+            continue
+        (x,) = node.inputs
+        if isinstance(x.shape[op.axis], int) and not x.is_constant:
+            groups.setdefault((x, op.axis), []).append(node)
+            if op.begin == 0:
+                starting.add((x, op.axis))
+    late = {node for key, nodes in groups.items() if key not in starting for node in nodes}
+    return late if len(late) > 1 else set()
 
 
 @substitute(FINISH, "older-slice", ops.Slice, of=ALGEBRA)
