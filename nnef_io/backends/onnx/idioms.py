@@ -9,10 +9,11 @@ from nnef_io import ops
 from nnef_io.backends.onnx.kernels import operator
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
+from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F16, F32, I8, U8
+from nnef_io.ir.types import F16, F32, I8, I64, U8
 from nnef_io.ops.dynamic_quantization import dynamic_range
 from nnef_io.passes.patterns import beside_constant, operands_of
 
@@ -89,6 +90,41 @@ def scaled_rms_norm(site: Site[Op], *operands: Value) -> Outcome:
         return None
     inputs = [node.inputs[0], ops.reshape(scale, row)]
     return operator("RMSNormalization", inputs, [y.type], axis=axis, epsilon=float(node.op.epsilon))
+
+
+@RULES.add("non-zero", ops.Slice)
+def non_zero(site: Site[ops.Slice], packed: Value) -> Outcome:
+    """The positions of the true elements, as `ops.true_positions` packs them, are a NonZero."""
+    op, scattered = site.op, operands_of(site.original.inputs[0], ops.ScatterElements(0, "none"))
+    if not scattered or packed.rank != 1 or (op.begin, op.stride) != (0, 1):
+        return None
+    _, slots, positions = scattered
+    if not (chosen := operands_of(slots, ops.Select())):
+        return None
+    flags, counted, spare = chosen
+    size = flags.shape[0]
+    ones = operands_of(counted, ops.CumSum(0, exclusive=True))
+    if not ones or operands_of(ones[0], ops.Cast(I64)) != (flags,):
+        return None
+    is_iota = positions.producer is not None and positions.producer.op == ops.Iota(size)
+    is_counted = site.analysis(_summed_for_sizes).get(op.end) is ones[0]
+    if not (is_iota and is_counted and ops.known_dims(spare) == [size]):
+        return None
+    row = site.result.type.with_shape([1, op.end])
+    return ops.squeeze(operator("NonZero", [site.current(flags)], [row])[0], 0)
+
+
+def _summed_for_sizes(graph: Graph) -> dict[Dim, Value]:
+    """Map each data-dependent size that is the sum of a vector to that vector."""
+    found: dict[Dim, Value] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Measure):
+            total = node.inputs[0]
+            while total.producer and isinstance(total.producer.op, ops.Reshape):
+                total = total.producer.inputs[0]
+            for vector in operands_of(total, ops.Reduce("sum", (0,))):
+                found[dims.of_atom(node.op.measures)] = vector
+    return found
 
 
 @RULES.add("dynamic-quantize", ops.Select, ops.Cast(U8), _DYNAMIC)

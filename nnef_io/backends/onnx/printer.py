@@ -196,6 +196,9 @@ def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
     if s.before_reshape(x).shape == op.shape:
         return s.reshaped(x, op.shape)
     if axes := unit_axes(op.shape, x.shape):
+        for source in operands_of(x, ops.Reshape(x.shape)):
+            if source.shape == op.shape and source not in s.unchecked:
+                return s.wire(source)
         return s.emit("Unsqueeze", x, s.literal(axes))
     if axes := unit_axes(x.shape, op.shape):
         return s.emit("Squeeze", x, s.literal(axes))
@@ -264,7 +267,10 @@ def _plain(s: BlockWriter, op: Op, *operands: Value) -> Wire:
 def _operator(s: BlockWriter, op: Operator, *operands: Value) -> _Wires:
     rest = iter(operands)
     inputs = [next(rest) if is_given else None for is_given in op.given]
-    return s.emit_all(len(op.results), op.name, *inputs, **dict(op.attributes))
+    results = s.emit_all(len(op.results), op.name, *inputs, **dict(op.attributes))
+    if op.name == "NonZero":
+        s.sizes.take(op.results[0].shape[1], results[0], 1)
+    return results
 
 
 @_prints(ops.Reduce)

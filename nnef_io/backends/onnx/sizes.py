@@ -35,10 +35,14 @@ class SizeWriter:
         for wire in inputs:
             for axis, extent in enumerate(wire.type.shape if wire.type else ()):
                 if isinstance(extent, Expr) and extent not in self._known:
-                    self._known[extent] = self._emit("Shape", wire, start=axis, end=axis + 1)
+                    self.take(extent, wire, axis)
         equations = [e for e in self._known if isinstance(e, Expr) and e.atom is None]
         while any(self._solve(extent) for extent in equations):
             pass
+
+    def take(self, size: Dim, wire: Wire, axis: int) -> None:
+        """From now on, read a size from the shape of this tensor."""
+        self._known[size] = self._emit("Shape", wire, start=axis, end=axis + 1)
 
     def measure(self, size: Symbol, length: Wire) -> None:
         """Give a symbol the value of an i64 of rank 0, or 0 where that is negative."""

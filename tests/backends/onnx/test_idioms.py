@@ -25,6 +25,7 @@ IDIOMS = {
     "pool and gemm": """(float[N,2,3,3] x) => (y) <float[3,2] w = {1, 2, 3, 4, 5, 6},
         float[3] b = {1, 2, 3}, int64[2] axes = {2, 3}> {
         p = GlobalAveragePool(x)  f = Squeeze(p, axes)  y = Gemm<transB = 1>(f, w, b) }""",
+    "non-zero": """(float[N] x) => (y) <float z = {0}> { m = Less(x, z)  y = NonZero(m) }""",
     "dynamic quantization": """(float[N,3,2] x) => (y) <int8[2,2] w = {1, -7, 90, 33},
         int8 z = {0}, float t = {0.4}> {
         q, s, u = DynamicQuantizeLinear(x)  m = MatMulInteger(q, w, u, z)  f = Cast<to = 1>(m)
