@@ -16,7 +16,7 @@ from nnef_io.check.randomness import compare_random, is_random
 from nnef_io.check.reference import Reference, Sample
 from nnef_io.check.report import Row
 from nnef_io.check.runtimes import KHRONOS, SYMBOLIC_OUTPUT, Runtime
-from nnef_io.check.sensitivity import Sensitivity, sensitivities
+from nnef_io.check.sensitivity import TensorSensitivity, sensitivities
 from nnef_io.check.tolerance import Pair, Tolerance, compare
 from nnef_io.ir.types import F16
 from nnef_io.model.opened import OpenedModel
@@ -48,8 +48,10 @@ class Findings(NamedTuple):
     amplified: dict[int, str]
 
 
-class _Measure(Protocol):
-    def __call__(self, sample: Sample, pairs: Mapping[int, Pair]) -> dict[int, Sensitivity]: ...
+class _SensitivityMeter(Protocol):
+    def __call__(
+        self, sample: Sample, pairs: Mapping[int, Pair]
+    ) -> dict[int, TensorSensitivity]: ...
 
 
 @dataclass
@@ -133,7 +135,7 @@ class Comparison:
         return Findings(rows, amplified)
 
     @contextmanager
-    def measuring_sensitivity(self, tensors: Sequence[str]) -> Iterator[_Measure]:
+    def measuring_sensitivity(self, tensors: Sequence[str]) -> Iterator[_SensitivityMeter]:
         """Load the perturbed reference, and give a function that measures these tensors in it."""
         is_quantized = self.reference.is_quantized
         error = _QUANTIZED_ERROR if is_quantized else _ERROR
@@ -143,9 +145,9 @@ class Comparison:
 
     def _sensitivities(
         self, results: Results, rows: Sequence[Row], outputs: list[int]
-    ) -> dict[int, dict[int, Sensitivity]]:
+    ) -> dict[int, dict[int, TensorSensitivity]]:
         """Measure each output in each case where it differs, until one case shows a real fault."""
-        found: dict[int, dict[int, Sensitivity]] = defaultdict(dict)
+        found: dict[int, dict[int, TensorSensitivity]] = defaultdict(dict)
         with self.measuring_sensitivity(self.reference.outputs) as measure:
             for number, (got, case) in enumerate(zip(results, self.cases, strict=True)):
                 pairs = {
@@ -159,7 +161,7 @@ class Comparison:
         return found
 
     def _with_sensitivity(
-        self, row: Row, by_case: Mapping[int, Sensitivity], is_excused: bool
+        self, row: Row, by_case: Mapping[int, TensorSensitivity], is_excused: bool
     ) -> Row:
         worst = max(by_case.values(), key=lambda x: (not x.is_covered, x.error))
         error, moved = (f"{100 * distance.share:.2g}%" for distance in worst)

@@ -32,7 +32,7 @@ class Distance(NamedTuple):
     worst: float = 0
 
 
-class Sensitivity(NamedTuple):
+class TensorSensitivity(NamedTuple):
     """The `error` of the file's answer, and how far the reference's own answer has `moved`."""
 
     error: Distance
@@ -50,7 +50,7 @@ class Sensitivity(NamedTuple):
 
 def sensitivities(
     perturbed: Run, sample: Sample, pairs: Mapping[int, Pair], tolerance: Tolerance | None
-) -> dict[int, Sensitivity]:
+) -> dict[int, TensorSensitivity]:
     """Measure the sensitivity of some results, which `pairs` has by their position.
 
     With a `tolerance`, each element's error is measured against its own limit, so that large
@@ -79,7 +79,7 @@ class _Gauge:
             rtol, (atol,) = Tolerance(half=tolerance.half).limits([(got, want)])
             self._limits = np.array(atol + rtol * np.abs(want, dtype=np.float64))
         error = self._distance(got)
-        self.sensitivity = Sensitivity(error._replace(worst=1) if self._is_label else error)
+        self.sensitivity = TensorSensitivity(error._replace(worst=1) if self._is_label else error)
 
     def observe(self, result: Array) -> None:
         distance = self._distance(result)

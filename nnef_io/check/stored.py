@@ -89,7 +89,7 @@ class _Externals:
 
     def __init__(self, model: OpenedModel) -> None:
         self._model = model
-        self._spellings = {name: x for x, name in model.source.originals.symbols.items()}
+        self._identifiers = {name: x for x, name in model.source.originals.symbols.items()}
         self.names = Names([*model.types, *(x.text for x in model.document.extensions)])
         self.new_symbols: dict[Dim, str] = {}
 
@@ -107,7 +107,7 @@ class _Externals:
         if isinstance(size, int):
             return size
         if isinstance(size.atom, Symbol) and not size.atom.measured:
-            return tree.Identifier(self._spellings.get(size.atom.name, size.atom.name))
+            return tree.Identifier(self._identifiers.get(size.atom.name, size.atom.name))
         if size not in self.new_symbols:
             self.new_symbols[size] = self.names.claim("size")
         return tree.Identifier(self.new_symbols[size])

@@ -12,9 +12,9 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.check.inputs.edges import Edges, choices
 from nnef_io.check.inputs.noise_gains import noise_gains
-from nnef_io.check.inputs.sizes import Plan, SizeChooser
+from nnef_io.check.inputs.sizes import SamplePlan, SizeChooser
 from nnef_io.check.inputs.usage import uses_of
-from nnef_io.check.inputs.values import Cache, Input, ValueGenerator
+from nnef_io.check.inputs.values import CacheLengths, Input, ValueGenerator
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph
@@ -34,7 +34,7 @@ _FACTORS = 8, -8, 1 / 64  # These scale the floats, to tip a branch that depends
 class Attempt(NamedTuple):
     """A sample that the reference may or may not accept, and the plan that it follows."""
 
-    plan: Plan
+    plan: SamplePlan
     sample: dict[str, Array]
 
 
@@ -60,7 +60,7 @@ class InputGenerator:
         roles: Mapping[str, str] | None = None,
         categories: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.accepted: list[Plan] = []
+        self.accepted: list[SamplePlan] = []
         self._graph, self._gains = graph, noise_gains(graph)
         self._inputs = [
             Input(name, (roles or {}).get(name, name), x, use)
@@ -73,11 +73,11 @@ class InputGenerator:
             for axis, dim in enumerate(x.shape):
                 for size in sorted(dims.symbols_of([dim]), key=str):
                     self._axes.setdefault(size, (axis, x.rank))
-        caches = [Cache(*x.use.cache) for x in self._inputs if x.use.cache]
+        caches = [CacheLengths(*x.use.cache) for x in self._inputs if x.use.cache]
         caches = [cache for cache in caches if _symbol(cache.past) in self._axes]
         self._pasts = dims.symbols_of(cache.past for cache in caches)
         tokens = next((x.shape[1] for x in graph.inputs if x.rank > 1), 1)
-        self._cache = caches[0] if caches else Cache(0, tokens)
+        self._cache = caches[0] if caches else CacheLengths(0, tokens)
         settings = {x.value: x.settings for x in self._inputs if x.settings}
         fixed = self._fixed(list(names.values())) if isinstance(names, Mapping) else {}
         masks = {size: self._cache.total for size in self._mask_lengths() if size not in fixed}
@@ -125,11 +125,13 @@ class InputGenerator:
         measures = any(isinstance(node.op, ops.Measure) for node in self._graph.nodes)
         floats = (x for x in self._inputs if x.value.dtype.kind == "f" and not x.settings)
         signals = [x.name for x in floats if not (measures and is_small(x.value.type))]
-        plan, tame = self._attempt(self.accepted[0], 0, caution=1)
+        plan, positive = self._attempt(self.accepted[0], 0, caution=1)
         if not signals:
             return
         for factor in _FACTORS:
-            yield Attempt(plan, tame | {name: np.array(tame[name] * factor) for name in signals})
+            yield Attempt(
+                plan, positive | {name: np.array(positive[name] * factor) for name in signals}
+            )
 
     def _free(self) -> list[Symbol]:
         """Return the symbols whose values can be chosen independently."""
@@ -158,7 +160,7 @@ class InputGenerator:
         places = {self._axes[size] for size in self._pasts}
         return [size for size in self._free() if self._axes[size] in places and size not in used]
 
-    def _ordinary(self, number: int) -> Iterator[Plan]:
+    def _ordinary(self, number: int) -> Iterator[SamplePlan]:
         """Yield plans with small uneven sizes, then common ones such as 224, then tiny ones.
 
         Each is also tried with a batch of 1, which is all that many exported models accept.
@@ -181,10 +183,10 @@ class InputGenerator:
         avoided = [plan.sizes | dict.fromkeys(alone, 0) for plan in self.accepted]
         for turn, sizes in product(dict.fromkeys([number, 0]), fallbacks):
             switches = {x: own[turn % len(own)] for x, own in self._chooser.settings.items()}
-            yield self._chooser.near(Plan(sizes, switches), avoided)
+            yield self._chooser.near(SamplePlan(sizes, switches), avoided)
 
     def _attempts(
-        self, plans: Iterable[Plan], number: int, known: Sequence[Plan]
+        self, plans: Iterable[SamplePlan], number: int, known: Sequence[SamplePlan]
     ) -> Iterator[Attempt]:
         """Yield attempts with ever safer values for each plan that is not `known` yet."""
         tried = list(known)
@@ -193,7 +195,7 @@ class InputGenerator:
                 tried.append(plan)
                 yield from (self._attempt(plan, number, caution) for caution in range(3))
 
-    def _attempt(self, plan: Plan, number: int, caution: int) -> Attempt:
+    def _attempt(self, plan: SamplePlan, number: int, caution: int) -> Attempt:
         sizes = dict(plan.sizes)
         for size, definition in self._chooser.tied.items():
             if isinstance(value := dims.substitute(definition, sizes), int):

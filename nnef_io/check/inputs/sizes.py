@@ -29,14 +29,14 @@ _EMPTY = 3  # An inner tensor is empty.
 _REPEATED = 2  # An earlier sample has the same size.
 
 
-class Plan(NamedTuple):
+class SamplePlan(NamedTuple):
     """The sizes of a sample and its switches, which are inputs of one element that may branch."""
 
     sizes: Sizes
     switches: dict[Value, float]
 
 
-class Condition(NamedTuple):
+class SizeGoal(NamedTuple):
     """A wish that `test(formula, bound)` holds, and the `cost` if it does not."""
 
     formula: Formula
@@ -57,7 +57,7 @@ class SizeChooser:
         self.settings, self.tied = settings, tied
         symbols = dims.symbols_of(n for x in graph.inputs for n in x.shape)
         self._ones = dict.fromkeys([*symbols.difference(tied), *settings], 1)
-        self._conditions: dict[Symbol | Value, list[Condition]] = defaultdict(list)
+        self._conditions: dict[Symbol | Value, list[SizeGoal]] = defaultdict(list)
         for condition in dict.fromkeys(_conditions(graph)):
             for source in self.sources(condition.formula):
                 self._conditions[source].append(condition)
@@ -71,17 +71,17 @@ class SizeChooser:
             return set()
         return evaluate.read
 
-    def meets(self, plan: Plan, conditions: Sequence[Condition]) -> bool:
+    def meets(self, plan: SamplePlan, conditions: Sequence[SizeGoal]) -> bool:
         return not self._cost(conditions, {**plan.sizes, **plan.switches})
 
-    def is_valid(self, plan: Plan) -> bool:
+    def is_valid(self, plan: SamplePlan) -> bool:
         """Return whether every node of the graph can run under this plan."""
         needs = [c for found in self._conditions.values() for c in found if c.cost >= _MUST]
         return self.meets(plan, needs)
 
     def near(
-        self, wished: Plan, avoided: Sequence[Sizes] = (), sought: Sequence[Condition] = ()
-    ) -> Plan:
+        self, wished: SamplePlan, avoided: Sequence[Sizes] = (), sought: Sequence[SizeGoal] = ()
+    ) -> SamplePlan:
         """Return the cheapest plan near the `wished` one, improving one size at a time.
 
         It differs from the `avoided` sizes where it can, and meets the `sought` conditions.
@@ -101,30 +101,30 @@ class SizeChooser:
                 break
         return wished._replace(sizes=sizes)
 
-    def _cost(self, conditions: Sequence[Condition], values: Mapping[Any, Any]) -> Any:
+    def _cost(self, conditions: Sequence[SizeGoal], values: Mapping[Any, Any]) -> Any:
         evaluate = Evaluator(values, self.tied)
         return sum(c.cost * ~c.test(evaluate(c.formula), c.bound) for c in conditions)
 
 
-def _conditions(graph: Graph) -> Iterator[Condition]:
+def _conditions(graph: Graph) -> Iterator[SizeGoal]:
     for size in conditions(graph.nodes):
-        yield Condition(size, np.greater_equal, _MUST)
+        yield SizeGoal(size, np.greater_equal, _MUST)
     for symbol in dims.symbols_of(n for x in graph.inputs for n in x.shape):
-        yield Condition(dims.of_atom(symbol), np.greater_equal, _UNDEFINED, symbol.least)
+        yield SizeGoal(dims.of_atom(symbol), np.greater_equal, _UNDEFINED, symbol.least)
     for dim in {n for node in graph.nodes for y in node.outputs for n in y.shape}:
-        yield Condition(dim, np.greater, _EMPTY)
+        yield SizeGoal(dim, np.greater, _EMPTY)
     for node in graph.nodes:
         yield from _of_node(node)
 
 
-def _of_node(node: Node) -> Iterator[Condition]:
+def _of_node(node: Node) -> Iterator[SizeGoal]:
     op, shape = node.op, node.outputs[0].shape
     if isinstance(op, ops.Pool):  # onnxruntime makes up an answer if the window is too large.
-        yield from (Condition(count, np.greater, _UNDEFINED) for count in shape[2:])
+        yield from (SizeGoal(count, np.greater, _UNDEFINED) for count in shape[2:])
     elif isinstance(op, ops.Require):
-        yield Condition(node.inputs[1], np.not_equal, _MUST)
+        yield SizeGoal(node.inputs[1], np.not_equal, _MUST)
     elif isinstance(op, ops.Binary | ops.Select | ops.Broadcast):
         for x in node.inputs:
             for own, joint in zip(x.shape, shape, strict=True):
                 if isinstance(own, Expr) and own != joint:
-                    yield Condition(own - joint, np.equal, _SHOULD)
+                    yield SizeGoal(own - joint, np.equal, _SHOULD)

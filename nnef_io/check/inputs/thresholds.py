@@ -108,9 +108,9 @@ def _bisect(decide: Callable[[Array], Array], start: Array, random: np.random.Ge
     low, high, found = start, start, np.zeros(len(start), bool)
     for reach in _RANGES:
         if reach < largest / 2 and not found.all():
-            ends = (reach * random.uniform(0.5, 1, len(start))).astype(start.dtype)
-            is_new = ~found & _differ(decide(-ends), decide(ends))
-            low, high = np.where(is_new, -ends, low), np.where(is_new, ends, high)
+            bounds = (reach * random.uniform(0.5, 1, len(start))).astype(start.dtype)
+            is_new = ~found & _differ(decide(-bounds), decide(bounds))
+            low, high = np.where(is_new, -bounds, low), np.where(is_new, bounds, high)
             found |= is_new
     at_low, at_high = decide(low), decide(high)
     for _ in range(_MOST_STEPS):

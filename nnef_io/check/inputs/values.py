@@ -83,7 +83,7 @@ class Input(NamedTuple):
         return constants[np.isfinite(constants)]
 
 
-class Cache(NamedTuple):
+class CacheLengths(NamedTuple):
     """The length of a cache, and its length with the new tokens."""
 
     past: Dim
@@ -98,7 +98,7 @@ class ValueGenerator:
     """
 
     def __init__(
-        self, random: Generator, sizes: Sizes, cache: Cache, number: int, caution: int
+        self, random: Generator, sizes: Sizes, cache: CacheLengths, number: int, caution: int
     ) -> None:
         self._random, self._sizes, self._number, self._caution = random, sizes, number, caution
         self._past, self._total = (max(self._known([length]), default=0) for length in cache)
