@@ -15,7 +15,7 @@ from nnef_io import ops
 from nnef_io.backends.tract.narrow import before_narrowing, in_f32, keeps_items, narrowed
 from nnef_io.backends.tract.stages import NARROW, rule
 from nnef_io.backends.tract.weights import FOLDED
-from nnef_io.ir.graph import Graph, Value
+from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, F64, I8, I32, U8
@@ -33,6 +33,16 @@ _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "relu")
 def _rounded(x: Value, low: Value, high: Value) -> Value:
     """tract does this in one pass, or in the kernel of a product. `round_even` would take three."""
     return ops.clamp(x, low, high) + _SHIFT - _SHIFT
+
+
+def rounds_exact_quotient(node: Node) -> bool:
+    """Say whether a node is the addition in `_rounded`, of a quotient that was computed in f64."""
+    if node.op != ADD or node.inputs[1].scalar != _SHIFT:
+        return False
+    x = node.inputs[0]
+    for step in ops.Binary("min"), ops.Binary("max"), ops.Cast(F32):
+        x = next(iter(operands_of(x, step)), x)
+    return x.dtype == F64
 
 
 def _steps(op: ops.Quantize | FakeQuantize, quotient: Value, zero: Value) -> Value:

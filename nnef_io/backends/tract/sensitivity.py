@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from nnef_io import ops
 from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.tract.operations import Einsum, Native
+from nnef_io.backends.tract.quantized import rounds_exact_quotient
 from nnef_io.ir.composite import COMPOSITES
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Site
-from nnef_io.ir.types import F64
 from nnef_io.ops.elementwise import COMPARISONS
 
 _ROUNDINGS = tuple(map(ops.Unary, ("floor", "ceil", "round_even", "sign")))
@@ -59,8 +59,6 @@ class _Sensitivity:
             level = own
         elif isinstance(op, _LAYERS) and not _is_activation(op):
             level = BEFORE_A_LAYER if level > BEFORE_A_LAYER else 0
-        elif isinstance(op, ops.Cast) and node.inputs[0].dtype == F64:
-            level = 0  # the last bit of an f64 is rounded away
         if isinstance(op, Call) and not _is_activation(op):
             self._visit(op.body, [0] * len(results))
             return [max(level, self.of(x)) for x in op.body.inputs]
@@ -85,6 +83,8 @@ def _discontinuity(node: Node) -> int:
         return 0 if tests_if_finite else ROUNDED if op.name in ("eq", "ne") else COMPARED
     if op in _ROUNDINGS or (isinstance(op, ops.Cast) and op.to.kind != "f"):
         return ROUNDED
+    if rounds_exact_quotient(node):
+        return COMPARED
     is_top_k = isinstance(op, Native) and op.name == "tract_core_topk"
     return COMPARED if is_top_k or isinstance(op, ops.ArgReduce) else 0
 

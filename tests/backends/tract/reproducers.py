@@ -138,6 +138,11 @@ REPRODUCERS = {
         "saturated functions": """(float[N] x) => (float[] y, float[] z) {
             t = Tanh(x)  y = Floor(t)  s = Sigmoid(x)  z = Ceil(s) }""",
     },
+    "merged-factors": {
+        "two factors before a rounding": """(float[N] x) => (float[] y) {
+            a = Constant<value_float=0.1>()  b = Constant<value_float=30.0>()
+            p = Mul(x, a)  q = Mul(p, b)  y = Ceil(q) }""",
+    },
     "rounded-mean": {
         "a mean that is rounded": """(float[41] x) => (float[] y) {
             m = ReduceMean(x)  y = Floor(m) }""",
@@ -291,6 +296,7 @@ SAMPLES = {
     "GELU of large numbers": LARGE,
     "a gate on large numbers": LARGE,
     "saturated functions": LARGE,
+    "two factors before a rounding": [{"x": np.arange(200, dtype=np.float32)}],
     "a mean that is rounded": [{"x": np.ones(41, np.float32)}],
     "the phase of a steady signal": [{"x": np.full((1, 40, 1), x, np.float32)} for x in noise(50)],
     "a slice of a sum with one row": [{"x": noise(n, 6)} for n in (1, 3)],

@@ -8,16 +8,19 @@ from __future__ import annotations
 import math
 
 from nnef_io import ops
+from nnef_io.backends.nnef.fragments import Call
 from nnef_io.backends.shared import computed_in
-from nnef_io.backends.tract.sensitivity import sensitivity
+from nnef_io.backends.tract.operations import barrier
+from nnef_io.backends.tract.sensitivity import COMPARED, sensitivity
 from nnef_io.backends.tract.stages import ANALYZE
 from nnef_io.backends.tract.workarounds import workaround
+from nnef_io.backends.tract.workarounds.constants import varying
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Value
+from nnef_io.ir.graph import Value, readers
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.types import F64
-from nnef_io.ops.elementwise import DIV
+from nnef_io.ir.types import F32, F64
+from nnef_io.ops.elementwise import DIV, MUL
 
 
 @workaround(ANALYZE, "rounded-division", DIV, seen_in="0.23.9")
@@ -25,6 +28,9 @@ def divide_exactly(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract multiplies by the reciprocal of the divisor, so `floor(49 / 49)` is 0."""
     if x.dtype.kind != "f" or _is_power_of_two(y.scalar) or not sensitivity(site):
         return None
+    users = site.analysis(readers)[site.original.outputs[0]]
+    if x.dtype == F64 and users and all(node.op == ops.Cast(F32) for node in users):
+        return None  # the last bit is rounded away
     return _quotient(x, y)
 
 
@@ -41,6 +47,26 @@ def average_exactly(site: Site[ops.Reduce | ops.Pool], x: Value) -> Outcome:
         return None
     total = ops.reduce("sum", x, op.axes)
     return _quotient(total, ops.like(count, total))
+
+
+@workaround(ANALYZE, "merged-factors", MUL, seen_in="0.23.9")
+def keep_factors_apart(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """tract computes `(x * a) * b` as `x * (a * b)` for constants, which can move a tie."""
+    if x.dtype.kind != "f" or sensitivity(site) < COMPARED:
+        return None
+    varies = [operand in site.analysis(varying) for operand in site.original.inputs]
+    x, factor = (x, y) if varies[0] else (y, x)
+    if sum(varies) != 1 or _is_power_of_two(factor.scalar) or not _is_product(x):
+        return None
+    return site.copied((barrier(x, "broadcast"), factor))
+
+
+def _is_product(x: Value) -> bool:
+    """Say whether a multiplication or a division gives `x`, as the last step of a fragment too."""
+    node = x.producer
+    if node and isinstance(node.op, Call):
+        return _is_product(node.op.body.outputs[node.outputs.index(x)])
+    return bool(node and node.op in (MUL, DIV))
 
 
 def _is_power_of_two(number: float | None) -> bool:
