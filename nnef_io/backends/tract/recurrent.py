@@ -14,7 +14,7 @@ from nnef_io.ir.dims import Symbol
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, I64
-from nnef_io.ops.recurrent import Recurrence
+from nnef_io.ops.recurrent import Recurrence, checked_lengths
 from nnef_io.passes.patterns import operands_of
 
 _UNUSUAL = Declined("tract fuses only the standard cell, in f32")
@@ -42,6 +42,7 @@ class _GruSequence(ops.Gru):
             return tuple(ops.move_axis(y, 0, 1) for y in results)
         batch, time, _ = rows.shape
         lengths = ops.coerce(ops.on_axis(ops.cast(lengths, I64), 0, 2), 0, batch)
+        lengths = checked_lengths(lengths, time)
         steps = ops.iota(x.builder, time, 1, 2)
         starts = ops.iota(x.builder, batch, 0, 2) * time
         last = ops.maximum(lengths, 1) - 1

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nnef_io.errors import Blocker, NnefError, UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.control_flow.stacks import Parts
+from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
@@ -36,6 +37,7 @@ class OnnxBuilder(Builder):
         self.narrow: dict[Value, int] = {}
         self.masks: dict[Value, Value] = {}  # of each result of NonZero
         self.kept_axes: dict[Value, tuple[int, ...]] = {}  # see kept_axes.py
+        self.window_counts: set[Dim] = set()  # output sizes of convolutions and pools, never 0
         self.loop_depth = 0
         self.facts: Sequence[Dim] = ()  # sizes that are not negative where the present code runs
         self.given: set[Value] = set()  # the model's inputs
@@ -50,6 +52,11 @@ class OnnxBuilder(Builder):
             yield
         finally:
             self.facts, self.loop_depth = outer, self.loop_depth - 1
+
+    def has_elements(self, sizes: Sequence[Dim]) -> Value:
+        """Return whether none of the sizes is 0. It is a constant where that is known already."""
+        unsure = [n for n in sizes if not (dims.at_least(n, 1) or n in self.window_counts)]
+        return self.extents(dims.product(unsure)) > 0
 
     def element(self, x: Value) -> int:
         """The ONNX element type of a tensor."""

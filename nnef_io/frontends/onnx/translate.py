@@ -38,8 +38,12 @@ from nnef_io.frontends.onnx.source import Source
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Origin, Value
 from nnef_io.ops.layout import coerce
+from nnef_io.ops.qlinear import QLinearConv
+from nnef_io.ops.quantized import IntegerConv
+from nnef_io.ops.window import Conv, Deconv, Pool
 
 _MOST_FORKS = 256
+_WINDOWS = Conv, Deconv, Pool, IntegerConv, QLinearConv
 _HINTS = ("consumed_inputs",)  # opsets before 6 list the inputs that may be overwritten
 _CONVERTERS = (
     "Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized",
@@ -90,6 +94,8 @@ class Translator:
                 if before in self.b.kept_axes:
                     self.b.kept_axes[held] = self.b.kept_axes[before]
         scope.values[name] = held
+        if isinstance(held, Value) and held.producer and isinstance(held.producer.op, _WINDOWS):
+            self.b.window_counts.update(held.shape[2:])
         if isinstance(held, Value) and not held.name and scope.keeps_names:
             held.name = name
 

@@ -277,3 +277,8 @@ def test_many_n_grams_are_searched(tmp_path):
     source = model("(int64[N,T] x) => (float[] y) {}")
     source.graph.node.append(node)
     assert_converts(source, tmp_path, [{"x": random.integers(0, 14, (3, n))} for n in (1, 200)])
+
+
+def test_probabilities_of_a_row_with_nan_are_equal(tmp_path):
+    rows = [{"x": np.float32([[np.nan, 1, 0.5], [1, 2, 3], [np.inf, 0, 1]])}]
+    assert_converts(of_rows("label y", machine([2, 1, 3], "RBF", True)), tmp_path, rows)

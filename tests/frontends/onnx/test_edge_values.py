@@ -20,6 +20,15 @@ COUNTING = """({0} limit) => (int64 y) {{ y = Loop(ten, yes, one) <body =
 
 # Each has a graph, and inputs for which onnxruntime has an answer.
 ANSWERED = {
+    "the last state of an empty sequence": (
+        """(float[T,1,2] x, float[1,1,2] h) => (float[] y, float[] c)
+        { every, y, c = LSTM<hidden_size=2>(x, w, r, , , h) }""",
+        [[noise(n, 1, 2), noise(1, 1, 2)] for n in (0, 2)],
+    ),
+    "the mean of an empty axis": (
+        "(float[2,T] x) => (float[] y) { at = Constant<value_ints=[1]>() y = ReduceMean(x, at) }",
+        [[noise(2, n)] for n in (0, 2)],
+    ),
     "NaN as the index of a one-hot vector": (
         "(float[N] x) => (float[] y) { n = Cast<to=1>(ten) y = OneHot(x, n, ends) }",
         [[np.float32([NAN, 0, -1, INF, -INF])]],
@@ -37,6 +46,11 @@ ANSWERED = {
 REJECTED = {
     "the lengths of an LSTM": (
         "(float[T,1,2] x, int32[1] n) => (float[] y) { y = LSTM<hidden_size=2>(x, w, r, , n) }",
+        [noise(3, 1, 2)], np.int32([[3], [4], [-1]]),
+    ),
+    "the lengths of a GRU": (
+        """(float[3,1,2] x, int32[1] n) => (float[] y)
+        { y = GRU<hidden_size=2, linear_before_reset=1, direction="reverse">(x, w3, r3, , n) }""",
         [noise(3, 1, 2)], np.int32([[3], [4], [-1]]),
     ),
     "the lengths of rows that are reversed": (
@@ -67,6 +81,10 @@ REJECTED = {
     ),
     "the size of a constant": (
         "(int64[1] n) => (float[] y) { y = ConstantOfShape(n) }", [], np.int64([[2], [-1]]),
+    ),
+    "the image of a global pool": (
+        "(float[1,2,T] x) => (float[] y) { y = GlobalMaxPool(x) }",
+        [], [noise(1, 2, 1), noise(1, 2, 0)],
     ),
     "the k of TopK": (
         "(float[N] x, int64[1] k) => (float[] y) { y, at = TopK(x, k) }",

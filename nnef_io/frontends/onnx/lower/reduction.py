@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 
 from nnef_io import ops
+from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import Ints, integer, integers, size, unless_negative
 from nnef_io.frontends.onnx.registry import lowers
-from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F64, I64
@@ -28,12 +28,12 @@ def _in_reals(reduction: _Reduction) -> _Reduction:
 
 
 def _mean(x: Value, axes: Ints) -> Value:
+    """The mean of no elements is 0, as in onnxruntime."""
     if x.dtype.kind == "f":
-        mean, items = ops.reduce("mean", x, axes), dims.product(x.shape[axis] for axis in axes)
-        if not dims.is_measured(items):
-            return mean
-        # Data may select nothing, as for an empty bag. onnxruntime then gives 0.
-        return ops.where(x.builder.extents(items) > 0, mean, 0)
+        assert isinstance(x.builder, OnnxBuilder)
+        has_elements = x.builder.has_elements([x.shape[axis] for axis in axes])
+        mean = ops.reduce("mean", x, axes)
+        return mean if has_elements.scalar else ops.where(has_elements, mean, 0)
     count = math.prod(
         (x.builder.extents(x.shape[axis]) for axis in axes), start=x.builder.extents(1)
     )

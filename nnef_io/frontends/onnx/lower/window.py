@@ -8,6 +8,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.errors import ShapeError, UnsupportedError
+from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower.geometry import AUTO_PADS, filter_size, rounding_up, window_of
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
@@ -159,23 +160,28 @@ def lp_pool(
     return ops.cast(total ** (1 / p), x.dtype)
 
 
+def _unless_empty(b: OnnxBuilder, y: Value, x: Value) -> Value:
+    return ops.require(y, b.has_elements(x.shape[2:]), "a global pool is given an empty image")
+
+
 @lowers("GlobalAveragePool")
-def global_average_pool(b: Builder, x: Value) -> Value:
-    return ops.reduce("mean", x, range(2, x.rank))
+def global_average_pool(b: OnnxBuilder, x: Value) -> Value:
+    return _unless_empty(b, ops.reduce("mean", x, range(2, x.rank)), x)
 
 
 @lowers("GlobalMaxPool")
-def global_max_pool(b: Builder, x: Value) -> Value:
-    return ops.reduce("max", x, range(2, x.rank))
+def global_max_pool(b: OnnxBuilder, x: Value) -> Value:
+    return _unless_empty(b, ops.reduce("max", x, range(2, x.rank)), x)
 
 
 @lowers("GlobalLpPool")
-def global_lp_pool(b: Builder, x: Value, *, p: float = 2) -> Value:
-    """Dividing by the largest item first keeps the powers from overflowing."""
+def global_lp_pool(b: OnnxBuilder, x: Value, *, p: float = 2) -> Value:
+    """Dividing by the largest element first keeps the powers from overflowing."""
     size, axes = abs(ops.widened(x)), range(2, x.rank)
     largest = ops.reduce("max", size, axes)
     unit = ops.where((largest > 0) & (largest < math.inf), largest, 1)
-    return ops.cast(ops.reduce("sum", (size / unit) ** p, axes) ** (1 / p) * unit, x.dtype)
+    y = ops.reduce("sum", (size / unit) ** p, axes) ** (1 / p) * unit
+    return _unless_empty(b, ops.cast(y, x.dtype), x)
 
 
 @lowers("MaxUnpool")
