@@ -21,7 +21,10 @@ from nnef_io.weights.tensors import InMemory, Weight
 class Document:
     """The fragments and tensor files gathered so far."""
 
+    model: Graph
+    """The graph as it was given to the back end."""
     graph: Graph
+    """The graph that is printed."""
     report: Report
     symbols: dict[str, str]  # the spelling of each symbol's name
     extended_identifiers: bool = False

@@ -91,7 +91,7 @@ class NnefTarget(Target):
         """
         report = Report(followed=graph)
         legal = self.legalize(graph, report, source)
-        document = Document(legal, report, _spell_symbols(graph), self.extended_identifiers)
+        document = Document(graph, legal, report, _spell_symbols(graph), self.extended_identifiers)
         printer = self.printer(document)
         ends = self.interface(graph, printer.names)
         inputs, outputs = ends[: len(graph.inputs)], ends[len(graph.inputs) :]

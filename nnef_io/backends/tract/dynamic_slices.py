@@ -15,7 +15,7 @@ from nnef_io.backends.tract.operations import LengthCheck, native
 from nnef_io.backends.tract.stages import FINISH, rule
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
-from nnef_io.ir.dims import Dim
+from nnef_io.ir.dims import Choice, Dim, Quotient
 from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.symbolic_values import Extents
@@ -86,7 +86,10 @@ def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
     that too, but tract would then abort on writing the pulsed model.
     """
     op, extent = site.op, x.shape[site.op.along]
-    shortfall = dims.maximum(op.least - dims.of_atom(replace(op.symbol, least=0)), 0)
+    size = dims.of_atom(replace(op.symbol, least=0))
+    shortfall = dims.maximum(op.least - size, 0)
+    if op.least == 1:  # in a form that survives the assertion that the size is positive
+        shortfall = dims.of_atom(Quotient(dims.of_atom(Choice("max", (2 - size, 0))), 2))
     if op.least == 1 and extent == dims.of_atom(op.symbol):
         return stated_slice(x, op.along, shortfall, extent + shortfall)
     reaching = stated_slice(x, op.along, 0, extent + shortfall)

@@ -30,10 +30,10 @@ def shielded_quotients(graph: Graph) -> set[Quotient]:
         for size in (*node.op.expressions(), *(n for y in node.outputs for n in y.shape))
         if isinstance(size, Expr)
     }
-    return {quotient for size in sizes for quotient in _at_risk(size)}
+    return {quotient for size in sizes for quotient in at_risk(size)}
 
 
-def _at_risk(size: Dim) -> set[Quotient]:
+def at_risk(size: Dim) -> set[Quotient]:
     terms = dims.terms(size)
     plain = [c for m, c in terms.items() if m and all(isinstance(atom, Symbol) for atom in m)]
     return {
@@ -61,7 +61,7 @@ class Sizes:
 
     def spell(self, size: Dim, is_part: bool = False) -> tree.Expr:
         """Inside an atom, a quotient needs no shield but against the terms beside it."""
-        shielded = _at_risk(size) if is_part else self.shielded
+        shielded = at_risk(size) if is_part else self.shielded
         if isinstance(size, int):
             return tree.Literal(size)
         total: tree.Expr | None = None

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from nnef_io import ops
 from nnef_io.advice import SIZE, Message, Option
 from nnef_io.backends.nnef import fragments
 from nnef_io.backends.nnef.document import Document
@@ -40,6 +39,7 @@ from nnef_io.backends.tract.nan import rules as nan_rules
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.printer import FORMS, TractPrinter
 from nnef_io.backends.tract.releases import Release
+from nnef_io.backends.tract.speed import advice, batches, bounds, convolutions
 from nnef_io.backends.tract.streaming import attention
 from nnef_io.backends.tract.workarounds import (
     arithmetic,
@@ -56,7 +56,6 @@ from nnef_io.backends.tract.workarounds import (
     scans,
     strides,
 )
-from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.op import Op
@@ -77,6 +76,7 @@ _RULE_MODULES = (
     narrow,
     weights,
     quantized,
+    convolutions,
     dtypes,
     expansions,
     arithmetic,
@@ -154,6 +154,7 @@ class Tract(NnefTarget):
             transforms[stages.PREPARE] += partial(with_pulsed_inputs, stream), stream.lengthened
             transforms[stages.MERGE] = [partial(pulsable, stream, report)]
         else:
+            transforms[stages.PREPARE].append(batches.scan_over_batch)
             transforms[stages.FINISH] = [partial(self._with_pulse_guard, report)]
         transforms.setdefault(stages.FINISH, []).append(output_names.with_named_outputs)
         return transforms
@@ -195,15 +196,13 @@ class Tract(NnefTarget):
 
             heading += (str(pulses_for(self.stream, document)),)
             document.report.note(heading[-1])
-        # Before 0.23, tract clamps the bounds of a slice without knowing that no size is negative.
-        is_clamped = any(_is_slice(n.op) and n.symbols() for n in nodes)
-        asserted = document.symbols.values() if is_clamped else ()
+        assertions = bounds.assertions(document, self.stream.name if self.stream else None)
         return [
             tree.Extension("tract_registry", "tract_core", heading),
             *(tree.Extension("tract_registry", name) for name in registries),
             *(tree.Extension("tract_symbol", name) for name in document.symbols.values()),
             *(tree.Extension("tract_symbol", name) for name in sorted(document.undefined_symbols)),
-            *(tree.Extension("tract_assert", f"{name} >= 0") for name in asserted),
+            *(tree.Extension("tract_assert", text) for text in assertions),
         ]
 
     def with_metadata(
@@ -216,17 +215,8 @@ class Tract(NnefTarget):
         if not self.release and (oldest := releases.oldest_release(text)).minor > 21:
             needs = f"It needs tract {oldest} or later; for an older one, add its version, as in "
             document.report.note(Message(needs, Option("tract_version", "0.21"), "."))
-        nodes = (node for graph in with_bodies(document.graph) for node in graph.nodes)
-        extents = (
-            n for node in nodes if isinstance(node.op, ops.Conv) for n in node.inputs[0].shape
-        )
-        slow = {size.name for size in dims.symbols_of(extents)} - {self.stream and self.stream.name}
-        if sizes := {name: SIZE for key, name in document.symbols.items() if key in slow}:
-            advice = "tract runs convolutions several times faster on fixed shapes: add "
-            document.report.note(Message(advice, Option("symbols", sizes), "."))
+        if not self.stream and (slow := advice.symbols_worth_fixing(document.model)):
+            fixed = Option("symbols", dict.fromkeys(slow, SIZE))
+            reason = "tract runs this model several times faster on images of one size"
+            document.report.note(Message(f"{reason}: add ", fixed, "."))
         return []
-
-
-def _is_slice(op: Op) -> bool:
-    """Say whether this is a slice at known bounds, in either of the forms that tract has for it."""
-    return isinstance(op, ops.Slice) or (isinstance(op, Native) and "start" in dict(op.attributes))
