@@ -17,12 +17,12 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.advice import Message, Option, either
-from nnef_io.backends.khronos.operations import as_f32, convert, physical
+from nnef_io.backends.khronos.operations import Convert, as_f32, convert, physical
 from nnef_io.backends.khronos.ranges import Range
 from nnef_io.errors import GraphError, ShapeError, UnsupportedError
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import Report, listed
 from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.ir.types import BOOL, F32, I64, TensorType
 
@@ -38,7 +38,7 @@ class RuntimeGuard(Op):
     """Pass `x` on, and mark the run as failed unless every element of the condition is true.
 
     `failure` completes the sentence "The outputs are NaN if ...". A guard that `needs_nan` protects
-    arithmetic that the source model can do, so a model without a float output is refused instead.
+    arithmetic that the source model can do, so it must not be reported as an ordinary integer.
     """
 
     failure: str
@@ -116,23 +116,21 @@ def with_marked_outputs(report: Report, graph: Graph) -> Graph:
     """Return the graph with outputs that are NaN, or `FAILED_INTEGER`, when any guard fails."""
     if report.blockers:  # the results of a refused node have no proved range
         return graph
-    kinds = {y.dtype.kind.replace("u", "i") for y in graph.outputs if 0 not in y.shape}
-    guards: dict[Node, RuntimeGuard] = {}
-    for node in graph.nodes:
-        if not isinstance(guard := node.op, RuntimeGuard):
-            continue
-        condition = node.inputs[1].data
-        if condition is not None and condition.read().all():
-            continue
-        if guard.needs_nan and (condition is not None or "f" not in kinds):
+    guards = {node: node.op for node in graph.nodes if isinstance(node.op, RuntimeGuard)}
+    guards = {node: guard for node, guard in guards.items() if not _always_holds(node)}
+    if any(guard.needs_nan for guard in guards.values()) and "f" not in _kinds(graph):
+        graph = _with_float_outputs(report, graph)
+    kinds = _kinds(graph)
+    for node, guard in guards.items():
+        always_fails = node.inputs[1].is_constant
+        if guard.needs_nan and (always_fails or "f" not in kinds):
             reason = f"In Khronos NNEF, {LARGE_INTEGERS}, and these can be larger."
-            if condition is None:
-                reason += " The model has no float output that could show it by becoming NaN."
+            if not always_fails:
+                reason += " The model has no output that could show it by becoming NaN."
             report.block(node, node.origin, UnsupportedError(reason, NARROWING_ADVICE))
-        elif condition is not None:
+        elif always_fails:
             error = GraphError(f"the model fails on every input of these shapes: {guard.failure}")
             report.block(node, node.origin, error)
-        guards[node] = guard
     if not guards or report.blockers:
         return graph
     report.note(_note(kinds, [guard.failure for guard in guards.values()]))
@@ -141,6 +139,35 @@ def with_marked_outputs(report: Report, graph: Graph) -> Graph:
         passed = reduce(Value.__and__, map(_all, conditions))
         outputs = [_marked(y, passed) for y in graph.outputs]
     return replace(graph, nodes=live_nodes([*graph.nodes, *added], outputs), outputs=outputs)
+
+
+def _always_holds(guard: Node) -> bool:
+    condition = guard.inputs[1].data
+    return condition is not None and bool(condition.read().all())
+
+
+def _kinds(graph: Graph) -> set[str]:
+    """Return "f", "i" and "b" for the kinds of output that have elements."""
+    return {y.dtype.kind.replace("u", "i") for y in graph.outputs if 0 not in y.shape}
+
+
+def _with_float_outputs(report: Report, graph: Graph) -> Graph:
+    """Give the integer outputs that were computed in f32 as floats, so that they can be NaN."""
+    outputs, names = list(graph.outputs), []
+    for position, y in enumerate(graph.outputs):
+        if y.producer and y.producer.op == Convert(I64) and y.producer.inputs[0].dtype == F32:
+            outputs[position] = y.producer.inputs[0]
+            names.append(graph.output_names[position])
+    if names:
+        report.note(
+            Message(
+                f"The file gives the integers of {listed(names)} as floats, so that they can be"
+                " NaN. For integer outputs that are not checked, add ",
+                Option("allow_narrowing", True),
+                ".",
+            )
+        )
+    return replace(graph, outputs=outputs)
 
 
 def _all(condition: Value) -> Value:

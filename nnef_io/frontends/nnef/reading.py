@@ -16,7 +16,7 @@ from nnef_io.frontends.nnef.terms import Opaque, Term, unwrapped
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.namespace import Names
 from nnef_io.syntax import tree
-from nnef_io.weights.tensors import Weight
+from nnef_io.weights.tensors import DType, Weight
 
 Named = dict[str, Value | None]
 """None stands for a tensor whose shape depends on an operation that is not known."""
@@ -106,9 +106,17 @@ def _outputs(r: Expansion, terms: list[Term]) -> Named:
             value = None if isinstance(term, Opaque) else r.tensor(term)
         except NnefError as error:
             raise GraphError(f"{r.place()}: the output {name!r}: {error}") from None
-        value = value if value is None or dtype is None else ops.cast(value, dtype)
+        value = value if value is None or dtype is None else _in_original_dtype(value, dtype)
         outputs[names.claim(name) if name in outputs else name] = value
     return outputs
+
+
+def _in_original_dtype(y: Value, dtype: DType) -> Value:
+    """Cast an output back. A file gives integers as floats only to mark lost digits with NaN."""
+    if y.dtype.kind == "f" and dtype.kind in "iu":
+        is_exact = ops.reduce("all", ~ops.is_nan(y))
+        y = ops.require(y, is_exact, "the file cannot compute these inputs exactly in f32")
+    return ops.cast(y, dtype)
 
 
 def _named(r: Expansion) -> Named:

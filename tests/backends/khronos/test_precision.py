@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from nnef_io import interpreter, ops
-from nnef_io.errors import ConversionError
+from nnef_io import interpreter, load_nnef, ops
+from nnef_io.errors import ConversionError, RunError
 from nnef_io.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, TensorType
 from tests.backends.khronos.support import graph_of, run_all, strict
 
@@ -51,17 +51,13 @@ def doubled(function):
 @pytest.mark.parametrize(
     ("function", "dtype", "size", "reason"),
     [
-        (lambda x: x + 1, I32, 8, "2^24"),
-        (lambda x: x * x, U32, 8, "2^24"),
+        (lambda x: x * x > 5, U32, 8, "2^24"),
         (lambda x: ops.equal(x, 2**24 + 1), I32, 8, "2^24"),
         (lambda x: ops.equal(x - (2**24 + 1), 0), I32, 8, "2^24"),
         (lambda x: x + 1 < ops.reverse(x, 0), I32, 8, "2^24"),
         (lambda x: ops.cast(x * 2**30, F32), I64, 8, "2^24"),
-        (lambda x: ops.cast(x, I8), I32, 8, "2^24"),
-        (lambda x: ops.cast(x, U32), I8, 8, "2^24"),
-        (lambda x: ops.cast(x, I64), F32, 8, "2^24"),
-        (lambda x: ops.where(x, ops.cast(x, I64), 2**40), BOOL, 8, "2^24"),
-        (summed, I16, 512, "2^24"),
+        (lambda x: ops.cast(x, I8) > 0, I32, 8, "2^24"),
+        (lambda x: summed(x) > 0, I16, 512, "2^24"),
         (ops.exp, F64, 8, "f64"),
         (lambda x: ops.reverse(x, 0), F64, 8, "f64"),
         (lambda x: ops.cast(x - 1.7e9, F32), F64, 8, "f64"),
@@ -89,6 +85,35 @@ def test_anything_else_needs_the_flag_and_is_named(function, dtype, size, reason
     (warning,) = strict(graph, allow_narrowing=True).warnings
     assert reason in warning
     assert "'y0'" in warning or "'inner'" in warning
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "inexact"),
+    [
+        (lambda x: x + 1, np.int32([-3, 2**24 - 3]), np.int32([0, 2**24])),
+        (lambda x: x * x, np.uint32([0, 4095]), np.uint32([0, 4097])),
+        (lambda x: ops.cast(x, I8), np.int32([-129, 300]), np.int32([0, 2**24 + 1])),
+        (lambda x: ops.cast(x, U32), np.int8([0, 127]), np.int8([0, -1])),
+        (lambda x: ops.cast(x, I64), np.float32([-1.5, 1e7]), np.float32([0, 1e10])),
+        (lambda x: ops.where(x, ops.cast(x, I64), 2**40), np.bool_([1, 1]), np.bool_([1, 0])),
+    ],
+)
+def test_an_integer_output_of_unproved_range_is_a_float_that_can_be_nan(
+    function, exact, inexact, tmp_path
+):
+    graph = graph_of(function, exact)
+    model, expected = strict(graph), interpreter.run(graph, {"x0": exact})["y0"]
+    assert any("'y0' as floats" in note for note in model.notes)
+    path = model.save(tmp_path / "m")
+    (correct,), (marked,) = run_all("nnef", [(path, [exact]), (path, [inexact])])
+    np.testing.assert_array_equal(correct, expected)
+    assert np.isnan(marked).all()
+    with load_nnef(path) as loaded:
+        np.testing.assert_array_equal(loaded.run({"x0": exact})["y0"], expected, strict=True)
+        with pytest.raises(RunError, match="exactly"):
+            loaded.run({"x0": inexact})
+    narrowed = strict(graph, allow_narrowing=True).save(tmp_path / "narrowed")
+    assert run_all("nnef", [(narrowed, [exact])])[0][0].dtype.kind == "i"
 
 
 def test_several_losses_share_one_warning():

@@ -9,7 +9,6 @@ from tests.frontends.onnx.support import FIXTURES, assert_converts
 
 CASES = sorted(path.name for path in (FIXTURES / "cases").iterdir())
 DATA_DEPENDENT = {"compress"}
-NARROWED = {"int-mod-negative"}
 
 
 @pytest.mark.parametrize("optimize", [True, False])
@@ -34,5 +33,5 @@ def test_strict(name, tmp_path):
         with pytest.raises(nnef_io.ConversionError):
             nnef_io.convert(source, path, target="khronos", inputs=specs)
         return
-    nnef_io.convert(source, path, target="khronos", inputs=specs, allow_narrowing=name in NARROWED)
+    nnef_io.convert(source, path, target="khronos", inputs=specs)
     assert_agree(in_khronos(path, samples[:1]), expected[:1], typed=False)
