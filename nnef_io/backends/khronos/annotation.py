@@ -38,18 +38,18 @@ def annotated(report: Report, graph: Graph) -> Graph:
     b = graph.inputs[0].builder
     found: dict[tuple[Value, QuantParams], Value | None] = {}
 
-    def real(levels: Value, params: QuantParams, depth: int = 0) -> Value | None:
+    def real(quantized: Value, params: QuantParams, depth: int = 0) -> Value | None:
         """What the levels stand for, computed without them."""
-        if (levels, params) not in found:
-            found[levels, params] = traced(levels, params, depth)
-        return found[levels, params]
+        if (quantized, params) not in found:
+            found[quantized, params] = traced(quantized, params, depth)
+        return found[quantized, params]
 
-    def traced(levels: Value, params: QuantParams, depth: int) -> Value | None:
-        node = levels.producer
-        if levels.rank > MAX_RANK:
+    def traced(quantized: Value, params: QuantParams, depth: int) -> Value | None:
+        node = quantized.producer
+        if quantized.rank > MAX_RANK:
             return None
-        if levels.data is not None:
-            return _named(b.apply(QuantizedVariable(levels.data, params)), levels)
+        if quantized.data is not None:
+            return _named(b.apply(QuantizedVariable(quantized.data, params)), quantized)
         if node is None or depth > _LONGEST_PATH:
             return None
         if isinstance(op := node.op, ops.Quantize):
@@ -62,7 +62,7 @@ def annotated(report: Report, graph: Graph) -> Graph:
                 return None
             if x.data is None:
                 return b.apply(Annotate(own.entry()), x)
-            stored = Recipe(partial(_levels, own), [x.data], levels.dtype, x.data.shape)
+            stored = Recipe(partial(_quantize, own), [x.data], quantized.dtype, x.data.shape)
             return _named(b.apply(QuantizedVariable(stored, own)), x)
         if params.axis is not None or not (moved := _moved_operands(node)):
             return None
@@ -73,7 +73,7 @@ def annotated(report: Report, graph: Graph) -> Graph:
             operands[position] = operand
         if isinstance(op, ops.Pad):
             op = replace(op, value=(op.value - params.zeros[0]) * params.scales[0])
-        return b.apply(Annotate(params.entry()), _named(b.apply(op, *operands), levels))
+        return b.apply(Annotate(params.entry()), _named(b.apply(op, *operands), quantized))
 
     def rebuilt(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
         op = node.op
@@ -99,14 +99,14 @@ def _named(x: Value, like: Value) -> Value:
     return x
 
 
-def _levels(params: QuantParams, x: Array) -> Array:
+def _quantize(params: QuantParams, x: Array) -> Array:
     shape = [-1 if axis == params.axis else 1 for axis in range(x.ndim)]
     scales, zeros = (np.array(p, F32).reshape(shape) for p in (params.scales, params.zeros))
     return np.clip(np.rint(x / scales) + zeros, params.low, params.high)
 
 
 def _moved_operands(node: Node) -> Sequence[int]:
-    """The positions of the operands that the result picks its items from, if it only does that."""
+    """The positions of the operands that the result picks its elements from, if it only does that."""
     op, every = node.op, range(len(node.inputs))
     if not is_integer(node.outputs[0]):
         return ()
@@ -137,16 +137,18 @@ def reshaped(site: Site[Op], x: Value) -> Outcome:
             return None
         params = replace(params, axis=same[0])
     site.result.name = x.name
-    return site.b.apply(QuantizedVariable(variable.levels.reshaped(new), params))
+    return site.b.apply(QuantizedVariable(variable.quantized.reshaped(new), params))
 
 
 @RULES.add("quantized-variable", ops.Transpose)
 def transposed(site: Site[ops.Transpose], x: Value) -> Outcome:
     if not (variable := _variable(x)):
         return None
-    axes, levels, params = site.op.axes, variable.levels, variable.params
+    axes, quantized, params = site.op.axes, variable.quantized, variable.params
     shape = site.result.type.fixed_shape
-    moved = Recipe(lambda items: np.transpose(items, axes), [levels], levels.dtype, shape)
+    moved = Recipe(
+        lambda elements: np.transpose(elements, axes), [quantized], quantized.dtype, shape
+    )
     axis = None if params.axis is None else axes.index(params.axis)
     site.result.name = x.name
     return site.b.apply(QuantizedVariable(moved, replace(params, axis=axis)))

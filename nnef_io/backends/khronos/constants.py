@@ -16,7 +16,9 @@ from nnef_io.ir.types import I64
 from nnef_io.weights.tensors import Recipe
 
 RULES = Rules()
-_FOLDED = 2**16  # the most items of a constant that is computed here, mostly a table of positions
+_FOLDED = (
+    2**16
+)  # the most elements of a constant that is computed here, mostly a table of positions
 _FOLDED_FREELY = 2**12  # a larger one must not be much larger than its operands
 
 
@@ -70,7 +72,7 @@ def fold(site: Site[Op], *operands: Value) -> Outcome:
 
 @RULES.add("empty-operand", Op)
 def empty_operand(site: Site[Op], *operands: Value) -> Outcome:
-    """A result that has items, though an operand has none."""
+    """A result that has elements, though an operand has none."""
     op = site.op
     if all(0 not in x.shape for x in operands) or isinstance(op, ops.Concat | ops.Pad | ops.MatMul):
         return None
@@ -78,4 +80,4 @@ def empty_operand(site: Site[Op], *operands: Value) -> Outcome:
         return ops.reduce(op.name, operands[0], op.axes)
     if isinstance(op, ops.ScatterElements | ops.ScatterND):
         return operands[0]
-    raise UnsupportedError("An operand has no items, and Khronos NNEF has no such tensors.")
+    raise UnsupportedError("An operand has no elements, and Khronos NNEF has no such tensors.")

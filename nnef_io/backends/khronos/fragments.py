@@ -48,8 +48,8 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
     calls = calls and not any(0 in x.shape for x in ends)
     states, pieces = list(operands[: op.states]), []
     for step in reversed(range(length)) if op.reverse else range(length):
-        items = [ops.narrow(x, 0, step, step + 1) for x in operands[op.states : fixed]]
-        given = [*states, *items, *operands[fixed:]]
+        slices = [ops.narrow(x, 0, step, step + 1) for x in operands[op.states : fixed]]
+        given = [*states, *slices, *operands[fixed:]]
         results = (
             [*b.apply_all(Call(op.body, "step"), *given)] if calls else b.inline(op.body, given)
         )
@@ -100,17 +100,17 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
         bounds = Range(op.low, op.high)
     elif any(map(is_integer, operands)) and not isinstance(op, ops.Dequantize):
         return op.decompose(*operands)
-    scalars = [as_f32(x) for x in operands]
+    floats = [as_f32(x) for x in operands]
     hint = quantization.hint(site) if isinstance(op, ops.Quantize | ops.Dequantize) else None
     if hint and isinstance(op, ops.Quantize):
-        scalars[0] = b.apply(hint, scalars[0])
-    call = call_of(op, scalars)
+        floats[0] = b.apply(hint, floats[0])
+    call = call_of(op, floats)
     ends = [*call.body.inputs, *call.body.outputs]
-    is_constant = op.foldable and all(x.is_constant for x in scalars)
+    is_constant = op.foldable and all(x.is_constant for x in floats)
     if is_constant or any((x.dtype != F32 and x.dtype.kind != "b") or 0 in x.shape for x in ends):
-        results = b.inline(call.body, scalars)
+        results = b.inline(call.body, floats)
     else:
-        results = list(b.apply_all(call, *scalars))
+        results = list(b.apply_all(call, *floats))
     if hint and isinstance(op, ops.Dequantize):
         results[0].name = site.result.name
         results = [b.apply(hint, as_f32(results[0]))]

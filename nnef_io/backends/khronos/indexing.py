@@ -72,11 +72,11 @@ def take_elements(x: Value, indices: Value, axis: int) -> Value:
     return take(ops.reshape(x, [x.type.size]), positions)
 
 
-def check_table(items: int, purpose: str) -> None:
-    if items > LARGEST_TABLE:
+def check_table(elements: int, purpose: str) -> None:
+    if elements > LARGEST_TABLE:
         raise UnsupportedError(
             f"Khronos NNEF cannot {purpose}, and building that from comparisons would take a "
-            f"tensor of {items:,} items, where the limit is {LARGEST_TABLE:,}.",
+            f"tensor of {elements:,} elements, where the limit is {LARGEST_TABLE:,}.",
             either(Option("target", "tract"), "smaller inputs"),
         )
 
@@ -84,7 +84,7 @@ def check_table(items: int, purpose: str) -> None:
 def _check_positions(count: int, bounds: Range = Range(0, 0)) -> None:  # noqa: B008
     if count >= bounds.exact_below:
         raise UnsupportedError(
-            f"Positions among {count:,} items would be computed in f32, which cannot tell them "
+            f"Positions among {count:,} elements would be computed in f32, which cannot tell them "
             "apart.",
             Option("target", "tract"),
         )
@@ -152,10 +152,10 @@ def take_by_slices(site: Site[Take], x: Value, indices: Value) -> Outcome:
     """Slices for constant indices with few runs, since tract has no `gather`."""
     op = site.op
     if indices.data is not None:
-        items, size = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
-        if items.min() < 0 or items.max() >= size:
+        elements, size = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
+        if elements.min() < 0 or elements.max() >= size:
             raise ShapeError(f"an index is outside axis {op.axis} of {x.type}")
-        if runs := _runs(items):
+        if runs := _runs(elements):
             joined = ops.concat([run.of(x, op.axis) for run in runs], op.axis)
             return ops.reshape(joined, op.infer(x.type, indices.type).shape)
     return None if is_integer(indices) else take(x, convert(indices, I32), op.axis)

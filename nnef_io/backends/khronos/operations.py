@@ -100,14 +100,14 @@ class Annotate(Op):
 
 @dataclass(frozen=True)
 class QuantizedVariable(Op):
-    """Scalars, which a tensor file holds as their levels."""
+    """Scalars, which a tensor file holds as their quantized."""
 
-    levels: Weight
+    quantized: Weight
     params: QuantParams
     foldable = False
 
     def infer(self) -> TensorType:
-        return TensorType(F32, self.levels.shape)
+        return TensorType(F32, self.quantized.shape)
 
 
 @dataclass(frozen=True)
@@ -161,15 +161,15 @@ def physical(x: Value) -> Value:
 
 
 def range_of(x: Value) -> Range:
-    """What is known of an integer tensor: what a rule proved, a constant's items, or its type."""
+    """What is known of an integer tensor: what a rule proved, a constant's elements, or its type."""
     op, held = x.producer and x.producer.op, physical(x)
     if isinstance(op, Typed) and op.bounds:
         return op.bounds
     if held.data is None or is_narrow_weight(held):
         return of_type(x.dtype)
     if (weight := held.data.storage) not in _RANGES:
-        items = weight.read() if weight.size else 0
-        _RANGES[weight] = Range(int(np.min(items)), int(np.max(items)))
+        elements = weight.read() if weight.size else 0
+        _RANGES[weight] = Range(int(np.min(elements)), int(np.max(elements)))
     return _RANGES[weight]
 
 

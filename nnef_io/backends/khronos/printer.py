@@ -118,8 +118,8 @@ class KhronosPrinter(Printer):
 
     def _quantized_variable(self, op: QuantizedVariable, y: Value) -> None:
         """Equal levels on different grids do not share a file."""
-        levels = Elementwise(np.asarray, [op.levels], op.levels.dtype, op.levels.shape)
-        label, shape = self.document.store(levels, y.name or "levels", quantized=True)
+        integers = Elementwise(np.asarray, [op.quantized], op.quantized.dtype, op.quantized.shape)
+        label, shape = self.document.store(integers, y.name or "levels", quantized=True)
         self.define([y], call("variable<scalar>", label=label, shape=list(shape)))
         name = self.written[y]
         assert isinstance(name, tree.Identifier)

@@ -20,9 +20,9 @@ def params_of(
     op: ops.Quantize | ops.Dequantize, x: Value, *parameters: Value
 ) -> QuantParams | None:
     """That on which a node quantizes or gives back its real tensor, if an entry can hold it."""
-    levels = parameters[-1] if isinstance(op, ops.Quantize) else x
+    quantized = parameters[-1] if isinstance(op, ops.Quantize) else x
     weights = [physical(parameter).data for parameter in parameters]
-    if op.block or not is_integer(levels) or None in weights:
+    if op.block or not is_integer(quantized) or None in weights:
         return None
     scale, zero, *_ = *(data.read() for data in weights if data is not None), np.array(0)
     if not (np.isfinite(scale) & (scale > 0)).all():
@@ -30,7 +30,7 @@ def params_of(
     scale, zero = np.broadcast_arrays(scale.reshape(-1), zero.reshape(-1))
     if scale.size > 1 and scale.size != x.shape[op.axis]:
         return None
-    limits = np.iinfo(levels.dtype)
+    limits = np.iinfo(quantized.dtype)
     return QuantParams(
         tuple(scale.astype(np.float32).tolist()),
         tuple(zero.astype(np.int64).tolist()),

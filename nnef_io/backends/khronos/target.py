@@ -55,8 +55,8 @@ class Khronos(NnefTarget):
         """No two are the same, and a name that needs no change gets none."""
         ends = [*graph.input_names, *graph.output_names]
         order = sorted(range(len(ends)), key=lambda i: plain(ends[i]) != ends[i])
-        spelled = {i: names.claim(plain(ends[i])) for i in order}
-        return [tree.Identifier(spelled[i]) for i in range(len(ends))]
+        chosen = {i: names.claim(plain(ends[i])) for i in order}
+        return [tree.Identifier(chosen[i]) for i in range(len(ends))]
 
     def interface_dtype(self, dtype: DType) -> DType:
         return {"f": F32, "b": BOOL}.get(dtype.kind, I64)
