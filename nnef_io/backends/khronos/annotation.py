@@ -1,4 +1,4 @@
-"""Plain operations on real tensors, whose rounding is left to the entries of graph.quant."""
+"""Writes a quantized model as plain float operations, and leaves the rounding to graph.quant."""
 
 from __future__ import annotations
 
@@ -29,22 +29,26 @@ from nnef_io.ops.elementwise import ADD
 from nnef_io.weights.tensors import Array, Recipe
 
 RULES = Rules()
-_LONGEST_PATH = 64  # of nodes that move levels between two that compute
+_LONGEST_PATH = 64  # of nodes that only move quantized values
 _COMPUTED = ops.Quantize, ops.Dequantize, ops.IntegerConv, ops.IntegerMatMul, DequantizeBlocks
 
 
 def annotated(report: Report, graph: Graph) -> Graph:
-    """The graph with a real tensor and its entry for each dequantization that allows one."""
+    """Return the graph with each dequantization replaced by an annotated float tensor.
+
+    A dequantization stays if no entry of graph.quant can express it, and a note names it.
+    """
     b = graph.inputs[0].builder
     found: dict[tuple[Value, QuantParams], Value | None] = {}
 
     def real(quantized: Value, params: QuantParams, depth: int = 0) -> Value | None:
-        """What the levels stand for, computed without them."""
+        """Return the float tensor that a quantized one stands for, or None if there is none."""
         if (quantized, params) not in found:
             found[quantized, params] = traced(quantized, params, depth)
         return found[quantized, params]
 
     def traced(quantized: Value, params: QuantParams, depth: int) -> Value | None:
+        """Follow a quantized tensor back to a constant or a `Quantize`, and redo it in floats."""
         node = quantized.producer
         if quantized.rank > MAX_RANK:
             return None
@@ -89,7 +93,7 @@ def annotated(report: Report, graph: Graph) -> Graph:
     if left:
         report.note(
             f"The graph itself computes the quantization of {listed(map(place_of, left))}:"
-            " graph.quant holds only fixed grids of f32 tensors, outside loops."
+            " graph.quant holds only constant scales of f32 tensors, outside loops."
         )
     return graph
 
@@ -106,7 +110,7 @@ def _quantize(params: QuantParams, x: Array) -> Array:
 
 
 def _moved_operands(node: Node) -> Sequence[int]:
-    """The positions of the operands that the result picks its elements from, if it only does that."""
+    """Return the positions of the operands whose elements the node only selects or moves."""
     op, every = node.op, range(len(node.inputs))
     if not is_integer(node.outputs[0]):
         return ()
@@ -126,7 +130,7 @@ def _variable(x: Value) -> QuantizedVariable | None:
 
 @RULES.add("quantized-variable", ops.Reshape)
 def reshaped(site: Site[Op], x: Value) -> Outcome:
-    """The file has the shape that its reader needs, if the grid's axis survives."""
+    """Store a quantized weight already reshaped, if its per-channel axis survives."""
     if not (variable := _variable(x)) or site.result.rank > MAX_RANK:
         return None
     old, new, params = x.type.fixed_shape, site.result.type.fixed_shape, variable.params
@@ -142,6 +146,7 @@ def reshaped(site: Site[Op], x: Value) -> Outcome:
 
 @RULES.add("quantized-variable", ops.Transpose)
 def transposed(site: Site[ops.Transpose], x: Value) -> Outcome:
+    """Store a quantized weight already transposed."""
     if not (variable := _variable(x)):
         return None
     axes, quantized, params = site.op.axes, variable.quantized, variable.params
@@ -156,7 +161,7 @@ def transposed(site: Site[ops.Transpose], x: Value) -> Outcome:
 
 @RULES.add("linear", ADD)
 def linear(site: Site[Op], product: Value, bias: Value) -> Outcome:
-    """One operation, since the sums before the bias have no grid."""
+    """Merge a matmul and its bias into `linear`, since the sums between them have no scale."""
     node = product.producer
     if not (node and isinstance(op := node.op, ops.MatMul) and site.uses(product) == 1):
         return None

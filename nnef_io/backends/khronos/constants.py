@@ -1,4 +1,4 @@
-"""Computes what the standard cannot, or need not: empty tensors, ranges and small constants."""
+"""Computes empty tensors, ranges and small constants during the conversion."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _FOLDED_FREELY = 2**12  # a larger one must not be much larger than its operands
 
 @rewrite("empty-result", Op)
 def empty_result(site: Site[Op], *operands: Value) -> Outcome:
+    """Replace an empty result with a constant, since consumers fail to compute one."""
     results = site.node.outputs
     if any(0 not in y.shape for y in results):
         return None
@@ -32,17 +33,19 @@ def empty_result(site: Site[Op], *operands: Value) -> Outcome:
 
 @RULES.add("fold", ops.Iota)
 def iota(site: Site[ops.Iota]) -> Outcome:
+    """Store a range as a constant, since the standard cannot generate one."""
     return site.b.constant(Recipe(site.op.evaluate, [], I64, site.result.type.fixed_shape))
 
 
 @RULES.add("no-op", ops.Coerce)
 def coerce(site: Site[Op], x: Value) -> Outcome:
+    """Drop a check of a dimension, which has already passed because all shapes are fixed."""
     return x
 
 
 @RULES.add("fold", Op)
 def fold(site: Site[Op], *operands: Value) -> Outcome:
-    """Constant indices become slices, and constant integers need no proof."""
+    """Compute a node with constant operands now, exactly and in the model's own dtypes."""
     op, results = site.op, site.node.outputs
     if not op.foldable or isinstance(op, ops.Broadcast | ops.Tile | Typed):
         return None
@@ -72,7 +75,7 @@ def fold(site: Site[Op], *operands: Value) -> Outcome:
 
 @RULES.add("empty-operand", Op)
 def empty_operand(site: Site[Op], *operands: Value) -> Outcome:
-    """A result that has elements, though an operand has none."""
+    """Compute a nonempty result without its empty operand, or refuse the node."""
     op = site.op
     if all(0 not in x.shape for x in operands) or isinstance(op, ops.Concat | ops.Pad | ops.MatMul):
         return None

@@ -33,7 +33,7 @@ _ROUNDINGS = [ops.Unary(name) for name in ("floor", "ceil", "round_even")]
 
 @RULES.add("dtypes", Op)
 def to_standard_dtypes(site: Site[Op], *operands: Value) -> Outcome:
-    """Rebuild a node on physical operands, and give its results the model's dtypes again."""
+    """Compute in the standard's dtypes, with a check wherever an index or integer needs one."""
     if isinstance(site.op, Convert | Annotate | QuantizedVariable | LiteralVector | RuntimeGuard):
         return site.node.outputs
     is_exact_f64 = doubles.check(site)
@@ -44,6 +44,7 @@ def to_standard_dtypes(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def _legalized(site: Site[Op], operands: Sequence[Value]) -> Value | Sequence[Value] | None:
+    """Return the node's results built from physical operands, or None if it is legal already."""
     op, y, bounds = site.op, site.result, None
     if isinstance(op, ops.Cast):
         return _cast(site, operands[0])
@@ -86,6 +87,7 @@ def _indexed(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Value
 
 
 def _cast(site: Site[Op], x: Value) -> Value:
+    """Build a cast from f32 arithmetic that rounds, saturates or wraps as the target dtype does."""
     y = site.result
     if y.dtype == BOOL:
         return convert(as_f32(x), BOOL)

@@ -1,4 +1,4 @@
-"""The element-wise functions that the standard lacks, and checks that fail on running."""
+"""Builds the elementwise functions that the standard lacks, and turns checks into guards."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ RULES = Rules()
 
 @RULES.add("functions", *map(ops.Unary, ("recip", "is_nan", "erf", "round_even")))
 def function(site: Site[ops.Unary], x: Value) -> Outcome:
+    """Build a function that the standard or tract lacks from simpler operations."""
     if site.op.name == "recip":  # tract has no `rcp`
         return 1 / x
     if site.op.name == "is_nan":
@@ -25,6 +26,7 @@ def function(site: Site[ops.Unary], x: Value) -> Outcome:
 
 @RULES.add("functions", *map(ops.Binary, ("eq", "ne", "xor")))
 def compare_bools(site: Site[Op], x: Value, y: Value) -> Outcome:
+    """Compare bools with `select`, since the standard compares only floats."""
     if x.dtype != BOOL:
         return None
     return ops.where(x, y, ~y) if site.op == ops.Binary("eq") else ops.where(x, ~y, y)

@@ -1,6 +1,6 @@
-"""Functions of scalars that the standard lacks.
+"""Formulas in f32 for the functions that the standard lacks.
 
-Each becomes a fragment of its own name, with its first line as the comment.
+Each becomes a fragment of the same name, with the first line of its docstring as the comment.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _ERF_BELOW = (3.809174e-05, 0.0011625413, 0.014969261, 0.11410932, 0.5020765, 1.
 
 
 def call(function: Callable[..., Value], *operands: Value, **settings: Hashable) -> Value:
-    """The function's result, from its fragment."""
+    """Call a formula as a fragment. `settings` are the formula's keyword arguments."""
     return operands[0].builder.apply(
         _traced(function, tuple(x.type for x in operands), **settings), *operands
     )
@@ -44,11 +44,12 @@ def _traced(
 
 
 def rounds(op: Op) -> bool:
+    """Return whether the operation is a call of the `round_even` formula."""
     return isinstance(op, Call) and op.name == round_even.__name__
 
 
 def erf(x: Value) -> Value:
-    """The error function, to a relative error of 4e-7."""
+    """Compute the error function, to a relative error of 4e-7."""
     x = ops.clamp(x, -4, 4)
     square = x * x
     ratio = x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)
@@ -63,14 +64,14 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def round_even(x: Value) -> Value:
-    """The nearest whole number, and the even one of two."""
+    """Round to the nearest whole number, with ties to the even one."""
     down = ops.floor(x)
     rest, is_odd = x - down, ops.floor(down * 0.5) * 2 < down
     return ops.where((rest > 0.5) | (ops.equal(rest, 0.5) & is_odd), down + 1, down)
 
 
 def round_to_half(x: Value) -> Value:
-    """The nearest number that f16 holds."""
+    """Round to the nearest number that f16 can hold."""
     spread = x * (2**13 + 1)  # Veltkamp's splitting, which leaves the 11 leading bits
     size = abs(x)
     y = ops.where(size < 2**-14, round_even(x * 2**24) * 2**-24, spread - (spread - x))
@@ -78,32 +79,32 @@ def round_to_half(x: Value) -> Value:
 
 
 def to_integer(x: Value, *, dtype: DType, is_whole: bool) -> Value:
-    """Truncates towards zero and saturates, with NaN as 0."""
+    """Truncate towards zero and saturate to an integer dtype. NaN becomes 0."""
     x = ops.clamp(ops.where(ops.equal(x, x), x, 0), ops.lowest(dtype), ops.highest(dtype))
     return x if is_whole else ops.where(x < 0, ops.ceil(x), ops.floor(x))
 
 
 def wrap(x: Value, *, dtype: DType) -> Value:
-    """A whole number, wrapped into the range of an integer type."""
+    """Wrap a whole number around into the range of an integer dtype."""
     period = math.ldexp(1, 8 * dtype.itemsize)
     shifted = x - ops.lowest(dtype) if dtype.kind == "i" else x
     return x - ops.floor(shifted * (1 / period)) * period
 
 
 def wrapped_product(x: Value, y: Value, *, dtype: DType) -> Value:
-    """The wrapped product of two 16-bit integers, computed exactly from each byte of y."""
+    """Multiply 16-bit integers with wraparound, one byte of y at a time to stay exact."""
     high = ops.floor(y * (1 / 256))
     upper = wrap(wrap(x * high, dtype=dtype) * 256, dtype=dtype)
     return wrap(upper + wrap(x * (y - high * 256), dtype=dtype), dtype=dtype)
 
 
 def power_of_two(exponent: Value) -> Value:
-    """Two to the power of a whole number from 0 to 63."""
+    """Raise 2 to a whole exponent from 0 to 63."""
     return ops.floor(2 ** ops.clamp(exponent, 0, 63) + 0.5)
 
 
 def bitwise(x: Value, y: Value, *, name: str, width: int, signed: bool) -> Value:
-    """A bitwise operation on whole numbers, which are spread into one column for each bit."""
+    """Combine the bits of whole numbers, after spreading them into one column for each bit."""
     shape, powers = (x + y).type.fixed_shape, 2.0 ** np.arange(width + 1)
 
     def bits(numbers: Value) -> Value:
@@ -120,7 +121,7 @@ def bitwise(x: Value, y: Value, *, name: str, width: int, signed: bool) -> Value
 
 
 def integer_div(x: Value, y: Value) -> Value:
-    """The quotient of whole numbers, towards zero. It bears a division that is off by a bit."""
+    """Divide whole numbers, rounding towards zero, even if the float division is inexact."""
     size, step = abs(x), abs(y)
     nearest = ops.floor(size / step + 0.5)
     quotient = ops.where(nearest * step > size, nearest - 1, nearest)
@@ -128,6 +129,6 @@ def integer_div(x: Value, y: Value) -> Value:
 
 
 def integer_pow(x: Value, y: Value) -> Value:
-    """The power of whole numbers, towards zero. It bears a power that is off by a bit."""
+    """Raise whole numbers to a power, rounding towards zero, even if `pow` is inexact."""
     power = x**y
     return ops.where(ops.equal(x, 0) & (y < 0), 0, ops.sign(power) * ops.floor(abs(power) + 0.25))

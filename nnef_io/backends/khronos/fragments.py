@@ -1,4 +1,4 @@
-"""Loops are unrolled, and composite operations become fragments or their parts."""
+"""Unrolls loops, and turns composite operations into fragments or into their parts."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from nnef_io.backends.khronos.ranges import EXACT, Range
 from nnef_io.backends.nnef.fragments import Call, call_of, inline
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
-from nnef_io.ir.graph import Value
+from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.rules import Outcome, Rules, Site
-from nnef_io.ir.types import F32, F64
+from nnef_io.ir.types import BOOL, F32, F64
 from nnef_io.ops.quantized import spread
 from nnef_io.ops.state import Stateful, has_state
 
@@ -21,6 +21,7 @@ LOOPS, RULES = Rules(), Rules()
 
 @LOOPS.add("unroll", Composite)
 def expose_loop(site: Site[Composite], *operands: Value) -> Outcome:
+    """Decompose an operation that contains a loop, such as an LSTM, so that it can be unrolled."""
     body = site.op.body(*(x.type for x in operands))
     loops = any(isinstance(node.op, ops.Scan) for node in body.nodes)
     return site.op.decompose(*operands) if loops else None
@@ -28,6 +29,7 @@ def expose_loop(site: Site[Composite], *operands: Value) -> Outcome:
 
 @LOOPS.add("state", Stateful, ops.Scan)
 def refuse_state(site: Site[Stateful | ops.Scan], *operands: Value) -> Outcome:
+    """Refuse a node that keeps a state between runs."""
     if has_state(site.node):
         raise UnsupportedError(
             "It keeps a state from call to call, which a file for Khronos cannot.",
@@ -38,14 +40,15 @@ def refuse_state(site: Site[Stateful | ops.Scan], *operands: Value) -> Outcome:
 
 @LOOPS.add("unroll", ops.Scan)
 def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """One call of a fragment for each step. Its ends are f32 or logical, or else it is inlined."""
+    """Repeat a loop's body for each step, since the standard has no loops.
+
+    The body becomes a fragment if it takes and gives only f32 and bool tensors.
+    """
     op, b = site.op, site.b
     if site.node.symbols() or not all(x.type.is_fixed for x in operands):
         return None
     fixed, length = op.states + op.scanned, operands[op.states].type.fixed_shape[0]
-    ends = [*op.body.inputs, *op.body.outputs]
-    calls = all(x.dtype.kind == "b" or x.dtype == F32 for x in ends)
-    calls = calls and not any(0 in x.shape for x in ends)
+    calls = _can_be_fragment(op.body)
     states, pieces = list(operands[: op.states]), []
     for step in reversed(range(length)) if op.reverse else range(length):
         slices = [ops.narrow(x, 0, step, step + 1) for x in operands[op.states : fixed]]
@@ -64,17 +67,23 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @RULES.add("nested-fragment", Call)
 def inline_nested(site: Site[Call], *operands: Value) -> Outcome:
-    """Inline a call inside a fragment, and a call with a guard, which must reach the outputs.
+    """Inline a fragment that another fragment calls, or that contains a run-time check.
 
-    No fragment then calls another, so a consumer need expand only those that the graph names.
+    A consumer then need expand only the fragments that the graph names, and every guard can reach
+    the outputs.
     """
     if site.parent or has_guard(site.op.body):
         return inline.apply(site, *operands)
     return site.node.outputs
 
 
+def _can_be_fragment(body: Graph) -> bool:
+    """Return whether all the body's inputs and outputs are nonempty f32 or bool tensors."""
+    return all(x.dtype in (F32, BOOL) and 0 not in x.shape for x in (*body.inputs, *body.outputs))
+
+
 def _is_standard(op: Composite) -> bool:
-    """Whether the standard has the operation, and both consumers compute it rightly."""
+    """Return whether the standard has the operation, and every consumer computes it correctly."""
     if isinstance(op, ops.Softmax):
         return len(op.axes) == 1
     if isinstance(op, ops.LeakyRelu):
@@ -84,7 +93,10 @@ def _is_standard(op: Composite) -> bool:
 
 @RULES.add("fragment", Composite)
 def fragment(site: Site[Composite], *operands: Value) -> Outcome:
-    """None takes or gives integers, whose ranges differ from call to call."""
+    """Build an operation that the standard lacks from its definition.
+
+    It becomes a fragment unless it takes or gives integers, whose ranges differ from call to call.
+    """
     op, b, bounds = site.op, site.b, None
     if any(x.dtype == F64 for x in operands):
         if not site.target.allow_narrowing:
@@ -105,9 +117,8 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
     if hint and isinstance(op, ops.Quantize):
         floats[0] = b.apply(hint, floats[0])
     call = call_of(op, floats)
-    ends = [*call.body.inputs, *call.body.outputs]
     is_constant = op.foldable and all(x.is_constant for x in floats)
-    if is_constant or any((x.dtype != F32 and x.dtype.kind != "b") or 0 in x.shape for x in ends):
+    if is_constant or not _can_be_fragment(call.body):
         results = b.inline(call.body, floats)
     else:
         results = list(b.apply_all(call, *floats))
@@ -118,6 +129,7 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
 
 
 def _integer_conv(site: Site[Composite], op: ops.IntegerConv, operands: list[Value]) -> Value:
+    """Convolve 8-bit tensors in f32, with a guard if the sums can reach 2^24."""
     sums, limit = op.products(*operands), integers.largest_sum(site.node)
     if limit < EXACT:
         return as_typed(site.result, sums, Range(-limit, limit))

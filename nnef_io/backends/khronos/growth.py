@@ -1,6 +1,6 @@
-"""Limits on what a strict file spells out: unrolled loops, fragments' statements and tables.
+"""Limits the size of unrolled loops, inlined fragments and stored tables.
 
-Each is counted for the whole graph, and before it is made.
+Each size is counted for the whole graph, before anything of that size is built.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _SMALLER = either(Option("target", "tract"), "smaller inputs")
 
 
 def check_unrolled(graph: Graph, report: Report) -> None:
-    """Block each loop or ranking with which the graph would pass the limits."""
+    """Refuse each loop or TopK whose unrolled form would take the graph past the limits."""
     count, total = _SizeCounter(), 0
     for node in graph.nodes:
         if not (steps := count.steps(node)):
@@ -45,7 +45,7 @@ def check_unrolled(graph: Graph, report: Report) -> None:
 
 
 def check_inlined(report: Report, graph: Graph) -> Graph:
-    """Block the call with which the fragments' statements would pass the reader's limit."""
+    """Refuse the call at which the inlined fragments would pass our reader's limit."""
     count, total = _SizeCounter(), 0
     for node in graph.nodes:
         total += count.operations(node) if isinstance(node.op, Nested) else 0
@@ -57,7 +57,7 @@ def check_inlined(report: Report, graph: Graph) -> Graph:
 
 
 class _SizeCounter:
-    """Measures nodes with the bodies inside them, each of which is visited once."""
+    """Counts the operations and steps of nodes, visiting each body only once."""
 
     def __init__(self) -> None:
         self._operations = cache(lambda body: sum(map(self.operations, body.nodes)))
@@ -69,7 +69,7 @@ class _SizeCounter:
         return 1 + reductions.ROUND_OPERATIONS * _rounds(node)
 
     def steps(self, node: Node) -> int:
-        """Of the longest loop."""
+        """Return the number of steps of the longest loop in the node."""
         return max(_rounds(node), self._steps(body) if (body := _body(node)) else 0)
 
 
@@ -80,6 +80,7 @@ def _body(node: Node) -> Graph | None:
 
 
 def _rounds(node: Node) -> int:
+    """Return how many times a loop or a TopK is unrolled, and 0 for any other node."""
     op = node.op
     if not isinstance(op, ops.Scan | ops.TopK) or not all(x.type.is_fixed for x in node.inputs):
         return 0

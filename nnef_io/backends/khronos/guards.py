@@ -197,6 +197,9 @@ def _note(kinds: set[str], failures: Sequence[str]) -> str:
 
 @rewrite("guard", RuntimeGuard)
 def drop_guard(site: Site[RuntimeGuard], x: Value, condition: Value) -> Outcome:
-    """Remove a guard, whose condition the outputs now depend on."""
+    """Make the graph's outputs NaN if a run-time check here fails.
+
+    `with_marked_outputs` has already wired the condition to the outputs, so the node can go.
+    """
     x.name = x.name or site.result.name
     return x

@@ -1,4 +1,4 @@
-"""Every way of indexing, built from the standard's `gather` or, where that will do, from slices."""
+"""Builds every gather and scatter from the standard's `gather`, or from slices."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _REDUCTIONS = {
 
 
 def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> Value:
-    """An operation that indexes, on operands of the standard's item types."""
+    """Return the result of a gather or scatter on physical operands, with checked indices."""
     shape = x.type.fixed_shape
     if isinstance(op, ops.GatherND | ops.ScatterND):
         first = op.batch if isinstance(op, ops.GatherND) else 0
@@ -61,7 +61,7 @@ def expand(op: Op, indices: Value, bounds: Range, x: Value, *updates: Value) -> 
 
 
 def take_elements(x: Value, indices: Value, axis: int) -> Value:
-    """`GatherElements` by scalars that are never negative."""
+    """Compute `GatherElements` for f32 indices that are known to lie inside the axis."""
     shape = x.type.fixed_shape
     _check_positions(math.prod(shape))
     positions = _scaled(indices, math.prod(shape[axis + 1 :]))
@@ -73,6 +73,7 @@ def take_elements(x: Value, indices: Value, axis: int) -> Value:
 
 
 def check_table(elements: int, purpose: str) -> None:
+    """Refuse a tensor of pairwise comparisons with more elements than the limit."""
     if elements > LARGEST_TABLE:
         raise UnsupportedError(
             f"Khronos NNEF cannot {purpose}, and building that from comparisons would take a "
@@ -82,6 +83,7 @@ def check_table(elements: int, purpose: str) -> None:
 
 
 def _check_positions(count: int, bounds: Range = Range(0, 0)) -> None:  # noqa: B008
+    """Refuse to compute positions in f32 when there are too many to tell apart."""
     if count >= bounds.exact_below:
         raise UnsupportedError(
             f"Positions among {count:,} elements would be computed in f32, which cannot tell them "
@@ -99,7 +101,7 @@ def _scaled(x: Value, factor: int) -> Value:
 
 
 def _flat_positions(indices: Value, sizes: Sequence[int]) -> Value:
-    """Index tuples as row-major positions. The extents begin with those of the batch axes."""
+    """Turn index tuples into row-major positions. `sizes` starts with the batch dimensions."""
     b, batch = indices.builder, len(sizes) - indices.type.fixed_shape[-1]
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     if indices.data is not None and not batch:
@@ -112,7 +114,7 @@ def _flat_positions(indices: Value, sizes: Sequence[int]) -> Value:
 
 
 def _scatter_elements(op: ops.ScatterElements, x: Value, indices: Value, updates: Value) -> Value:
-    """Each line along the axis is scattered into on its own. An index of -1 writes nothing."""
+    """Scatter into each line along the axis separately. Padding gets the index -1, a no-op."""
     amounts = [
         (0, 0 if axis == op.axis else full - part)
         for axis, (full, part) in enumerate(zip(x.shape, indices.shape, strict=True))
@@ -127,7 +129,10 @@ def _scatter_elements(op: ops.ScatterElements, x: Value, indices: Value, updates
 
 
 def _scatter(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
-    """`x` is `[batch, n, width]`, the indices `[batch, m]` and the updates `[batch, m, width]`."""
+    """Scatter rows by comparing every index with every position.
+
+    `x` is `[batch, n, width]`, the indices `[batch, m]` and the updates `[batch, m, width]`.
+    """
     b, (batch, n, width), m = x.builder, x.type.fixed_shape, indices.type.fixed_shape[1]
     _check_positions(batch * (n + m))
     if reduction == "none" and indices.data is not None and batch == 1:
@@ -149,7 +154,10 @@ def _scatter(x: Value, indices: Value, updates: Value, reduction: str) -> Value:
 
 @RULES.add("gather", Take)
 def take_by_slices(site: Site[Take], x: Value, indices: Value) -> Outcome:
-    """Slices for constant indices with few runs, since tract has no `gather`."""
+    """Use slices for constant indices that form few runs, and `gather` for any others.
+
+    Slices also run in tract, which has no `gather`.
+    """
     op = site.op
     if indices.data is not None:
         elements, size = indices.data.read().astype(np.int64).reshape(-1), x.shape[op.axis]
@@ -162,7 +170,7 @@ def take_by_slices(site: Site[Take], x: Value, indices: Value) -> Outcome:
 
 
 class _IndexRun(NamedTuple):
-    """The positions from `first` to `last` by `step`, each so many `times` over."""
+    """The indices from `first` to `last` in steps of `step`, each repeated `times` times."""
 
     first: int
     last: int
@@ -179,7 +187,7 @@ class _IndexRun(NamedTuple):
 
 
 def _runs(indices: Array) -> list[_IndexRun]:
-    """The runs that make up the indices, or none if there are too many."""
+    """Split indices into evenly spaced runs. Return an empty list if there are too many runs."""
     starts = np.flatnonzero(np.diff(indices, prepend=-1))
     values, counts = indices[starts], np.diff(starts, append=len(indices))
     runs: list[_IndexRun] = []

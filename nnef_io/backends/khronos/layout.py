@@ -1,4 +1,4 @@
-"""Keeps the operations that move items within what Khronos's executor can run."""
+"""Rewrites transposes, slices, tiles and pads into forms that every consumer can run."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ HIGHEST_RANK = 5
 
 
 def _along(x: Value, axis: int, change: Callable[[Value], Value]) -> Value:
-    """Change an axis as the middle one of three."""
+    """Apply `change` to `x` reshaped to `[before, axis, after]`, and restore the other axes."""
     shape = x.type.fixed_shape
     before, after = shape[:axis], shape[axis + 1 :]
     y = change(ops.reshape(x, [math.prod(before), shape[axis], math.prod(after)]))
@@ -31,7 +31,10 @@ def _along(x: Value, axis: int, change: Callable[[Value], Value]) -> Value:
 
 @RULES.add("high-rank", ops.Transpose)
 def transpose(site: Site[ops.Transpose], x: Value) -> Outcome:
-    """Merge the axes that stay together. If too many are left, move them one at a time."""
+    """Lower a transpose's rank to the executor's limit, by merging axes that stay adjacent.
+
+    If too many axes remain, they are moved one at a time.
+    """
     op = site.op
     if x.rank <= HIGHEST_RANK:
         return None
@@ -55,6 +58,7 @@ def transpose(site: Site[ops.Transpose], x: Value) -> Outcome:
 
 @RULES.add("slice", ops.Slice)
 def narrow(site: Site[ops.Slice], x: Value) -> Outcome:
+    """Write a slice without a stride, and at a rank that Khronos's executor supports."""
     op = site.op
     if op.stride > 1:
         return _strided(op, x)
@@ -64,7 +68,7 @@ def narrow(site: Site[ops.Slice], x: Value) -> Outcome:
 
 
 def _strided(op: ops.Slice, x: Value) -> Value:
-    """One column of rows as long as the stride. tract cannot load a stride after a reshape."""
+    """Take a strided slice as one column of a reshape, since tract can fail to load a stride."""
     axis, stride, begin = op.axis, op.stride, op.begin
     count = op.infer(x.type).fixed_shape[axis]
     assert isinstance(begin, int)
@@ -82,13 +86,14 @@ def _strided(op: ops.Slice, x: Value) -> Value:
 
 @RULES.add("reverse", ops.Reverse)
 def reverse(site: Site[ops.Reverse], x: Value) -> Outcome:
-    """tract would misread a negative stride."""
+    """Reverse an axis by gathering, since tract would misread a negative stride."""
     op = site.op
     return take(x, x.builder.constant(np.arange(x.type.fixed_shape[op.axis])[::-1], F32), op.axis)
 
 
 @RULES.add("broadcast", ops.Broadcast)
 def broadcast(site: Site[ops.Broadcast], x: Value) -> Outcome:
+    """Broadcast with `tile`, since the standard has no operation for it."""
     op = site.op
     repeats = [1 if old == new else new for old, new in zip(x.shape, op.shape, strict=True)]
     return x if set(repeats) <= {1} else x.builder.apply(ops.Tile(tuple(repeats)), x)
@@ -96,6 +101,7 @@ def broadcast(site: Site[ops.Broadcast], x: Value) -> Outcome:
 
 @RULES.add("high-rank", ops.Tile)
 def tile(site: Site[ops.Tile], x: Value) -> Outcome:
+    """Tile one axis at a time, where the rank is too high for Khronos's executor."""
     op = site.op
     if x.rank <= HIGHEST_RANK:
         return None if x.rank else x
@@ -107,6 +113,7 @@ def tile(site: Site[ops.Tile], x: Value) -> Outcome:
 
 @RULES.add("empty-operand", ops.Concat)
 def concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
+    """Leave empty tensors out of a concatenation."""
     op = site.op
     return ops.concat(parts, op.axis) if any(0 in part.shape for part in parts) else None
 

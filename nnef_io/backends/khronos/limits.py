@@ -1,4 +1,4 @@
-"""Refuses what the standard cannot express, and says what it computes less precisely."""
+"""Refuses what the standard cannot express."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ LARGEST_INTEGER = 2**31 - 1
 
 @RULES.add("limits", Op)
 def refuse(site: Site[Op], *operands: Value) -> Outcome:
+    """Refuse data-dependent sizes, random numbers, and tensors or windows that are too large."""
     op, results = site.op, site.node.outputs
     if isinstance(op, ops.Measure):
         raise UnsupportedError(
@@ -33,8 +34,8 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
         numbers += [*op.window.stride, *op.window.spans, *op.window.dilation]
     if max(numbers) > LARGEST_INTEGER:
         raise UnsupportedError(
-            f"It has {max(numbers):,} items in a tensor or a step, and Khronos's tools count in "
-            "32 bits.",
+            f"It has {max(numbers):,} elements in a tensor or a stride, and Khronos's tools "
+            "count in 32 bits.",
             either(Option("target", "tract"), "smaller inputs"),
         )
     if Trait.RANDOM in op.traits:
@@ -45,6 +46,7 @@ def refuse(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def check_inputs(graph: Graph, source: str) -> None:
+    """Refuse a graph with no input or with symbolic input shapes, and say how to fix them."""
     if not graph.inputs:
         raise ConversionError(
             f"{source}: the model has no input, and a Khronos NNEF graph needs one"

@@ -14,7 +14,7 @@ RULES = Rules()
 
 @RULES.add("batched-matmul", ops.MatMul)
 def matmul(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
-    """Khronos's executor does not broadcast the leading axes."""
+    """Give a matmul's operands equal batch axes, which Khronos's executor does not broadcast."""
     op = site.op
     shape = op.infer(a.type, b.type).shape
     if 0 in a.shape:
@@ -40,4 +40,4 @@ def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Ou
     if known is not None and np.isfinite(known).all():
         return site.rebuilt([x, weights, site.b.apply(LiteralVector(tuple(known[0].tolist())))])
     y = site.b.apply(site.op, x, weights, site.b.apply(LiteralVector((0.0,) * channels)))
-    return y + ops.reshape(bias[0], [1, channels, *[1] * (y.rank - 2)]) if bias else y
+    return y + ops.on_axis(ops.reshape(bias[0], [channels]), 1, y.rank) if bias else y

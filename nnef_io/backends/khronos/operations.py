@@ -1,7 +1,7 @@
-"""The standard's operations that have no counterpart in the IR, and its three item types.
+"""This back end's own operations, and the conversions between model and physical dtypes.
 
-A value's *logical* type is the model's. Its *physical* one is logicals, f32 scalars or integers.
-Floats of any width are scalars. Integers are moved as integers, and computed with as scalars.
+Floats of any width are held in f32. Integers are held as integers while they are only moved, and in
+f32 once they are computed with.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _RANGES: WeakKeyDictionary[Weight, Range] = WeakKeyDictionary()  # a table may h
 
 @dataclass(frozen=True)
 class Convert(Op):
-    """The same numbers in another physical type."""
+    """Convert a tensor to another physical dtype, keeping its numbers."""
 
     to: DType
 
@@ -44,7 +44,7 @@ class StandardCast(Convert):
 
 @dataclass(frozen=True)
 class Take(Op):
-    """`Gather` by indices that are never negative, of any physical type."""
+    """Gather by indices of any physical dtype, which are known to lie inside the axis."""
 
     axis: int
 
@@ -57,7 +57,10 @@ class Take(Op):
 
 @dataclass(frozen=True)
 class Typed(Convert):
-    """A result under its logical type, with the range of its integers. Readers look through it."""
+    """Give a physical value the model's dtype again, and record what is known about it.
+
+    Later rules look through this node with `physical`, so it is never printed.
+    """
 
     bounds: Range | None = None
     is_exact: bool = False
@@ -67,7 +70,10 @@ class Typed(Convert):
 
 @dataclass(frozen=True)
 class QuantParams:
-    """A level from `low` to `high` stands for `(level - zero) * scale`, for all or along `axis`."""
+    """Quantization parameters: `q` from `low` to `high` stands for `(q - zero) * scale`.
+
+    There is one scale and zero point for the tensor, or one for each position along `axis`.
+    """
 
     scales: tuple[float, ...]
     zeros: tuple[int, ...]
@@ -76,6 +82,7 @@ class QuantParams:
     high: int
 
     def entry(self) -> tree.Call:
+        """Return the call that states these parameters in graph.quant."""
         shape = [] if self.axis is None else [1] * self.axis + [-1]  # NNEF broadcasts from the left
         return call(
             "zero_point_linear_quantize",
@@ -89,7 +96,7 @@ class QuantParams:
 
 @dataclass(frozen=True)
 class Annotate(Op):
-    """Passes a tensor on, and gives it this entry in graph.quant."""
+    """Pass a tensor on unchanged, and give it an entry in graph.quant."""
 
     entry: tree.Call
     foldable = False
@@ -100,7 +107,7 @@ class Annotate(Op):
 
 @dataclass(frozen=True)
 class QuantizedVariable(Op):
-    """Scalars, which a tensor file holds as their quantized."""
+    """A float weight whose tensor file holds quantized integers."""
 
     quantized: Weight
     params: QuantParams
@@ -136,7 +143,7 @@ class Upsample(Op):
 
 @dataclass(frozen=True)
 class Linear(Op):
-    """`x @ filter.T + bias`, of matrices."""
+    """Compute `x @ filter.T + bias` for matrices."""
 
     foldable = False
 
@@ -145,7 +152,7 @@ class Linear(Op):
 
 
 def as_typed(like: Value, x: Value, bounds: Range | None = None) -> Value:
-    """`x` in the place of a result, whose item type it takes."""
+    """Return `x` with the dtype of the result `like`, which it replaces."""
     if x.dtype == like.dtype and (bounds is None or x.is_constant):
         return x
     x = physical(x)
@@ -155,13 +162,14 @@ def as_typed(like: Value, x: Value, bounds: Range | None = None) -> Value:
 
 
 def physical(x: Value) -> Value:
+    """Return the value that the file holds for `x`, looking through `Typed` nodes."""
     while x.producer is not None and isinstance(x.producer.op, Typed):
         x = x.producer.inputs[0]
     return x
 
 
 def range_of(x: Value) -> Range:
-    """What is known of an integer tensor: what a rule proved, a constant's elements, or its type."""
+    """Return an integer tensor's range: the proved one, a constant's, or else its dtype's."""
     op, held = x.producer and x.producer.op, physical(x)
     if isinstance(op, Typed) and op.bounds:
         return op.bounds
@@ -178,11 +186,12 @@ def is_integer(x: Value) -> bool:
 
 
 def is_narrow_weight(x: Value) -> bool:
-    """Whether it is a weight of 8- or 16-bit integers, which keeps its width in the file."""
+    """Return whether `x` is a large 8- or 16-bit weight, which keeps that width in the file."""
     return x.is_constant and is_integer(x) and x.dtype.itemsize <= 2 and not is_small(x.type)
 
 
 def convert(x: Value, to: DType) -> Value:
+    """Return `x` in a physical dtype. A constant is converted lazily, when it is written."""
     x = physical(x)
     if x.dtype == to:
         return x
@@ -192,7 +201,7 @@ def convert(x: Value, to: DType) -> Value:
 
 
 def as_f32(x: Value) -> Value:
-    """Numbers as f32. Logicals stay what they are."""
+    """Return a tensor of numbers in f32, and a bool tensor unchanged."""
     return x if x.dtype == BOOL else convert(x, F32)
 
 
@@ -230,7 +239,7 @@ def take(x: Value, indices: Value, axis: int = 0) -> Value:
 
 
 class _Converted(Elementwise):
-    """A weight in another item type. Equal ones share a file."""
+    """A weight converted to another dtype. Equal conversions share one tensor file."""
 
     def __init__(self, source: Weight, dtype: DType) -> None:
         super().__init__(np.asarray, [source], dtype, source.shape)

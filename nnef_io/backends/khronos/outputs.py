@@ -54,7 +54,7 @@ def with_output_nodes(report: Report, graph: Graph) -> Graph:
 
 @rewrite("output", Output)
 def check_output(site: Site[Output], y: Value) -> Outcome:
-    """Refuse or guard an output of which the file would give only a rounded copy."""
+    """Check that f32 holds an integer or f64 output exactly."""
     held = physical(y)
     if 0 in y.shape or not (y.dtype == F64 or is_integer(y)):
         return y

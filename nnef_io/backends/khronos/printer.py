@@ -1,4 +1,4 @@
-"""How each legal operation is written in strict NNEF."""
+"""Prints each legal operation as one statement of standard NNEF."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ class KhronosPrinter(Printer):
         return call(f"external<{item_type(value.dtype)}>", shape=list(value.type.fixed_shape))
 
     def constant(self, value: Value) -> tree.Expr:
+        """Return a literal for a single number, and the name of a variable for anything else."""
         value = value if is_integer(value) else as_f32(value)
         literal = literal_of(value)
         if literal and not value.rank:
@@ -73,14 +74,14 @@ class KhronosPrinter(Printer):
         return self._made[key]
 
     def variable(self, value: Value) -> tree.Identifier:
-        """A fragment cannot declare one, so it gets a further parameter."""
+        """Declare a variable. A fragment cannot declare one, so it gets an extra parameter."""
         if not self.caller:
             return super().variable(value)
         self.parameters.append((self.names.claim(plain(value.name or "table")), value))
         return tree.Identifier(self.parameters[-1][0])
 
     def copy(self, value: Value) -> tree.Expr:
-        """Khronos's executor copies every item as a scalar."""
+        """Give a tensor a second name, by `reshape` unless it is a float, as `copy` needs."""
         if value.dtype.kind == "f":
             return call("copy", self.operand(value))
         return _reshaped(self.operand(value), value.rank, value.type.fixed_shape)
@@ -117,7 +118,7 @@ class KhronosPrinter(Printer):
             self._made[key] = self.written[y]
 
     def _quantized_variable(self, op: QuantizedVariable, y: Value) -> None:
-        """Equal levels on different grids do not share a file."""
+        """Declare a quantized weight, in a file that no weight with other scales shares."""
         integers = Elementwise(np.asarray, [op.quantized], op.quantized.dtype, op.quantized.shape)
         label, shape = self.document.store(integers, y.name or "levels", quantized=True)
         self.define([y], call("variable<scalar>", label=label, shape=list(shape)))
@@ -170,13 +171,13 @@ class KhronosPrinter(Printer):
 
 
 def _passes_on(node: Node) -> bool:
-    """Whether it needs no statement."""
+    """Return whether the node changes nothing in the file, and so needs no statement."""
     is_marker = isinstance(node.op, Convert | Annotate)
     return is_marker and item_type(node.inputs[0].dtype) == item_type(node.outputs[0].dtype)
 
 
 def _is_shared(entry: Node, uses: Counter[Value]) -> bool:
-    """Whether it needs a tensor of its own, since an entry rounds one for all its readers."""
+    """Return whether an annotated tensor needs a copy, as its entry would affect other users."""
     x, is_shared = entry.inputs[0], False
     while True:
         is_shared |= uses[x] > 1 or (x.is_constant and not (x.name and x.rank))  # or a literal
@@ -200,7 +201,7 @@ def _converted(op: Op, operand: tree.Expr, x: Value, y: Value) -> tree.Call:
 
 
 def _reshaped(operand: tree.Expr, rank: int, shape: Sequence[int]) -> tree.Call:
-    """tract cannot reshape to rank 0."""
+    """Return the call that reshapes a tensor. Rank 0 takes `squeeze`, which tract can run too."""
     if not shape:
         return call("squeeze", operand, axes=list(range(rank)))
     if not rank:

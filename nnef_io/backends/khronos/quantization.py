@@ -1,4 +1,4 @@
-"""The entries of graph.quant, which tell a consumer on which grid a tensor of scalars lies."""
+"""Builds the entries of graph.quant, which state the quantization parameters of float tensors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nnef_io.syntax import tree
 def params_of(
     op: ops.Quantize | ops.Dequantize, x: Value, *parameters: Value
 ) -> QuantParams | None:
-    """That on which a node quantizes or gives back its real tensor, if an entry can hold it."""
+    """Return the parameters of a `Quantize` or `Dequantize`, if an entry can express them."""
     quantized = parameters[-1] if isinstance(op, ops.Quantize) else x
     weights = [physical(parameter).data for parameter in parameters]
     if op.block or not is_integer(quantized) or None in weights:
@@ -40,7 +40,7 @@ def params_of(
 
 
 def hint(site: Site[Any]) -> Annotate | None:
-    """For a node that the graph computes in full, so that a consumer may ignore the entry."""
+    """Return an entry for a quantization that the graph also computes, so it may be ignored."""
     if isinstance(site.op, ops.Quantize) and (is_integer(site.node.inputs[0]) or _is_shared(site)):
         return None  # something else needs all its digits
     params = params_of(site.op, *site.node.inputs)
@@ -48,7 +48,7 @@ def hint(site: Site[Any]) -> Annotate | None:
 
 
 def with_entries(graph: Graph, entries: Mapping[Value, tree.Call]) -> Graph:
-    """The graph of a file that was read, with the entries of its graph.quant."""
+    """Return the graph of a loaded file, with an `Annotate` node for each of its entries."""
     b = graph.outputs[0].builder
 
     @cache
@@ -66,5 +66,6 @@ def with_entries(graph: Graph, entries: Mapping[Value, tree.Call]) -> Graph:
 
 
 def _is_shared(site: Site[Any]) -> bool:
+    """Return whether anything other than this `Quantize` uses its float input."""
     real = site.original.inputs[0]
     return real in site.graph.outputs or len(site.analysis(readers)[real]) != 1

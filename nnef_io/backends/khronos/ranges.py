@@ -1,4 +1,4 @@
-"""What can be proved about an integer tensor that is computed in f32."""
+"""Works out the range of each integer result, to prove that f32 computes it exactly."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ EXACT = 2**24
 
 
 class Range(NamedTuple):
-    """Bounds for the items, and how far their scalars can be trusted.
+    """Bounds on a tensor's integers, and on how far their f32 copies can be trusted.
 
-    An item of a magnitude below `exact_below` is exact. Any other has the right sign and at least
-    that magnitude, which is enough to compare it with a small number, or to clamp it.
+    An element whose magnitude is below `exact_below` is exact. Any other has the correct sign and
+    at least that magnitude, which is enough to compare it with a small number, or to clamp it.
     """
 
     low: int
@@ -62,11 +62,12 @@ def bit_width(ranges: Sequence[Range]) -> int:
 
 
 def can_compare(x: Range, y: Range) -> bool:
+    """Return whether comparing the f32 copies always gives the correct answer."""
     return min(x.magnitude, y.magnitude) < min(x.exact_below, y.exact_below)
 
 
 def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
-    """The range of an arithmetic result before it wraps, or None if digits may be lost."""
+    """Return the range of a result before it wraps around, or None if f32 may lose digits."""
     op, x = node.op, operands[0]
     if op == ops.Unary("bitnot"):
         ones = of_type(node.outputs[0].dtype).all_ones
@@ -95,13 +96,14 @@ def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
 
 
 def _around(ends: Iterable[int], sources: Sequence[Range], shift: int = 0) -> Range:
-    """The range of a result that is never more than `shift` away from one of its sources."""
+    """Return the range spanning `ends`, for a result within `shift` of one of its sources."""
     low, *_, high = sorted([*ends] * 2)
     exact_below = min([EXACT, *(x.exact_below - shift for x in sources if not x.is_exact)])
     return Range(low, high) if max(-low, high) < exact_below else Range(low, high, exact_below)
 
 
 def _exact(ends: Iterable[int], *sources: Range) -> Range | None:
+    """Return the range spanning `ends` if it and all the sources are exact, or else None."""
     result = _around(ends, [])
     return result if all(x.is_exact for x in (result, *sources)) else None
 
@@ -142,13 +144,13 @@ def _binary(name: str, x: Range, y: Range) -> Range | None:
 
 
 def _power(x: Range, exponent: int) -> Range | None:
-    """For every exponent up to this one."""
+    """Return a range for the powers of `x` with any exponent up to the given one."""
     largest = max(x.magnitude, 1) ** min(exponent, EXACT.bit_length())
     return _exact([-largest if x.low < 0 else 0, largest], x)
 
 
 def _reduced(name: str, x: Range | None, count: int) -> Range | None:
-    """For up to `count` items, which covers the partial results."""
+    """Return a range for reducing up to `count` elements, so that it covers partial results."""
     if x is None or name in ("min", "max"):
         return x
     return _exact([0, x.low * count, x.high * count], x) if name == "sum" else _power(x, count)

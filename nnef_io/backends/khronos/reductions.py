@@ -1,4 +1,4 @@
-"""Products, running sums and ranking, which the standard lacks, and long sums."""
+"""Builds product reductions, CumSum and TopK, which the standard lacks, and splits long sums."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32
 
 RULES = Rules()
-_LONG_SUM = 2**14  # Khronos's executor adds one item at a time, and loses digits beyond this
+_LONG_SUM = 2**14  # Khronos's executor adds one element at a time, and loses digits beyond this
 _BLOCK = 256
 _FEW_ROUNDS, _MOST_ROUNDS = 4, 1024
 ROUND_OPERATIONS = 7
@@ -20,6 +20,7 @@ ROUND_OPERATIONS = 7
 
 @RULES.add("reduce", ops.Reduce)
 def reduce(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """Compute a product by halving, and a long sum in blocks so that it keeps its digits."""
     op = site.op
     if op.name == "product":
         for axis in op.axes:
@@ -38,7 +39,7 @@ def reduce(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 
 def _product(x: Value, axis: int) -> Value:
-    """Multiply the two halves until one item is left."""
+    """Reduce an axis by multiplying its two halves until one element is left."""
     while (size := x.type.fixed_shape[axis]) > 1:
         first, second = ops.split(x, axis, [size - size // 2, size // 2])
         x = first * ops.pad_axis(second, axis, 0, size % 2, 1)
@@ -47,7 +48,7 @@ def _product(x: Value, axis: int) -> Value:
 
 @RULES.add("cumsum", ops.CumSum)
 def cumsum(site: Site[ops.CumSum], x: Value) -> Outcome:
-    """Add the tensor to itself, shifted by 1, 2, 4, ..."""
+    """Compute running sums by adding the tensor to itself, shifted by 1, 2, 4 and so on."""
     op = site.op
     size = x.type.fixed_shape[op.axis]
 
@@ -62,6 +63,7 @@ def cumsum(site: Site[ops.CumSum], x: Value) -> Outcome:
 
 @RULES.add("last-extreme", ops.ArgReduce)
 def arg_reduce(site: Site[ops.ArgReduce], x: Value) -> Outcome:
+    """Find the last minimum or maximum as the first one of the reversed axis."""
     op = site.op
     if not op.last:
         return None
@@ -75,7 +77,7 @@ def _first(name: str, x: Value, axis: int) -> Value:
 
 @RULES.add("top-k", ops.TopK)
 def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
-    """NaN comes last. It ties with the infinity at that end."""
+    """Build TopK from comparisons. NaN ranks last, tied with the infinity at that end."""
     op = site.op
     shape, k = x.type.fixed_shape, op.k
     assert isinstance(k, int)
@@ -89,7 +91,7 @@ def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
 
 
 def rounds(op: ops.TopK, x: Value) -> int:
-    """How many it takes, or 0 if a table of comparisons is better."""
+    """Return how many rounds `_by_rounds` needs for a TopK, or 0 if `_by_ranks` is cheaper."""
     shape = x.type.fixed_shape
     is_long = math.prod(shape) * shape[op.axis] > LARGEST_TABLE // 16
     most = _MOST_ROUNDS if is_long else _FEW_ROUNDS
@@ -97,7 +99,7 @@ def rounds(op: ops.TopK, x: Value) -> int:
 
 
 def _by_rounds(key: Value, axis: int, k: int) -> Value:
-    """Find the first largest key, strike it out, and repeat. A struck position counts as `n`."""
+    """Return the top positions by finding the largest key and striking it out, `k` times."""
     n = key.shape[axis]
     positions, winners = ops.iota(key.builder, n, axis, key.rank, F32), []
     for _ in range(k):
@@ -109,7 +111,7 @@ def _by_rounds(key: Value, axis: int, k: int) -> Value:
 
 
 def _by_ranks(key: Value, axis: int, k: int) -> Value:
-    """An item's rank is the number of those that come before it."""
+    """Return the top positions by counting, for each key, the keys that rank before it."""
     b, rank = key.builder, key.rank + 1
     own, other = ops.unsqueeze(key, axis + 1), ops.unsqueeze(key, axis)
     here, there = (ops.iota(b, key.shape[axis], a, rank, F32) for a in (axis, axis + 1))

@@ -1,4 +1,4 @@
-"""Strict NNEF: the standard's operations on fixed shapes, as Khronos's executor runs them."""
+"""The target for standard NNEF: standard operations on fixed shapes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ _MISSING_IN_TRACT = "cast", "constant", "gather", "multilinear_upsample", "neare
 
 @dataclass(frozen=True)
 class Khronos(NnefTarget):
-    """A file that `annotates` leaves its quantization to graph.quant, and does not compute it."""
+    """The options of a file for Khronos.
+
+    A file that `annotates` leaves its quantization to graph.quant, and does not compute it. With
+    `allow_narrowing`, f64 and large integers are computed in f32 without a guard.
+    """
 
     name = "khronos"
     annotates: bool = False
@@ -52,7 +56,7 @@ class Khronos(NnefTarget):
         return KhronosPrinter(document)
 
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
-        """No two are the same, and a name that needs no change gets none."""
+        """Return unique identifiers for the inputs and outputs. Valid names are claimed first."""
         ends = [*graph.input_names, *graph.output_names]
         order = sorted(range(len(ends)), key=lambda i: plain(ends[i]) != ends[i])
         chosen = {i: names.claim(plain(ends[i])) for i in order}
@@ -79,8 +83,8 @@ class Khronos(NnefTarget):
 
 
 def _obstacle_in_tract(text: tree.Document, entries: Sequence[tree.QuantEntry]) -> str | None:
-    """Everything else that the printer writes means the same in tract."""
+    """Return why tract cannot run the file, or None if it means the same there."""
     for expr in walk.reached(text):
         if isinstance(expr, tree.Call) and expr.name in _MISSING_IN_TRACT:
             return f"tract has no `{expr.name}`"
-    return "tract changes the item type of the tensors in graph.quant" if entries else None
+    return "tract changes the dtype of the tensors in graph.quant" if entries else None
