@@ -80,7 +80,8 @@ def _khronos(folder: str) -> Runner:
     declared = [dtypes[graph.tensors[name].dtype] for name in graph.inputs]
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        narrowed = [x.astype(dtype) for x, dtype in zip(inputs.values(), declared, strict=True)]
+        pairs = zip(inputs.values(), declared, strict=True)
+        narrowed = [x.astype(dtype, order="C") for x, dtype in pairs]  # it ignores strides
         with nnef.Session(folder, lowered=own + _COMPOUND.split()) as session:
             return [np.array(y) for y in session(*narrowed)]
 

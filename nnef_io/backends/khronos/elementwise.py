@@ -32,6 +32,22 @@ def compare_bools(site: Site[Op], x: Value, y: Value) -> Outcome:
     return ops.where(x, y, ~y) if site.op == ops.Binary("eq") else ops.where(x, ~y, y)
 
 
+@RULES.add("keep-nan", ops.Binary("min"), ops.Binary("max"))
+def keep_nan(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
+    """Keep a NaN in the second operand of `min` or `max`, which Khronos's executor would drop."""
+    if y.is_constant or x is y or site.target.annotates:
+        return None
+    if x.is_constant:
+        return site.rebuilt([y, x])
+    return ops.where(ops.equal(y, y), site.rebuilt([x, y])[0], y)
+
+
+@RULES.add("keep-nan", ops.Unary("sign"))
+def sign(site: Site[ops.Unary], x: Value) -> Outcome:
+    """Keep a NaN in `sign`, which Khronos's executor would turn into 0."""
+    return ops.where(ops.equal(x, x), site.rebuilt([x])[0], x)
+
+
 @rewrite("literal-beside-broadcast", ops.Binary, ops.Select)
 def literal_beside_broadcast(site: Site[Op], *operands: Value) -> Outcome:
     """Turn literals into tensors of the result's rank, where the other operands broadcast.

@@ -218,6 +218,16 @@ def in_khronos(function, x, tmp_path):
     return run_all("nnef", [(strict(graph_of(function, x)).save(tmp_path / "m"), [x])])[0]
 
 
+def test_elementwise_operations_keep_nan(tmp_path):
+    def model(x):
+        other = ops.reverse(x, 0)
+        return [ops.maximum(0, x), ops.minimum(other, x), ops.sign(x), ops.clamp(x, 0, 6)]
+
+    x = np.float32([np.nan, -1, 2, 3])
+    expected = interpreter.run(graph_of(model, x), {"x0": x}).values()
+    np.testing.assert_array_equal(in_khronos(model, x, tmp_path), list(expected))
+
+
 def test_erf_and_gelu_have_the_accuracy_of_f32(tmp_path):
     size = np.concatenate([np.geomspace(1e-30, 1e30, 2000), np.linspace(0, 6, 20000)])
     x = np.concatenate([size, -size]).astype("f4")
