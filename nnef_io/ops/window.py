@@ -225,6 +225,12 @@ def deconv(x: Value, weights: Value, bias: Value | None, window: Window, groups:
 
 def pool(name: str, x: Value, window: Window) -> Value:
     window.check(x.type)
+    for size, (before, after), span, stride in zip(
+        x.shape[2:], window.padding, window.spans, window.stride, strict=True
+    ):
+        # onnxruntime gives one partial window here, where the formula gives none.
+        if isinstance(excess := span - size - before - after, int) and 0 < excess < stride:
+            raise ShapeError(f"the window {list(window.spans)} is longer than the padded {x.type}")
     window, crop = _without_negative(window)
     return x.builder.apply(Pool(name, window), pad(x, crop))
 

@@ -96,6 +96,12 @@ def test_a_shape_conflict_names_the_node_and_both_shapes():
     assert "[2, 3]" in str(blocker) and "[4]" in str(blocker)
 
 
+def test_a_pool_window_longer_than_a_fixed_input_is_refused():
+    text = "(float[1,2,2] x) => (float[] y) { y = MaxPool<kernel_shape=[3], strides=[3]>(x) }"
+    with pytest.raises(nnef_io.ConversionError, match="longer than"):
+        nnef_io.convert(model(text))
+
+
 def test_a_pinned_input_becomes_a_constant():
     source = model("(float[N,3] x, int64[1] k) => (float[] y, int64[] i) { y, i = TopK(x, k) }")
     converted = nnef_io.convert(source, inputs={"k": "1,i64=2"})
