@@ -109,8 +109,8 @@ class NnefTarget(Target):
         text, notes = self.with_metadata(text, metadata or {}, earlier)
         report.notes += notes
         originals = Originals(
-            self._changed(inputs, graph.input_names, graph.inputs),
-            self._changed(outputs, graph.output_names, graph.outputs),
+            self._changed(inputs, graph.input_names, graph.inputs, legal.inputs),
+            self._changed(outputs, graph.output_names, graph.outputs, legal.outputs),
             {spelling: name for name, spelling in document.symbols.items() if spelling != name},
             dict(metadata or {}),
         )
@@ -123,12 +123,17 @@ class NnefTarget(Target):
         return Written(text, [*members, *others], report.notes)
 
     def _changed(
-        self, spelled: Sequence[tree.Identifier], names: Sequence[str], values: Sequence[Value]
+        self,
+        identifiers: Sequence[tree.Identifier],
+        names: Sequence[str],
+        values: Sequence[Value],
+        legal: Sequence[Value],
     ) -> dict[str, tuple[str, DType]]:
+        """Return the original name and dtype of each input or output that the file changes."""
         return {
             identifier.name: (name, value.dtype)
-            for identifier, name, value in zip(spelled, names, values, strict=True)
-            if (identifier.name, self.interface_dtype(value.dtype)) != (name, value.dtype)
+            for identifier, name, value, held in zip(identifiers, names, values, legal, strict=True)
+            if (identifier.name, self.interface_dtype(held.dtype)) != (name, value.dtype)
         }
 
 
