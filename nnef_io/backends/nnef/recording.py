@@ -31,7 +31,7 @@ from nnef_io.records.formatting import format_name, format_record, format_text, 
 from nnef_io.records.outline import DIGEST, Outline
 from nnef_io.syntax import tree, walk
 
-_MOST_COMPARED = 2**20  # elements of a constant that are read to find another way to write it
+_MOST_COMPARED = 2**16  # elements of a constant that are read to find another way to write it
 _READ_AS_OTHERS = Nested, ops.Coerce, ops.Require, ops.Iota, ops.Measure, Extents
 _INTRODUCTION = (
     f"A comment that starts with '{PREFIX.strip()}' gives the operation of the model that the next"

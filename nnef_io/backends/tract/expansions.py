@@ -13,7 +13,6 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F32, type_name
 from nnef_io.ops.indexing import indexed_extents
-from nnef_io.weights.tensors import Recipe
 
 
 @rule(EXPAND, "symbolic-padding", ops.Conv, ops.Pool)
@@ -42,11 +41,7 @@ def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value
         return site.node.outputs
     grouped = (op.groups, inputs // op.groups, share, *size)
     shape = (op.groups * share, inputs // op.groups, *size)
-    if weights.data is not None:
-        recipe = Recipe(lambda w: w.reshape(grouped).swapaxes(1, 2), [weights.data], x.dtype, shape)
-        swapped = site.b.constant(recipe, name=weights.name)
-    else:
-        swapped = ops.reshape(ops.move_axis(ops.reshape(weights, grouped), 1, 2), shape)
+    swapped = ops.reshape(ops.move_axis(ops.reshape(weights, grouped), 1, 2), shape)
     return site.b.apply(SwappedDeconv(op.window, op.groups), x, swapped, *bias)
 
 
