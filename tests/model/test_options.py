@@ -53,6 +53,16 @@ def test_a_note_says_when_streaming_ends(streamed, change):
     assert "Unlike its source, this file does not stream along T." in notes
 
 
+def test_a_strided_slice_still_streams_with_other_weights(tmp_path):
+    """tract cannot pulse this slice unless it is written for streaming."""
+    pytest.importorskip("tract")
+    text = "(float[1,2,T] x) => (float[1,2,?] y) { y = Slice(x, start, end, two, two) }"
+    bounds = {"start": np.int64([0]), "end": np.int64([2**63 - 1]), "two": np.int64([2])}
+    converted = nnef_io.convert(model(text, **bounds), stream="T")
+    converted.save(tmp_path / "half.nnef", weights="f16", check=True)
+    assert converted.report.pulse == 2
+
+
 def test_an_option_that_is_given_replaces_the_recorded_one(tmp_path):
     nnef_io.convert(linear(), tmp_path / "m.nnef", flat=True, tract_version="0.22")
     assert resaved(tmp_path / "m.nnef", flat=False)[0] == WriteOptions(tract_version="0.22")
