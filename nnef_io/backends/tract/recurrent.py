@@ -11,7 +11,7 @@ from nnef_io.backends.tract.operations import native
 from nnef_io.backends.tract.stages import SELECT, native_form, rule
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Symbol
-from nnef_io.ir.graph import Graph, Node, Value
+from nnef_io.ir.graph import Graph, Node, Value, ancestry, draws_numbers
 from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, I64
 from nnef_io.ops.recurrent import Recurrence, checked_lengths
@@ -145,13 +145,14 @@ def hoist_products(site: Site[ops.Scan], *operands: Value) -> Outcome:
     outer = dict(zip(op.body.inputs[first_fixed:], operands[first_fixed:], strict=True))
     hoisted: dict[Node, Value] = {}
     for node in op.body.nodes:
-        if not isinstance(node.op, ops.MatMul) or not node.inputs[1].is_constant:
+        if not isinstance(node.op, ops.MatMul):
             continue
         lookup = operands_of(node.inputs[0], ops.Gather(0))
         x = outer.get(lookup[0]) if lookup and not lookup[1].rank else None
-        if x is not None and not x.is_constant and x.shape[0] == operands[op.states].shape[0]:
-            weights = b.constant(node.inputs[1].data, name=node.inputs[1].name)
-            hoisted[node] = b.apply(node.op, x, ops.unsqueeze(weights, 0))
+        if x is None or x.is_constant or x.shape[0] != operands[op.states].shape[0]:
+            continue
+        if constant := _constant_expression(node.inputs[1]):
+            hoisted[node] = b.apply(node.op, x, ops.unsqueeze(b.inline(constant, [])[0], 0))
     if not hoisted or op.measures_sizes:
         return None
 
@@ -167,3 +168,11 @@ def hoist_products(site: Site[ops.Scan], *operands: Value) -> Outcome:
     scanned = operands[op.states : first_fixed]
     last, joined = ops.scan(step, operands[: op.states], scanned, op.reverse, op.keeps_state)
     return [*last, *joined]
+
+
+def _constant_expression(x: Value) -> Graph | None:
+    """Return the graph that computes a value from constants alone, as for a quantized weight."""
+    nodes, sources = ancestry(x)
+    if sources or any(draws_numbers(node.op) or node.symbols() for node in nodes):
+        return None
+    return Graph([], nodes, [x])

@@ -59,20 +59,21 @@ def test_a_gru_takes_an_input_with_one_feature(tmp_path):
     assert_converts(source, tmp_path)
 
 
-def test_a_loop_projects_its_inputs_before_its_first_step(tmp_path, caplog):
+@pytest.mark.parametrize("weights", [None, "int8"])
+def test_a_loop_projects_its_inputs_before_its_first_step(weights, tmp_path, caplog):
     source = model(
-        """(float[T,N,3] x, float[N,4] s) => (float[] y) {
+        """(float[T,N,256] x, float[N,4] s) => (float[] y) {
             n = Shape<end=1>(x)  count = Squeeze(n)
             y, j = Loop<body = b (int64 i, bool c, float[N,4] h, int32 at)
                 => (bool d, float[N,4] g, int32 next) {
                     d = Identity(c)  next = Add(at, one)  q = Gather(x, at)
                     p = MatMul(q, w)  k = MatMul(h, r)  a = Add(p, k)  g = Tanh(a)
                 }>(count, , s, zero) }""",
-        w=noise(3, 4),
+        w=np.sign(noise(256, 4)) / 16,
         r=noise(4, 4),
         zero=np.int32(0),
         one=np.int32(1),
     )
     with caplog.at_level(logging.INFO, "nnef_io"):
-        assert_converts(source, tmp_path)
+        assert_converts(source, tmp_path, weights=weights)
     assert any(line.startswith("hoisted-product: applied") for line in caplog.messages)
