@@ -102,7 +102,7 @@ def test_labels_become_positions_and_maps_a_matrix(tmp_path, way):
 
 
 def test_the_summary_says_what_stands_in():
-    label, maps = nnef_io.convert(FIXTURES / "iris.onnx").notes
+    label, maps, *_ = nnef_io.convert(FIXTURES / "iris.onnx").notes
     assert "'output_label' holds each label's position among the classes 'setosa'" in label
     assert "'output_probability' is a matrix with a column for each" in maps
 
