@@ -71,7 +71,7 @@ def kernel_conditions(node: Node) -> Iterator[Dim]:
         yield node.inputs[0].shape[op.axis] - 1
     elif isinstance(op, WindowedFft):  # a signal is at least as long as one frame
         yield from (count - 1 for count in node.inputs[0].shape[1:-2])
-    elif isinstance(op, Pool):
+    elif isinstance(op, Pool | Deconv):
         yield from (extent - 1 for extent in node.inputs[0].shape[2:])
     elif isinstance(op, ScatterElements):
         pairs = enumerate(zip(node.inputs[0].shape, node.inputs[1].shape, strict=True))

@@ -96,10 +96,10 @@ class _Plan:
 
     def __init__(self, graph: Graph) -> None:
         self.on_inputs: dict[Value, list[Expr | _Bound]] = defaultdict(list)
-        self.on_nodes: dict[Node, list[Expr]] = {}
+        self.on_nodes: dict[Node, list[Expr | _Bound]] = {}
         self._is_model = bool(graph.input_names)
         self._sources = {x: frozenset([x]) for x in graph.inputs}
-        self._checked: dict[Value, frozenset[Expr]] = {}  # on the way to each value
+        self._checked: dict[Value, frozenset[Expr | _Bound]] = {}  # on the way to each value
         nodes = live_nodes(graph.nodes, graph.outputs)
         self.nodes = set(nodes)
         self._own = {node.op.measures for node in nodes if isinstance(node.op, ops.Measure)}
@@ -129,20 +129,20 @@ class _Plan:
 
     def _add(self, node: Node, unchecked: Sequence[Node], needed: Sequence[Expr]) -> None:
         sources = frozenset[Value]().union(*(self._sources.get(x, ()) for x in node.inputs))
-        checked = frozenset[Expr]().union(*(self._checked.get(x, ()) for x in node.inputs))
+        checked = frozenset[Expr | _Bound]().union(*(self._checked.get(x, ()) for x in node.inputs))
         named = dims.symbols_of(
             size
             for inner in unchecked
             for size in (*inner.op.expressions(), *(n for x in inner.inputs for n in x.shape))
         )
         bounds = [bound for symbol, bound in self._bounds.items() if symbol in named]
-        local = [bound.as_size() for bound in bounds if not self._put(bound, sources)]
+        local: list[Expr | _Bound] = [bound for bound in bounds if not self._put(bound, sources)]
         for size in needed:
             if not self._is_model:  # the loop's own guard has the conditions on outer sizes
                 local += [size] if size.symbols & self._own else []
             elif _depends_on_data(size) or not self._put(size, sources):
                 local.append(size)
-        if fresh := [n for n in dict.fromkeys(local) if isinstance(n, Expr) and n not in checked]:
+        if fresh := [n for n in dict.fromkeys(local) if n not in checked]:
             self.on_nodes[node] = fresh
         for y in node.outputs:
             self._sources[y], self._checked[y] = sources, checked.union(fresh)
@@ -195,11 +195,11 @@ def guard_sizes(site: Site[Op], *operands: Value) -> Outcome:
     for i, x in enumerate(operands):
         if x in plan.on_inputs:
             if x not in guarded:
-                guarded[x] = _checked_input(site, x, plan.on_inputs[x])
+                guarded[x] = _checked_operand(site, x, plan.on_inputs[x])
             checked[i] = guarded[x]
     if sizes := plan.on_nodes.get(site.original):
         i = next((i for i, x in enumerate(operands) if not x.is_constant), 0)
-        checked[i] = _required(checked[i], sizes)
+        checked[i] = _checked_operand(site, checked[i], sizes)
     return None if tuple(checked) == operands else site.copied(checked)
 
 
@@ -213,7 +213,7 @@ def resize_by_gather(site: Site[ops.Resize], x: Value) -> Outcome:
     return site.op.decompose(x)
 
 
-def _checked_input(site: Site[Op], x: Value, needed: Sequence[Expr | _Bound]) -> Value:
+def _checked_operand(site: Site[Op], x: Value, needed: Sequence[Expr | _Bound]) -> Value:
     """Check an axis that may be pulsed by slicing it, and everything else in one `Require`."""
     stream, bounds = site.target.stream, [n for n in needed if isinstance(n, _Bound)]
     has_one_axis = len(bounds) == 1 or all(bound.least == 1 for bound in bounds)

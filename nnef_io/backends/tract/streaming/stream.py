@@ -14,6 +14,7 @@ from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
+from nnef_io.ops.conditions import kernel_conditions, lower_bounds
 from nnef_io.ir.remedies import fixed_sizes, spec_of
 
 _LONG = 1 << 24
@@ -110,6 +111,9 @@ class Stream:
         while step:
             is_short = spelled(least + step - 1) != settled and least < _LONG
             least, step = (least + step, step * 2) if is_short else (least, step // 2)
+        # Later rules pad a pool's input, and would hide that the model rejects an empty one.
+        needed = [size for node in graph.nodes for size in kernel_conditions(node)]
+        least = max(least, lower_bounds(needed, [symbol]).get(symbol, symbol).least)
         return graph if least == symbol.least else _bound(graph, at_least(least))
 
     def varying(self, subject: str, graph: Graph) -> UnsupportedError:

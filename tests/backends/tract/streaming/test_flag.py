@@ -33,6 +33,7 @@ ATTENTION = """c = Unsqueeze(q, one_)  d = Sub(c, q)  past = GreaterOrEqual(d, z
     near = Less(d, two)  band = And(past, near)  v = Transpose<perm=[0,2,1]>(x)  s = MatMul(v, x)
     m = Where(MASK, s, floor)  w = Softmax(m)  y = MatMul(w, v)"""
 STREAMED = {
+    "a mean that leaves out its padding": "y = AveragePool<kernel_shape=[3], pads=[2,0]>(x)",
     "stacked frames": """n = Shape<start=2>(x)  k = Div(n, three_)  e = Mul(k, three_)
         s = Slice(x, zero_, e, two_)  y = Reshape(s, stacked)""",
     "a recurrence within each frame": """r = Transpose<perm=[1,2,0]>(x)  t = Concat<axis=2>(r, r)
@@ -237,9 +238,16 @@ def test_a_signal_below_the_bound_still_fails(tmp_path):
         in_tract(tmp_path / "m", [signal(source, 2)])
 
 
-@pytest.mark.parametrize("length", [0, 2])
-def test_a_streaming_file_raises_an_error_on_a_short_signal(length, tmp_path):
-    source = source_of('c = Conv(x, taps)  y = Resize<mode="linear">(c, , twice)')
+@pytest.mark.parametrize(
+    ("body", "length"),
+    [
+        ('c = Conv(x, taps)  y = Resize<mode="linear">(c, , twice)', 2),
+        ("y = ConvTranspose(x, taps)", 0),
+        ("y = AveragePool<kernel_shape=[3], pads=[2,2], count_include_pad=1>(x)", 0),
+    ],
+)
+def test_a_streaming_file_raises_an_error_on_a_short_signal(body, length, tmp_path):
+    source = source_of(body)
     nnef_io.convert(source, tmp_path / "m", stream="T")
     with pytest.raises(ConsumerError, match="Evaluating"):
         in_tract(tmp_path / "m", [signal(source, length)])
