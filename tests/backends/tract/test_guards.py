@@ -114,7 +114,7 @@ def test_an_older_tract_raises_too(release, tmp_path):
     jobs, expected = [], []
     for title in "a token beyond the vocabulary", "an index in a loop", "a pool", "a padded pool":
         text, good, bad = CASES[title]
-        nnef_io.convert(source_of(text), tmp_path / title)
+        nnef_io.convert(source_of(text), tmp_path / title, tract_version=release)
         jobs += [(tmp_path / title, [{"x": x}]) for x in (good, bad)]
         expected.append(in_onnxruntime(source_of(text), [{"x": good}]))
     results = in_older_tract(release, jobs)

@@ -14,8 +14,8 @@ from nnef_io.errors import UnsupportedError, UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Nested, Node, Value, with_bodies
-from nnef_io.ops.conditions import kernel_conditions, lower_bounds
 from nnef_io.ir.remedies import fixed_sizes, spec_of
+from nnef_io.ops.conditions import kernel_conditions, lower_bounds
 
 _LONG = 1 << 24
 _LONGEST_PERIOD = 1 << 16

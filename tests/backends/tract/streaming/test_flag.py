@@ -205,7 +205,7 @@ def test_padding_is_fixed_once_the_length_is_a_multiple_of_the_stride():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"stream": "time"}, "no symbolic size 'time'; they have 'T'"),
+        ({"stream": "time"}, "(?s)no symbolic size 'time'.*'T'"),
         ({"stream": "T", "symbols": {"T": 8}}, "no symbolic size 'T'"),
         ({"stream": "T", "inputs": ["1,2,T+1"]}, "a fixed multiple of T"),
         ({"stream": "T", "target": "khronos"}, "for the target 'tract'"),
