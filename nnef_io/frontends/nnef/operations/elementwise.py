@@ -140,8 +140,11 @@ for _rule, _table in (_function, _FUNCTIONS), (_rounding, _ROUNDINGS), (_exact, 
 
 @reads("select")
 def select(r: Context, condition: Value, true_value: Term, false_value: Term) -> Value:
-    if isinstance(true_value, Expr) and r.is_unbound(true_value):
-        return _failing_where(r, condition, str(true_value), false_value)
+    symbol = true_value
+    while isinstance(symbol, list) and len(symbol) == 1:  # tract's writer gives it the full rank
+        symbol = symbol[0]
+    if isinstance(symbol, Expr) and r.is_unbound(symbol):
+        return _failing_where(r, condition, str(symbol), false_value)
     x, y = _alike(r, true_value, false_value)
     if true_value is false_value and condition.dtype == BOOL and not condition.rank:
         return _after(condition, x)
