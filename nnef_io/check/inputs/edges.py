@@ -37,7 +37,7 @@ class Edges:
     def empty_caches(
         self, growing: Collection[Symbol], others: Collection[Symbol]
     ) -> Iterator[SamplePlan]:
-        """SamplePlan a decoder's first step, in which the `growing` caches are empty.
+        """Plan a decoder's first step, in which the `growing` caches are empty.
 
         A merged decoder has a bool input that turns its caches off. That input is then false, and
         the `others`, which are the caches that do not grow, are tried empty too.
@@ -48,7 +48,7 @@ class Edges:
             yield self._chooser.near(first, sought=_all_at(empty, 0))
 
     def branches(self, graph: Graph) -> Iterator[Iterator[SamplePlan]]:
-        """SamplePlan each combination of switches, then both outcomes of each test on sizes."""
+        """Plan each combination of switches, then both outcomes of each test on sizes."""
         settings = self._chooser.settings
         goals = [
             [SizeGoal(x, np.equal, bound=value) for x, value in zip(settings, values, strict=True)]
