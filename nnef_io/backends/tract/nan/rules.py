@@ -153,6 +153,19 @@ def _meets_nan(op: Op, *operands: Value) -> Value:
     return operands[0].builder.apply(op, *flags) > 0
 
 
+@workaround(NAN, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
+def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
+    """tract starts from the largest finite number, so it misses an infinite extreme.
+
+    No half of an element reaches that number, which overflows when it is doubled. Only the last bit
+    of a subnormal extreme is lost.
+    """
+    if site.op.name not in ("min", "max") or not _ranges(site)[0].infinity:
+        return None
+    (half,) = site.rebuilt([x * 0.5])
+    return half + half
+
+
 @workaround(NAN, "absorbing-zero", MUL, DIV, seen_in="0.23.9")
 def multiply_by_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
     """tract takes `x * 0` and `0 / y` for 0, although `inf * 0` and `0 / 0` are NaN."""

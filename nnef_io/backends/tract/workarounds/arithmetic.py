@@ -64,16 +64,3 @@ def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
         return None
     quotient = x / y
     return ops.where((x < 0) & (quotient * y < x), quotient + 1, quotient)
-
-
-@workaround(EXPAND, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
-def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """tract starts from the largest finite number, so it misses an infinite extreme.
-
-    No half of an item reaches that number, which overflows when it is doubled. Only the last bit
-    of a subnormal extreme is lost.
-    """
-    if site.op.name not in ("min", "max") or x.dtype.kind != "f":
-        return None
-    (half,) = site.rebuilt([x * 0.5])
-    return half + half
