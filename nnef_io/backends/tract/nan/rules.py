@@ -27,6 +27,11 @@ _SILU_TAIL = -20.0
 """Below this, SiLU is nearer to 0 than the error of tract's kernel."""
 
 
+def _is_nan(x: Value) -> Value:
+    """Test for NaN with `x != x`, which every release of tract has, in every float dtype."""
+    return ops.differ(x, x)
+
+
 def _ranges(site: Site[Op]) -> list[Range]:
     flow = site.analysis(cheapest_flow, across_bodies=True)
     return [flow.of(x) for x in site.original.inputs]
@@ -66,7 +71,7 @@ def _checked(site: Site[Op], x: Value, finite: bool) -> Value:
         if finite:
             known[x, finite] = failing_where(x, ~(total < math.inf), "nan_or_infinity_in_input")
         else:
-            known[x, finite] = failing_where(x, ops.is_nan(total), "nan_in_input")
+            known[x, finite] = failing_where(x, _is_nan(total), "nan_in_input")
     return site.current(known[x, finite])
 
 
@@ -102,15 +107,15 @@ def keep_nan(site: Site[Op], *operands: Value) -> Outcome:
         return y
     x = operands[0]
     if isinstance(op, ops.Cast):  # as onnxruntime does on x86-64; no table has this index
-        return ops.where(ops.is_nan(x), ops.lowest(op.to), y)
+        return ops.where(_is_nan(x), ops.lowest(op.to), y)
     if isinstance(op, ops.ArgReduce):  # onnxruntime starts at element 0, and nothing beats NaN
-        return ops.where(ops.is_nan(ops.narrow(x, op.axis, 0, 1)), 0, y)
+        return ops.where(_is_nan(ops.narrow(x, op.axis, 0, 1)), 0, y)
     return ops.where(_meets_nan(op, *operands), math.nan, y)
 
 
 def _with_nan_of(x: Value, known: Range, y: Value) -> Value:
     """Return `y`, with NaN wherever `x` has it. Arithmetic is faster, but fails on infinity."""
-    return ops.where(ops.is_nan(x), x, y) if known.infinity else y + (x - x)
+    return ops.where(_is_nan(x), x, y) if known.infinity else y + (x - x)
 
 
 def _exact_composite(op: Composite, operands: tuple[Value, ...], ranges: list[Range]) -> Outcome:
@@ -138,7 +143,7 @@ def _exact_recurrence(op: Recurrence, x: Value, *others: Value) -> list[Value]:
 
 
 def _nan_first(op: ops.TopK, x: Value) -> list[Value]:
-    keys = ops.where(ops.is_nan(x), math.inf if op.largest else -math.inf, x)
+    keys = ops.where(_is_nan(x), math.inf if op.largest else -math.inf, x)
     _, positions = x.builder.apply_all(op, keys)
     return [x.builder.apply(ops.GatherElements(op.axis), x, positions), positions]
 
@@ -146,10 +151,10 @@ def _nan_first(op: ops.TopK, x: Value) -> list[Value]:
 def _meets_nan(op: Op, *operands: Value) -> Value:
     """Return which results of a reduction, a pool or a scatter take in a NaN."""
     if isinstance(op, ops.Reduce):
-        return ops.is_nan(ops.reduce("sum", abs(operands[0]), op.axes))
+        return _is_nan(ops.reduce("sum", abs(operands[0]), op.axes))
     if isinstance(op, ops.ScatterElements | ops.ScatterND):
         op = replace(op, reduction="max")
-    flags = (ops.cast(ops.is_nan(x), F32) if x.dtype.kind == "f" else x for x in operands)
+    flags = (ops.cast(_is_nan(x), F32) if x.dtype.kind == "f" else x for x in operands)
     return operands[0].builder.apply(op, *flags) > 0
 
 
