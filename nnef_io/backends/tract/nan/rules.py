@@ -28,8 +28,12 @@ _SILU_TAIL = -20.0
 
 
 def _is_nan(x: Value) -> Value:
-    """Test for NaN with `x != x`, which every release of tract has, in every float dtype."""
-    return ops.differ(x, x)
+    """Test for NaN with `x != x`, which every release of tract has.
+
+    It reads f32, so that f16 layers can stay in f32 from one to the next.
+    """
+    wide = ops.widened(x)
+    return ops.differ(wide, wide)
 
 
 def _ranges(site: Site[Op]) -> list[Range]:
@@ -125,7 +129,7 @@ def _exact_composite(op: Composite, operands: tuple[Value, ...], ranges: list[Ra
         y = x.builder.apply(op, x)
         if known.infinity and isinstance(op, ops.Silu | ops.Gelu):
             tail = _SILU_TAIL if isinstance(op, ops.Silu) else GELU_TAIL
-            return ops.where(x > tail, y, x - x)  # 0, but NaN for NaN and for -inf * 0
+            return ops.where(ops.widened(x) > tail, y, x - x)  # 0, but NaN for NaN and for -inf * 0
         return _with_nan_of(x, known, y)
     has_only_nan_in_x = not known.infinity and not any(r.not_finite for r in ranges[1:])
     if isinstance(op, ops.Rnn | ops.Gru | ops.Lstm) and has_only_nan_in_x:
