@@ -28,6 +28,8 @@ class BlockWriter:
         self.sizes = SizeWriter(self.block, self.constants)
         self.wires: dict[Value, Wire] = {}
         self.report = report
+        self.left_over: set[Dim] = set()
+        """The sizes that stand for the -1 of a Reshape which is still to be written."""
         self.unchecked: set[Value] = set()
         """The values whose shape is verified only by the nodes that use them."""
 

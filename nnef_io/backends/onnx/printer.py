@@ -175,6 +175,9 @@ def _iota(s: BlockWriter, op: ops.Iota) -> Wire:
 @_prints(ops.Measure)
 def _measure(s: BlockWriter, op: ops.Measure, length: Value) -> Wire:
     s.sizes.measure(op.measures, s.wire(length))
+    quotient = operands_of(length, ops.Binary("div"))
+    if quotient and all(x.producer and isinstance(x.producer.op, Extents) for x in quotient):
+        s.left_over.add(dims.of_atom(op.measures))
     return s.emit("Range", s.literal(0), length, s.literal(1))
 
 
@@ -191,6 +194,13 @@ def _coerce(s: BlockWriter, op: ops.Coerce, x: Value) -> Wire:
 @_prints(ops.Reshape)
 def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
     """With a constant operand wherever that is possible, since runtimes optimise around it."""
+    left_over = [size for size in op.shape if size in s.left_over]
+    if len(left_over) == 1 and 0 not in op.shape:
+        s.left_over.remove(size := left_over[0])
+        wanted = s.sizes.vector([-1 if n == size else n for n in op.shape])
+        result = s.emit("Reshape", x, wanted, allowzero=1)
+        s.sizes.take(size, result, op.shape.index(size))
+        return result
     if x in s.unchecked:  # only a shape without -1 and 0 verifies the number of elements
         return s.emit("Reshape", x, s.sizes.vector(op.shape), allowzero=1)
     if s.before_reshape(x).shape == op.shape:

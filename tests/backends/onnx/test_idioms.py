@@ -48,6 +48,8 @@ GUARDED = {
         y = Concat<axis = 1>(x, w) }""",
     "a dimension that is checked": """(float[N,M] x, float[K,M] w) => (y) {
         n = Neg(w)  y = Concat<axis = 1>(x, w, n) }""",
+    "an inferred dimension": """(float[N,M] x, float[K] w) => (y) <int64[1] rest = {-1}> {
+        k = Shape(w)  shape = Concat<axis = 0>(k, rest)  y = Reshape(x, shape) }""",
     "rms norm": """(float[N,2] x) => (y) <float[2] w = {2, 3}> { y = RMSNormalization(x, w) }""",
 }
 
