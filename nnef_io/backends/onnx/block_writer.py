@@ -22,7 +22,7 @@ class BlockWriter:
     def __init__(self, report: Report, opset: int, newest: int) -> None:
         """`opset` rises up to `newest` when an operator needs that."""
         self.opset, self._newest = opset, newest
-        self.block = Block()
+        self.block = self.main = Block()
         self.constants = Constants(self.block)
         self.literal = self.constants.literal
         self.sizes = SizeWriter(self.block, self.constants)

@@ -67,6 +67,8 @@ def print_nodes(s: BlockWriter, graph: Graph) -> None:
         ):
             wire.hint = wire.hint or value.name
             s.wires[value] = wire
+            if s.block is s.main:
+                s.sizes.offer(wire, value.shape)
 
 
 def _checked_by_users(graph: Graph) -> set[Value]:

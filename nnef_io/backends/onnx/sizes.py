@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from functools import partial, reduce
-from itertools import groupby
+from itertools import chain, groupby
 
 from nnef_io.backends.onnx.nodes import Block, Constants, Wire
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Atom, Dim, Expr, Monomial, Quotient, Symbol
+from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Monomial, Quotient, Symbol
+
+
+def _is_intricate(atom: Atom) -> bool:
+    """Tell whether an atom is a minimum, maximum or broadcast, or stands for a long formula."""
+    return isinstance(atom, Choice) or (isinstance(atom, Symbol) and atom.definition is not None)
 
 
 class SizeWriter:
@@ -20,6 +25,7 @@ class SizeWriter:
         self._emit = main.emit
         self._literal = constants.literal
         self._known: dict[Dim, Wire] = {}
+        self._holders: dict[Dim, tuple[Wire, int]] = {}
         self._defined: set[Symbol] = set()
         self._vectors: dict[tuple[Dim, ...], Wire] = {}
 
@@ -43,6 +49,12 @@ class SizeWriter:
     def take(self, size: Dim, wire: Wire, axis: int) -> None:
         """From now on, read a size from the shape of this tensor."""
         self._known[size] = self._emit("Shape", wire, start=axis, end=axis + 1)
+
+    def offer(self, wire: Wire, shape: Sequence[Dim]) -> None:
+        """Note a tensor of the main graph, from whose shape an intricate size is best read."""
+        for axis, size in enumerate(shape):
+            if isinstance(size, Expr) and any(map(_is_intricate, chain(*size.terms))):
+                self._holders[size] = wire, axis
 
     def measure(self, size: Symbol, length: Wire) -> None:
         """Give a symbol the value of an i64 of rank 0, or 0 where that is negative."""
@@ -82,7 +94,9 @@ class SizeWriter:
         if isinstance(extent, int):
             return self._literal([extent])
         if extent not in self._known:
-            if extent.atom is not None:
+            if extent in self._holders:
+                self.take(extent, *self._holders[extent])
+            elif extent.atom is not None:
                 self._known[extent] = self._atom(extent.atom)
             else:
                 terms = [self._term(*term) for term in extent.terms.items()]
