@@ -495,6 +495,9 @@ def _unless_nested(dim: Expr) -> Dim:
     atom, *inner = _atoms(dim)
     builds_on_name = any(map(_is_defined, inner)) and (_is_clamp(atom) or len(inner) > 1)
     is_deep = builds_on_name or (_is_clamp(atom) and len(parts(atom)) > 2)
+    monomials = (monomial for part in parts(atom) for monomial in terms(part))
+    multiplies_quotients = any(len(m) > 1 and Quotient in map(type, m) for m in monomials)
+    is_deep = is_deep or (_is_clamp(atom) and multiplies_quotients)
     is_large = is_deep or any(map(_is_clamp, inner)) or len(inner) > _MOST_INNER_ATOMS
     return named(dim) if is_large else dim
 

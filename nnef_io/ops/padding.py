@@ -52,6 +52,7 @@ def pad(
     for axis, pair in enumerate(amounts):
         if pair[0] == pair[1] == 0:
             continue
+        pair = pair[0], _up_to_even(pair[1], x.shape[axis])
         before, after = (dims.within_budget(dims.maximum(amount, 0)) for amount in pair)
         left = x.shape[axis] + pair[0] + pair[1] - before - after
         left = 0 if (before, after) == (*pair,) else left  # where nothing is cropped
@@ -82,14 +83,26 @@ def pad(
     return x.builder.apply(Pad(tuple(fixed), mode, fill.scalar or 0), x)
 
 
+def _up_to_even(amount: Dim, extent: Dim) -> Dim:
+    """Rewrite an amount of `extent % 2`, so that half of the padded size is a single quotient."""
+    if isinstance(amount, int) or amount != extent % 2:
+        return amount
+    return dims.known_at_least(2 * dims.ceil_divide(extent, 2) - extent, 0)
+
+
+def pad_to(x: Value, axis: int, before: Value, extent: Dim, fill: Operand) -> Value:
+    """Pad or crop an axis to a known extent, with an amount in front that is data."""
+    sources = clamp(iota(x.builder, extent) - before, -1, x.shape[axis])
+    return gather(pad_axis(x, axis, 0, 1, fill), sources, axis)
+
+
 def _shifted(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
     """For amounts of either sign, or that may crop more than `x` has, and so its padding too."""
     extent = x.shape[axis]
     if isinstance(before, int) and isinstance(after, int):
         padded, begin = pad_axis(x, axis, max(before, 0), max(after, 0), fill), max(-before, 0)
         return narrow(padded, axis, begin, begin + before + extent + after)
-    sources = clamp(iota(x.builder, before + extent + after) - before, -1, extent)
-    return gather(pad_axis(x, axis, 0, 1, fill), sources, axis)
+    return pad_to(x, axis, x.builder.extents(before), before + extent + after, fill)
 
 
 def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: Operand = 0) -> Value:

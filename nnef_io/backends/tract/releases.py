@@ -85,17 +85,17 @@ def oldest_release(document: tree.Document) -> Release:
     named = {Release(*map(int, x.groups())) for x in map(_HEADING.search, comments) if x}
     reached = [*walk.reached(document)]
     features = set(map(_feature, reached))
-    if symbols := {x.text for x in document.extensions if x.name == "tract_symbol"}:
+    if any(x.name == "tract_symbol" for x in document.extensions):
         features.add(SYMBOLS)
-        features.update(ALGEBRA for x in reached if _clamps_a_slice(x, symbols))
+        features.update(ALGEBRA for x in reached if _clamps_a_slice(x))
     return max({OLDEST, *named, *(SINCE.get(feature, OLDEST) for feature in features)})
 
 
-def _clamps_a_slice(expr: tree.Expr, symbols: set[str]) -> bool:
+def _clamps_a_slice(expr: tree.Expr) -> bool:
     if not (isinstance(expr, tree.Call) and expr.name == "slice"):
         return False
     clamps = (x for x in walk.calls([expr]) if x.name in ("min", "max"))
-    return any(symbols.intersection(walk.names(x)) for x in clamps)
+    return any(name for x in clamps for name in walk.names(x))
 
 
 def heading(release: Release | None, has_narrow_weights: bool) -> tuple[str, ...]:

@@ -44,6 +44,13 @@ def at_risk(size: Dim) -> set[Quotient]:
     }
 
 
+def nests_quotients(size: Dim) -> bool:
+    """Say whether a size divides a sum that holds a quotient itself."""
+    quotients = (atom for m in dims.terms(size) for atom in m if isinstance(atom, Quotient))
+    inner = (atom for q in quotients for m in q.numerator.terms for atom in m)
+    return any(isinstance(atom, Quotient) for atom in inner)
+
+
 class Sizes:
     """The spellings in one block of statements."""
 
@@ -51,6 +58,7 @@ class Sizes:
         self.shielded = shielded
         self._printer = printer
         self._measured: dict[Symbol, tuple[tree.Expr, int]] = {}  # a tensor and its axis
+        self._spelled: dict[tuple[Expr, bool], tree.Expr] = {}
         self._atoms: dict[Atom, tree.Expr] = {}
 
     def learn(self, tensor: tree.Expr, shape: tuple[Dim, ...]) -> None:
@@ -61,9 +69,25 @@ class Sizes:
 
     def spell(self, size: Dim, is_part: bool = False) -> tree.Expr:
         """Inside an atom, a quotient needs no shield but against the terms beside it."""
-        shielded = at_risk(size) if is_part else self.shielded
         if isinstance(size, int):
             return tree.Literal(size)
+        if (size, is_part) not in self._spelled:
+            spelled = self._polynomial(size, at_risk(size) if is_part else self.shielded)
+            kinds = {type(atom) for monomial in size.terms for atom in monomial}
+            if not is_part and Quotient in kinds and Choice not in kinds:
+                spelled = self._named(spelled)
+            self._spelled[size, is_part] = spelled
+        return self._spelled[size, is_part]
+
+    def _named(self, size: tree.Expr) -> tree.Expr:
+        """Give a size a statement of its own, so that tract computes it only once.
+
+        tract compares the result of each operator with every size before it, which is slow for
+        quotients.
+        """
+        return size if isinstance(size, tree.Identifier) else self._printer.assign(size, "size")
+
+    def _polynomial(self, size: Expr, shielded: set[Quotient]) -> tree.Expr:
         total: tree.Expr | None = None
         for monomial, c in sorted(size.terms.items(), key=lambda term: term[1] < 0):
             factors = [
@@ -83,7 +107,7 @@ class Sizes:
             if isinstance(atom, Symbol):
                 self._atoms[atom] = self._symbol(atom)
             elif isinstance(atom, Quotient):
-                self._atoms[atom] = self._quotient(atom)
+                self._atoms[atom] = self._named(self._quotient(atom))
             else:
                 self._atoms[atom] = self._choice(atom)
         return self._atoms[atom]

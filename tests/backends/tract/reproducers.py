@@ -263,6 +263,39 @@ REPRODUCERS = {
         "a shape as a column": """(float[N,6] x) => (int64[] y) {
             s = Shape(x)  column = Constant<value_ints=[2, 1]>()  y = Reshape(s, column) }""",
     },
+    "symbolic-mean": {
+        "gated normalizations of a padded signal": """(float[N,2,T] x) => (float[] y4) {
+            four = Constant<value_ints=[4]>()  zeros = Constant<value_ints=[0, 0, 0, 0, 0]>()
+            n = Shape<start=2>(x)  rest = Mod(n, four)  more = Sub(four, rest)
+            pads = Concat<axis=0>(zeros, more)  y0 = Pad(x, pads)
+            ones = Constant<value_floats=[1.0, 1.0]>() """
+        + " ".join(
+            f"n{i} = InstanceNormalization(y{i}, ones, ones)  g{i} = Mul(n{i}, y{i})"
+            f"  s{i} = Sigmoid(g{i})  y{i + 1} = Add(y{i}, s{i})"
+            for i in range(4)
+        )
+        + "}",
+    },
+    "wide-concat": {
+        "a matmul of 300 columns": """(float[N,300] x) => (float[] y) {
+            n = Constant<value_ints=[300, 1]>()  v = ConstantOfShape<value=float[1] {2}>(n)
+            """
+        + ", ".join(f"c{i}" for i in range(300))
+        + " = Split<axis=1, num_outputs=300>(x)  all = Concat<axis=1>("
+        + ", ".join(f"c{i}" for i in reversed(range(300)))
+        + ")  y = MatMul(all, v) }",
+    },
+    "slow-clamp": {
+        "pools that are joined and thinned out": """(float[1,1,T] y0) => (float[] y4) {
+            one = Constant<value_ints=[1]>()  two = Constant<value_ints=[2]>()
+            last = Constant<value_ints=[-1]>() """
+        + " ".join(
+            f"p{i} = MaxPool<kernel_shape=[3], strides=[2], pads=[1,1]>(y{i})"
+            f"  c{i} = Concat<axis=2>(p{i}, y{i})  y{i + 1} = Slice(c{i}, one, last, two, two)"
+            for i in range(4)
+        )
+        + "}",
+    },
     "size-in-scan": {
         "a sum of more rows at each step": """(float[T,6] x) => (float[] y) {
             n = Shape<end=1>(x)  count = Squeeze(n)  zero = Constant<value_ints=[0]>()
@@ -287,6 +320,7 @@ REPRODUCERS = {
 }
 LARGE = [{"x": np.float32([-6e4, -100, 1, 2, 100])}]
 SAMPLES = {
+    "pools that are joined and thinned out": [{"y0": noise(1, 1, n)} for n in (50, 77)],
     "a missing value": [{"x": np.float32([np.nan, 1])}],
     "a missing value times 0": [{"x": np.float32([np.nan, 1])}],
     "a root of minus infinity": [{"x": np.float32([-np.inf, 4])}],

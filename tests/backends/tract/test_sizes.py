@@ -126,3 +126,41 @@ def test_a_transpose_before_a_checked_extent(tmp_path):
         heads=[0, 0, 4, -1],
     )
     assert_converts(source, tmp_path, [{"x": noise(2, 3, 8), "k": noise(2, 1, 2, 3)}])
+
+
+def test_a_letterbox_has_a_fixed_size(tmp_path):
+    source = model(
+        """(float[1,T] x, float[1] shift) => (float[] y) {
+            n = Shape<start=1>(x)  before = Cast<to=7>(shift)  left = Sub(side, before)
+            after = Sub(left, n)  pads = Concat<axis=0>(zero, before, zero, after)
+            y = Pad(x, pads) }""",
+        side=[8],
+        zero=[0],
+    )
+    samples = [{"x": noise(1, n), "shift": np.float32([by])} for n, by in ((3, 2), (9, -1), (5, 6))]
+    assert assert_converts(source, tmp_path, samples).outputs["y"].shape == (1, 8)
+
+
+def test_padding_to_an_even_length_leaves_one_quotient(tmp_path):
+    source = model(
+        """(float[1,1,T] x) => (float[] y) {
+            n = Shape<start=2>(x)  odd = Mod(n, two)  pads = Concat<axis=0>(zeros, odd)
+            p = Pad(x, pads)  y = Conv<strides=[2]>(p, w) }""",
+        two=[2],
+        zeros=[0] * 5,
+        w=noise(1, 1, 2),
+    )
+    loaded = assert_converts(source, tmp_path, [{"x": noise(1, 1, n)} for n in (1, 4, 7)])
+    assert str(loaded.outputs["y"].shape[2]) == "(T + 1)//2"
+
+
+def test_a_clamped_area_gets_a_name(tmp_path):
+    source = model(
+        """(float[1,1,H,W] x) => (float[] y) {
+            p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)  f = Reshape(p, row)
+            n = Shape(f)  k = Min(n, most)  y, at = TopK(f, k) }""",
+        row=[-1],
+        most=[5],
+    )
+    samples = [{"x": noise(1, 1, *sides)} for sides in ((2, 5), (8, 9))]
+    assert "min" not in str(assert_converts(source, tmp_path, samples).outputs["y"].shape)

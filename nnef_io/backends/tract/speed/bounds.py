@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from nnef_io import ops
 from nnef_io.backends.nnef.document import Document
 from nnef_io.backends.tract.operations import Native
-from nnef_io.backends.tract.sizes import at_risk, shielded_quotients
+from nnef_io.backends.tract.sizes import at_risk, nests_quotients, shielded_quotients
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, with_bodies
@@ -26,12 +26,17 @@ def assertions(document: Document, streamed: str | None) -> list[str]:
     """Return the text of each `tract_assert` line for the inputs' symbols.
 
     Each symbol is at least 0, which releases before 0.23 need to know in order to clamp a slice.
+    But with any assertion, tract tries proofs about nested quotients that take it minutes.
     """
     if not document.symbols:
         return []
     may_be_zero, unbounded = _exceptions(document.graph)
+    nodes = (node for inner in with_bodies(document.graph) for node in inner.nodes)
+    nested = _names(filter(nests_quotients, {size for node in nodes for size in _sizes_of(node)}))
     lines = []
     for name, identifier in document.symbols.items():
+        if name in nested:
+            continue
         lines.append(f"{identifier} >= {0 if name in may_be_zero or name == streamed else 1}")
         if name not in unbounded and name != streamed:
             lines.append(f"{identifier} <= {_MOST}")

@@ -24,6 +24,8 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.symbolic_values import Unknown, items_of
 from nnef_io.ir.types import I64
+from nnef_io.ops.padding import pad_to
+from nnef_io.ops.sums import known_sum
 
 
 @lowers("Slice", since=10)
@@ -138,9 +140,18 @@ def pad(
     amounts = signed_sizes(pads, "pads")
     if len(amounts) != 2 * len(chosen):
         raise ShapeError(f"{len(chosen)} axes need twice as many pads, not {len(amounts)}")
-    pairs = {axis: (amounts[i], amounts[len(chosen) + i]) for i, axis in enumerate(chosen)}
     one_of(mode, ("constant", "reflect", "edge", "wrap"), "mode")
     fill = 0 if value is None or value.type.size == 0 else value
+    pairs = {}
+    for i, axis in enumerate(chosen):
+        before, after = amounts[i], amounts[len(chosen) + i]
+        is_data = mode == "constant" and ops.known_dims(pads)[i] is None
+        added = known_sum(pads, [i, len(chosen) + i]) if is_data else None
+        if added is None:
+            pairs[axis] = before, after
+        else:  # as in a letterbox, whose size is fixed wherever the picture lies
+            offset = ops.cast(ops.pick(ops.flatten(pads), 0, i), I64)
+            x = pad_to(x, axis, offset, x.shape[axis] + added, fill)
     return ops.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
 
 
