@@ -5,6 +5,8 @@ Runtimes and NPU compilers fuse and accelerate these operators, and no other for
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnef_io import ops
 from nnef_io.backends.onnx.kernels import operator
 from nnef_io.ir import dims
@@ -107,6 +109,8 @@ def non_zero(site: Site[ops.Slice], packed: Value) -> Outcome:
     if not ones or operands_of(ones[0], ops.Cast(I64)) != (flags,):
         return None
     is_iota = positions.producer is not None and positions.producer.op == ops.Iota(size)
+    if positions.data is not None:
+        is_iota = np.array_equal(positions.data.read(), np.arange(positions.data.size))
     is_counted = site.analysis(_summed_for_sizes).get(op.end) is ones[0]
     if not (is_iota and is_counted and ops.known_dims(spare) == [size]):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -73,13 +74,27 @@ def print_nodes(s: BlockWriter, graph: Graph) -> None:
 
 def _checked_by_users(graph: Graph) -> set[Value]:
     """Find the results of `Coerce` whose users all fail by themselves on another dimension."""
-    axes = {n.outputs[0]: n.op.axis for n in graph.nodes if isinstance(n.op, ops.Coerce)}
-    found = axes.keys() - graph.outputs
+    coerced = {n.outputs[0]: n.op.axis for n in graph.nodes if isinstance(n.op, ops.Coerce)}
+    users: dict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        coerced = axes.keys() & node.inputs
-        for x in coerced:
-            if len(coerced) > 1 or not _verifies(node, x, axes[x]):
-                found.discard(x)
+        for x in coerced.keys() & node.inputs:
+            users[x].append(node)
+    found: set[Value] = set()
+
+    def is_verified(x: Value, axis: int) -> bool:
+        for user in users[x]:
+            y = user.outputs[0]
+            if y in found and coerced[y] != axis:  # it checks another axis, and is left out too
+                verifies = is_verified(y, axis)
+            else:
+                verifies = len(coerced.keys() & user.inputs) == 1 and _verifies(user, x, axis)
+            if not verifies:
+                return False
+        return x not in graph.outputs
+
+    for x, axis in reversed(coerced.items()):
+        if is_verified(x, axis):
+            found.add(x)
     return found
 
 

@@ -26,6 +26,8 @@ IDIOMS = {
         float[3] b = {1, 2, 3}, int64[2] axes = {2, 3}> {
         p = GlobalAveragePool(x)  f = Squeeze(p, axes)  y = Gemm<transB = 1>(f, w, b) }""",
     "non-zero": """(float[N] x) => (y) <float z = {0}> { m = Less(x, z)  y = NonZero(m) }""",
+    "non-zero of a fixed size": """(float[6] x) => (y) <float z = {0}> {
+        m = Less(x, z)  y = NonZero(m) }""",
     "dynamic quantization": """(float[N,3,2] x) => (y) <int8[2,2] w = {1, -7, 90, 33},
         int8 z = {0}, float t = {0.4}> {
         q, s, u = DynamicQuantizeLinear(x)  m = MatMulInteger(q, w, u, z)  f = Cast<to = 1>(m)
@@ -100,6 +102,14 @@ def test_a_check_survives_a_trip(tmp_path):
     assert session_of(second).run(None, {"x0": np.ones(2, F32)})[0].tolist() == [1, 1]
     with pytest.raises(Exception, match="it is low"):
         session_of(second).run(None, {"x0": -np.ones(2, F32)})
+
+
+def test_a_concat_checks_the_dimensions_by_itself(tmp_path):
+    source = model("(float[N,A,B] x, float[N,C,D] w) => (y) { y = Concat<axis = 0>(x, w) }")
+    back = trip(source, tmp_path)
+    assert operators(back) == ["Concat"]
+    with pytest.raises(Exception, match="Concat"):
+        session_of(back).run(None, {"x": numbers("f4", 1, 2, 3), "w": numbers("f4", 1, 3, 2)})
 
 
 def test_filters_with_their_own_zero_points_stay_integers():
