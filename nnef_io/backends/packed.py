@@ -10,7 +10,7 @@ from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.ir.types import F16, U8
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.passes.matrices import matrix_of, with_expressions
-from nnef_io.weights.packed import BLOCK_ITEMS, BlockQuantized, pack_bits, scales_of
+from nnef_io.weights.packed import BLOCK_SIZE, BlockQuantized, pack_bits, scales_of
 from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.tensors import Weight
 
@@ -26,8 +26,8 @@ def explicit_blocks(graph: Graph) -> Graph:
         if (weight := _blocks(x)) is None:
             return None
         columns = next((n for n in x.type.fixed_shape[::-1] if n != 1), 1)
-        columns = BLOCK_ITEMS if columns % BLOCK_ITEMS else columns
-        shape = weight.size // columns, columns // BLOCK_ITEMS
+        columns = BLOCK_SIZE if columns % BLOCK_SIZE else columns
+        shape = weight.size // columns, columns // BLOCK_SIZE
         codes, scales = parts(weight)
         return x.builder.apply(
             DequantizeBlocks(weight.layout.bits, columns),
@@ -45,7 +45,7 @@ def _blocks(x: Value) -> BlockQuantized | None:
 
 def _codes_and_scales(weight: BlockQuantized) -> tuple[Weight, Weight]:
     blocks, (_, bits, _, levels) = weight.blocks, weight.layout
-    shape = *blocks.shape[:2], BLOCK_ITEMS * bits // 8
+    shape = *blocks.shape[:2], BLOCK_SIZE * bits // 8
     codes = Rowwise(lambda data: pack_bits(levels(data), bits), [blocks], U8, shape)
     return codes, Rowwise(scales_of, [blocks], F16, shape[:2])
 

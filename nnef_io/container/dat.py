@@ -17,7 +17,7 @@ from nnef_io.container.sniff import HEAD, TENSOR, describe_bad_download
 from nnef_io.errors import FileError, UnsupportedError
 from nnef_io.weights import packed
 from nnef_io.weights.blobs import Blob, Bytes, FileRange, MemoryBlob, reading
-from nnef_io.weights.tensors import Array, DType, Elementwise, InMemory, Recipe, Stored, Weight
+from nnef_io.weights.tensors import Array, BlobWeight, DType, Elementwise, InMemory, Recipe, Weight
 
 HEADER_BYTES = 128
 MAX_RANK = 8
@@ -121,24 +121,24 @@ def open_tensor(blob: Blob, name: str) -> Weight:
         raise _fault(name, f"the shape {shape} is too large")
     if vendor == _TRACT and code in packed.FORMATS:
         layout = packed.FORMATS[code]
-        if rank < 2 or math.prod(shape[1:]) % packed.BLOCK_ITEMS:
+        if rank < 2 or math.prod(shape[1:]) % packed.BLOCK_SIZE:
             raise _fault(name, f"the shape {shape} does not divide into {layout.name} blocks")
-        needed = math.prod(shape) // packed.BLOCK_ITEMS * layout.block_bytes
-        blocks = Stored(_payload(blob, name, shape, size, needed), _BYTE, [needed])
+        needed = math.prod(shape) // packed.BLOCK_SIZE * layout.block_bytes
+        blocks = BlobWeight(_payload(blob, name, shape, size, needed), _BYTE, [needed])
         if not needed:
             return InMemory(np.zeros(shape, np.float32))
         return packed.BlockQuantized(blocks, layout, shape)
     code = _SIGNED if code == _UNSIGNED and any(parameters[:4]) else code
-    dtype = _item_type(name, vendor, code, bits)
+    dtype = _dtype_of(name, vendor, code, bits)
     needed = _byte_count(math.prod(shape), bits)
     if dtype is _BOOL and not needed:
         needed = min(size, 1)  # with or without the spare byte that tract needs
     payload = _payload(blob, name, shape, size, needed)
     if dtype is _BOOL:
-        return _Logical(payload, bits, shape)
-    weight: Weight = Stored(payload, dtype, shape)
+        return _Booleans(payload, bits, shape)
+    weight: Weight = BlobWeight(payload, dtype, shape)
     if bits != 8 * dtype.itemsize:
-        stream = Stored(payload, _BYTE, [needed])
+        stream = BlobWeight(payload, _BYTE, [needed])
         weight = Recipe(partial(_unpacked, weight.size, bits, dtype), [stream], dtype, shape)
     if code in _QUANTIZED.values() and any(limits := struct.unpack("<2f", parameters)):
         return _dequantized(weight, name, bits, *limits)
@@ -188,11 +188,11 @@ def with_current_header(blob: Blob) -> Blob:
             return encode_tensor(open_tensor(blob, ""), "", code not in _QUANTIZED)
     if blob.size != HEADER_BYTES + _OLD_PADDING + size:
         return blob
-    payload = Stored(blob.part(blob.size - size, size), _BYTE, [size])
+    payload = BlobWeight(blob.part(blob.size - size, size), _BYTE, [size])
     return _TensorFile(_HEADER.pack(*fields), payload, HEADER_BYTES + size)
 
 
-def _item_type(name: str, vendor: int, code: int, bits: int) -> DType:
+def _dtype_of(name: str, vendor: int, code: int, bits: int) -> DType:
     width = bits
     if code in _INTEGERS:
         width = next((wider for wider in _WIDTHS if 0 < bits <= wider), bits)
@@ -226,7 +226,7 @@ def _fault(name: str, reason: str) -> FileError:
     return FileError(f"tensor {name!r}: {reason}")
 
 
-class _Logical(Weight):
+class _Booleans(Weight):
     """Booleans stored one to a bit or one to a byte, where any byte but zero is true."""
 
     def __init__(self, blob: Blob, bits: int, shape: Sequence[int]) -> None:
@@ -274,7 +274,7 @@ class _TensorFile(Blob):
 
     def pieces(self) -> Iterator[Bytes | FileRange]:
         storage = self._weight.storage
-        if isinstance(storage, Stored) and storage.dtype != _BOOL:
+        if isinstance(storage, BlobWeight) and storage.dtype != _BOOL:
             yield self._header
             yield from storage.blob.pieces()
         else:

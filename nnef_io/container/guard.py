@@ -122,7 +122,7 @@ class Guard:
 
     def _loss(self, folder: Path) -> str | None:
         kept = {folded(x.as_posix()) for p in map(Path, self.keeps) for x in (p, *p.parents)}
-        stranger = None
+        other_file = None
         for path in _contents(folder):
             name = path.relative_to(folder).as_posix()
             if path.name.lower() in VERSION_CONTROL:
@@ -132,8 +132,8 @@ class Guard:
             is_opaque = name.endswith(TENSOR_SUFFIX) or path.is_symlink() or not path.is_file()
             if not is_opaque and (found := _kind_of(path)) not in _NNEF_KINDS:
                 return f"the folder holds {found}, {name!r}, so it is never replaced"
-            stranger = stranger or name
-        return would_lose(stranger) if stranger and self.in_place and not self.force else None
+            other_file = other_file or name
+        return would_lose(other_file) if other_file and self.in_place and not self.force else None
 
 
 def is_named_as_file(path: Path) -> bool:

@@ -23,7 +23,7 @@ from nnef_io.weights.stores import DiskFile, Spool
 _READ_WHOLE = 8 << 20  # a file up to this size is cheaper to read once than member by member
 
 
-class _Origin:
+class _SourceFiles:
     """The files that a model and its submodels read from."""
 
     def __init__(self, name: str, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
@@ -57,7 +57,7 @@ class Container:
         self,
         name: str,
         members: dict[str, Blob],
-        origin: _Origin,
+        source_files: _SourceFiles,
         budget: limits.Budget,
         depth: int = 0,
     ) -> None:
@@ -68,7 +68,7 @@ class Container:
         self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
         self.incompatibility: str | None = None  # why the consumers would not read it
         self.left_out: str | None = None  # an entry of some worth that is no member
-        self._origin = origin
+        self._source = source_files
         self._budget = budget
         self._depth = depth
         self._submodels: dict[str, Container] = {}
@@ -99,19 +99,19 @@ class Container:
 
     def place_of(self, path: Path) -> str | None:
         """A dot if `path` is the source itself, or its path from there if it lies inside."""
-        if self._origin.home is None or not os.path.exists(path):  # noqa: PTH110 (it never raises)
+        if self._source.home is None or not os.path.exists(path):  # noqa: PTH110 (it never raises)
             return None
-        place = place_in(path.resolve(), self._origin.home)
+        place = place_in(path.resolve(), self._source.home)
         return None if place is None else place.as_posix()
 
     def paths(self, members: Iterable[str]) -> list[Path]:
         """The source, and in a folder the files of these members."""
-        home = self._origin.home
-        return [home, *(home / key for key in members if self._origin.is_folder)] if home else []
+        home = self._source.home
+        return [home, *(home / key for key in members if self._source.is_folder)] if home else []
 
     def forget(self, place: str) -> None:
         """Drop the members of a folder that are at or below a place in it."""
-        home, start = self._origin.home or Path(), f"{folded(place)}/"
+        home, start = self._source.home or Path(), f"{folded(place)}/"
         for key in list(self.members):
             if f"{folded(key)}/".startswith(start) and place_in(home / key, home / place):
                 del self.members[key]
@@ -120,21 +120,21 @@ class Container:
     @property
     def path(self) -> Path | None:
         """The source, unless the model has let go of it."""
-        return self._origin.path
+        return self._source.path
 
     @property
     def files(self) -> Sequence[DiskFile]:
         """Those that are still to be read from."""
-        return self._origin.files
+        return self._source.files
 
     def detach(self) -> None:
         """Make every blob independent of the source, which may then be replaced or deleted."""
-        self._origin.detach()
+        self._source.detach()
 
     def close(self) -> None:
         """Let go of the source. Bytes that have been read stay valid."""
         if not self._depth:
-            self._origin.close()
+            self._source.close()
 
     @cached_property
     def _by_folded_path(self) -> dict[str, list[str]]:
@@ -154,9 +154,9 @@ class Container:
             for path, blob in below(self.members, place + "/").items():
                 listing.add_file(path, blob)
         else:
-            list_archive(self.members[key], listing, self._origin.spool)
+            list_archive(self.members[key], listing, self._source.spool)
         members = listing.members()
-        return Container(listing.source, members, self._origin, self._budget, self._depth + 1)
+        return Container(listing.source, members, self._source, self._budget, self._depth + 1)
 
 
 def open_container(source: str | os.PathLike[str] | BinaryIO) -> Container:
@@ -180,7 +180,7 @@ def open_container(source: str | os.PathLike[str] | BinaryIO) -> Container:
 
 def container_of(name: str, members: Iterable[tuple[str, Blob]]) -> Container:
     """A container for files that have not been written yet."""
-    return Container(name, dict(members), _Origin(name), limits.Budget())
+    return Container(name, dict(members), _SourceFiles(name), limits.Budget())
 
 
 def _open_path(path: Path, name: str) -> Container:
@@ -197,10 +197,12 @@ def _open_path(path: Path, name: str) -> Container:
     if is_text and path.name.lower() == GRAPH:
         container = _open_folder(path.parent, name)
     else:
-        origin = _Origin(name, real)
-        container = _open_blob(blob, name, origin)
-        if file.size > _READ_WHOLE and not origin.spool.size:  # else the file is not read again
-            origin.files = [file]
+        source_files = _SourceFiles(name, real)
+        container = _open_blob(blob, name, source_files)
+        if (
+            file.size > _READ_WHOLE and not source_files.spool.size
+        ):  # else the file is not read again
+            source_files.files = [file]
     if is_text:
         container.incompatibility = "it is a graph's text, and not its folder"
     container.is_bare_text = is_text and not any(
@@ -216,20 +218,20 @@ def _open_folder(folder: Path, name: str) -> Container:
     listing.budget.allow_for(sum(file.size for file in files))
     if root != folder.resolve():
         listing.incompatibility = f"the model is in the folder {root.name!r} inside it"
-    return _listed(listing, _Origin(name, root, files))
+    return _listed(listing, _SourceFiles(name, root, files))
 
 
 def _open_stream(stream: BinaryIO, name: str) -> Container:
     """Copy the rest of the stream, since the caller may close it before a weight is read."""
-    origin = _Origin(name)
+    source_files = _SourceFiles(name)
     blob: Blob = MemoryBlob(b"")
-    for blob in origin.spool.filling(_chunks(stream, name)):
+    for blob in source_files.spool.filling(_chunks(stream, name)):
         head = blob.head(sniff.HEAD)
         if len(head) == sniff.HEAD and not (
             sniff.archive_format(head) or sniff.is_graph_text(head)
         ):
             break  # it is no model, and may never end
-    return _open_blob(blob, name, origin)
+    return _open_blob(blob, name, source_files)
 
 
 def _chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
@@ -240,19 +242,19 @@ def _chunks(stream: BinaryIO, name: str) -> Iterator[bytes]:
         raise FileError(f"{name}: cannot be read: {error}") from None
 
 
-def _open_blob(blob: Blob, name: str, origin: _Origin) -> Container:
+def _open_blob(blob: Blob, name: str, source_files: _SourceFiles) -> Container:
     listing = Listing(name, limits.Budget())
     listing.budget.allow_for(blob.size)
     try:
-        list_archive(blob, listing, origin.spool)
-        return _listed(listing, origin)
+        list_archive(blob, listing, source_files.spool)
+        return _listed(listing, source_files)
     except BaseException:
-        origin.close()
+        source_files.close()
         raise
 
 
-def _listed(listing: Listing, origin: _Origin) -> Container:
-    container = Container(listing.source, listing.members(), origin, listing.budget)
+def _listed(listing: Listing, source_files: _SourceFiles) -> Container:
+    container = Container(listing.source, listing.members(), source_files, listing.budget)
     container.incompatibility, container.left_out = listing.incompatibility, listing.left_out
     return container
 

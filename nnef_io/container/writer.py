@@ -18,7 +18,7 @@ from nnef_io.container.atomic import staged
 from nnef_io.container.guard import FOLDER, Guard
 from nnef_io.container.paths import is_legal_on_windows, normalise
 from nnef_io.errors import FileError, UsageError
-from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, Tally
+from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, Progress, ProgressCounter
 
 Members = Sequence[tuple[str, Blob]]
 Write = Callable[[Bytes], object]
@@ -52,14 +52,14 @@ def write_container(
     check_level(level)
     kind = _kind_of(destination)
     _check_paths(destination, members, on_windows=kind == "folder" and os.name == "nt")
-    tally = Tally(sum(blob.size for _, blob in members), progress)
+    counter = ProgressCounter(sum(blob.size for _, blob in members), progress)
     with staged(destination, _guarded_kind(destination), guard or Guard()) as temporary:
         if kind == "folder":
-            size = _write_folder(temporary, members, tally)
+            size = _write_folder(temporary, members, counter)
         elif kind == "tar":
-            size = _write_tar(temporary, members, tally)
+            size = _write_tar(temporary, members, counter)
         else:
-            size = _write_tgz(temporary, members, tally, level)
+            size = _write_tgz(temporary, members, counter, level)
         if before_publish is not None:
             before_publish(temporary)
     return size
@@ -111,37 +111,37 @@ def _check_paths(destination: Path, members: Members, *, on_windows: bool) -> No
         raise FileError(f"{destination}: {min(both)!r} names both a file and a folder")
 
 
-def _write_folder(folder: Path, members: Members, tally: Tally) -> int:
+def _write_folder(folder: Path, members: Members, counter: ProgressCounter) -> int:
     folder.mkdir()
     for parent in dict.fromkeys(path.rpartition("/")[0] for path, _ in members):
         (folder / parent).mkdir(parents=True, exist_ok=True)
     for path, blob in members:
         with (folder / path).open("xb") as file:
-            tally.count(path, blob.size, _copy(blob, file))
+            counter.count(path, blob.size, _copy(blob, file))
     return sum(blob.size for _, blob in members)
 
 
-def _write_tar(archive: Path, members: Members, tally: Tally) -> int:
+def _write_tar(archive: Path, members: Members, counter: ProgressCounter) -> int:
     with archive.open("xb", buffering=CHUNK) as file:
-        _emit_tar(members, tally, file.write, lambda blob: _copy(blob, file))
+        _emit_tar(members, counter, file.write, lambda blob: _copy(blob, file))
     return archive.stat().st_size
 
 
-def _write_tgz(archive: Path, members: Members, tally: Tally, level: int | None) -> int:
+def _write_tgz(archive: Path, members: Members, counter: ProgressCounter, level: int | None) -> int:
     with archive.open("xb") as file, _compressing(file, level) as write:
-        _emit_tar(members, tally, write, lambda blob: _feed(blob.chunks(), write))
+        _emit_tar(members, counter, write, lambda blob: _feed(blob.chunks(), write))
     return archive.stat().st_size
 
 
 def _emit_tar(
-    members: Members, tally: Tally, write: Write, copy: Callable[[Blob], Iterator[int]]
+    members: Members, counter: ProgressCounter, write: Write, copy: Callable[[Blob], Iterator[int]]
 ) -> None:
     """`TarFile.addfile` would pass every byte through Python, where the kernel can copy them."""
     for path, blob in members:
         header = tarfile.TarInfo(path)  # it records nothing of the machine or the moment
         header.size, header.mtime = blob.size, _MTIME
         write(header.tobuf(tarfile.PAX_FORMAT, "utf-8"))
-        tally.count(path, blob.size, copy(blob))
+        counter.count(path, blob.size, copy(blob))
         write(bytes(-blob.size % tarfile.BLOCKSIZE))
     write(bytes(2 * tarfile.BLOCKSIZE))
 

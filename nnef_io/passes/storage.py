@@ -22,7 +22,7 @@ from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.ops.elementwise import MUL
 from nnef_io.passes.int8 import Channels, Int8Weight, channels_of, rounded_to_int8
 from nnef_io.passes.matrices import Matrix, blocks_of, matrix_of, with_expressions
-from nnef_io.weights.packed import BLOCK_ITEMS, LARGE, BlockQuantized, rounded_to_q4
+from nnef_io.weights.packed import BLOCK_SIZE, LARGE, BlockQuantized, rounded_to_q4
 from nnef_io.weights.rows import Rowwise, Transposed, peak
 from nnef_io.weights.tensors import Weight
 
@@ -170,7 +170,7 @@ def _has_q4_levels(node: Node) -> bool:
     op = node.op
     assert isinstance(op, DequantizeBlocks)
     block = node.inputs[0].type.fixed_shape[-1] * 8 // op.bits
-    return op.bits <= 4 and not op.codebook and block % BLOCK_ITEMS == 0
+    return op.bits <= 4 and not op.codebook and block % BLOCK_SIZE == 0
 
 
 def _as_floats(weight: Weight, format: str, is_packed: bool = False) -> Weight | str | None:
@@ -189,8 +189,8 @@ def _as_q4(matrix: Matrix | None) -> Weight | str | None:
     weight = _items(matrix.source)
     if isinstance(weight.storage, BlockQuantized) and weight.storage.layout.bits == 4:
         return None
-    if weight.shape[not matrix.transposed] % BLOCK_ITEMS:
-        return f"as their rows do not divide into blocks of {BLOCK_ITEMS}"
+    if weight.shape[not matrix.transposed] % BLOCK_SIZE:
+        return f"as their rows do not divide into blocks of {BLOCK_SIZE}"
     if not _fits_half(peak(weight) / 8):
         return _RANGE
     return rounded_to_q4(Transposed(weight) if matrix.transposed else weight)

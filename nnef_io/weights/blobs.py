@@ -94,7 +94,7 @@ class MemoryBlob(Blob):
         return self._view[:size].tobytes()
 
 
-class Tally:
+class ProgressCounter:
     """Counts the bytes that are written, and tells `progress`."""
 
     def __init__(self, total: int, progress: Progress | None) -> None:

@@ -14,7 +14,7 @@ from nnef_io.weights.tensors import Array, Weight
 LARGE = 2**10
 """The items from which a weight is worth storing in a narrower form."""
 
-BLOCK_ITEMS = 32
+BLOCK_SIZE = 32
 Q4_0_CODE = 0x3040
 
 
@@ -73,7 +73,7 @@ class BlockQuantized(Rowwise):
             levels = layout.levels(data).astype(np.float32) - 2 ** (layout.bits - 1)
             return levels * scales_of(data).astype(np.float32)[..., None]
 
-        count = math.prod(shape[1:]) // BLOCK_ITEMS
+        count = math.prod(shape[1:]) // BLOCK_SIZE
         self.blocks = blocks.reshaped([shape[0], count, layout.block_bytes])
         self.layout = layout
         super().__init__(dequantized, [self.blocks], np.dtype(np.float32), shape)
@@ -93,10 +93,10 @@ def q4_blocks(
 
     def blocks(*rows: Array) -> Array:
         levels, scales = compute(*rows)
-        levels, halves = levels.reshape(-1, BLOCK_ITEMS), scales.astype("<f2").reshape(-1, 1)
+        levels, halves = levels.reshape(-1, BLOCK_SIZE), scales.astype("<f2").reshape(-1, 1)
         return np.hstack([halves.view(np.uint8), levels[:, :16] | levels[:, 16:] << 4])
 
-    counts = shape[0], shape[1] // BLOCK_ITEMS, Q4_0.block_bytes
+    counts = shape[0], shape[1] // BLOCK_SIZE, Q4_0.block_bytes
     return Rowwise(blocks, operands, np.dtype(np.uint8), counts)
 
 
@@ -104,7 +104,7 @@ def rounded_to_q4(matrix: Weight) -> BlockQuantized:
     """In each block the item of the largest magnitude takes the lowest level, as in ggml."""
 
     def quantized(rows: Array) -> tuple[Array, Array]:
-        items = rows.reshape(-1, BLOCK_ITEMS).astype(np.float32, copy=False)
+        items = rows.reshape(-1, BLOCK_SIZE).astype(np.float32, copy=False)
         extremes = np.take_along_axis(items, np.abs(items).argmax(1)[:, None], 1)
         scales = (extremes / -8).astype(np.float16)
         levels = items / np.where(scales == 0, 1, scales).astype(np.float32) + 8.5

@@ -71,7 +71,7 @@ class InMemory(Weight):
         return self._array
 
 
-class Stored(Weight):
+class BlobWeight(Weight):
     """A weight whose little-endian items are the bytes of a blob."""
 
     streams = True

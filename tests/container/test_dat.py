@@ -12,7 +12,7 @@ from nnef_io.container.dat import (
 )
 from nnef_io.errors import NnefError
 from nnef_io.weights.blobs import CHUNK, MemoryBlob
-from nnef_io.weights.tensors import InMemory, Recipe, Stored
+from nnef_io.weights.tensors import BlobWeight, InMemory, Recipe
 
 DTYPES = ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", ">f4"]
 TRACT = 0x5452
@@ -81,7 +81,7 @@ def test_encoding_is_lazy():
 
 def test_parts_of_an_encoded_tensor():
     array = np.arange(CHUNK // 2, dtype="f4")
-    blob = encode_tensor(Stored(MemoryBlob(array.tobytes()), array.dtype, array.shape), "w")
+    blob = encode_tensor(BlobWeight(MemoryBlob(array.tobytes()), array.dtype, array.shape), "w")
     assert blob.part(100, CHUNK + 50).part(1, CHUNK + 40).read() == blob.read()[101 : CHUNK + 141]
     assert np.array_equal(open_tensor(blob, "w").read(), array)
 

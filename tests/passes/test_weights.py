@@ -10,7 +10,7 @@ from nnef_io.ir.types import F32, I32
 from nnef_io.passes import optimize
 from nnef_io.weights import tensors
 from nnef_io.weights.blobs import CHUNK, Blob, MemoryBlob
-from nnef_io.weights.tensors import Elementwise, InMemory, Recipe, Stored
+from nnef_io.weights.tensors import BlobWeight, Elementwise, InMemory, Recipe
 from tests.passes.support import N, build, kinds, optimized, stored_bytes
 
 
@@ -29,7 +29,7 @@ class Filled(Blob):
 
 
 def large(m, reads, byte=60):
-    return m.b.constant(Stored(Filled(byte, 4 * 4096 * 4096, reads), F32, (4096, 4096)))
+    return m.b.constant(BlobWeight(Filled(byte, 4 * 4096 * 4096, reads), F32, (4096, 4096)))
 
 
 @pytest.mark.parametrize("block", [1, 5, 24, 1000])
@@ -38,7 +38,7 @@ def test_blocks_give_the_whole(block, other, monkeypatch):
     monkeypatch.setattr(tensors, "_BLOCK", block)
     random = np.random.default_rng(0)
     x, y = random.random((3, 4, 6), F32), random.random(other, F32)
-    stored = Stored(MemoryBlob(x.astype("<f4").tobytes()), F32, (72,)).reshaped(x.shape)
+    stored = BlobWeight(MemoryBlob(x.astype("<f4").tobytes()), F32, (72,)).reshaped(x.shape)
     inner = Elementwise(np.subtract, [InMemory(y), stored], F32, x.shape)
     outer = Elementwise(np.negative, [inner.reshaped((8, 9))], F32, (8, 9))
     want = (x - y).reshape(-1)
@@ -72,7 +72,7 @@ def test_a_large_weight_is_not_transposed_in_memory():
     graph = build(lambda m: ops.matmul(m.x(N, 4096), ops.transpose(large(m, []), (1, 0))))
     (node,) = optimize(graph).nodes
     assert node.op == ops.MatMul(transpose_b=True)
-    assert isinstance(node.inputs[1].data, Stored)
+    assert isinstance(node.inputs[1].data, BlobWeight)
 
 
 def test_weights_that_differ_are_only_sampled():

@@ -17,7 +17,7 @@ from nnef_io.container.guard import AnyPath
 from nnef_io.container.sniff import ONNX
 from nnef_io.errors import FileError, LimitError
 from nnef_io.ir.graph import Graph
-from nnef_io.weights.blobs import Progress, Tally
+from nnef_io.weights.blobs import Progress, ProgressCounter
 from nnef_io.weights.tensors import Weight
 
 LARGEST_FILE = 2_000_000_000  # protobuf reads no message of 2 GiB
@@ -52,7 +52,7 @@ def save_onnx(
     Neither file replaces one that the graph `reads`.
     """
     model, weights = outline(graph, metadata, opset)
-    tally = Tally(sum(weight.nbytes for weight in weights.values()), progress)
+    counter = ProgressCounter(sum(weight.nbytes for weight in weights.values()), progress)
     paths = [Path(path)]
     with ExitStack() as files:  # the model is published last
         file = files.enter_context(atomic_file(path, ONNX, reads))
@@ -62,7 +62,7 @@ def save_onnx(
                 raise FileError(f"{paths[1]}: it may be another model's; name another output")
             data = files.enter_context(atomic_file(paths[1], "a file of weights", reads))
             for name in [name for name in weights if weights[name].nbytes >= _SMALLEST_EXTERNAL]:
-                tensor = _write_external(name, weights.pop(name), data, paths[1].name, tally)
+                tensor = _write_external(name, weights.pop(name), data, paths[1].name, counter)
                 model.graph.initializer.append(tensor)
         layout = _Layout(model, weights)
         if layout.size > LARGEST_FILE:
@@ -70,7 +70,7 @@ def save_onnx(
         file.write(layout.start)
         for name, prefix in layout.prefixes.items():
             file.write(prefix)
-            _copy(name, weights[name], file, tally)
+            _copy(name, weights[name], file, counter)
         file.flush()
     return paths
 
@@ -90,19 +90,19 @@ class _Layout:
         self.size = len(self.start) + tensors
 
 
-def _copy(name: str, weight: Weight, file: BinaryIO, tally: Tally) -> None:
-    tally.count(name, weight.nbytes, map(file.write, weight.chunks()))
+def _copy(name: str, weight: Weight, file: BinaryIO, counter: ProgressCounter) -> None:
+    counter.count(name, weight.nbytes, map(file.write, weight.chunks()))
 
 
 def _write_external(
-    name: str, weight: Weight, file: BinaryIO, location: str, tally: Tally
+    name: str, weight: Weight, file: BinaryIO, location: str, counter: ProgressCounter
 ) -> onnx.TensorProto:
     file.write(bytes(-file.tell() % _ALIGNMENT))
     tensor = _header(name, weight)
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in ("location", location), ("offset", file.tell()), ("length", weight.nbytes):
         tensor.external_data.add(key=key, value=str(value))
-    _copy(name, weight, file, tally)
+    _copy(name, weight, file, counter)
     return tensor
 
 

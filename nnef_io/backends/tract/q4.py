@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnef_io.ir.types import F16, F32
 from nnef_io.weights.packed import (
-    BLOCK_ITEMS,
+    BLOCK_SIZE,
     Q4_0,
     BlockQuantized,
     Packed,
@@ -34,10 +34,10 @@ def of_constant(matrix: Weight) -> Sum | None:
     stored = matrix.storage
     if not isinstance(stored, BlockQuantized) or stored.layout.bits != 4:
         return None
-    if matrix.shape[1] % BLOCK_ITEMS:
+    if matrix.shape[1] % BLOCK_SIZE:
         return None
     rows, columns = matrix.shape
-    blocks = stored.blocks.reshaped([rows, columns // BLOCK_ITEMS, Q4_0.block_bytes])
+    blocks = stored.blocks.reshaped([rows, columns // BLOCK_SIZE, Q4_0.block_bytes])
     if stored.layout is not Q4_0:
         levels = stored.layout.levels
         blocks = q4_blocks(lambda data: (levels(data), scales_of(data)), [blocks], matrix.shape)
@@ -48,13 +48,13 @@ def of_blocks(bits: int, codes: Weight, scales: Weight, zero_points: Weight | No
     """Scales that float16 cannot hold take a second term, which leaves float32's own rounding."""
     rows, blocks, size = codes.shape
     block, middle = size * 8 // bits, 2 ** (bits - 1)
-    if bits > 4 or block % BLOCK_ITEMS or not 2**-100 < (top := peak(scales) or 1) < 2**100:
+    if bits > 4 or block % BLOCK_SIZE or not 2**-100 < (top := peak(scales) or 1) < 2**100:
         return None
 
     def term(gain: float, is_rest: bool, codes: Array, scales: Array) -> tuple[Array, Array]:
         wide = scales.astype(F32) * gain
         wide = (wide - wide.astype(F16)) * _REST if is_rest else wide
-        return unpack_bits(codes, bits) + (8 - middle), wide.repeat(block // BLOCK_ITEMS, 1)
+        return unpack_bits(codes, bits) + (8 - middle), wide.repeat(block // BLOCK_SIZE, 1)
 
     def packed(gain: float, is_rest: bool) -> tuple[Packed, float]:
         shape = rows, blocks * block

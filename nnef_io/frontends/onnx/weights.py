@@ -20,7 +20,7 @@ from nnef_io.weights.blobs import Blob, MemoryBlob
 from nnef_io.weights.packed import unpack_bits
 from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.stores import DiskFile, open_file
-from nnef_io.weights.tensors import Array, DType, Elementwise, Recipe, Stored, Weight
+from nnef_io.weights.tensors import Array, BlobWeight, DType, Elementwise, Recipe, Weight
 
 _FIELDS_OF_BYTES = "raw_data", "float_data", "double_data"
 _MOST_ITEMS = 2**40
@@ -67,22 +67,22 @@ class Weights:
         if blob.size != size:
             raise MalformedError(f"its shape {tensor.shape} takes {size} bytes, not {blob.size}")
         if narrow and bits >= 8:
-            codes, own = Stored(blob, U16 if bits == 16 else U8, tensor.shape), narrow.dtype
+            codes, own = BlobWeight(blob, U16 if bits == 16 else U8, tensor.shape), narrow.dtype
             return Elementwise(lambda x: x.view(own), [codes], dtype, tensor.shape)
         if narrow and bits in (2, 4) and count and count * bits % 8 == 0:
             own, shape = narrow.dtype, (size, 8 // bits)
-            codes = Stored(blob, U8, [size, 1])
+            codes = BlobWeight(blob, U8, [size, 1])
             levels = Rowwise(lambda x: unpack_bits(x, bits).view(own), [codes], dtype, shape)
             return levels.reshaped(tensor.shape)
         if narrow:
-            packed = Stored(blob, U8, [size])
+            packed = BlobWeight(blob, U8, [size])
             own = narrow.dtype
             return Recipe(lambda x: _unpack(x, bits, own)[:count], [packed], dtype, tensor.shape)
         if dtype == BOOL:
             return Elementwise(
-                lambda x: x != 0, [Stored(blob, U8, tensor.shape)], BOOL, tensor.shape
+                lambda x: x != 0, [BlobWeight(blob, U8, tensor.shape)], BOOL, tensor.shape
             )
-        return Stored(blob, dtype, tensor.shape)
+        return BlobWeight(blob, dtype, tensor.shape)
 
     def _sparse(self, tensor: SparseTensor) -> Weight:
         values = self.open(tensor.values)

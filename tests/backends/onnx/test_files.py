@@ -15,7 +15,7 @@ from nnef_io.ir.graph import Origin
 from nnef_io.ir.op import Op
 from nnef_io.ir.types import F32
 from nnef_io.weights.stores import open_file
-from nnef_io.weights.tensors import Stored
+from nnef_io.weights.tensors import BlobWeight
 from tests.backends.onnx.support import agree, exported, feed, graph_of, numbers, session_of
 
 N = symbol("batch")
@@ -124,7 +124,7 @@ def test_weights_go_outside_a_file_that_would_be_too_large(tmp_path, monkeypatch
 
 
 def stored_sum(path, items):
-    weight = Stored(open_file(path).blob().part(0, 4 * items), F32, [items])
+    weight = BlobWeight(open_file(path).blob().part(0, 4 * items), F32, [items])
     return graph_of(lambda x: x + x.builder.constant(weight), (F32, [items]))
 
 

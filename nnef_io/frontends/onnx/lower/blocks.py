@@ -12,7 +12,7 @@ from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F16, F32, I64, U8
 from nnef_io.ops.blocks import DequantizeBlocks
-from nnef_io.weights.packed import BLOCK_ITEMS, pack_bits, unpack_bits
+from nnef_io.weights.packed import BLOCK_SIZE, pack_bits, unpack_bits
 from nnef_io.weights.rows import Rowwise, Transposed
 from nnef_io.weights.tensors import Array, Weight
 
@@ -203,7 +203,7 @@ def _block_bytes(block: int, bits: int) -> int:
 
 def _in_one_block(length: int) -> int:
     """The size of a block that holds so many items, where the model's would be mostly empty."""
-    return -(-length // BLOCK_ITEMS) * BLOCK_ITEMS
+    return -(-length // BLOCK_SIZE) * BLOCK_SIZE
 
 
 def _bytes(x: Value, *shape: int) -> Value:
