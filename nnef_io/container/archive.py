@@ -1,4 +1,4 @@
-"""List a model that lies in one file, whatever it is packed with."""
+"""Lists the entries of a tar, a zip or a bare graph text, which may be compressed."""
 
 from __future__ import annotations
 
@@ -47,7 +47,11 @@ _ZIP_ENCRYPTED, _ZIP_UTF8_NAMES = 0x1, 0x800
 
 
 def list_archive(blob: Blob, listing: Listing, spool: Spool) -> None:
-    """Add what `blob` holds, going by its content. What is compressed is inflated into `spool`."""
+    """Add the entries of the archive in `blob` to the listing.
+
+    The format is told from the content, and not from a name. Compressed data is inflated into
+    `spool`.
+    """
     file = _BlobFile(blob, listing)
     for layer in range(limits.COMPRESSION_LAYERS + 1):
         head = file.read_at(0, sniff.HEAD)
@@ -74,6 +78,7 @@ def list_archive(blob: Blob, listing: Listing, spool: Spool) -> None:
 
 @contextmanager
 def _reporting(source: str) -> Iterator[None]:
+    """Turn the errors of tarfile, zipfile and the decompressors into a `FileError`."""
     try:
         yield
     except _LIBRARY_ERRORS as error:
@@ -81,7 +86,7 @@ def _reporting(source: str) -> Iterator[None]:
 
 
 class _BlobFile(io.RawIOBase):
-    """A blob as the seekable file that tarfile and zipfile want."""
+    """Presents a blob as the seekable file that tarfile and zipfile need."""
 
     def __init__(self, blob: Blob, listing: Listing) -> None:
         self.blob = blob
@@ -89,13 +94,14 @@ class _BlobFile(io.RawIOBase):
         self._position = 0
 
     def extends_to(self, end: int) -> bool:
+        """Tell whether the file has at least `end` bytes."""
         return end <= self.blob.size
 
     def whole(self) -> Blob:
         return self.blob
 
     def read_at(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes, copied rather than mapped so that they do not stay resident."""
+        """Return up to `size` bytes. They are copied, since mapped bytes would stay resident."""
         if not self.extends_to(offset + size):
             size = self.blob.size - offset
         return b"".join(self.blob.part(offset, size).chunks()) if size > 0 else b""
@@ -126,7 +132,10 @@ class _BlobFile(io.RawIOBase):
 
 
 class _InflatingFile(_BlobFile):
-    """Inflates only as far as it is read, so that a tar's header can be refused before its data."""
+    """A compressed file that is inflated only as far as it is read.
+
+    An oversized tar member can therefore be refused by its header, before its data is inflated.
+    """
 
     def __init__(self, packed: Blob, kind: str, listing: Listing, spool: Spool) -> None:
         super().__init__(MemoryBlob(b""), listing)
@@ -146,7 +155,7 @@ class _InflatingFile(_BlobFile):
         return self.blob
 
     def _inflated(self, packed: _BlobFile, kind: str) -> Iterator[bytes]:
-        """The content of one or more streams in a row. Bytes after the last one are ignored."""
+        """Yield the content of consecutive compressed streams, and ignore any bytes after them."""
         listing, (magic, new_decompressor) = self._listing, _DECOMPRESSORS[kind]
         data, streams = packed.read(_INPUT_STEP), 0
         while data.startswith(magic):
@@ -199,7 +208,7 @@ def _list_tar(file: _BlobFile, listing: Listing) -> None:
 
 
 def _check_header(header: tarfile.TarInfo, file: _BlobFile, listing: Listing) -> None:
-    """Bound what tarfile is about to read for a header. It sets no limit of its own."""
+    """Limit the data that tarfile is about to read for a header, since it has no limit itself."""
     if header.size < 0:
         raise ValueError("a header holds no valid size")
     if header.type in (*_PAX_TYPES, tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK):
@@ -228,6 +237,8 @@ def _check_header(header: tarfile.TarInfo, file: _BlobFile, listing: Listing) ->
 
 
 class _ZipInput(_BlobFile):
+    """A zip file that refuses to read a directory of more than the allowed size."""
+
     def read_at(self, offset: int, size: int) -> bytes:
         if min(size, self.blob.size) > limits.ZIP_DIRECTORY_BYTES:  # nothing else is read whole
             source = self._listing.source
@@ -268,6 +279,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _check_readable(info: zipfile.ZipInfo, source: str) -> None:
+    """Refuse a zip member that is encrypted, or compressed by a method other than deflate."""
     # zipfile puts no bound on what one step of its other methods inflates to.
     if info.flag_bits & _ZIP_ENCRYPTED:
         reason = "encrypted"

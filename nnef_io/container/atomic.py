@@ -1,4 +1,4 @@
-"""Write beside the destination, then move into place in one step."""
+"""Builds an output beside its destination, and then moves it into place in one step."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ _PRIVATE = 0o777 if os.name == "nt" else 0o700
 
 @contextmanager
 def atomic_file(path: AnyPath, kind: str, reads: Collection[AnyPath] = ()) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` once the block has ended without an exception."""
+    """Open a binary file that replaces `path` once the block has ended without an exception."""
     with staged(Path(path), kind, Guard(reads)) as temporary, temporary.open("xb") as file:
         yield file
 
 
 @contextmanager
 def staged(destination: Path, kind: str, guard: Guard) -> Iterator[Path]:
-    """A free path at which to build a file or folder that then replaces `destination`.
+    """Give a free path at which to build a file or folder, which then replaces `destination`.
 
     The path lies in a private folder, so nobody can read the output before it has its final
-    permissions. On failure nothing is left behind, not even the parent folders made on the way.
-    A destination that is a link is written through.
+    permissions. On failure nothing is left behind, not even the parent folders made on the way. If
+    the destination is a link, the link's target is replaced.
     """
     guard.check(destination, kind)
     with _writing(destination):
@@ -57,7 +57,7 @@ def staged(destination: Path, kind: str, guard: Guard) -> Iterator[Path]:
 
 @contextmanager
 def _writing(destination: Path) -> Iterator[None]:
-    """Turn the system's complaints into a `FileError` that names `destination`."""
+    """Turn an `OSError` into a `FileError` that names `destination`."""
     try:
         yield
     except OSError as error:
@@ -78,7 +78,7 @@ def _publish(temporary: Path, target: Path) -> None:
 
 
 def _copy_modes(old: Path, new: Path) -> None:
-    """Give a file, or a folder and all in it, the group and the permissions of what it replaces."""
+    """Give a new file or folder tree the group and the permissions of the one that it replaces."""
     with suppress(OSError):  # it is new, or the file system has no permissions
         status, is_folder = old.lstat(), new.is_dir()
         if stat.S_IFMT(status.st_mode) == stat.S_IFMT(new.stat().st_mode):
@@ -90,7 +90,7 @@ def _copy_modes(old: Path, new: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two paths in one step, where the system can."""
+    """Swap two paths in one step, and return False if the system cannot do that."""
     if sys.platform != "linux":
         return False
     import ctypes

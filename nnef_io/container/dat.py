@@ -1,4 +1,4 @@
-"""Tensor files: a header of 128 bytes, then the items in row-major order."""
+"""Reads and writes tensor files: a header of 128 bytes, then the elements in row-major order."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ _PORTABLE_CODES = {
 
 
 def read_tensor(path: str | os.PathLike[str]) -> Array:
-    """The array that an NNEF tensor file (.dat) holds."""
+    """Return the array that an NNEF tensor file (.dat) holds."""
     with reading(Path(path)) as file:
         data = file.read()
     return open_tensor(MemoryBlob(data), os.fspath(path)).read().copy()
@@ -68,14 +68,15 @@ def write_tensor(path: str | os.PathLike[str], array: Array) -> None:
 
 
 def encode_tensor(weight: Weight, name: str, quantized: bool = False) -> Blob:
-    """The tensor file for `weight`, whose items are read only when the file's bytes are.
+    """Return the tensor file for `weight`. The weight is read only when the file's bytes are.
 
-    `quantized` integers stand for scalars, by their entry in graph.quant.
+    With `quantized`, the header marks the integers as quantized values, whose scale and zero point
+    are in graph.quant.
     """
     dtype = weight.dtype if weight.dtype.isnative else weight.dtype.newbyteorder("=")
     if dtype not in _PORTABLE_CODES:
         raise UnsupportedError(
-            f"tensor {name!r}: NNEF cannot store items of type {dtype}",
+            f"tensor {name!r}: NNEF cannot store the dtype {dtype}",
             "cast it to a bool, integer, float16, float32 or float64 type",
         )
     rank = len(weight.shape)
@@ -104,7 +105,7 @@ def encode_tensor(weight: Weight, name: str, quantized: bool = False) -> Blob:
 
 
 def open_tensor(blob: Blob, name: str) -> Weight:
-    """The weight in a tensor file. Only the header is read, and checked against the size."""
+    """Return the lazy weight in a tensor file. Only the header is read and checked."""
     head = blob.head(HEADER_BYTES)
     if not head.startswith(_MAGIC):
         wrong_magic = "not an NNEF tensor file: the magic number is wrong"
@@ -146,7 +147,10 @@ def open_tensor(blob: Blob, name: str) -> Weight:
 
 
 def _unpacked(count: int, bits: int, dtype: DType, stream: Array) -> Array:
-    """The stream starts at a byte's top bit, as for logicals, and an item at its low byte."""
+    """Unpack `count` integers of `bits` bits each from a stream of bytes.
+
+    The stream starts at the top bit of its first byte, and each integer starts with its low byte.
+    """
     rows = np.unpackbits(stream, count=count * bits).reshape(count, bits)
     items = np.zeros(count, f"u{dtype.itemsize}")
     for low in range(0, bits, 8):
@@ -157,7 +161,10 @@ def _unpacked(count: int, bits: int, dtype: DType, stream: Array) -> Array:
 
 
 def _dequantized(levels: Weight, name: str, bits: int, low: float, high: float) -> Weight:
-    """The deprecated range in a header: linear for the unsigned code, and else logarithmic."""
+    """Dequantize integers by the range that an old tensor file has in its header.
+
+    Unsigned integers are spread linearly over the range, and signed ones logarithmically.
+    """
     steps, is_linear = 2**bits - 1, levels.dtype.kind == "u"
     if not -math.inf < low <= high < math.inf or not (is_linear or low in (0, -high)):
         raise _fault(name, f"the header's range, {low} to {high}, is invalid")
@@ -174,13 +181,17 @@ def _dequantized(levels: Weight, name: str, bits: int, low: float, high: float) 
 
 
 def is_quantized(blob: Blob) -> bool:
-    """Whether the integers of a valid tensor file stand for scalars."""
+    """Tell whether the header of a valid tensor file marks its integers as quantized values."""
     code, vendor = _HEADER.unpack(blob.head(HEADER_BYTES))[-3:-1]
     return vendor == _KHRONOS and code in _QUANTIZED.values()
 
 
 def with_current_header(blob: Blob) -> Blob:
-    """A valid tensor file, without the deprecated and the rare forms that consumers misread."""
+    """Return a valid tensor file in the standard form, if it has one that consumers misread.
+
+    Those forms are an unusual bit width, a quantization range in the header, and the padding of an
+    early Khronos writer.
+    """
     fields = _HEADER.unpack(blob.head(HEADER_BYTES))
     size, (bits, code, vendor, parameters) = fields[3], fields[-4:]
     if vendor == _KHRONOS and code in _INTEGERS and (any(parameters) or bits not in _WIDTHS):
@@ -201,10 +212,11 @@ def _dtype_of(name: str, vendor: int, code: int, bits: int) -> DType:
     if vendor == _TRACT and code in (_TRACT_STRING, _FLOAT, _SIGNED):
         items = "strings" if code == _TRACT_STRING else "complex numbers"
         raise UnsupportedError(f"tensor {name!r}: it holds {items}, which are not supported")
-    raise _fault(name, f"unknown item type: code {code:#x} of vendor {vendor:#x}, {bits} bits")
+    raise _fault(name, f"unknown dtype: code {code:#x} of vendor {vendor:#x}, {bits} bits")
 
 
 def _payload(blob: Blob, name: str, shape: list[int], stated: int, needed: int) -> Blob:
+    """Return the bytes after the header, once the stated and the actual size have been checked."""
     if stated != needed:
         raise _fault(
             name, f"the header gives a size of {stated:,} bytes, but shape {shape} takes {needed:,}"
@@ -227,7 +239,7 @@ def _fault(name: str, reason: str) -> FileError:
 
 
 class _Booleans(Weight):
-    """Booleans stored one to a bit or one to a byte, where any byte but zero is true."""
+    """A weight of booleans that take one bit or one byte each. Any byte but zero is true."""
 
     def __init__(self, blob: Blob, bits: int, shape: Sequence[int]) -> None:
         super().__init__(_BOOL, shape)
@@ -252,7 +264,7 @@ class _Booleans(Weight):
 
 
 class _TensorFile(Blob):
-    """A header and a weight, joined as they are read."""
+    """A tensor file whose bytes are made from a header and a weight while they are read."""
 
     def __init__(self, header: bytes, weight: Weight, size: int) -> None:
         self._header = header
@@ -282,7 +294,7 @@ class _TensorFile(Blob):
 
 
 class _Excerpt(Blob):
-    """A range of a blob that can only be produced from its start."""
+    """A range of a blob whose bytes can only be produced in order, from the start."""
 
     def __init__(self, whole: Blob, offset: int, size: int) -> None:
         self._whole = whole

@@ -1,4 +1,7 @@
-"""What an output may replace. Every write asks first, and again just before it is published."""
+"""Decides whether an output may replace what is at its destination.
+
+Every write asks before it starts, and again just before the output is moved into place.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from nnef_io.weights.blobs import reading
 AnyPath = str | os.PathLike[str]
 _FORCE = Option("force", True)
 FOLDER = "a model's folder"
-"""A kind of output, beside those of files in `sniff`."""
+"""The kind of output that is a folder. The kinds of file are in `sniff`."""
 
 _NNEF_KINDS = (None, sniff.ARCHIVE, sniff.TEXT, sniff.TENSOR, sniff.ARRAYS)
 _NAMED = {
@@ -29,15 +32,16 @@ _NAMED = {
     **dict.fromkeys([".tgz", ".tar", ".gz"], (sniff.ARCHIVE,)),
     **dict.fromkeys([".gguf", ".npy", ".ort", ".pb", ".pt", ".pth", ".safetensors", ".tflite"], ()),
 }
-"""The kinds of output that may get a new name with each suffix."""
+"""For each suffix, the kinds of output that may be created under a name with that suffix."""
 
 
 @dataclass(frozen=True)
 class Guard:
-    """What a job knows about its output.
+    """Protects a job's inputs and the user's other files from being replaced by its output.
 
-    It `reads` some files, and `keeps` those with these paths inside a folder that it replaces.
-    If it works `in_place`, that folder is the model itself, and needs no `force`.
+    `reads` are the files that the job reads. `keeps` are the paths inside a replaced folder that
+    the output will have again. With `in_place`, that folder is the model being saved, so replacing
+    it needs no `force`.
     """
 
     reads: Collection[AnyPath] = ()
@@ -46,7 +50,7 @@ class Guard:
     in_place: bool = False
 
     def check(self, destination: Path, kind: str) -> None:
-        """Raise an error unless an output of this kind may go to `destination`, under that name."""
+        """Raise an error unless an output of this kind may be written to `destination`."""
         if "\0" in str(destination):
             raise FileError(f"{str(destination)!r} is not a path")
         try:
@@ -65,6 +69,7 @@ class Guard:
             )
 
     def _conflict(self, target: Path, kind: str) -> str | None:
+        """Return the reason why the output cannot go to `target`, or None if it can."""
         parent = next((parent for parent in target.parents if parent.exists()), target)
         if not parent.is_dir():
             return f"cannot be written: {parent} is not a folder"
@@ -86,7 +91,7 @@ class Guard:
         return self._folder_conflict(target)
 
     def _read_within(self, target: Path) -> Path | None:
-        """A file may be reached through a link inside the target, or a link may lead into it."""
+        """Return a file being read that is the target or lies inside it, also by way of a link."""
         is_inside = cache(lambda x: place_in(Path(os.path.realpath(x)), target) is not None)
         for path in map(Path, self.reads):
             if _is_same(path, target) or is_inside(path.parent):
@@ -121,6 +126,9 @@ class Guard:
         return None
 
     def _loss(self, folder: Path) -> str | None:
+        """Return a message if replacing this model's folder would lose something that is not its
+        own.
+        """
         kept = {folded(x.as_posix()) for p in map(Path, self.keeps) for x in (p, *p.parents)}
         other_file = None
         for path in _contents(folder):
@@ -142,13 +150,14 @@ def is_named_as_file(path: Path) -> bool:
 
 
 def would_lose(name: str) -> str:
+    """Return the message for a file that saving in place would not write again."""
     return Message(f"saving in place would lose {name!r}; name another output, or use ", _FORCE)
 
 
 def place_in(path: Path, folder: Path) -> Path | None:
-    """`path` as seen from `folder`, if it is or lies in it.
+    """Return `path` relative to `folder`, or None if it is neither the folder nor inside it.
 
-    This compares files, and not names, which some file systems match loosely.
+    This compares the files themselves, because some file systems ignore case in names.
     """
     places = (place for place in (path, *path.parents) if _is_same(place, folder))
     return next(map(path.relative_to, places), None)
@@ -161,7 +170,7 @@ def _is_same(first: Path, second: Path) -> bool:
 
 
 def _contents(folder: Path) -> Iterator[Path]:
-    """The files and links at any depth, and the folders of repositories."""
+    """Yield the files and links at any depth. A repository's own folder is yielded, not entered."""
     for entry in folder.iterdir():
         if entry.is_dir() and entry.resolve() == entry and entry.name not in VERSION_CONTROL:
             yield from _contents(entry)

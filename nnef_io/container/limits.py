@@ -1,4 +1,4 @@
-"""How much a container may ask for. Each limit is far above what real models need."""
+"""Limits the files and bytes that a container may hold. Real models stay far below each limit."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ ALL_PATH_LENGTHS = 70_000_000
 HEADER_RECORDS = 4 * MEMBERS
 HEADER_BYTES = 128 << 20
 ZIP_DIRECTORY_BYTES = 48 << 20
-TEXT_BYTES = 64 << 20  # the parser's limit, which here spares inflating a longer text
+TEXT_BYTES = 64 << 20  # the parser's limit, applied early so that a longer text is not inflated
 NESTING = 16
 COMPRESSION_LAYERS = 3  # a web server may compress a .tgz once more
 XZ_MEMORY = 256 << 20
@@ -26,7 +26,7 @@ SLOW_CODEC_COST = 8  # a byte from xz or bzip2 counts this much against INFLATED
 
 
 class Budget:
-    """What one model, with all the archives nested in it, may still use."""
+    """Counts the files and the inflated bytes of one model, including the archives nested in it."""
 
     def __init__(self) -> None:
         self._members = MEMBERS
@@ -37,7 +37,7 @@ class Budget:
         self._flat = INFLATED_BYTES
 
     def allow_for(self, packed_size: int) -> None:
-        """Grant the inflation that a source of this size is entitled to."""
+        """Allow further inflated bytes, in proportion to the size of a compressed source."""
         self._proportional += INFLATION * packed_size
 
     def add_member(self, source: str, path_length: int) -> None:
@@ -59,13 +59,14 @@ class Budget:
             raise LimitError(f"{source}: the archive's extended headers are too large")
 
     def inflate(self, source: str, size: int, *, slow: bool) -> None:
+        """Count `size` inflated bytes. Those from a `slow` decompressor count several times."""
         self.check_room(source, size, slow=slow)
         covered = min(size, self._proportional)
         self._proportional -= covered
         self._flat -= (size - covered) * (SLOW_CODEC_COST if slow else 1)
 
     def check_room(self, source: str, size: int, *, slow: bool) -> None:
-        """Refuse now what inflating `size` more bytes would refuse."""
+        """Raise `LimitError` if inflating `size` more bytes would pass the limit."""
         cost = SLOW_CODEC_COST if slow else 1
         if (size - self._proportional) * cost > self._flat:
             flat = INFLATED_BYTES // cost
@@ -76,7 +77,7 @@ class Budget:
 
 
 def check_text_size(source: str, path: str, size: int) -> None:
-    """Refuse a graph.nnef or graph.quant that no parser should be given."""
+    """Refuse a graph.nnef or graph.quant that is too large to parse."""
     if size > TEXT_BYTES and path.lower().endswith(("graph.nnef", "graph.quant")):
         limit = f"the limit is {TEXT_BYTES >> 20} MiB of text"
         raise LimitError(f"{source}: {path!r} is too large: {limit}")

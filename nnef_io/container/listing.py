@@ -1,4 +1,4 @@
-"""From the files and links of a folder or an archive to the members of the model in it."""
+"""Collects the files and links of a folder or an archive, and finds the model among them."""
 
 from __future__ import annotations
 
@@ -39,12 +39,14 @@ class Listing:
         self.source = source
         self.budget = budget
         self.incompatibility: str | None = None  # why the consumers would not read it
-        self.left_out: str | None = None  # an entry of some worth that is no member
+        self.left_out: str | None = None  # an entry that saving the members would lose
         self._files: dict[str, Blob] = {}
         self._links: dict[str, str | None] = {}
 
     def admit(self, name: str, size: int) -> str | None:
-        """The path under which to add an entry, or None if it is of no interest."""
+        """Return an entry's normalised path, or None for a folder or a file of the operating
+        system.
+        """
         if _PLAIN_TENSOR.fullmatch(name):
             return name
         path = normalise(name)
@@ -64,7 +66,7 @@ class Listing:
         self._files[path] = blob
 
     def add_link(self, path: str, target: str | None) -> None:
-        """`target` is a normalised path in this listing, or None for anywhere else."""
+        """Add a link to `target`, which is a path in this listing, or None if it leads outside."""
         self._files.pop(path, None)
         self._links[path] = target
 
@@ -82,7 +84,7 @@ class Listing:
         self.add_link(path, None if absolute else normalise(f"{path}/../{target}"))
 
     def members(self) -> dict[str, Blob]:
-        """The files beside and below the topmost graph.nnef, by their paths from there."""
+        """Return the files beside and below the topmost graph.nnef, by their paths from there."""
         self._follow_links()
         graph = self._top_graph()
         if graph != GRAPH:
@@ -100,7 +102,7 @@ class Listing:
         return {GRAPH: members[GRAPH]} | members
 
     def _follow_links(self) -> None:
-        """Give each link the files that it leads to. Nothing is looked up on disk."""
+        """Replace each link by the listed files that it leads to, without looking at the disk."""
         for _ in range(_MAX_LINK_HOPS):
             if not self._links:
                 return
@@ -117,6 +119,7 @@ class Listing:
             self._report_dead_links()
 
     def _reached(self, target: str, known: list[str]) -> dict[str, Blob]:
+        """Return the file at `target`, or those in that folder, by the rest of their paths."""
         if target in self._files:
             return {"": self._files[target]}
         # "0" is the character after "/", so these are the paths in the folder `target`.
@@ -124,7 +127,7 @@ class Listing:
         return {path[len(target) :]: self._files[path] for path in inside}
 
     def _report_dead_links(self) -> None:
-        """Refuse one that stands for a part of the model, and warn of any others."""
+        """Refuse a broken link that is named like a file of the model, and warn of the others."""
         for path, target in self._links.items():
             if not path.lower().endswith(_MODEL_FILES):
                 continue
@@ -151,12 +154,12 @@ class Listing:
 
 
 def below(files: dict[str, Blob], folder: str) -> dict[str, Blob]:
-    """The files in `folder`, which ends with a slash, by their paths from there."""
+    """Return the files in `folder`, which ends with a slash, by their paths from there."""
     return {path[len(folder) :]: blob for path, blob in files.items() if path.startswith(folder)}
 
 
 def find_model_folder(folder: Path, source: str) -> Path:
-    """`folder` if it holds graph.nnef, else the one folder wrapped in it that does."""
+    """Return the folder that holds graph.nnef: `folder` itself, or the only one nested in it."""
     top = folder
     while not _holds_graph(folder):
         entries = [entry for entry in folder.iterdir() if not is_os_metadata(entry.name)]
@@ -170,7 +173,7 @@ def find_model_folder(folder: Path, source: str) -> Path:
 
 
 def list_folder(root: Path, listing: Listing) -> list[DiskFile]:
-    """Add what lies under the real path `root`, opening no file and entering no link."""
+    """Add the files under `root`, a resolved path, without opening any or following a link."""
     files = []
     folders = [(str(root), "")]
     while folders:
@@ -211,7 +214,7 @@ def _target_within(root: Path, link: str) -> str | None:
 
 
 def _refuse_graphs(source: str, graphs: list[str], others: list[str]) -> NoReturn:
-    """Explain that there is not exactly one graph."""
+    """Raise the error for a container that has no graph, or more than one."""
     if graphs:
         raise FileError(f"{source}: holds more than one model: {_sample(graphs)}")
     if any(name.endswith(".sknd") for name in others):

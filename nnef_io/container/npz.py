@@ -1,4 +1,4 @@
-"""Arrays by name, in numpy's .npz files."""
+"""Reads and writes named arrays in numpy's .npz files."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from nnef_io.weights.tensors import Array
 
 
 def read_npz(path: str | os.PathLike[str], wanted: Collection[str]) -> dict[str, Array | None]:
-    """Every name in the file, with its array if it is wanted."""
+    """Return every name in the file, with its array if the name is `wanted` and None otherwise."""
     with reading(os.fspath(path)) as file:
         try:
             with np.load(file) as archive:
@@ -27,7 +27,7 @@ def read_npz(path: str | os.PathLike[str], wanted: Collection[str]) -> dict[str,
 
 
 def write_npz(path: AnyPath, arrays: Mapping[str, Array], reads: Collection[AnyPath] = ()) -> None:
-    """Unlike `numpy.savez`, this is atomic, and takes any name, such as `file`."""
+    """Write the arrays atomically. Unlike `numpy.savez`, this takes any name, such as `file`."""
     with atomic_file(path, ARRAYS, reads) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             entry = zipfile.ZipInfo()

@@ -1,4 +1,4 @@
-"""The side file that records what graph.nnef cannot spell."""
+"""Reads and writes originals.json, which keeps the names and dtypes that graph.nnef cannot hold."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ class Originals:
     metadata: dict[str, str] = field(default_factory=dict)
 
     def members(self) -> list[tuple[str, Blob]]:
-        """The side file, unless there is nothing to record."""
+        """Return originals.json as a list of one member, or an empty list if nothing needs
+        recording.
+        """
         if self == Originals():
             return []
         record: dict[str, object] = {"format": _FORMAT, "version": _VERSION}
@@ -44,7 +46,7 @@ class Originals:
 
     @classmethod
     def read(cls, members: Mapping[str, Blob]) -> Originals:
-        """What a model records. Somebody else's file of the same name records nothing."""
+        """Read a model's originals.json. A file of that name from another tool is ignored."""
         blob = members.get(MEMBER)
         if blob is None or blob.size > _LARGEST or _FORMAT.encode() not in bytes(blob.read()):
             return cls()
@@ -65,7 +67,7 @@ class Originals:
 
 
 def checked_metadata(metadata: object) -> dict[str, str]:
-    """A copy of what a user gave as metadata, which must be text."""
+    """Return a copy of a user's metadata, or raise `UsageError` unless it maps text to text."""
     if not isinstance(metadata, Mapping):
         raise UsageError(f"the metadata must be a mapping, not {type(metadata).__name__}")
     for key, value in metadata.items():

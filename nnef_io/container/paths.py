@@ -1,4 +1,4 @@
-"""Member paths: make portable ones, and normalise those that other writers made."""
+"""Makes portable paths for a model's files, and normalises the paths that other writers made."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ _UNPORTABLE = re.compile(r"[^A-Za-z0-9_./-]+")
 
 
 class Labels:
-    """Hands out tensor labels whose files can live side by side on any system."""
+    """Gives out labels for tensor files that are legal and distinct on any system."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
-        self._folders: dict[str, str] = {}  # lower-case path -> its first spelling
+        self._folders: dict[str, str] = {}  # lower-case path -> the path as it was first written
         self._repeats: dict[str, int] = {}
 
     def claim(self, name: str) -> str:
-        """A new label that resembles `name`. Its file is the label plus ".dat"."""
+        """Return an unused label that resembles `name`. Its file is the label plus ".dat"."""
         wanted = label = _portable(name)
         key = wanted.lower()
         while label.lower() in self._taken:
@@ -39,7 +39,7 @@ class Labels:
         return self._in_known_folders(label)
 
     def _in_known_folders(self, label: str) -> str:
-        """Spell each folder as it was first spelt, since Windows would merge the two."""
+        """Give each folder the case that it had first, since Windows would merge the two."""
         *folders, file = label.split("/")
         path = ""
         for folder in folders:
@@ -49,6 +49,7 @@ class Labels:
 
 
 def _portable(name: str) -> str:
+    """Return a path of plain ASCII parts that resembles `name` and fits in a tar header."""
     if not name.isascii():
         letters = unicodedata.normalize("NFKD", name)
         name = "".join(letter for letter in letters if not unicodedata.combining(letter))
@@ -76,7 +77,7 @@ def _names_resource(part: str) -> bool:
 
 
 def normalise(path: str) -> str | None:
-    """`path` as plain parts joined by single slashes, or None if it climbs out of its root."""
+    """Return `path` without `.`, `..` and backslashes, or None if it climbs out of its root."""
     parts: list[str] = []
     for part in path.replace("\\", "/").split("/"):
         if part == "..":
@@ -89,17 +90,17 @@ def normalise(path: str) -> str | None:
 
 
 def folded(path: str) -> str:
-    """The same for all the paths that some file system takes for one."""
+    """Return a key that is equal for paths that differ only in case or in Unicode normalisation."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", path).casefold())
 
 
 def is_os_metadata(part: str) -> bool:
-    """Whether a file or folder of this name is the system's, or version control's."""
+    """Tell whether a file or folder of this name belongs to the system or to version control."""
     return part.startswith("._") or part.lower() in _OS_METADATA
 
 
 def is_legal_on_windows(path: str) -> bool:
-    """Whether Windows would store a file under this very path."""
+    """Tell whether Windows would store a file under exactly this path."""
     return not any(
         _DEVICE.match(part) or part.endswith((".", " ")) or re.search(r'[<>:"|?*\x00-\x1f]', part)
         for part in path.split("/")

@@ -1,4 +1,4 @@
-"""Open a model's files, whatever holds them."""
+"""Opens a model's files, whether they are in a folder, an archive or a stream."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _READ_WHOLE = 8 << 20  # a file up to this size is cheaper to read once than mem
 
 
 class _SourceFiles:
-    """The files that a model and its submodels read from."""
+    """The files on disk, and the inflated copies, from which a model and its submodels are read."""
 
     def __init__(self, name: str, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
         self.path = self.home = path  # `path` only while it is read from
@@ -34,6 +34,7 @@ class _SourceFiles:
         self._copies: Spool | None = None
 
     def detach(self) -> None:
+        """Copy the files to a temporary one, so that the source is no longer needed."""
         if self.path is not None and self.files:
             # The temporary folder may be in memory. Windows would show the file beside the model.
             beside = os.name != "nt" and os.access(self.path.parent, os.W_OK)
@@ -67,14 +68,14 @@ class Container:
         self.members = members
         self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
         self.incompatibility: str | None = None  # why the consumers would not read it
-        self.left_out: str | None = None  # an entry of some worth that is no member
+        self.left_out: str | None = None  # an entry that saving the members would lose
         self._source = source_files
         self._budget = budget
         self._depth = depth
         self._submodels: dict[str, Container] = {}
 
     def find(self, path: str) -> str | None:
-        """The key in `members` for a path that was made from a label, if there is one."""
+        """Return the member for a path made from a label, ignoring case if that is unambiguous."""
         if path in self.members:
             return path
         plain = normalise(path)
@@ -88,7 +89,7 @@ class Container:
         return alike[0] if len(alike) == 1 else None
 
     def submodel(self, label: str) -> Container | None:
-        """The model stored as LABEL.nnef.tar, LABEL.nnef.tgz or the folder LABEL."""
+        """Return the model stored as LABEL.nnef.tar, LABEL.nnef.tgz or the folder LABEL, if any."""
         paths = [label + suffix for suffix in (*SUBMODEL_SUFFIXES, f"/{GRAPH}")]
         key = next(filter(None, map(self.find, paths)), None)
         if key is None or key == GRAPH:
@@ -98,19 +99,19 @@ class Container:
         return self._submodels[key]
 
     def place_of(self, path: Path) -> str | None:
-        """A dot if `path` is the source itself, or its path from there if it lies inside."""
+        """Return `path` relative to the source: "." for the source itself, and None outside it."""
         if self._source.home is None or not os.path.exists(path):  # noqa: PTH110 (it never raises)
             return None
         place = place_in(path.resolve(), self._source.home)
         return None if place is None else place.as_posix()
 
     def paths(self, members: Iterable[str]) -> list[Path]:
-        """The source, and in a folder the files of these members."""
+        """Return the path of the source and, if that is a folder, the paths of these members."""
         home = self._source.home
         return [home, *(home / key for key in members if self._source.is_folder)] if home else []
 
     def forget(self, place: str) -> None:
-        """Drop the members of a folder that are at or below a place in it."""
+        """Drop the members at or below `place`, a path relative to the model's folder."""
         home, start = self._source.home or Path(), f"{folded(place)}/"
         for key in list(self.members):
             if f"{folded(key)}/".startswith(start) and place_in(home / key, home / place):
@@ -119,12 +120,12 @@ class Container:
 
     @property
     def path(self) -> Path | None:
-        """The source, unless the model has let go of it."""
+        """The path of the source, or None once the container has been detached or closed."""
         return self._source.path
 
     @property
     def files(self) -> Sequence[DiskFile]:
-        """Those that are still to be read from."""
+        """The files on disk that members are still read from."""
         return self._source.files
 
     def detach(self) -> None:
@@ -132,7 +133,7 @@ class Container:
         self._source.detach()
 
     def close(self) -> None:
-        """Let go of the source. Bytes that have been read stay valid."""
+        """Release the source. Bytes that have been read stay valid."""
         if not self._depth:
             self._source.close()
 
@@ -179,7 +180,7 @@ def open_container(source: str | os.PathLike[str] | BinaryIO) -> Container:
 
 
 def container_of(name: str, members: Iterable[tuple[str, Blob]]) -> Container:
-    """A container for files that have not been written yet."""
+    """Return a container for files that have not been written yet."""
     return Container(name, dict(members), _SourceFiles(name), limits.Budget())
 
 

@@ -1,4 +1,4 @@
-"""Tell what a file really is from its first bytes."""
+"""Tells a file's format from its first bytes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import tarfile
 from contextlib import suppress
 
 HEAD = 4096
-"""How many leading bytes the functions here want to see."""
+"""The number of leading bytes that the functions in this module need."""
 
 GZIP, XZ, BZIP2 = b"\x1f\x8b", b"\xfd7zXZ\x00", b"BZh"
 ARCHIVE, TEXT, TENSOR = "an archive", "NNEF text", "an NNEF tensor"
@@ -25,7 +25,7 @@ _OTHER_ARCHIVES = {
     b"Rar!\x1a\x07": "a RAR archive",
 }
 ONNX_TEXT = rb'\s*[<{]?\s*"?(ir_version|irVersion)"?\s*:'
-"""The pattern of ONNX's own syntax, of protobuf's text and of JSON."""
+"""Matches the start of an ONNX model in ONNX's own syntax, in protobuf's text format or in JSON."""
 _KINDS = {
     rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]|" + ONNX_TEXT: ONNX,
     rb"\x4e\xef": TENSOR,
@@ -57,7 +57,7 @@ def describe_bad_download(head: bytes) -> str | None:
 
 
 def describe_other_format(head: bytes) -> str:
-    """Explain a file that is no NNEF container, in a clause of the same kind."""
+    """Explain a file that is no NNEF container, in a clause that can follow its name."""
     if reason := describe_bad_download(head):
         return reason
     for signature, archive in _OTHER_ARCHIVES.items():
@@ -71,16 +71,18 @@ def describe_other_format(head: bytes) -> str:
     if kind == NNEF_2:
         return f"the file is {NNEF_2}; {ONLY_NNEF_1}"
     if kind:
-        return (
-            f"the file is {kind}, not an NNEF model{'; convert it with onnx2nnef' * (kind == ONNX)}"
-        )
+        advice = "; convert it with onnx2nnef" if kind == ONNX else ""
+        return f"the file is {kind}, not an NNEF model{advice}"
     if not head.strip(b"\0"):
         return "the file starts with nothing but zeros: an empty archive or an incomplete download"
     return "not an NNEF model: expected a folder, a tar or zip archive, or the text of graph.nnef"
 
 
 def kind_of(head: bytes) -> str | None:
-    """What messages call a file, if it is a model or a part of one. An `ARCHIVE` may be any."""
+    """Return the words for a file's format, such as "an ONNX model", or None if it is not known.
+
+    The content of an `ARCHIVE` is not examined.
+    """
     packing = archive_format(head)
     if packing in (None, "zip"):  # a tar starts with a name, which may look like anything
         for pattern, kind in _KINDS.items():
@@ -90,7 +92,7 @@ def kind_of(head: bytes) -> str | None:
 
 
 def archive_format(head: bytes) -> str | None:
-    """One of "tar", "gzip", "xz", "bzip2" and "zip", if the file bears that format's mark."""
+    """Return "tar", "gzip", "xz", "bzip2" or "zip" if the file has that format's signature."""
     if head.startswith((b"ustar\0", b"ustar  \0"), 257):
         return "tar"
     with suppress(tarfile.HeaderError):  # the oldest tars have no mark but their checksum
@@ -102,7 +104,7 @@ def archive_format(head: bytes) -> str | None:
 
 
 def is_graph_text(head: bytes) -> bool:
-    """Whether the file starts as an NNEF document does."""
+    """Tell whether the file starts as an NNEF document does."""
     text = head.decode(json.detect_encoding(head), "replace")
     code = "\n".join(line.partition("#")[0] for line in text.splitlines()).lstrip()
     return re.match(r"version\s+\d", code) is not None or (not code and "#" in text)

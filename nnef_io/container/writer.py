@@ -1,4 +1,4 @@
-"""Write a model's files as a folder, a tar or a gzipped tar."""
+"""Writes a model's files as a folder, a tar or a gzipped tar."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def _kind_of(destination: Path) -> Literal["tgz", "tar", "folder"]:
 
 
 def check_destination(destination: Path, guard: Guard) -> None:
-    """Raise now what writing a model to `destination` would raise in the end."""
+    """Raise any error about `destination` now, before time is spent on the model."""
     guard.check(destination, _guarded_kind(destination))
 
 
@@ -136,7 +136,10 @@ def _write_tgz(archive: Path, members: Members, counter: ProgressCounter, level:
 def _emit_tar(
     members: Members, counter: ProgressCounter, write: Write, copy: Callable[[Blob], Iterator[int]]
 ) -> None:
-    """`TarFile.addfile` would pass every byte through Python, where the kernel can copy them."""
+    """Write the members as a tar, with `copy` for their data.
+
+    `TarFile.addfile` would pass every byte through Python, although the kernel can copy them.
+    """
     for path, blob in members:
         header = tarfile.TarInfo(path)  # it records nothing of the machine or the moment
         header.size, header.mtime = blob.size, _MTIME
@@ -148,7 +151,10 @@ def _emit_tar(
 
 @contextmanager
 def _compressing(file: BinaryIO, level: int | None) -> Iterator[Write]:
-    """Write one gzip member. Blocks of a fixed size make its bytes depend on the content alone."""
+    """Give a function that writes to `file` through gzip, as a single gzip member.
+
+    The data is compressed in blocks of a fixed size, so the output depends only on the content.
+    """
     block = io.BytesIO()
     # Ctrl-C inside isal's writer, or inside a lock of a `Future`, would deadlock. It only reaches
     # the main thread, which therefore hands each block over through these queues.

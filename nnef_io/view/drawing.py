@@ -1,4 +1,4 @@
-"""A model's graph as it is written, in Netron's own JSON format."""
+"""Describes a model's statements in Netron's JSON format."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _CATEGORIES = {  # each has a colour in Netron
 
 
 def drawing(model: Model) -> Json:
-    """One node for each statement of the graph's body. No weight is read."""
+    """Return the JSON with one node for each statement of the graph's body. No weight is read."""
     graph, types = model.document.graph, model.types
     signatures = {f.name: [p.name for p in f.parameters] for f in model.document.fragments}
     values: list[Json] = []
@@ -38,7 +38,7 @@ def drawing(model: Model) -> Json:
     inputs, nodes = [], []
     for statement in graph.body:
         expr, targets = statement.value, walk.names(statement.target)
-        operation = expr.name if isinstance(expr, tree.Call) else getattr(expr, "operator", "=")
+        operation = _operation(expr)
         node = _node(expr, operation, signatures.get(operation, ()), current)
         for name in targets:
             current[name] = len(values)
@@ -57,6 +57,12 @@ def drawing(model: Model) -> Json:
         "metadata": [{"name": key, "value": text} for key, text in model.metadata.items()],
         "graphs": [{"values": values, "inputs": inputs, "outputs": ends, "nodes": nodes}],
     }
+
+
+def _operation(expr: tree.Expr) -> str:
+    if isinstance(expr, tree.Call):
+        return expr.name
+    return expr.operator if isinstance(expr, tree.Unary | tree.Binary) else "="
 
 
 def _node(

@@ -1,4 +1,4 @@
-"""Serves Netron's page, and one model's drawing, to this machine alone."""
+"""Serves Netron's page and the drawing of one model, on the loopback address only."""
 
 from __future__ import annotations
 
@@ -66,6 +66,8 @@ class Viewer:
 
 
 class _Site:
+    """The files that the viewer serves: Netron's own, the start page and the model's drawing."""
+
     def __init__(self, folder: Path, model: Model) -> None:
         self.root = f"/{secrets.token_urlsafe(12)}/"
         self._files = {path.name: path for path in folder.iterdir() if path.suffix in _TYPES}
@@ -75,7 +77,7 @@ class _Site:
         }
 
     def content(self, url: str) -> tuple[str, bytes] | None:
-        """The suffix and the bytes of what is asked for."""
+        """Return the suffix and the bytes of the file at this URL, or None if there is none."""
         name = url.partition("?")[0].removeprefix(self.root)
         if not url.startswith(self.root):
             return None
@@ -105,13 +107,13 @@ class _Site:
                     super().handle()
 
             def log_message(self, format: str, *args: object) -> None:
-                """The library prints nothing."""
+                """Log nothing, since a library should not print."""
 
         return Handler
 
 
 def _page(folder: Path, title: str) -> str:
-    """Netron reports nothing to its makers when its version is 0.0.0."""
+    """Return Netron's start page for the drawing. Version 0.0.0 turns its telemetry off."""
     settings = {"type": "Python", "version": "0.0.0", "file": _DRAWING, "name": title}
     tags = "".join(f'<meta name="{k}" content="{html.escape(v)}">' for k, v in settings.items())
     page = (folder / "index.html").read_text(encoding="utf-8")

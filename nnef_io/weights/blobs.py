@@ -1,4 +1,4 @@
-"""Runs of bytes that stay where they are until somebody reads them."""
+"""Sequences of bytes that stay where they are until they are read."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CHUNK = 1 << 20
 
 Bytes = bytes | bytearray | memoryview
 Progress = Callable[[int, int], None]
-"""Is told the bytes written so far, and their total."""
+"""A callback that gets the number of bytes written so far, and the total."""
 
 
 class FileRange(NamedTuple):
@@ -38,7 +38,7 @@ class FileRange(NamedTuple):
 
 @contextmanager
 def reading(path: Path | str) -> Iterator[BinaryIO]:
-    """Open a file, and turn the system's complaints about it into `FileError`."""
+    """Open a file, and turn any `OSError` while it is open into a `FileError`."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
             yield file
@@ -47,33 +47,36 @@ def reading(path: Path | str) -> Iterator[BinaryIO]:
 
 
 class Blob(ABC):
-    """A run of `size` bytes."""
+    """A lazy sequence of `size` bytes."""
 
     size: int
 
     @abstractmethod
     def read(self) -> Bytes:
-        """All the bytes at once."""
+        """Return all the bytes at once."""
 
     @abstractmethod
     def part(self, offset: int, size: int) -> Blob:
-        """A sub-range, which must lie inside this one. Nothing is read."""
+        """Return a range, which must lie inside this blob, without reading it."""
 
     def chunks(self) -> Iterator[Bytes]:
-        """The bytes in order, a bounded amount at a time."""
+        """Yield the bytes in order, at most `CHUNK` at a time."""
         for offset in range(0, self.size, CHUNK):
             yield self.part(offset, min(CHUNK, self.size - offset)).read()
 
     def pieces(self) -> Iterator[Bytes | FileRange]:
-        """Like `chunks`, but what lies in a file may come as a range, valid for one step."""
+        """Yield the bytes like `chunks`, but as a `FileRange` where they lie in a file.
+
+        Such a range is valid only until the next piece is asked for.
+        """
         return self.chunks()
 
     def head(self, size: int) -> bytes:
-        """The first `size` bytes, or all of them if there are fewer."""
+        """Return the first `size` bytes, or all of them if there are fewer."""
         return bytes(self.part(0, min(size, self.size)).read())
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A pickle holds the bytes themselves, and so outlives their file."""
+        """Pickle the bytes themselves, so that the copy outlives their file."""
         return MemoryBlob, (bytes(self.read()),)
 
 
@@ -95,13 +98,16 @@ class MemoryBlob(Blob):
 
 
 class ProgressCounter:
-    """Counts the bytes that are written, and tells `progress`."""
+    """Counts the bytes that are written, and reports them to `progress`."""
 
     def __init__(self, total: int, progress: Progress | None) -> None:
         self._done, self._total, self._progress = 0, total, progress
 
     def count(self, name: str, size: int, counts: Iterable[int]) -> None:
-        """Follow the writing of one part. A wrong size would shift every later one."""
+        """Count the bytes of one member as they are written, and check that they add up to `size`.
+
+        A member of another size would shift every later one in the archive.
+        """
         start = self._done
         for count in counts:
             self._done += count

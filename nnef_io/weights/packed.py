@@ -1,4 +1,7 @@
-"""Several items in a byte, and tract's formats: runs of 32 values that share a float16 scale."""
+"""Packs several small integers into a byte, and reads and writes tract's block formats.
+
+In a block format, each run of 32 quantized values shares one float16 scale.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,14 @@ from nnef_io.weights.rows import Rowwise
 from nnef_io.weights.tensors import Array, Weight
 
 LARGE = 2**10
-"""The items from which a weight is worth storing in a narrower form."""
+"""The number of elements from which a weight is worth storing in a narrower form."""
 
 BLOCK_SIZE = 32
 Q4_0_CODE = 0x3040
 
 
 def unpack_bits(codes: Array, bits: int) -> Array:
-    """The levels in bytes, along the last axis and from the low bits of each."""
+    """Split each byte along the last axis into integers of `bits` bits, the lowest bits first."""
     levels = np.empty((*codes.shape, 8 // bits), np.uint8)
     for place in range(8 // bits):
         levels[..., place] = codes >> place * bits & 2**bits - 1
@@ -27,7 +30,7 @@ def unpack_bits(codes: Array, bits: int) -> Array:
 
 
 def pack_bits(levels: Array, bits: int) -> Array:
-    """The inverse of `unpack_bits`. Zeros fill the last byte."""
+    """Pack small integers into bytes, as the inverse of `unpack_bits`. Zeros fill the last byte."""
     count = 8 // bits
     codes = levels[..., ::count].astype(np.uint8)
     for place in range(1, count):
@@ -37,13 +40,13 @@ def pack_bits(levels: Array, bits: int) -> Array:
 
 
 class BlockFormat(NamedTuple):
-    """A block starts with its scale. An item is `(level - 2 ** (bits - 1)) * scale`."""
+    """The layout of a block: its scale, then integers `q` for `(q - 2 ** (bits - 1)) * scale`."""
 
     name: str
     bits: int
     block_bytes: int
     levels: Callable[[Array], Array]
-    """From the bytes of each block to its 32 levels, on the last axis."""
+    """Extracts the 32 quantized values from the bytes of each block, which are on the last axis."""
 
 
 def _by_halves(blocks: Array) -> Array:
@@ -80,7 +83,7 @@ class BlockQuantized(Rowwise):
 
 
 class Packed(BlockQuantized):
-    """A matrix in Q4_0 that only such operations read as take it, and so is written as it is."""
+    """A Q4_0 matrix that stays in that format in the file, since all its users can read it."""
 
     def __init__(self, blocks: Weight, shape: Sequence[int]) -> None:
         super().__init__(blocks, Q4_0, shape)
@@ -89,7 +92,10 @@ class Packed(BlockQuantized):
 def q4_blocks(
     compute: Callable[..., tuple[Array, Array]], operands: Sequence[Weight], shape: Sequence[int]
 ) -> Weight:
-    """The bytes of a matrix in Q4_0. `compute` gives the levels and the scales of some rows."""
+    """Return the bytes of a matrix in Q4_0, as a lazy weight.
+
+    `compute` takes some rows of the operands, and returns their quantized values and their scales.
+    """
 
     def blocks(*rows: Array) -> Array:
         levels, scales = compute(*rows)
@@ -101,7 +107,7 @@ def q4_blocks(
 
 
 def rounded_to_q4(matrix: Weight) -> BlockQuantized:
-    """In each block the item of the largest magnitude takes the lowest level, as in ggml."""
+    """Quantize a matrix to Q4_0. As in ggml, each block's largest magnitude becomes the value 0."""
 
     def quantized(rows: Array) -> tuple[Array, Array]:
         items = rows.reshape(-1, BLOCK_SIZE).astype(np.float32, copy=False)

@@ -11,13 +11,17 @@ import numpy as np
 from nnef_io.weights.blobs import Bytes
 from nnef_io.weights.tensors import Array, DType, InMemory, Weight
 
-_SLAB = 1 << 18  # items
+_SLAB = 1 << 18  # elements
 _PANEL = 24 << 20  # bytes of a transposed matrix that one pass over its source collects
 _SKIPPED = 1 << 16  # bytes that cost less to read than to seek over
 
 
 class ByRows(Weight):
-    """A weight that is not empty. `work` is the size of the largest one that goes into it."""
+    """A non-empty weight that is computed a few rows at a time.
+
+    `work` is the size of the largest weight that goes into it, and decides how many rows fit in one
+    step.
+    """
 
     def __init__(self, sources: Sequence[Weight], dtype: DType, shape: Sequence[int]) -> None:
         super().__init__(dtype, shape)
@@ -27,7 +31,7 @@ class ByRows(Weight):
 
     @abstractmethod
     def rows(self, start: int, stop: int, step: int) -> Iterator[Array]:
-        """A range of the rows, `step` at a time."""
+        """Yield the rows from `start` to `stop`, in arrays of `step` rows."""
 
     def read(self) -> Array:
         return InMemory(self.items(0, self.size).reshape(self.shape)).read()
@@ -46,7 +50,7 @@ class ByRows(Weight):
 
 
 class Rowwise(ByRows):
-    """A recipe in which each row follows from the same row of the operands."""
+    """A weight in which each row is computed from the same row of the operands."""
 
     def __init__(
         self,
@@ -67,7 +71,7 @@ class Rowwise(ByRows):
 
 
 class Transposed(ByRows):
-    """A matrix with its axes swapped."""
+    """The transpose of a matrix, collected in panels so that the matrix is never read whole."""
 
     def __init__(self, source: Weight) -> None:
         super().__init__([source], source.dtype, source.shape[::-1])
@@ -95,12 +99,12 @@ class Transposed(ByRows):
 
 
 def slabs(weight: Weight) -> Iterator[Array]:
-    """All the rows, a bounded number of items at a time."""
+    """Yield all the rows of a weight, in arrays of a bounded number of elements."""
     return _rows(weight, 0, weight.shape[0], _step(weight))
 
 
 def peak(weight: Weight) -> float:
-    """The largest magnitude among the items, or NaN if there is one."""
+    """Return the largest magnitude among the elements, or NaN if any element is NaN."""
     return float(
         np.max([np.abs(slab.astype(np.float32, copy=False)).max() for slab in slabs(weight)])
     )

@@ -1,4 +1,4 @@
-"""Where the bytes of an opened model lie: in its files, or in a private copy of them."""
+"""Holds the bytes of an opened model, either in its own files or in a private copy of them."""
 
 from __future__ import annotations
 
@@ -36,10 +36,10 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, offset: int, size: int) -> Bytes:
-        """Exactly `size` bytes."""
+        """Return exactly `size` bytes."""
 
     def view(self, offset: int, size: int) -> Bytes:
-        """Like `read`, for a caller that wants the range whole and may keep it."""
+        """Return the bytes like `read`, but perhaps mapped into memory instead of copied."""
         return self.read(offset, size)
 
     def pieces(self, offset: int, size: int) -> Iterator[Bytes | FileRange]:
@@ -76,9 +76,9 @@ class StoreBlob(Blob):
 
 
 class DiskFile(Store):
-    """A file as it was when the model was opened. It is open only while it is being read.
+    """A file that must stay as it was when the model was opened. It is open only during a read.
 
-    If it `maps`, large ranges are not copied, and stay resident once they have been touched.
+    With `maps`, large ranges are mapped and not copied, and stay resident once they are touched.
     """
 
     def __init__(self, path: str, status: os.stat_result, *, maps: bool = True) -> None:
@@ -90,13 +90,17 @@ class DiskFile(Store):
         self._closed = False
 
     def blob(self) -> Blob:
-        """A file that is changed twice within one tick may keep its stamp, so wait that out."""
+        """Return the file's bytes as a blob.
+
+        If the file was changed just now, this waits for the clock's next tick. Otherwise a further
+        change could leave the same time stamp, and go unnoticed.
+        """
         if 0 <= (age := time.time() - self._status.st_mtime) < _TICK:
             time.sleep(_TICK - age)
         return StoreBlob(self, 0, self.size)
 
     def has_changed(self) -> bool:
-        """Whether reading would fail because the file is not what it was."""
+        """Tell whether reading would fail, because the file has changed since it was opened."""
         try:
             return self._copy is None and _differ(self._status, os.stat(self.name))  # noqa: PTH116
         except OSError:
@@ -123,7 +127,7 @@ class DiskFile(Store):
                 yield FileRange(file, offset, size)
 
     def move_to(self, spool: Spool) -> None:
-        """Read from a private copy from now on."""
+        """Copy the file to the spool, and read from that copy from now on."""
         if self._copy is None:
             self._copy = spool.append(self.chunks(0, self.size))
 
@@ -145,7 +149,7 @@ class DiskFile(Store):
             raise FileError(f"{self.name}: the file has changed since it was opened; open it again")
 
     def _mapping(self, file: BinaryIO) -> mmap.mmap | None:
-        """The file's one mapping, which lasts while something looks into it."""
+        """Return the file's memory mapping, which is shared and lasts as long as any view of it."""
         mapping = _mappings.get(self)
         if mapping is None and len(_mappings) < _MAX_MAPPINGS:
             mapping = _mappings[self] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -153,13 +157,17 @@ class DiskFile(Store):
 
 
 def open_file(path: Path) -> DiskFile:
-    """A file that is read a piece at a time."""
+    """Return a file that is never mapped, so that reading all of it does not fill the memory."""
     with reading(path) as file:
         return DiskFile(str(path.absolute()), os.fstat(file.fileno()), maps=False)
 
 
 def _differ(old: os.stat_result, new: os.stat_result) -> bool:
-    """tar and `cp -p` set `mtime` as they like. `ctime` tells, unless chmod or ln has moved it."""
+    """Tell whether a file has been rewritten between two calls of `stat`.
+
+    tar and `cp -p` can restore `mtime`, so a new `ctime` counts too, unless chmod or ln explains
+    it.
+    """
     if _CONTENT(old) != _CONTENT(new):
         return True
     moved = old.st_ctime_ns != new.st_ctime_ns and os.name != "nt"
@@ -167,7 +175,7 @@ def _differ(old: os.stat_result, new: os.stat_result) -> bool:
 
 
 class Spool(Store):
-    """Bytes in memory or, once they are many, in a nameless temporary file in `folder`."""
+    """A growing store that starts in memory, and moves to a nameless temporary file in `folder`."""
 
     def __init__(self, name: str, folder: str | None = None) -> None:
         self.name = name
@@ -178,14 +186,14 @@ class Spool(Store):
         self._discard = weakref.finalize(self, _discard, self._file)
 
     def expect(self, size: int) -> None:
-        """Spare the memory if this many further bytes would not stay in it."""
+        """Move to the temporary file now, if `size` further bytes would not fit in memory."""
         if self.size + size > SPOOL_MEMORY:
             with self._using():
                 self._file.rollover()
                 self._file.flush()
 
     def filling(self, chunks: Iterable[Bytes]) -> Iterator[Blob]:
-        """Append one chunk at each step, and give all of them so far."""
+        """Append the chunks one at a time, and after each yield a blob of those appended so far."""
         start = self.size
         for chunk in chunks:
             with self._using():
@@ -208,7 +216,7 @@ class Spool(Store):
             return self._file.read(size)
 
     def close(self) -> None:
-        """Remove the temporary file. What is in memory stays readable."""
+        """Remove the temporary file. Bytes that are in memory stay readable."""
         if self._is_on_disk():
             self._discard()
 

@@ -1,4 +1,4 @@
-"""Lazy weights: an array, a range of bytes, or a recipe over other weights."""
+"""Lazy weights: an array, a range of bytes, or a recipe that computes one from other weights."""
 
 from __future__ import annotations
 
@@ -15,17 +15,17 @@ from nnef_io.weights.blobs import CHUNK, Blob, Bytes
 Array = np.ndarray[Any, np.dtype[Any]]
 DType = np.dtype[Any]
 
-_BLOCK = CHUNK // 4  # items
+_BLOCK = CHUNK // 4  # elements
 
 
 class Weight(ABC):
-    """A constant tensor whose type and shape are known before its items are read."""
+    """A constant tensor whose dtype and shape are known before its elements are read."""
 
     streams = False
-    """Whether `items` costs only as much as the range that it is asked for."""
+    """Whether `items` can give a range of the elements without reading or computing all of them."""
 
     steps = 0
-    """How many computations it takes to read."""
+    """The number of recipes that must run to read this weight."""
 
     def __init__(self, dtype: DType, shape: Sequence[int]) -> None:
         self.dtype = dtype
@@ -38,23 +38,23 @@ class Weight(ABC):
 
     @property
     def storage(self) -> Weight:
-        """The weight that holds the items; views of one weight share it."""
+        """The weight that holds the elements. Reshaped views of one weight share it."""
         return self
 
     @abstractmethod
     def read(self) -> Array:
-        """The items, as a read-only array."""
+        """Return the elements as a read-only array."""
 
     def items(self, start: int, stop: int) -> Array:
-        """A range of the items in row-major order, which must lie inside the weight."""
+        """Return the elements from `start` to `stop` in row-major order. The range must exist."""
         return self.read().reshape(-1)[start:stop]
 
     def chunks(self) -> Iterator[Bytes]:
-        """The items as little-endian bytes in row-major order, a bounded amount at a time."""
+        """Yield the elements as little-endian bytes in row-major order, a chunk at a time."""
         yield from _byte_chunks(self.read())
 
     def reshaped(self, shape: Sequence[int]) -> Weight:
-        """The same items under another shape."""
+        """Return a view of the same elements with another shape."""
         storage = self.storage
         return storage if tuple(shape) == storage.shape else _View(storage, shape)
 
@@ -72,7 +72,7 @@ class InMemory(Weight):
 
 
 class BlobWeight(Weight):
-    """A weight whose little-endian items are the bytes of a blob."""
+    """A weight whose elements are the little-endian bytes of a blob."""
 
     streams = True
 
@@ -96,7 +96,7 @@ class BlobWeight(Weight):
 
 
 class Recipe(Weight):
-    """A weight computed from others each time it is read, so that it is never kept."""
+    """A weight that is computed from others each time it is read, and is never kept in memory."""
 
     def __init__(
         self,
@@ -117,9 +117,9 @@ class Recipe(Weight):
 
 
 class Elementwise(Recipe):
-    """A recipe that works item by item, and so a block at a time.
+    """A recipe that works element by element, and so can be computed one block at a time.
 
-    The operands have the rank of the result, and their extents of 1 broadcast.
+    The operands have the rank of the result, and their dimensions of 1 are broadcast.
     """
 
     def __init__(
@@ -147,7 +147,7 @@ class Elementwise(Recipe):
         return chain.from_iterable(map(_byte_chunks, blocks))
 
     def _block_axis(self) -> int:
-        """The first axis whose rows, which span all later axes, fit in a block."""
+        """Return the first axis of which one position, with all later axes, fits in a block."""
         axes = range(len(self.shape))
         return next(axis for axis in axes if math.prod(self.shape[axis + 1 :]) <= _BLOCK)
 
@@ -165,7 +165,10 @@ class Elementwise(Recipe):
 
 
 def _rows(weight: Weight, index: Sequence[int], count: int) -> Array:
-    """What broadcasts to `count` rows from `index`, a position on the leading axes."""
+    """Return the part of an operand that broadcasts to `count` rows of the result, from `index` on.
+
+    `index` is a position on the leading axes.
+    """
     outer, inner = weight.shape[: len(index)], weight.shape[len(index) :]
     first = 0
     for position, extent in zip(index, outer, strict=True):
