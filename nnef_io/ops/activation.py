@@ -75,6 +75,8 @@ class Gelu(Composite):
 
 @dataclass(frozen=True)
 class Silu(Composite):
+    """Compute `x * sigmoid(x)`."""
+
     name = "silu"
     traits = Trait.ELEMENTWISE
 
@@ -84,6 +86,8 @@ class Silu(Composite):
 
 @dataclass(frozen=True)
 class LeakyRelu(Composite):
+    """Multiply the negative elements by `alpha`, and keep the others."""
+
     name = "leaky_relu"
     alpha: float
     traits = Trait.ELEMENTWISE
@@ -108,6 +112,8 @@ class Elu(Composite):
 
 @dataclass(frozen=True)
 class HardSigmoid(Composite):
+    """Compute `alpha * x + beta`, clamped between 0 and 1."""
+
     name = "hard_sigmoid"
     alpha: float
     beta: float
@@ -119,6 +125,8 @@ class HardSigmoid(Composite):
 
 @dataclass(frozen=True)
 class HardSwish(Composite):
+    """Multiply `x` by `x / 6 + 0.5`, with that factor clamped between 0 and 1."""
+
     name = "hard_swish"
     traits = Trait.ELEMENTWISE
 
@@ -140,6 +148,8 @@ class Softplus(Composite):
 
 @dataclass(frozen=True)
 class Mish(Composite):
+    """Compute `x * tanh(softplus(x))`."""
+
     name = "mish"
     traits = Trait.ELEMENTWISE
 
@@ -148,10 +158,12 @@ class Mish(Composite):
 
 
 def softmax(x: Value, axes: Iterable[int]) -> Value:
+    """Return the softmax of `x`, taken over all the given axes together."""
     return x.builder.apply(Softmax(tuple(sorted({x.axis(axis) for axis in axes}))), x)
 
 
 def log_softmax(x: Value, axes: Iterable[int]) -> Value:
+    """Return the logarithm of the softmax of `x`, taken over all the given axes together."""
     return x.builder.apply(LogSoftmax(tuple(sorted({x.axis(axis) for axis in axes}))), x)
 
 

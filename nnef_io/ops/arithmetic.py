@@ -58,11 +58,13 @@ def _float_remainder(x: Value, y: Value) -> Value:
 
 
 def round_half_away(x: Value) -> Value:
+    """Round each element to the nearest integer, with ties away from zero."""
     whole = floor(abs(x))
     return sign(x) * where(abs(x) - whole >= 0.5, whole + 1, whole)
 
 
 def is_inf(x: Value, positive: bool = True, negative: bool = True) -> Value:
+    """Return true where an element is an infinity of one of the chosen signs."""
     if positive and negative:
         return equal(abs(x), math.inf)
     return equal(x, math.inf if positive else -math.inf) if positive or negative else x < x

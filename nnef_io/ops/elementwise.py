@@ -111,6 +111,8 @@ def _joint(*types: TensorType) -> tuple[Dim, ...]:
 
 @dataclass(frozen=True)
 class Unary(Op):
+    """Apply the function called `name`, such as `exp` or `abs`, to each element."""
+
     name: str
     traits = Trait.ELEMENTWISE
 
@@ -146,6 +148,8 @@ class Binary(Op):
 
 @dataclass(frozen=True)
 class Select(Op):
+    """Take each element from `x` where the condition is true, and from `y` elsewhere."""
+
     traits = Trait.ELEMENTWISE
 
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
@@ -185,6 +189,7 @@ ADD, SUB, MUL, DIV, POW = map(Binary, ("add", "sub", "mul", "div", "pow"))
 
 
 def cast(x: Value, to: DType) -> Value:
+    """Convert the elements of `x` to another dtype."""
     return x if x.dtype == to else x.builder.apply(Cast(to), x)
 
 
@@ -232,14 +237,38 @@ def where(condition: Value, x: Operand, y: Operand) -> Value:
     return model.builder.apply(Select(), *(with_rank(operand, rank) for operand in operands))
 
 
-exp, log, sqrt, recip, erf = (partial(unary, f) for f in ("exp", "log", "sqrt", "recip", "erf"))
-floor, ceil, round_even, sign = (partial(unary, f) for f in ("floor", "ceil", "round_even", "sign"))
-sin, cos, tanh, sigmoid = (partial(unary, f) for f in ("sin", "cos", "tanh", "sigmoid"))
-relu, is_nan = (partial(unary, f) for f in ("relu", "is_nan"))
-minimum, maximum, equal, differ = (partial(binary, f) for f in ("min", "max", "eq", "ne"))
+def _named(function: Callable[..., Value], name: str, docstring: str) -> partial[Value]:
+    """Return `unary` or `binary` for one function, with a docstring for the reference."""
+    bound = partial(function, name)
+    bound.__doc__ = docstring
+    return bound
+
+
+exp = _named(unary, "exp", "Raise e to the power of each element.")
+log = _named(unary, "log", "Take the natural logarithm of each element.")
+sqrt = _named(unary, "sqrt", "Take the square root of each element.")
+recip = _named(unary, "recip", "Divide 1 by each element.")
+erf = _named(unary, "erf", "Apply the error function to each element.")
+floor = _named(unary, "floor", "Round each element down.")
+ceil = _named(unary, "ceil", "Round each element up.")
+round_even = _named(
+    unary, "round_even", "Round each element to the nearest integer, with ties to even."
+)
+sign = _named(unary, "sign", "Return -1, 0 or 1 for the sign of each element.")
+sin = _named(unary, "sin", "Take the sine of each element.")
+cos = _named(unary, "cos", "Take the cosine of each element.")
+tanh = _named(unary, "tanh", "Take the hyperbolic tangent of each element.")
+sigmoid = _named(unary, "sigmoid", "Compute `1 / (1 + exp(-x))` for each element.")
+relu = _named(unary, "relu", "Replace the negative elements by 0.")
+is_nan = _named(unary, "is_nan", "Return true where an element is NaN.")
+minimum = _named(binary, "min", "Take the smaller of each pair of elements.")
+maximum = _named(binary, "max", "Take the larger of each pair of elements.")
+equal = _named(binary, "eq", "Return true where the elements of `x` and `y` are equal.")
+differ = _named(binary, "ne", "Return true where the elements of `x` and `y` are not equal.")
 
 
 def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    """Limit each element of `x` to the range from `low` to `high`."""
     return minimum(maximum(x, low), high)
 
 

@@ -167,10 +167,12 @@ def from_front(indices: Value, extent: Value | dims.Dim) -> Value:
 
 
 def gather(x: Value, indices: Value, axis: int = 0) -> Value:
+    """Take the slices of `x` at the indices along an axis, as `numpy.take` does."""
     return x.builder.apply(Gather(x.axis(axis)), x, _indices(indices))
 
 
 def gather_elements(x: Value, indices: Value, axis: int) -> Value:
+    """Take one element of `x` for each index along an axis, as ONNX's GatherElements does."""
     axis, indices = x.axis(axis), _indices(indices)
     _check_elements(x.type, indices.type, axis)
     for other, extent in enumerate(indices.shape):
@@ -180,6 +182,7 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
 
 
 def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
+    """Take the slices of `x` whose coordinates are on the last axis of the indices."""
     indices = _indices(indices)
     _addressed(x.type, indices.type, batch)
     for axis in range(batch):
@@ -190,6 +193,7 @@ def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
 def scatter_elements(
     x: Value, indices: Value, updates: Value, axis: int, reduction: str = "none"
 ) -> Value:
+    """Return `x` with single elements updated, as ONNX's ScatterElements does."""
     check_same_dtype("scatter", x.type, updates.type)
     op = ScatterElements(x.axis(axis), reduction)
     if 0 in indices.shape:
@@ -198,6 +202,7 @@ def scatter_elements(
 
 
 def scatter_nd(x: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
+    """Return `x` with the slices at the indices updated, as ONNX's ScatterND does."""
     check_same_dtype("scatter", x.type, updates.type)
     indices = _indices(indices)
     updates = coerce_shape(updates, _addressed(x.type, indices.type, 0).shape)

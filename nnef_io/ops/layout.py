@@ -61,6 +61,8 @@ class Reshape(Rearrangement):
 
 @dataclass(frozen=True)
 class Transpose(Rearrangement):
+    """Reorder the axes, so that axis `i` of the result is axis `axes[i]` of the operand."""
+
     axes: tuple[int, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -93,6 +95,8 @@ class Broadcast(Rearrangement):
 
 @dataclass(frozen=True)
 class Tile(Rearrangement):
+    """Repeat the whole tensor along each axis, as `numpy.tile` does."""
+
     repeats: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -107,6 +111,8 @@ class Tile(Rearrangement):
 
 @dataclass(frozen=True)
 class Concat(Rearrangement):
+    """Join tensors along an existing axis."""
+
     axis: int
     traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
 
@@ -147,6 +153,8 @@ class Slice(Rearrangement):
 
 @dataclass(frozen=True)
 class Reverse(Rearrangement):
+    """Reverse the order of the elements along an axis."""
+
     axis: int
     traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
 
@@ -274,6 +282,7 @@ def transpose(x: Value, axes: Iterable[int]) -> Value:
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
+    """Move one axis to another position, and keep the order of the others."""
     axes = list(range(x.rank))
     axes.insert(x.axis(destination), axes.pop(x.axis(source)))
     return transpose(x, axes)
@@ -301,6 +310,7 @@ def joint_shape(*shapes: Shape) -> Shape:
 
 
 def tile(x: Value, repeats: Iterable[Dim]) -> Value:
+    """Repeat `x` along each axis, as `numpy.tile` does."""
     op = Tile(tuple(repeats))
     result = op.infer(x.type)
     if all(1 in pair for pair in zip(x.shape, op.repeats, strict=True)):
@@ -351,6 +361,7 @@ def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
 
 
 def reverse(x: Value, axis: int) -> Value:
+    """Reverse the order of the elements of `x` along an axis."""
     axis = x.axis(axis)
     return x if x.shape[axis] in (0, 1) else x.builder.apply(Reverse(axis), x)
 

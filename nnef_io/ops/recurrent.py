@@ -101,6 +101,8 @@ def _biases(bias: Value) -> list[Value]:
 
 @dataclass(frozen=True)
 class Rnn(Recurrence):
+    """Run one direction of a simple recurrent layer over a sequence."""
+
     name = "rnn"
     operands = ("x", "w", "r", "bias", "h0", "lengths")
 
@@ -116,6 +118,8 @@ class Rnn(Recurrence):
 
 @dataclass(frozen=True)
 class Gru(Recurrence):
+    """Run one direction of a GRU layer over a sequence."""
+
     name = "gru"
     operands = ("x", "w", "r", "bias", "h0", "lengths")
     linear_before_reset: bool = False

@@ -89,6 +89,8 @@ class ArgReduce(Op):
 
 @dataclass(frozen=True)
 class CumSum(Op):
+    """Compute the running sum along an axis, as ONNX's CumSum does."""
+
     axis: int
     exclusive: bool = False
     reverse: bool = False
@@ -143,12 +145,15 @@ def reduce(name: str, x: Value, axes: Iterable[int] | None = None) -> Value:
 
 
 def arg_reduce(name: str, x: Value, axis: int, last: bool = False) -> Value:
+    """Return the index of the `min` or `max` on an axis: the first of equal ones, or the `last`."""
     return x.builder.apply(ArgReduce(name, x.axis(axis), last), x)
 
 
 def cumsum(x: Value, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    """Return the running sum of `x` along an axis, as ONNX's CumSum does."""
     return x.builder.apply(CumSum(x.axis(axis), exclusive, reverse), x)
 
 
 def top_k(x: Value, axis: int, k: Dim, largest: bool = True) -> tuple[Value, ...]:
+    """Return the `k` largest or smallest elements along an axis, in order, and their indices."""
     return x.builder.apply_all(TopK(x.axis(axis), k, largest), x)

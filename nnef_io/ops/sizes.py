@@ -79,6 +79,7 @@ def iota(b: Builder, length: Dim, axis: int = 0, rank: int = 1, dtype: DType = I
 
 
 def shape_of(x: Value) -> Value:
+    """Return the shape of `x` as an int64 vector."""
     return x.builder.extents([dims.known_at_least(extent, 0) for extent in x.shape])
 
 

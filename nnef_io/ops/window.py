@@ -202,6 +202,7 @@ def _without_negative(window: Window) -> tuple[Window, list[tuple[Dim, Dim]]]:
 
 
 def conv(x: Value, weights: Value, bias: Value | None, window: Window, groups: int = 1) -> Value:
+    """Convolve `x`, which is `[batch, channels, ...]`, with the weights, and add the bias."""
     _check_filter(window, x.type, weights.type)
     window, crop = _without_negative(window)
     if not isinstance(x.shape[1], int):
@@ -224,6 +225,7 @@ def deconv(x: Value, weights: Value, bias: Value | None, window: Window, groups:
 
 
 def pool(name: str, x: Value, window: Window) -> Value:
+    """Slide a window over `x`, and take the `max`, `mean` or `padded_mean` at each position."""
     window.check(x.type)
     for size, (before, after), span, stride in zip(
         x.shape[2:], window.padding, window.spans, window.stride, strict=True

@@ -15,7 +15,7 @@ from nnef_io.passes import PASSES
 from tests.cli.conftest import COMMANDS
 from tests.frontends.onnx.support import FIXTURES
 from tests.release.interface import interface
-from tests.tools import operator_table
+from tests.tools import operator_table, ops_reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -84,3 +84,12 @@ def test_excerpts_are_in_the_source():
 )
 def test_the_table_of_operators_is_current():
     assert TEXTS["operators.md"] == operator_table.table()
+
+
+def test_every_public_operation_has_a_docstring():
+    assert [name for name in nnef_io.ops.__all__ if not ops_reference.summary(name)] == []
+
+
+def test_the_reference_of_operations_is_current():
+    """`python -m tests.tools.ops_reference` writes it again."""
+    assert TEXTS["ops.md"] == ops_reference.page()
