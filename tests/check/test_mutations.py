@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import nnef_io
-from tests.cases import Case
+from tests.cases import read_case
 from tests.check.support import model_of
 from tests.consumers import ConsumerError, in_tract
 
@@ -31,7 +31,7 @@ SWAPS = {
 
 
 def stored(name):
-    case = Case(FIXTURES / name)
+    case = read_case(FIXTURES / name)
     return case.source, case.samples
 
 

@@ -12,6 +12,7 @@ from nnef_io import ops, passes
 from nnef_io.check.onnx_edits import graphs
 from nnef_io.check.reduce.anonymize import anonymized
 from nnef_io.ir.rules import Rule
+from tests.cases import read_case
 from tests.consumers import in_onnxruntime, needs
 from tests.frontends.onnx.support import FIXTURES, model, noise
 
@@ -136,8 +137,8 @@ def test_a_crash_that_needs_a_round_number_keeps_only_that(run, monkeypatch):
         "int8/convs-qop-tensor-u8",
     ],
 )
-def test_an_anonymous_model_is_valid_and_shares_no_weight(case):
-    source = onnx.load(FIXTURES / case / "model.onnx")
+def test_an_anonymous_model_is_valid_and_shares_no_weight(case, tmp_path):
+    source = onnx.load(read_case(FIXTURES / case).file_in(tmp_path))
     small, _ = anonymized(source, 0, keeps_round_numbers=False)
     onnx.checker.check_model(small)
     assert len(learned_numbers(small) & learned_numbers(source)) <= 1  # an SVM's degree

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import nnef_io
-from tests.cases import Case
+from tests.cases import read_case
 from tests.consumers import assert_agree, in_onnxruntime
 from tests.frontends.onnx.support import FIXTURES
 from tests.release.interface import interface, members, pinned
@@ -35,7 +35,7 @@ def test_all_that_is_public_has_a_docstring():
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_a_stored_archive_loads_whole(name):
     """The name is the release, the case that it was converted from, and the target."""
-    case = Case(FIXTURES / "cases" / name.split("_")[1])
+    case = read_case(FIXTURES / "cases" / name.split("_")[1])
     sample = case.samples[0]
     right = dict(zip((y.name for y in case.graph.output), case.expected[0], strict=True))
     with nnef_io.load_nnef(FIXTURES / "archives" / name) as model:

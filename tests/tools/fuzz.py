@@ -21,12 +21,14 @@ with atheris.instrument_imports(include=["nnef_io"]):
     from nnef_io import api  # noqa: F401 - imported here to be instrumented
     from nnef_io.api import load  # noqa: F401 - imported here to be instrumented
     from nnef_io.frontends.onnx.registry import load_built_ins
+    from tests.cases import TextCase, cases_in
     from tests.container import archives
     from tests.frontends.onnx.support import FIXTURES, model
 
     load_built_ins()
 
-CASES = sorted(path for path in FIXTURES.glob("cases/*/model.onnx") if path.stat().st_size < 4000)
+MODELS = [x.source for x in cases_in(FIXTURES / "cases").values() if isinstance(x, TextCase)]
+CASES = [source for source in MODELS if source.ByteSize() < 4000]
 TWO_INPUTS = model("(float[N,T] x, int64 k) => (float[N,T] y) { y = CumSum(x, k) }")
 
 
@@ -70,7 +72,7 @@ def seeds(kind, scratch):
                 yield case.path.read_bytes()
         yield gzip.compress(archives.TEXT.encode())
     elif kind == "onnx":
-        yield from (path.read_bytes() for path in CASES)
+        yield from (source.SerializeToString() for source in CASES)
     else:
         yield from (b"x:1,T,f32\nk:i64=1", b"2*(N+1),N//2,float32", b"1,300,int64,1,1,int64")
 

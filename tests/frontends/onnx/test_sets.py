@@ -1,14 +1,14 @@
-"""Small models of the kinds that users bring, or that once failed. Each `case.json` says why."""
+"""Small models of the kinds that users bring, or that once failed. Each one's notes say why."""
 
 import pytest
 
 import nnef_io
-from tests.cases import Case
+from tests.cases import cases_in
 from tests.consumers import assert_agree, in_child, in_tract, needs
 from tests.frontends.onnx.support import FIXTURES, assert_converts
 
 SETS = "faults", "hard", "contrib", "int8", "classic-ml"
-CASES = {path.name: Case(path) for name in SETS for path in sorted((FIXTURES / name).iterdir())}
+CASES = {name: case for folder in SETS for name, case in cases_in(FIXTURES / folder).items()}
 RANDOM = [name for name, case in CASES.items() if not case.notes.get("deterministic", True)]
 
 

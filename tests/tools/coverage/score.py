@@ -1,7 +1,7 @@
 """Convert ONNX cases to NNEF and let independent software judge the result.
 
-A case is a folder with model.onnx and inputsN.npz, keyed by ONNX input name. The right
-answer is expectedN.npz, or else onnxruntime's with its optimizer off. Outcomes:
+A case is a file of ONNX text or a folder, as fixtures/README.md describes. The correct answer is
+the one that it stores, or else onnxruntime's with its optimizer off. Outcomes:
 
   ok        every output has the right shape, type and values
   refused   the converter declined (nnef_io: by raising NnefError)
@@ -15,6 +15,7 @@ answer is expectedN.npz, or else onnxruntime's with its optimizer off. Outcomes:
 from __future__ import annotations
 
 import argparse
+import fnmatch
 import json
 import multiprocessing
 import os
@@ -30,7 +31,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tests.cases import Case
+from tests.cases import Case, cases_in
 from tests.tools.coverage import peers, promises
 
 Tensors = dict[str, np.ndarray]
@@ -130,36 +131,36 @@ def difference(got: np.ndarray, want: np.ndarray, tolerance: float, typed: bool)
     return f"off by {error / size:.0%} as a whole" if 0 < limit * size < error else ""
 
 
-def try_case(case: Path, options: argparse.Namespace, folder: Path, pipe: Connection) -> None:
+def try_case(case: Case, options: argparse.Namespace, folder: Path, pipe: Connection) -> None:
     """Send the outcome that holds if the process dies now, then the final one."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(1, 2)
     strict = "khronos" in (options.judge, options.by)
     fixed = options.fixed or strict
-    stored = Case(case)
-    trials = list(zip(stored.samples, stored.expected, strict=True))[: 1 if fixed else None]
+    source = case.file_in(folder)
+    trials = list(zip(case.samples, case.expected, strict=True))[: 1 if fixed else None]
     specs = {name: peers.spec_of(x) for name, x in trials[0][0].items()} if fixed else {}
     pipe.send(("crashed", "died or timed out"))
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            model = convert(options, case / "model.onnx", folder, specs)
+            model = convert(options, source, folder, specs)
     except Exception as error:
         refused = options.by != "nnef_io" or isinstance(error, sys.modules["nnef_io"].NnefError)
         return pipe.send(("refused" if refused else "crashed", repr(error)[:MESSAGE_LIMIT]))
     pipe.send(("unusable", "the judge died or timed out"))
     try:
-        pairs = judged(options, case / "model.onnx", model, trials)
+        pairs = judged(options, source, model, trials)
     except Exception as error:
         return pipe.send(("unusable", repr(error)[:MESSAGE_LIMIT]))
-    if not stored.notes.get("deterministic", True):
+    if not case.notes.get("deterministic", True):
         pairs = [(np.isfinite(got), np.isfinite(want)) for got, want in pairs]
-    tolerance = stored.notes.get("tolerance", 1e-3)
+    tolerance = case.notes.get("tolerance", 1e-3)
     fault = max(difference(np.asarray(got), want, tolerance, not strict) for got, want in pairs)
     warned = any(warning.category.__name__ == "PrecisionWarning" for warning in caught)
     return pipe.send(("ok" if not fault else "warned" if warned else "wrong", fault))
 
 
-def isolated(case: Path, options: argparse.Namespace) -> tuple[str, str]:
+def isolated(case: Case, options: argparse.Namespace) -> tuple[str, str]:
     receiver, sender = multiprocessing.Pipe(duplex=False)
     outcome = ("crashed", "the case itself cannot be read")
     with tempfile.TemporaryDirectory() as folder:
@@ -179,7 +180,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("cases", type=Path, help="a folder of case folders")
+    parser.add_argument("cases", type=Path, help="a folder of cases")
     parser.add_argument("-k", default="*", help="only the cases that match this glob")
     parser.add_argument("--by", choices=["nnef_io", "tract", "khronos"], default="nnef_io")
     parser.add_argument(
@@ -199,18 +200,19 @@ def main() -> int:
     parser.add_argument("--only", type=Path, help="only the cases that are ok in this --json file")
     options = parser.parse_args()
 
-    cases = [model.parent for model in sorted(options.cases.glob(f"{options.k}/model.onnx"))]
+    cases = cases_in(options.cases)
+    names = fnmatch.filter(cases, options.k)
     if options.only:
         earlier = json.loads(options.only.read_text())
-        cases = [case for case in cases if earlier.get(case.name, [""])[0] == "ok"]
+        names = [name for name in names if earlier.get(name, [""])[0] == "ok"]
     peers.preload(options.by)
     if options.judge in ("run", "onnx") or options.resave:
         peers.preload("nnef_io")
     outcomes = {}
-    for case in cases:
-        outcome, why = outcomes[case.name] = isolated(case, options)
+    for name in names:
+        outcome, why = outcomes[name] = isolated(cases[name], options)
         if outcome != "ok":
-            print(f"{outcome:9}{case.name}: {why[:200]}", flush=True)
+            print(f"{outcome:9}{name}: {why[:200]}", flush=True)
     if options.json:
         options.json.write_text(json.dumps(outcomes, indent=1))
     counts = Counter(outcome for outcome, _ in outcomes.values())
