@@ -12,6 +12,7 @@ import numpy as np
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import LengthCheck, native
+from nnef_io.backends.tract.releases import ALGEBRA, may_write
 from nnef_io.backends.tract.stages import FINISH, rule
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -90,6 +91,9 @@ def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
     shortfall = dims.maximum(op.least - size, 0)
     if op.least == 1:  # in a form that survives the assertion that the size is positive
         shortfall = dims.of_atom(Quotient(dims.of_atom(Choice("max", (2 - size, 0))), 2))
+    if not may_write(ALGEBRA, site.target.release):  # these releases pulse neither of those forms
+        reaching = stated_slice(x, op.along, 0, extent + shortfall)
+        return stated_slice(ops.pad_axis(reaching, op.along, 0, 1), op.along, 0, extent)
     if op.least == 1 and extent == dims.of_atom(op.symbol):
         return stated_slice(x, op.along, shortfall, extent + shortfall)
     reaching = stated_slice(x, op.along, 0, extent + shortfall)

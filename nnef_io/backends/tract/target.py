@@ -154,7 +154,7 @@ class Tract(NnefTarget):
             from nnef_io.backends.tract.streaming.transforms import pulsable, with_pulsed_inputs
 
             transforms[stages.PREPARE] += partial(with_pulsed_inputs, stream), stream.lengthened
-            transforms[stages.MERGE] = [partial(pulsable, stream, report)]
+            transforms[stages.MERGE] = [partial(pulsable, stream, self.release, report)]
         else:
             transforms[stages.PREPARE].append(batches.scan_over_batch)
             transforms[stages.FINISH] = [partial(self._with_pulse_guard, report)]

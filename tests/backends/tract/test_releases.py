@@ -113,7 +113,7 @@ def test_a_release_runs_what_is_said_to_run_in_it(release, named, tmp_path):
 def test_attention_over_chunks_runs_in_every_release(release, tmp_path):
     source = onnx.load(FIXTURES / "streaming/chunk-attention.onnx")
     samples = [{"x": noise(1, length, 16)} for length in (1, 4, 7, 18)]
-    nnef_io.convert(source, tmp_path / "m")
+    nnef_io.convert(source, tmp_path / "m", tract_version=release)
     (got,) = in_older_tract(release, [(tmp_path / "m", samples)])
     assert not isinstance(got, str), got
     assert_agree(got, in_onnxruntime(source, samples))
@@ -169,3 +169,18 @@ def test_pack_moves_a_file_to_an_older_release(tmp_path, capsys):
     assert toolkit.main(["info", old, "--from-text"]) == 0
     assert "oldest tract: 0.22.0" in capsys.readouterr().out
     assert "tract_core_cumsum" not in (tmp_path / "old.nnef" / "graph.nnef").read_text()
+
+
+@pytest.mark.parametrize("name", ["unet-skip-script", "band-attention-script"])
+def test_what_an_older_release_pulses_wrongly_is_refused_or_does_not_load(name, tmp_path):
+    source = FIXTURES / f"streaming/{name}.onnx"
+    with pytest.raises(nnef_io.ConversionError, match="cannot pulse"):
+        nnef_io.convert(source, stream="T", tract_version="0.22")
+    nnef_io.convert(source, tmp_path / "m", stream="T", tract_version="0.23")
+    for release in WHEELS.keys() & {"0.21.19", "0.22.4"}:
+        (error,) = in_older_tract(release, [(tmp_path / "m", [])])
+        assert "No definition for operator" in error
+
+
+def test_a_step_along_the_stream_needs_a_release_that_can_pulse_it():
+    assert oldest(FIXTURES / "streaming/frame-skip-dynamo.onnx", stream="T") == "0.23.6"

@@ -10,4 +10,5 @@ number of frames by which it lags behind the whole signal.
 - `delays.py` follows the streamed axis through the final graph, and refuses unknown nodes.
 - `transforms.py` applies these checks for `--stream`, and `pulses.py` notes the result in the file.
 - `unpulsable.py` applies them without the flag, and adds a guard where they fail.
+- `older_pulses.py` adds what only older releases of tract cannot pulse.
 """

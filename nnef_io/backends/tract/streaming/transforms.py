@@ -9,7 +9,8 @@ from functools import partial
 from nnef_io import ops
 from nnef_io.advice import Message, Option
 from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.tract.streaming import rules
+from nnef_io.backends.tract.releases import Release
+from nnef_io.backends.tract.streaming import older_pulses, rules
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.pulses import Pulses
 from nnef_io.backends.tract.streaming.stream import Stream
@@ -30,15 +31,17 @@ def pulses_for(stream: Stream, document: Document) -> Pulses:
     )
 
 
-def pulsable(stream: Stream, report: Report, graph: Graph) -> Graph:
-    """Refuses what is left that cannot be pulsed."""
+def pulsable(stream: Stream, release: Release | None, report: Report, graph: Graph) -> Graph:
+    """Refuse the nodes that cannot be pulsed, and keep transposed convolutions in time."""
     delays = Delays(stream, graph, report)
+    for refusal in older_pulses.refusals(stream, graph, release):
+        report.block(*refusal)
     if not report.blockers and not any(map(stream.axes, graph.outputs)):
         raise UsageError(
             Message(Option("stream", stream.name), ": no output has an axis that grows with it")
         )
     rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
-    return Sweep(graph, [rule], report).run()
+    return older_pulses.stopping_older_releases(stream, Sweep(graph, [rule], report).run(), release)
 
 
 def with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:

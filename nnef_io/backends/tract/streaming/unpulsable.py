@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from nnef_io import ops
 from nnef_io.backends.tract.stages import STREAM, rules_of
+from nnef_io.backends.tract.streaming import older_pulses
 from nnef_io.backends.tract.streaming.delays import Delays
 from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.errors import UnsupportedError
@@ -35,11 +36,13 @@ def with_pulse_guard(target: Tract, graph: Graph) -> Graph:
     computed = (i for i, y in enumerate(graph.outputs) if y.producer and 0 not in y.shape)
     if (first := next(computed, None)) is None:
         return graph
-    wrong = [
-        dims.of_atom(symbol)
-        for symbol in _pulsable_symbols(graph)
-        if not _pulses_correctly(target, Stream(symbol.name), graph)
-    ]
+    wrong = []
+    for symbol in _pulsable_symbols(graph):
+        stream = Stream(symbol.name)
+        if _pulses_correctly(target, stream, graph):
+            graph = older_pulses.stopping_older_releases(stream, graph, target.release)
+        else:
+            wrong.append(dims.of_atom(symbol))
     if not wrong:
         return graph
     outputs, y = list(graph.outputs), graph.outputs[first]
@@ -65,7 +68,7 @@ def _pulses_correctly(target: Tract, stream: Stream, graph: Graph) -> bool:
         delays = Delays(stream, graph)
     except UnsupportedError:
         return False
-    if delays.has_late_deconv:
+    if delays.has_late_deconv or any(older_pulses.refusals(stream, graph, target.release)):
         return False
 
     from nnef_io.backends.tract.streaming import rules

@@ -106,10 +106,13 @@ def stop_before_clamped_slices(site: Site[ops.Slice], x: Value) -> Outcome:
 
 
 def _first_slice_if_clamped(graph: Graph) -> Node | None:
-    """Return the first slice with symbolic bounds, if any bound has a minimum or a maximum."""
+    """Return the first slice with symbolic bounds, if an older tract would nest clamps in them.
+
+    It clamps every bound itself, so a few slices are enough, or one that has a clamp already.
+    """
     slices = [node for node in graph.nodes if isinstance(node.op, ops.Slice) and node.op.symbols()]
     bounds = (bound for node in slices for bound in node.op.expressions())
-    return slices[0] if any(map(_has_clamp, bounds)) else None
+    return slices[0] if len(slices) > 2 or any(map(_has_clamp, bounds)) else None
 
 
 def _has_clamp(size: Dim) -> bool:
