@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.lower.arithmetic import aligned
+from nnef_io.frontends.onnx.lower.arithmetic import align_at_axis
 from nnef_io.frontends.onnx.lower.operands import one_of
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
@@ -71,7 +71,7 @@ def prelu(b: Builder, x: Value, slope: Value) -> Value:
 @lowers("PRelu")
 def prelu_by_channel(b: Builder, x: Value, slope: Value) -> Value:
     """Older opsets give a vector with one slope for each channel."""
-    return prelu(b, x, aligned(slope, x, 1) if slope.rank == 1 < x.rank else slope)
+    return prelu(b, x, align_at_axis(slope, x, 1) if slope.rank == 1 < x.rank else slope)
 
 
 @lowers("Elu")

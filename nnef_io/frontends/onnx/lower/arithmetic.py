@@ -46,10 +46,10 @@ def _lower_binary(operator: str, combine: Callable[[Value, Value], Value]) -> No
         b: Builder, x: Value, y: Value, *, broadcast: int = 0, axis: int | None = None
     ) -> Value:
         """Older opsets may align the second operand with any axis of the first."""
-        return combine(x, aligned(y, x, axis) if broadcast and axis is not None else y)
+        return combine(x, align_at_axis(y, x, axis) if broadcast and axis is not None else y)
 
 
-def aligned(y: Value, x: Value, axis: int) -> Value:
+def align_at_axis(y: Value, x: Value, axis: int) -> Value:
     trailing = x.rank - x.axis(axis) - y.rank
     if trailing < 0 and y.type.size != 1:
         raise ShapeError(f"{y.type} does not fit {x.type} from axis {axis}")

@@ -9,7 +9,7 @@ from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.context import Subgraph, tensors
 from nnef_io.frontends.onnx.lower import heads
-from nnef_io.frontends.onnx.lower.operands import at_rank, looked_up
+from nnef_io.frontends.onnx.lower.operands import check_rank, gather_no_wrap
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
@@ -42,8 +42,8 @@ def attention(
     opset: int,
 ) -> list[Value]:
     """A narrower type than f32 for the softmax would only lose digits."""
-    at_rank(q, 3, 4)
-    heads.both_or_neither(past_key, past_value, "past_key and past_value")
+    check_rank(q, 3, 4)
+    heads.check_both_or_neither(past_key, past_value, "past_key and past_value")
     if past_key is not None and lengths is not None:
         raise GraphError("its inputs past_key and nonpad_kv_seqlen exclude each other")
     if qk_matmul_output_mode not in range(4):
@@ -56,20 +56,20 @@ def attention(
     keys, masks = k.shape[2], []
     offset: Value | Dim = 0 if past_key is None else past_key.shape[2]
     if mask is not None:
-        mask = heads.penalty(mask) if mask.dtype == BOOL else ops.cast(mask, dtype)
+        mask = heads.additive_mask(mask) if mask.dtype == BOOL else ops.cast(mask, dtype)
         if opset > 23 and mask.rank:  # a short mask is padded, where before it was broadcast
             mask = ops.pad_axis(mask, -1, 0, keys - mask.shape[-1], value=-math.inf)
         masks.append(mask)
     if lengths is not None:
         lengths = ops.on_axis(checked_lengths(lengths, keys), 0, 4)
-        masks.append(heads.penalty(ops.iota(b, keys, 3, 4) < lengths))
+        masks.append(heads.additive_mask(ops.iota(b, keys, 3, 4) < lengths))
         offset = lengths - q.shape[2]
     may_hide_all = bool(masks) or left_window_size >= 0
-    distances = heads.distances(q, keys, offset)
+    distances = heads.key_distances(q, keys, offset)
     if is_causal or right_window_size >= 0:
-        masks.append(heads.penalty(distances >= (0 if is_causal else -right_window_size)))
+        masks.append(heads.additive_mask(distances >= (0 if is_causal else -right_window_size)))
     if left_window_size >= 0:
-        masks.append(heads.penalty(distances <= left_window_size))
+        masks.append(heads.additive_mask(distances <= left_window_size))
     if softmax_precision and elements.holder(softmax_precision) == F64:
         q = ops.cast(q, F64)
     y, stages = heads.attend(q, k, v, masks, scale, softcap, may_hide_all=may_hide_all)
@@ -89,13 +89,13 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    at_rank(x, 3, 4)
+    check_rank(x, 3, 4)
     if positions is not None:
-        cos, sin = looked_up(cos, positions), looked_up(sin, positions)
+        cos, sin = gather_no_wrap(cos, positions), gather_no_wrap(sin, positions)
     for table in cos, sin:
-        at_rank(table, 3)
+        check_rank(table, 3)
     split = x if x.rank == 4 else heads.split_heads(x, num_heads)
-    y = heads.rotated(split, cos, sin, interleaved, rotary_embedding_dim)
+    y = heads.apply_rotary(split, cos, sin, interleaved, rotary_embedding_dim)
     return y if x.rank == 4 else heads.merge_heads(y)
 
 

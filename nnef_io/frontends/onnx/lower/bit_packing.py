@@ -26,14 +26,14 @@ def _powers(x: Value, radix: int, count: int) -> Value:
     return x.builder.constant([radix**k for k in range(count)], I64)
 
 
-def _digits(numbers: Value, radix: int, count: int) -> Value:
+def _to_digits(numbers: Value, radix: int, count: int) -> Value:
     """So many for each number on the last axis, the least significant first."""
     shifted = ops.unsqueeze(numbers, -1) / _powers(numbers, radix, count)
     return ops.flatten(shifted - shifted / radix * radix, numbers.rank - 1)
 
 
-def _numbers(digits: Value, radix: int, count: int) -> Value:
-    """The inverse of `_digits`. Zeros complete the last number."""
+def _from_digits(digits: Value, radix: int, count: int) -> Value:
+    """The inverse of `_to_digits`. Zeros complete the last number."""
     *rows, length = digits.shape
     groups = dims.ceil_divide(length, count)
     whole = ops.reshape(
@@ -56,8 +56,8 @@ def pack(
     radix, group_size, width = _grouping(bits, radix, group_size)
     if (word := elements.holder(output_type)) not in (U8, U32):
         raise GraphError("its output_type must be uint8 or uint32")
-    groups = _numbers(ops.cast(ops.move_axis(x, axis, -1), I64), radix, group_size)
-    words = _numbers(_digits(groups, 2, width), 2, 8 * word.itemsize)
+    groups = _from_digits(ops.cast(ops.move_axis(x, axis, -1), I64), radix, group_size)
+    words = _from_digits(_to_digits(groups, 2, width), 2, 8 * word.itemsize)
     return ops.move_axis(ops.cast(words, word), -1, axis)
 
 
@@ -73,7 +73,7 @@ def unpack(
     radix: int = 0,
 ) -> Value:
     radix, group_size, width = _grouping(bits, radix, group_size)
-    stream = _digits(ops.cast(ops.move_axis(x, axis, -1), I64), 2, 8 * x.dtype.itemsize)
-    codes = _digits(_numbers(stream, 2, width), radix, group_size)
+    stream = _to_digits(ops.cast(ops.move_axis(x, axis, -1), I64), 2, 8 * x.dtype.itemsize)
+    codes = _to_digits(_from_digits(stream, 2, width), radix, group_size)
     length = 0 if codes.shape[-1] == 0 else size(count, "count")
     return ops.move_axis(ops.narrow(ops.cast(codes, U8), -1, 0, length), -1, axis)

@@ -44,14 +44,19 @@ def matmul_n_bits(
     if 0 in codes.shape:  # an omitted projection
         y = ops.broadcast_to(b.constant(0, F32), [*x.shape[:-1], N])
     else:
-        codes, scales = _bytes(codes, N, blocks, size), ops.reshape(_uncast(scales), [N, blocks])
+        codes, scales = (
+            _reshape_bytes(codes, N, blocks, size),
+            ops.reshape(_before_widening(scales), [N, blocks]),
+        )
         if zero_points is not None and zero_points.dtype == U8:
-            zero_points = _unpacked(_bytes(zero_points, N, -(-blocks * bits // 8)), bits, blocks)
+            zero_points = _unpack(
+                _reshape_bytes(zero_points, N, -(-blocks * bits // 8)), bits, blocks
+            )
         parameters = [scales, *([ops.reshape(zero_points, [N, blocks])] if zero_points else [])]
         if g_idx is None or _is_in_order(g_idx, K, block_size):
             weights = b.apply(DequantizeBlocks(bits, K), codes, *parameters)
         else:
-            weights = _regrouped(codes, parameters, ops.narrow(g_idx, 0, 0, K), bits)
+            weights = _dequantize_by_group(codes, parameters, ops.narrow(g_idx, 0, 0, K), bits)
         y = ops.matmul(ops.widened(x), weights, transpose_b=True)
     return ops.cast(y if bias is None else y + ops.widened(ops.reshape(bias, [N])), x.dtype)
 
@@ -61,13 +66,13 @@ def _is_in_order(groups: Value, length: int, block: int) -> bool:
     return groups.data is not None and np.array_equal(groups.data.read()[:length], order)
 
 
-def _regrouped(codes: Value, parameters: list[Value], groups: Value, bits: int) -> Value:
+def _dequantize_by_group(codes: Value, parameters: list[Value], groups: Value, bits: int) -> Value:
     """Each column names the block whose scale and zero point it takes."""
     b, (length,) = codes.builder, groups.type.fixed_shape
     ones = ops.broadcast_to(b.constant(1, F32), parameters[0].shape)
-    items = b.apply(DequantizeBlocks(bits, length), codes, ones)
+    values = b.apply(DequantizeBlocks(bits, length), codes, ones)
     scales, *zeros = (ops.gather(ops.cast(p, F32), groups, 1) for p in parameters)
-    return (items - (zeros[0] - 2 ** (bits - 1)) if zeros else items) * scales
+    return (values - (zeros[0] - 2 ** (bits - 1)) if zeros else values) * scales
 
 
 @lowers("MatMulBnb4", domain=MICROSOFT)
@@ -87,12 +92,14 @@ def matmul_bnb4(
     """Its blocks run on from row to row. `training_mode` changes no result."""
     if quant_type not in (0, 1):
         raise UnsupportedError(f"Its quant_type {quant_type} is neither FP4 (0) nor NF4 (1).")
-    size = min(_block_bytes(block_size, 4), _in_one_block(N * K) // 2)
+    size = min(_block_bytes(block_size, 4), _single_block_size(N * K) // 2)
     block_size = 2 * size
     rows, blocks = (-(-N * K // block_size), 1) if K % block_size else (N, K // block_size)
-    codes = _in_blocks(_bytes(codes, -(-N * K // 2)), rows * blocks, size)
+    codes = _split_into_blocks(_reshape_bytes(codes, -(-N * K // 2)), rows * blocks, size)
     op = DequantizeBlocks(4, blocks * block_size, "nf4" if quant_type else "fp4")
-    weights = b.apply(op, _bytes(codes, rows, blocks, size), ops.reshape(absmax, [rows, blocks]))
+    weights = b.apply(
+        op, _reshape_bytes(codes, rows, blocks, size), ops.reshape(absmax, [rows, blocks])
+    )
     if weights.shape != (N, K):
         weights = ops.reshape(ops.narrow(ops.flatten(weights), 0, 0, N * K), [N, K])
     return ops.cast(ops.matmul(ops.widened(x), weights, transpose_b=bool(transB)), x.dtype)
@@ -114,35 +121,37 @@ def gather_block_quantized(
     """An index that is out of range gives zeros."""
     axis, along = data.axis(gather_axis), data.axis(quantize_axis)
     if b.element(data) == elements.UINT8:
-        table = _table_of_bytes(data, _uncast(scales), zero_points, along, block_size, bits)
+        table = _dequantize_bytes(
+            data, _before_widening(scales), zero_points, along, block_size, bits
+        )
     else:
         block = block_size or data.type.fixed_shape[along]
         parameters = [scales, *([zero_points] if zero_points else [])]
         table = packed_matrix(b, data, parameters, along, block) or b.apply(
             ops.Dequantize("f32", along, block), data, *parameters
         )
-    indices, extent = ops.cast(indices, I64), table.shape[axis]
-    inside = (indices >= -extent) & (indices < extent)
+    indices, dim = ops.cast(indices, I64), table.shape[axis]
+    inside = (indices >= -dim) & (indices < dim)
     rows = ops.gather(table, ops.where(inside, indices, 0), axis)
     inside = ops.reshape(inside, [*inside.shape, *[1] * (table.rank - axis - 1)])
     return b.as_element(ops.cast(ops.where(inside, rows, 0), scales.dtype), b.element(scales))
 
 
-def _table_of_bytes(
+def _dequantize_bytes(
     data: Value, scales: Value, zero_points: Value | None, axis: int, block: int, bits: int
 ) -> Value:
     """The levels and the zero points are packed along the last axis."""
     b, size = data.builder, _block_bytes(block, bits)
     length, count = data.type.fixed_shape[-1] * 8 // bits, scales.type.fixed_shape[-1]
-    zeros = [_unpacked(zero_points, bits, count)] if zero_points else []
+    zeros = [_unpack(zero_points, bits, count)] if zero_points else []
     if axis == data.rank - 1:
-        codes = _in_blocks(data, -(-length // block), min(size, _in_one_block(length) * bits // 8))
+        codes = _split_into_blocks(
+            data, -(-length // block), min(size, _single_block_size(length) * bits // 8)
+        )
         parameters = (ops.coerce_shape(p, codes.shape[:-1]) for p in (scales, *zeros))
         return b.apply(DequantizeBlocks(bits, length), codes, *parameters)
     zeros = zeros or [b.constant(2 ** (bits - 1), U8)]
-    return b.apply(
-        ops.Dequantize("f32", axis, block), _unpacked(data, bits, length), scales, *zeros
-    )
+    return b.apply(ops.Dequantize("f32", axis, block), _unpack(data, bits, length), scales, *zeros)
 
 
 def packed_matrix(
@@ -155,25 +164,25 @@ def packed_matrix(
     weights = [v.data for v in (x, *parameters) if v.data is not None]
     if len(weights) <= len(parameters) or x.dtype.kind not in "iu":
         return None
-    levels, *given = weights
+    quantized, *given = weights
     low, high = elements.integer_range(b.element(x))
     bits = (high - low).bit_length()
-    if x.rank != 2 or not levels.size or bits > 8 or block < 16 or block * bits % 8:
+    if x.rank != 2 or not quantized.size or bits > 8 or block < 16 or block * bits % 8:
         return None
-    rows, length = levels.shape[1 - axis], levels.shape[axis]
-    blocks, block = -(-length // block), min(block, _in_one_block(length))
+    rows, length = quantized.shape[1 - axis], quantized.shape[axis]
+    blocks, block = -(-length // block), min(block, _single_block_size(length))
     if any(p.shape != x.type.with_extent(axis, blocks).shape for p in given):
         return None
-    levels, scales, *zeros = (w if axis else Transposed(w) for w in (levels, *given))
+    quantized, scales, *zeros = (w if axis else Transposed(w) for w in (quantized, *given))
 
-    def unsigned(items: Array) -> Array:
-        return items.astype(U8) + U8.type(-low)
+    def unsigned(values: Array) -> Array:
+        return values.astype(U8) + U8.type(-low)
 
-    def codes(items: Array) -> Array:
-        return pack_bits(np.pad(unsigned(items), [(0, 0), (0, -length % block)]), bits)
+    def codes(values: Array) -> Array:
+        return pack_bits(np.pad(unsigned(values), [(0, 0), (0, -length % block)]), bits)
 
     operands: list[Weight] = [
-        Rowwise(codes, [levels], U8, (rows, blocks, block * bits // 8)),
+        Rowwise(codes, [quantized], U8, (rows, blocks, block * bits // 8)),
         scales,
     ]
     if zeros or not low:
@@ -186,7 +195,7 @@ def packed_matrix(
     return y if axis else ops.transpose(y, [1, 0])
 
 
-def _uncast(scales: Value) -> Value:
+def _before_widening(scales: Value) -> Value:
     """Scales that are stored in f16 and then widened stay a constant."""
     node = scales.producer
     is_widened = node is not None and node.op == ops.Cast(F32) and node.inputs[0].dtype == F16
@@ -201,18 +210,18 @@ def _block_bytes(block: int, bits: int) -> int:
     return block * bits // 8
 
 
-def _in_one_block(length: int) -> int:
+def _single_block_size(length: int) -> int:
     """The size of a block that holds so many items, where the model's would be mostly empty."""
     return -(-length // BLOCK_SIZE) * BLOCK_SIZE
 
 
-def _bytes(x: Value, *shape: int) -> Value:
+def _reshape_bytes(x: Value, *shape: int) -> Value:
     if x.dtype != U8:
         raise ShapeError(f"packed levels must be bytes, not {x.type}")
     return ops.reshape(x, shape)
 
 
-def _in_blocks(codes: Value, blocks: int, size: int) -> Value:
+def _split_into_blocks(codes: Value, blocks: int, size: int) -> Value:
     """The bytes of the last axis in blocks of one size. Zeros fill the last block."""
     *outer, length = codes.type.fixed_shape
     amounts = [*[(0, 0)] * len(outer), (0, blocks * size - length)]
@@ -222,7 +231,7 @@ def _in_blocks(codes: Value, blocks: int, size: int) -> Value:
     return ops.reshape(ops.pad(codes, amounts), [*outer, blocks, size])
 
 
-def _unpacked(codes: Value, bits: int, count: int) -> Value:
+def _unpack(codes: Value, bits: int, count: int) -> Value:
     """The first levels in the bytes of the last axis."""
     b, (*outer, length) = codes.builder, codes.type.fixed_shape
     if length != -(-count * bits // 8):
@@ -231,7 +240,7 @@ def _unpacked(codes: Value, bits: int, count: int) -> Value:
         return codes
     if codes.data is not None and outer:
         shape = *outer, count
-        levels = Rowwise(lambda x: unpack_bits(x, bits)[..., :count], [codes.data], U8, shape)
-        return b.constant(levels, name=codes.name)
+        quantized = Rowwise(lambda x: unpack_bits(x, bits)[..., :count], [codes.data], U8, shape)
+        return b.constant(quantized, name=codes.name)
     shifted = ops.unsqueeze(codes, -1) / b.constant(2 ** np.arange(0, 8, bits), U8)
     return ops.narrow(ops.flatten(shifted - shifted / 2**bits * 2**bits, len(outer)), -1, 0, count)

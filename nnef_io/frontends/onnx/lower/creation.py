@@ -14,12 +14,12 @@ from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import (
     Floats,
     Ints,
-    at_rank,
+    check_rank,
     constant,
+    require_nonnegative,
     scalar,
     size,
     sizes,
-    unless_negative,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
@@ -47,7 +47,7 @@ def constant_value(
         return strings(b, value_strings)
     numbers = (value_float, F32), (value_floats, F32), (value_int, I64), (value_ints, I64)
     given = [x for x in (value, sparse_value) if x is not None]
-    given += [b.constant(items, dtype) for items, dtype in numbers if items is not None]
+    given += [b.constant(data, dtype) for data, dtype in numbers if data is not None]
     if len(given) != 1:
         raise GraphError(f"it must have one value, not {len(given)}")
     if isinstance(given[0], Value):
@@ -58,13 +58,13 @@ def constant_value(
 @lowers("ConstantOfShape")
 def constant_of_shape(b: OnnxBuilder, shape: Value, *, value: Value | None = None) -> Value:
     fill = b.constant(0, F32) if value is None else value
-    y = unless_negative(ops.broadcast_to(scalar(fill), sizes(shape, "shape")), shape)
+    y = require_nonnegative(ops.broadcast_to(scalar(fill), sizes(shape, "shape")), shape)
     return b.as_element(y, b.element(fill))
 
 
 @lowers("Shape")
 def shape_of(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return b.extents([dims.known_at_least(extent, 0) for extent in x.shape[start:end]])
+    return b.extents([dims.known_at_least(dim, 0) for dim in x.shape[start:end]])
 
 
 @lowers("Size")
@@ -74,7 +74,7 @@ def size_of(b: Builder, x: Value) -> Value:
 
 @lowers("EyeLike")
 def eye_like(b: Builder, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
-    at_rank(x, 2)
+    check_rank(x, 2)
     diagonal = ops.equal(ops.iota(b, x.shape[0], 0, 2) + k, ops.iota(b, x.shape[1], 1, 2))
     return ops.cast(diagonal, elements.holder(dtype) if dtype else x.dtype)
 
@@ -177,7 +177,7 @@ def bernoulli(b: OnnxBuilder, x: Value, *, dtype: int = 0, seed: float | None = 
 def multinomial(
     b: Builder, x: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Value:
-    at_rank(x, 2)
+    check_rank(x, 2)
     return ops.cast(ops.multinomial(x, sample_size, _seed(seed)), elements.holder(dtype))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.lower.operands import at_rank, one_of
+from nnef_io.frontends.onnx.lower.operands import check_rank, one_of
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -13,8 +13,8 @@ from nnef_io.ir.graph import Value
 
 @lowers("CDist", domain=MICROSOFT)
 def cdist(b: Builder, x: Value, y: Value, *, metric: str = "sqeuclidean") -> Value:
-    at_rank(x, 2)
-    at_rank(y, 2)
+    check_rank(x, 2)
+    check_rank(y, 2)
     squares = ops.relu(by_matmul(x, ops.transpose(y, [1, 0])))
     is_squared = one_of(metric, ("euclidean", "sqeuclidean"), "metric") == "sqeuclidean"
     return squares if is_squared else ops.sqrt(squares)

@@ -12,7 +12,7 @@ from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.classes import StandIn, strings
 from nnef_io.frontends.onnx.lower.lookup import position_among
 from nnef_io.frontends.onnx.lower.operands import Floats, Ints, constant
-from nnef_io.frontends.onnx.lower.scores import DOMAIN, disagreement
+from nnef_io.frontends.onnx.lower.scores import DOMAIN, ambiguity_error
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -22,7 +22,7 @@ from nnef_io.weights.tensors import Array
 _Keys = Sequence[str] | Sequence[float]
 
 
-def _numbered(x: Value | StandIn, keys: _Keys) -> tuple[Value, Array]:
+def _as_numbers(x: Value | StandIn, keys: _Keys) -> tuple[Value, Array]:
     """Return an input and its keys as numbers."""
     if not len(keys) or isinstance(x, StandIn) != isinstance(keys[0], str):
         raise GraphError("it has no keys of its input's type")
@@ -31,22 +31,22 @@ def _numbered(x: Value | StandIn, keys: _Keys) -> tuple[Value, Array]:
     return x, np.array(keys, x.dtype)
 
 
-def _encoded(x: Value | StandIn, keys: _Keys, table: Value | StandIn) -> list[Value | StandIn]:
+def _encode(x: Value | StandIn, keys: _Keys, table: Value | StandIn) -> list[Value | StandIn]:
     """Look `x` up. The table has a value for each key, and then the default."""
-    tensor, numbers = _numbered(x, keys)
+    tensor, numbers = _as_numbers(x, keys)
     values = table.tensor if isinstance(table, StandIn) else table
     if values.shape != (len(numbers) + 1,):
         raise GraphError("its keys and values differ in number")
     distinct, first, groups = np.unique(numbers, return_index=True, return_inverse=True)
     entries = constant(values, "values")
     if not np.array_equal(entries[:-1], entries[first][groups], equal_nan=True):
-        raise disagreement("a key that is listed twice")
+        raise ambiguity_error("a key that is listed twice")
     values = tensor.builder.constant(entries[[*first, -1]], name="values")
     y = ops.gather(values, position_among(tensor, distinct))
     return [StandIn(y, table.classes) if isinstance(table, StandIn) else y]
 
 
-def _listed(tensor: Value | StandIn) -> list[Any]:
+def _to_list(tensor: Value | StandIn) -> list[Any]:
     if isinstance(tensor, StandIn):
         return [tensor.classes[index] for index in constant(tensor.tensor, "table").flat]
     return constant(tensor, "table").reshape(-1).tolist()
@@ -63,9 +63,9 @@ def one_hot_encoder(
 ) -> Value:
     """A float is truncated, and NaN is in no category."""
     integers = x if isinstance(x, StandIn) else ops.cast(x, I64)
-    tensor, categories = _numbered(integers, cats_strings or cats_int64s)
+    tensor, categories = _as_numbers(integers, cats_strings or cats_int64s)
     if len(np.unique(categories)) < len(categories):
-        raise disagreement("a category that is listed twice")
+        raise ambiguity_error("a category that is listed twice")
     is_hot = ops.equal(ops.unsqueeze(tensor, -1), b.constant(categories))
     if isinstance(x, Value) and x.dtype.kind == "f":
         is_hot = is_hot & ops.unsqueeze(~ops.is_nan(x), -1)
@@ -84,8 +84,8 @@ def category_mapper(
     default_string: str = "_Unused",
 ) -> list[Value | StandIn]:
     if isinstance(x, StandIn):
-        return _encoded(x, cats_strings, b.constant([*cats_int64s, default_int64], I64))
-    return _encoded(x, cats_int64s, strings(b, [*cats_strings, default_string]))
+        return _encode(x, cats_strings, b.constant([*cats_int64s, default_int64], I64))
+    return _encode(x, cats_int64s, strings(b, [*cats_strings, default_string]))
 
 
 @lowers("LabelEncoder", domain=DOMAIN)
@@ -127,12 +127,12 @@ def label_encoder(
             "Runtimes disagree on a key that is NaN, before opset 4 of ai.onnx.ml.",
             "export the model with target_opset={'ai.onnx.ml': 4}",
         )
-    keys = _listed(keys_tensor) if keys_tensor else keys_strings or keys_floats or keys_int64s
+    keys = _to_list(keys_tensor) if keys_tensor else keys_strings or keys_floats or keys_int64s
     values = values_strings or values_floats or values_int64s
-    values = _listed(values_tensor) if values_tensor else values
-    defaults = _listed(default_tensor) if default_tensor else []
+    values = _to_list(values_tensor) if values_tensor else values
+    defaults = _to_list(default_tensor) if default_tensor else []
     if isinstance(values[0], str):
-        return _encoded(x, keys, strings(b, [*map(str, values), *(defaults or [default_string])]))
+        return _encode(x, keys, strings(b, [*map(str, values), *(defaults or [default_string])]))
     dtype = values_tensor.dtype if values_tensor else F32 if values_floats else I64
     defaults = defaults or [default_float if dtype.kind == "f" else default_int64]
-    return _encoded(x, keys, b.constant(np.array([*values, *defaults]).astype(dtype)))
+    return _encode(x, keys, b.constant(np.array([*values, *defaults]).astype(dtype)))

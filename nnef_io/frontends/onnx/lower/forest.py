@@ -75,15 +75,15 @@ def leaves_reached(forest: Forest, x: Value) -> Value:
     at = ops.broadcast_to(b.constant(forest.roots, I64), (x.shape[0], len(forest.roots)))
     used = np.unique(forest.tests[is_branch]).tolist() or [0]
     for _ in range(forest.depth()):
-        item, outcomes = ops.gather_elements(x, ops.gather(features, at), 1), []
+        feature, outcomes = ops.gather_elements(x, ops.gather(features, at), 1), []
         for test in used:
             if TESTS[test] == "member":
-                holds = _is_member(forest, item, at)
+                holds = _is_member(forest, feature, at)
             else:
-                holds = ops.binary(TESTS[test], item, ops.gather(thresholds, at))
+                holds = ops.binary(TESTS[test], feature, ops.gather(thresholds, at))
             outcomes.append(holds & ops.equal(ops.gather(tests, at), test) if used[1:] else holds)
         if forest.nan_is_true.any():
-            outcomes.append(ops.is_nan(item) & ops.gather(nan_is_true, at))
+            outcomes.append(ops.is_nan(feature) & ops.gather(nan_is_true, at))
         holds = functools.reduce(Value.__or__, outcomes)
         at = ops.where(holds, ops.gather(if_true, at), ops.gather(if_false, at))
     return at

@@ -14,17 +14,17 @@ from nnef_io.ir.graph import Value
 @lowers("AffineGrid", since=20)
 def affine_grid(b: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     """The columns of `theta` are for the last axis first, and its last one is the shift."""
-    extents = sizes(size, "size")[2:]
-    if len(extents) not in (2, 3):
+    spatial = sizes(size, "size")[2:]
+    if len(spatial) not in (2, 3):
         raise ShapeError(f"its size {size.type} must have 4 or 5 items")
-    count = len(extents)
+    count = len(spatial)
     wide = ops.coerce_shape(ops.widened(theta), (theta.shape[0], count, count + 1))
     *columns, grid = (
         ops.unsqueeze(ops.pick(wide, 2, i), *range(1, count + 1)) for i in range(count + 1)
     )
-    for axis, (extent, column) in enumerate(zip(extents, reversed(columns), strict=True), 1):
-        length = ops.like(extent, wide)
-        left = (length - 1 - ops.iota(b, extent, axis, count + 2, wide.dtype)) * 2
+    for axis, (dim, column) in enumerate(zip(spatial, reversed(columns), strict=True), 1):
+        length = ops.like(dim, wide)
+        left = (length - 1 - ops.iota(b, dim, axis, count + 2, wide.dtype)) * 2
         to_end = left / ops.maximum(length - 1, 1) if align_corners else (left + 1) / length
         grid = grid + (1 - to_end) * column
     return ops.cast(grid, theta.dtype)
@@ -33,8 +33,8 @@ def affine_grid(b: Builder, theta: Value, size: Value, *, align_corners: int = 0
 @lowers("CenterCropPad", since=18)
 def center_crop_pad(b: Builder, x: Value, shape: Value, *, axes: Ints = ()) -> Value:
     for axis, wanted in zip(axes or range(x.rank), sizes(shape, "shape"), strict=True):
-        extent = x.shape[x.axis(axis)]
-        missing, spare = dims.maximum(wanted - extent, 0), dims.maximum(extent - wanted, 0)
+        dim = x.shape[x.axis(axis)]
+        missing, excess = dims.maximum(wanted - dim, 0), dims.maximum(dim - wanted, 0)
         x = ops.pad_axis(x, axis, missing // 2, missing - missing // 2)
-        x = ops.narrow(x, axis, spare // 2, spare // 2 + wanted)
+        x = ops.narrow(x, axis, excess // 2, excess // 2 + wanted)
     return x

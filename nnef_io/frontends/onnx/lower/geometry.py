@@ -16,7 +16,7 @@ AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def window_of(
-    extents: Sequence[Dim],
+    spatial: Sequence[Dim],
     size: Ints,
     strides: Ints = (),
     dilations: Ints = (),
@@ -25,19 +25,19 @@ def window_of(
 ) -> ops.Window:
     count = len(size)
     ones, pads = (1,) * count, pads if pads and auto_pad in ("NOTSET", "") else (0,) * 2 * count
-    if not count == len(extents) == len(strides or ones) == len(dilations or ones) == len(pads) / 2:
-        raise ShapeError(f"its window {list(size)} does not fit the spatial axes {list(extents)}")
+    if not count == len(spatial) == len(strides or ones) == len(dilations or ones) == len(pads) / 2:
+        raise ShapeError(f"its window {list(size)} does not fit the spatial axes {list(spatial)}")
     if min(*size, *strides, *dilations, 1) < 1:
         raise ShapeError("a window's size, stride and dilation must be positive")
     padding = tuple(zip(pads[:count], pads[count:], strict=True))
     window = ops.Window(tuple(size), tuple(strides or ones), tuple(dilations or ones), padding)
     if one_of(auto_pad or "NOTSET", AUTO_PADS, "auto_pad").startswith("SAME"):
-        return window.keeping_size(extents, odd_first=auto_pad == "SAME_LOWER")
+        return window.keeping_size(spatial, odd_first=auto_pad == "SAME_LOWER")
     return window
 
 
 def filter_size(weights: Value, kernel_shape: Ints) -> Ints:
-    size = [extent for extent in weights.shape[2:] if isinstance(extent, int)]
+    size = [dim for dim in weights.shape[2:] if isinstance(dim, int)]
     if len(size) < weights.rank - 2:
         raise UnsupportedError(
             "The size of its filter is not fixed.", fixed_sizes(weights.shape[2:])
@@ -47,11 +47,11 @@ def filter_size(weights: Value, kernel_shape: Ints) -> Ints:
     return size
 
 
-def rounding_up(window: ops.Window, extents: Sequence[Dim]) -> ops.Window:
+def pad_for_ceil_mode(window: ops.Window, spatial: Sequence[Dim]) -> ops.Window:
     """With the padding that admits one more window, if that starts before the padding does."""
     padding = []
     for n, (a, b), span, s in zip(
-        extents, window.padding, window.spans, window.stride, strict=True
+        spatial, window.padding, window.spans, window.stride, strict=True
     ):
         most = dims.minimum(b + s - 1, dims.maximum(span - 1, b))
         needed = (n + a + most - span) // s * s + span - n - a

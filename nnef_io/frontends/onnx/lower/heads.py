@@ -6,7 +6,7 @@ import math
 
 from nnef_io import ops
 from nnef_io.errors import GraphError
-from nnef_io.frontends.onnx.lower.operands import at_rank, share
+from nnef_io.frontends.onnx.lower.operands import check_rank, divide_size
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32
@@ -15,10 +15,10 @@ from nnef_io.ops.attention import RotaryEmbedding, prepared
 
 def split_heads(x: Value, heads: Dim) -> Value:
     """From `[batch, positions, heads * width]` to `[batch, heads, positions, width]`."""
-    at_rank(x, 3)
+    check_rank(x, 3)
     if isinstance(heads, int) and heads < 1:
         raise GraphError("it needs its number of heads")
-    width = share(x.shape[2], heads) if isinstance(heads, int) else -1
+    width = divide_size(x.shape[2], heads) if isinstance(heads, int) else -1
     return ops.move_axis(ops.reshape_inferring(x, [*x.shape[:2], heads, width]), 1, 2)
 
 
@@ -30,29 +30,29 @@ def with_past(past: Value | None, new: Value) -> Value:
     """Where their extents are spelled differently, the small tensor takes those of the cache."""
     if past is None:
         return new
-    at_rank(past, 4)
+    check_rank(past, 4)
     return ops.concat(
         [past, ops.coerce_shape(new, past.type.with_extent(2, new.shape[2]).shape)], 2
     )
 
 
-def both_or_neither(first: Value | None, second: Value | None, names: str) -> None:
+def check_both_or_neither(first: Value | None, second: Value | None, names: str) -> None:
     if (first is None) != (second is None):
         raise GraphError(f"its inputs {names} must be given together")
 
 
-def distances(q: Value, keys: Dim, offset: Value | Dim) -> Value:
+def key_distances(q: Value, keys: Dim, offset: Value | Dim) -> Value:
     """How far each key lies before each query, the first of which has position `offset`."""
     b = q.builder
     return ops.iota(b, q.shape[2], 2, 4) + offset - ops.iota(b, keys, 3, 4)
 
 
-def penalty(allowed: Value, amount: float = -math.inf) -> Value:
+def additive_mask(allowed: Value, amount: float = -math.inf) -> Value:
     """A logical mask as one that is added."""
     return ops.where(allowed, allowed.builder.constant(0, F32), amount)
 
 
-def fitted(mask: Value, q: Value, keys: Dim) -> Value:
+def broadcast_mask(mask: Value, q: Value, keys: Dim) -> Value:
     """A mask that is added to the scores, and broadcasts to them but not the other way."""
     mask = ops.with_rank(ops.cast(mask, ops.widened(q).dtype), 4)
     pairs = zip(mask.shape, [*q.shape[:3], keys], strict=True)
@@ -74,7 +74,7 @@ def attend(
     With `may_hide_all`, a query from which the masks hide every key gives zeros.
     """
     op, q, k, v = prepared(q, k, v, scale, softcap)
-    masks = [fitted(mask, q, k.shape[2]) for mask in masks]
+    masks = [broadcast_mask(mask, q, k.shape[2]) for mask in masks]
     mask = sum(masks[1:], masks[0]) if masks else None
     stages = list(op.stages(q, k, mask, sinks))
     if mask is None or not may_hide_all:
@@ -84,12 +84,12 @@ def attend(
     return ops.where(sees_any, y, 0), [*stages[:3], ops.where(sees_any, weights, 0)]
 
 
-def rotated(x: Value, cos: Value, sin: Value, interleaved: int, width: int = 0) -> Value:
+def apply_rotary(x: Value, cos: Value, sin: Value, interleaved: int, width: int = 0) -> Value:
     """`x` has heads, and the others are `[batch, positions, pairs]`. A `width` of 0 means all."""
     whole = x.shape[3]
-    pairs = share(width or whole, 2)
+    pairs = divide_size(width or whole, 2)
 
-    def for_each_item(table: Value) -> Value:
+    def per_element(table: Value) -> Value:
         table = ops.unsqueeze(ops.coerce(ops.widened(table), 2, pairs), 1)
         twice = ops.stack([table, table], 4) if interleaved else ops.concat([table, table], 3)
         shape = [1 if own == 1 else n for own, n in zip(table.shape[:3], x.shape, strict=False)]
@@ -97,4 +97,4 @@ def rotated(x: Value, cos: Value, sin: Value, interleaved: int, width: int = 0) 
 
     x = x if width else ops.coerce(x, 3, 2 * pairs)
     op = RotaryEmbedding(bool(interleaved), 0 if width == whole else width)
-    return x.builder.apply(op, x, for_each_item(cos), for_each_item(sin))
+    return x.builder.apply(op, x, per_element(cos), per_element(sin))

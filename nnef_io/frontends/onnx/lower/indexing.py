@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.operands import at_rank, from_zero, one_of, scalar, size
+from nnef_io.frontends.onnx.lower.operands import check_rank, forbid_negative, one_of, scalar, size
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -18,9 +18,9 @@ from nnef_io.ops.recurrent import checked_lengths
 
 @lowers("Gather")
 def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    index, extent = indices.scalar, x.shape[x.axis(axis)]
+    index, dim = indices.scalar, x.shape[x.axis(axis)]
     if indices.rank == 0 and isinstance(index, int) and not x.is_constant:
-        return ops.pick(x, axis, index + extent if index < 0 else index)
+        return ops.pick(x, axis, index + dim if index < 0 else index)
     return ops.gather(x, indices, axis)
 
 
@@ -34,7 +34,7 @@ def gather_nd(b: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> V
     return ops.gather_nd(x, indices, batch_dims)
 
 
-def _scattered(
+def _scatter_reduce(
     scatter: Callable[[Value, Value, str], Value], x: Value, updates: Value, reduction: str
 ) -> Value:
     if one_of(reduction, (*REDUCTIONS, "mean"), "reduction") != "mean":
@@ -62,7 +62,7 @@ def scatter_elements(
     def scatter(x: Value, updates: Value, reduction: str) -> Value:
         return ops.scatter_elements(x, indices, updates, axis, reduction)
 
-    return _scattered(scatter, x, updates, reduction)
+    return _scatter_reduce(scatter, x, updates, reduction)
 
 
 @lowers("ScatterND")
@@ -72,11 +72,11 @@ def scatter_nd(
     def scatter(x: Value, updates: Value, reduction: str) -> Value:
         return ops.scatter_nd(x, indices, updates, reduction)
 
-    filled = _filled(b, x, indices, updates) if reduction == "none" else None
-    return filled or _scattered(scatter, x, updates, reduction)
+    filled = _as_masked_fill(b, x, indices, updates) if reduction == "none" else None
+    return filled or _scatter_reduce(scatter, x, updates, reduction)
 
 
-def _filled(b: OnnxBuilder, x: Value, indices: Value, updates: Value) -> Value | None:
+def _as_masked_fill(b: OnnxBuilder, x: Value, indices: Value, updates: Value) -> Value | None:
     """`x[mask] = c`, which exporters spell with NonZero. A select needs no size from data."""
     rows, copies = indices.producer, updates.producer
     if not (rows and copies and rows.op == ops.Transpose((1, 0)) and rows.inputs[0] in b.masks):
@@ -107,7 +107,7 @@ def tensor_scatter(
     if one_of(mode, ("linear", "circular"), "mode") == "circular":
         positions = ops.remainder(positions, b.extents(cache.shape[axis]), truncated=False)
     elif starts is not None:
-        positions = from_zero(positions, cache.shape[axis])
+        positions = forbid_negative(positions, cache.shape[axis])
     return ops.scatter_elements(cache, ops.broadcast_to(positions, update.shape), update, axis)
 
 
@@ -157,7 +157,7 @@ def non_zero(b: OnnxBuilder, x: Value) -> Value:
 @lowers("Compress")
 def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (ops.flatten(x), 0) if axis is None else (x, x.axis(axis))
-    at_rank(condition, 1)
+    check_rank(condition, 1)
     condition = ops.narrow(condition, 0, 0, dims.minimum(condition.shape[0], x.shape[axis]))
     return ops.gather(x, ops.true_positions(condition), axis)
 

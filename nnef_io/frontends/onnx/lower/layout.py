@@ -8,13 +8,13 @@ from nnef_io.frontends.onnx.assertions import asserted
 from nnef_io.frontends.onnx.context import Held, OnnxBuilder
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
-    at_rank,
+    check_rank,
+    divide_size,
+    fixed_vector,
     integers,
     one_of,
-    share,
+    require_nonnegative,
     sizes,
-    steering,
-    unless_negative,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
@@ -32,47 +32,47 @@ def identity(b: Builder, x: Held) -> Held:
 
 @lowers("Reshape", since=5)
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    shape = ops.cast(steering(shape, "shape"), I64)
+    shape = ops.cast(fixed_vector(shape, "shape"), I64)
     if allowzero and (checked := asserted(x, shape)) is not None:
         return checked
-    extents = [
-        b.measured.get(item.place) if isinstance(item, Unknown) else item
-        for item in items_of(shape).flat
+    wanted = [
+        b.measured.get(entry.place) if isinstance(entry, Unknown) else entry
+        for entry in items_of(shape).flat
     ]
     if not allowzero:
-        if 0 in extents[x.rank :]:
-            raise ShapeError(f"a 0 in {extents} copies an axis that {x.type} lacks")
-        extents[: x.rank] = (_copied(x, extents, i) for i in range(min(x.rank, len(extents))))
-    known: list[Dim] = [extent for extent in extents if extent is not None]
-    if len(known) == len(extents):
+        if 0 in wanted[x.rank :]:
+            raise ShapeError(f"a 0 in {wanted} copies an axis that {x.type} lacks")
+        wanted[: x.rank] = (_resolve_zero(x, wanted, i) for i in range(min(x.rank, len(wanted))))
+    known: list[Dim] = [dim for dim in wanted if dim is not None]
+    if len(known) == len(wanted):
         return ops.reshape_inferring(x, known)
-    if len(known) == len(extents) - 1 and -1 not in known:  # the rest decides the one that is data
-        y = ops.reshape_inferring(x, [-1 if n is None else n for n in extents])
-        axis = extents.index(None)
-        asked = ops.pick(_resolved(x, shape, bool(allowzero)), 0, axis)
+    if len(known) == len(wanted) - 1 and -1 not in known:  # the rest decides the one that is data
+        y = ops.reshape_inferring(x, [-1 if n is None else n for n in wanted])
+        axis = wanted.index(None)
+        asked = ops.pick(_resolve_shape(x, shape, bool(allowzero)), 0, axis)
         fits = ops.equal(asked, y.shape[axis])
         return ops.require(y, fits, "a new shape has another number of elements")
-    measured = ops.measure(_resolved(x, shape, bool(allowzero)))
+    computed = ops.measure(_resolve_shape(x, shape, bool(allowzero)))
     return ops.reshape(
-        x, [m if n in (None, -1) else n for n, m in zip(extents, measured, strict=True)]
+        x, [m if n in (None, -1) else n for n, m in zip(wanted, computed, strict=True)]
     )
 
 
-def _copied(x: Value, extents: list[Dim | None], axis: int) -> Dim | None:
+def _resolve_zero(x: Value, wanted: list[Dim | None], axis: int) -> Dim | None:
     """An extent of the result, where one that comes out as 0 stands for that of `x`."""
-    extent, own = extents[axis], x.shape[axis]
-    if extent == 0 or extent is None:
-        return None if extent is None else own
-    if dims.never_equal(extent, 0) or dims.exact_quotient(x.type.size, extent) is not None:
-        return extent
-    others = [n for i, n in enumerate(extents) if i != axis]
+    dim, own = wanted[axis], x.shape[axis]
+    if dim == 0 or dim is None:
+        return None if dim is None else own
+    if dims.never_equal(dim, 0) or dims.exact_quotient(x.type.size, dim) is not None:
+        return dim
+    others = [n for i, n in enumerate(wanted) if i != axis]
     if -1 in others:
-        return dims.named(extent + own * (1 - dims.minimum(extent, 1)))
+        return dims.named(dim + own * (1 - dims.minimum(dim, 1)))
     known = [n for n in others if n is not None]
-    return own if known == others and dims.product(known) * own == x.type.size else extent
+    return own if known == others and dims.product(known) * own == x.type.size else dim
 
 
-def _resolved(x: Value, shape: Value, allows_zero: bool) -> Value:
+def _resolve_shape(x: Value, shape: Value, allows_zero: bool) -> Value:
     """A shape that is data, with each 0 and -1 replaced by the extent that it stands for."""
     b, (rank,) = x.builder, shape.type.fixed_shape
     if not allows_zero:
@@ -102,8 +102,8 @@ def squeeze_by_attribute(b: OnnxBuilder, x: Value, *, axes: Ints | None = None) 
     """A rank cannot depend on a size, so a dynamic axis stays: see `kept_axes.py`."""
     if axes:
         return ops.squeeze(x, *axes)
-    y = b.apply(ops.Reshape(tuple(extent for extent in x.shape if extent != 1)), x)
-    if unsure := [axis for axis, extent in enumerate(y.shape) if not dims.never_equal(extent, 1)]:
+    y = b.apply(ops.Reshape(tuple(dim for dim in x.shape if dim != 1)), x)
+    if unsure := [axis for axis, dim in enumerate(y.shape) if not dims.never_equal(dim, 1)]:
         b.kept_axes[y] = tuple(unsure)
         return y
     return ops.reshape(x, y.shape)
@@ -132,19 +132,19 @@ def concat(b: Builder, *parts: Value, axis: int = 1) -> Value:
 @lowers("Expand")
 def expand(b: Builder, x: Value, shape: Value) -> Value:
     y = ops.broadcast_to(x, ops.joint_shape(x.shape, tuple(sizes(shape, "shape"))))
-    return unless_negative(y, shape)
+    return require_nonnegative(y, shape)
 
 
 @lowers("Tile", since=6)
 def tile(b: Builder, x: Value, repeats: Value) -> Value:
-    return unless_negative(ops.tile(x, sizes(repeats, "repeats")), repeats)
+    return require_nonnegative(ops.tile(x, sizes(repeats, "repeats")), repeats)
 
 
 @lowers("DepthToSpace")
 def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    at_rank(x, 4)
+    check_rank(x, 4)
     (n, depth, h, w), k = x.shape, blocksize
-    c = share(depth, k * k)
+    c = divide_size(depth, k * k)
     if one_of(mode, ("DCR", "CRD"), "mode") == "DCR":
         blocks = ops.transpose(ops.reshape(x, [n, k, k, c, h, w]), [0, 3, 4, 1, 5, 2])
     else:
@@ -154,9 +154,9 @@ def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
 
 @lowers("SpaceToDepth")
 def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    at_rank(x, 4)
+    check_rank(x, 4)
     (n, c, height, width), k = x.shape, blocksize
-    h, w = share(height, k), share(width, k)
+    h, w = divide_size(height, k), divide_size(width, k)
     blocks = ops.reshape(ops.coerce_shape(x, [n, c, h * k, w * k]), [n, c, h, k, w, k])
     depth_first = one_of(mode, ("DCR", "CRD"), "mode") == "DCR"
     order = [0, 3, 5, 1, 2, 4] if depth_first else [0, 1, 3, 5, 2, 4]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.lower.operands import at_rank, stretched
+from nnef_io.frontends.onnx.lower.operands import broadcast_one_way, check_rank
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -31,9 +31,9 @@ def gemm(
 ) -> Value:
     """Opsets before 7 announce with `broadcast` what later ones always allow."""
     if opset < 29:  # which allows any rank. Before it, onnxruntime takes a vector for a row
-        at_rank(x, 1, 2)
+        check_rank(x, 1, 2)
         x = ops.with_rank(x, 2)
-    at_rank(y, 2)
+    check_rank(y, 2)
     dtype, is_plain = x.dtype, alpha == 1 and (bias is None or beta in (0, 1))
     if not is_plain and dtype.kind == "f":
         x, y = ops.widened(x), ops.widened(y)
@@ -42,7 +42,7 @@ def gemm(
         product = ops.cast(product, F64)
     product = product if alpha == 1 else product * alpha
     if bias is not None and beta != 0:
-        bias = ops.cast(stretched(bias, product), product.dtype)
+        bias = ops.cast(broadcast_one_way(bias, product), product.dtype)
         product = product + (bias if beta == 1 else bias * beta)
     return ops.cast(product, dtype)
 
@@ -58,8 +58,8 @@ def grouped_matmul(
     transB: int = 0,
 ) -> Value:
     """The products with every group take less memory than a matrix for each choice would."""
-    at_rank(x, 2)
-    at_rank(weights, 3)
+    check_rank(x, 2)
+    check_rank(weights, 3)
     every = ops.move_axis(ops.matmul(x, weights, transpose_b=bool(transB)), 0, 1)
     every = every if bias is None else every + bias
     return ops.gather_nd(every, ops.unsqueeze(groups, 2), batch=1)
@@ -70,7 +70,7 @@ def einsum(b: Builder, *operands: Value, equation: str) -> Value:
     return ops.einsum(equation, operands)
 
 
-def _pivoted(matrix: Value, k: Value) -> tuple[Value, Value, Value]:
+def _find_pivot(matrix: Value, k: Value) -> tuple[Value, Value, Value]:
     """Find the row from `k` on whose element in column `k` is largest.
 
     Return that row, the matrix with row `k` copied into its place, and its position.
@@ -82,19 +82,19 @@ def _pivoted(matrix: Value, k: Value) -> tuple[Value, Value, Value]:
     return pivot_row, ops.where(is_best, ops.gather(matrix, k, last - 1), matrix), best
 
 
-def _square(x: Value) -> Value:
+def _square_matrix(x: Value) -> Value:
     return ops.widened(ops.coerce(x, x.axis(-1), x.shape[x.axis(-2)]))
 
 
 @lowers("Det")
 def det(b: Builder, x: Value) -> Value:
     """Gaussian elimination with row pivoting clears one column in each step of a scan."""
-    wide = _square(x)
+    wide = _square_matrix(x)
     n, last = wide.shape[-1], wide.rank - 1
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        (matrix, product), (k,) = states, items
-        pivot_row, swapped, best = _pivoted(matrix, k)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        (matrix, product), (k,) = states, slices
+        pivot_row, swapped, best = _find_pivot(matrix, k)
         pivot = ops.gather(pivot_row, k, last)
         factors = ops.gather(swapped, k, last) / ops.where(ops.equal(pivot, 0), 1, pivot)
         is_own = ops.equal(ops.iota(b, n, 0, 2), k)
@@ -109,12 +109,12 @@ def det(b: Builder, x: Value) -> Value:
 @lowers("Inverse", domain=MICROSOFT)
 def inverse(b: Builder, x: Value) -> Value:
     """Gauss-Jordan elimination turns `[x, identity]` into `[identity, inverse]`."""
-    wide = _square(x)
+    wide = _square_matrix(x)
     n, last = wide.shape[-1], wide.rank - 1
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        (k,) = items
-        pivot_row, swapped, _ = _pivoted(states[0], k)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        (k,) = slices
+        pivot_row, swapped, _ = _find_pivot(states[0], k)
         unit_row = pivot_row / ops.gather(pivot_row, k, last)
         cleared = swapped - ops.gather(swapped, k, last) * unit_row
         return [ops.where(ops.equal(ops.iota(b, n, 0, 2), k), unit_row, cleared)], []

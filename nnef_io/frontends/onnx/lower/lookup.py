@@ -9,7 +9,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, I64
 from nnef_io.weights.tensors import Array
 
-_FEW = 32  # up to this many keys, comparing with all of them is faster than searching
+_FEW_KEYS = 32  # up to this many keys, comparing with all of them is faster than searching
 
 
 def position_among(x: Value, keys: Array) -> Value:
@@ -21,7 +21,7 @@ def position_among(x: Value, keys: Array) -> Value:
     order = np.argsort(keys)[: np.count_nonzero(keys == keys)]  # NaN sorts last
     if not len(order):
         found = ops.full(absent, x.shape, b.constant(0, I64))
-    elif len(order) <= _FEW:
+    elif len(order) <= _FEW_KEYS:
         matches = ops.equal(ops.unsqueeze(x, -1), b.constant(keys[order], x.dtype, "keys"))
         found = ops.where(matches, b.constant(order, I64), absent)
         found = ops.squeeze(ops.reduce("min", found, [-1]), -1)
@@ -48,7 +48,7 @@ def _last_not_above(x: Value, ascending: Value, count: int) -> Value:
 def occurrences(positions: Value, count: int) -> Value:
     """Count in each row how often each position below `count` occurs. The result is f32."""
     b, rows = positions.builder, positions.shape[0]
-    if count <= _FEW:
+    if count <= _FEW_KEYS:
         matches = ops.equal(ops.unsqueeze(positions, 2), ops.iota(b, count))
         return ops.squeeze(ops.reduce("sum", ops.cast(matches, F32), [1]), 1)
     zeros = ops.broadcast_to(b.constant(0, F32), (rows, count + 1))

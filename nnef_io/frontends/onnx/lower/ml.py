@@ -10,15 +10,15 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.classes import StandIn
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, looked_up, one_of
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, check_rank, gather_no_wrap, one_of
 from nnef_io.frontends.onnx.lower.scores import (
     DOMAIN,
     Classified,
-    disagreement,
-    labelled,
-    regressed,
-    rows_of,
-    transformed,
+    ambiguity_error,
+    apply_transform,
+    class_labels,
+    feature_rows,
+    regressor_output,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
@@ -30,7 +30,7 @@ def _affine(x: Value, coefficients: Floats, intercepts: Floats, count: int) -> V
     b = x.builder
     if intercepts and len(intercepts) != count:
         raise GraphError(f"it has {len(intercepts)} intercepts, and needs {count}")
-    scores = ops.matmul(rows_of(x), b.constant(np.reshape(coefficients, (count, -1)).T, F32))
+    scores = ops.matmul(feature_rows(x), b.constant(np.reshape(coefficients, (count, -1)).T, F32))
     return scores + b.constant(intercepts, F32) if intercepts else scores
 
 
@@ -44,7 +44,7 @@ def linear_regressor(
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Value:
-    return regressed(_affine(x, coefficients, intercepts, targets), post_transform)
+    return regressor_output(_affine(x, coefficients, intercepts, targets), post_transform)
 
 
 @lowers("LinearClassifier", domain=DOMAIN)
@@ -63,11 +63,13 @@ def linear_classifier(
     classes = len(classlabels_ints or classlabels_strings)
     scores = _affine(x, coefficients, intercepts, len(intercepts) or classes)
     if scores.shape[1] != 1:
-        label = labelled(ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings)
-        return [label, transformed(scores, post_transform)]
+        label = class_labels(
+            ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings
+        )
+        return [label, apply_transform(scores, post_transform)]
     if classes != 2:
         raise GraphError(f"it has one score for {classes} classes")
-    label = labelled(scores > 0, classlabels_ints, classlabels_strings)
+    label = class_labels(scores > 0, classlabels_ints, classlabels_strings)
     if post_transform != "NONE":
         return [
             label,
@@ -81,14 +83,14 @@ def zip_map(
     b: Builder, x: Value, *, classlabels_int64s: Ints = (), classlabels_strings: Sequence[str] = ()
 ) -> list[StandIn]:
     classes: Sequence[str | int] = classlabels_strings or classlabels_int64s
-    return [StandIn(ops.coerce(rows_of(x), 1, len(classes)), tuple(classes), is_maps=True)]
+    return [StandIn(ops.coerce(feature_rows(x), 1, len(classes)), tuple(classes), is_maps=True)]
 
 
 def _per_feature(numbers: Floats, x: Value) -> tuple[Value, Value]:
     """Return `x`, and a constant with one number for all its features or one for each."""
     if len(numbers) > 1:
         if x.rank > 2 and x.shape[1] != x.shape[-1]:
-            raise disagreement("which of more than two axes holds the features")
+            raise ambiguity_error("which of more than two axes holds the features")
         x = ops.coerce(x, x.axis(-1), len(numbers))
     return x, x.builder.constant(numbers if len(numbers) != 1 else numbers[0], x.dtype)
 
@@ -102,7 +104,7 @@ def scaler(b: Builder, x: Value, *, offset: Floats = (0.0,), scale: Floats = (1.
 
 @lowers("Normalizer", domain=DOMAIN)
 def normalizer(b: Builder, x: Value, *, norm: str = "MAX") -> Value:
-    at_rank(x, 1, 2)
+    check_rank(x, 1, 2)
     x = ops.cast(x, F32)
     if one_of(norm, ("MAX", "L1", "L2"), "norm") == "MAX":
         size = ops.reduce("max", x, [-1])
@@ -140,7 +142,7 @@ def imputer(
 
 @lowers("ArrayFeatureExtractor", domain=DOMAIN)
 def array_feature_extractor(b: Builder, x: Value, indices: Value) -> Value:
-    return looked_up(ops.with_rank(x, max(x.rank, 2)), ops.flatten(indices), -1)
+    return gather_no_wrap(ops.with_rank(x, max(x.rank, 2)), ops.flatten(indices), -1)
 
 
 @lowers("FeatureVectorizer", domain=DOMAIN)

@@ -7,7 +7,7 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx.lower.lookup import occurrences, position_among
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, check_table, one_of
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, check_rank, check_table_size, one_of
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -29,7 +29,7 @@ def tf_idf_vectorizer(
     pool_int64s: Ints,
     weights: Floats = (),
 ) -> Value:
-    at_rank(x, 1, 2)
+    check_rank(x, 1, 2)
     vocabulary, pool = np.unique(np.array(pool_int64s, np.int64), return_inverse=True)
     words, columns = position_among(ops.cast(ops.with_rank(x, 2), I64), vocabulary), []
     for n, (start, end) in enumerate(zip(ngram_counts, [*ngram_counts[1:], None], strict=True), 1):
@@ -40,7 +40,7 @@ def tf_idf_vectorizer(
             columns.append(occurrences(ops.concat(found, 1), len(grams)))
         else:
             columns.append(ops.full(0, (words.shape[0], len(grams)), b.constant(0, F32)))
-    check_table(max(ngram_indexes))
+    check_table_size(max(ngram_indexes))
     if len(set(ngram_indexes)) < len(ngram_indexes):
         raise UnsupportedError("Several of its n-grams share a column.")
     y = ops.concat(columns, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx import elements
-from nnef_io.frontends.onnx.lower.operands import Ints, share, stretched
+from nnef_io.frontends.onnx.lower.operands import Ints, broadcast_one_way, divide_size
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -41,8 +41,8 @@ def batch_normalization(
         return [b.apply(ops.BatchNorm(epsilon), x, scale, bias, mean, variance)]
     wide, axes = ops.widened(x), [0, *range(2, x.rank)]
     centre = ops.reduce("mean", wide, axes)
-    spread = ops.reduce("mean", (wide - centre) * (wide - centre), axes)
-    seen = ops.flatten(centre), ops.flatten(spread)
+    batch_variance = ops.reduce("mean", (wide - centre) * (wide - centre), axes)
+    seen = ops.flatten(centre), ops.flatten(batch_variance)
     running = (
         old * momentum + ops.cast(new, old.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), seen, strict=True)
@@ -80,7 +80,7 @@ def instance_normalization(
     return b.apply(ops.InstanceNorm(epsilon), *_per_channel(x, scale, bias))
 
 
-def _stashed(x: Value, stash_type: int) -> Value:
+def _in_stash_type(x: Value, stash_type: int) -> Value:
     """A narrower type than f32 for the statistics would only lose digits."""
     return ops.cast(x, F64) if elements.holder(stash_type) == F64 else x
 
@@ -97,12 +97,14 @@ def layer_normalization(
     stash_type: int = 1,
     outputs: int,
 ) -> list[Value]:
-    axis, wide = x.axis(axis), _stashed(x, stash_type)
+    axis, wide = x.axis(axis), _in_stash_type(x, stash_type)
     for given in filter(None, (scale, bias)):  # they tell the extents that are still symbolic
-        for back, extent in enumerate(reversed(given.shape[-x.rank :]), 1):
-            if isinstance(extent, int) and extent > 1:
-                wide = ops.coerce(wide, x.rank - back, extent)
-    parameters = (ops.cast(stretched(p, wide), wide.dtype) for p in filter(None, (scale, bias)))
+        for back, dim in enumerate(reversed(given.shape[-x.rank :]), 1):
+            if isinstance(dim, int) and dim > 1:
+                wide = ops.coerce(wide, x.rank - back, dim)
+    parameters = (
+        ops.cast(broadcast_one_way(p, wide), wide.dtype) for p in filter(None, (scale, bias))
+    )
     y = ops.cast(b.apply(ops.LayerNorm(axis, epsilon), wide, *parameters), x.dtype)
     statistics = ops.standardize(wide, range(axis, x.rank), epsilon)[1:] if outputs > 1 else ()
     return [y, *(ops.cast(s, elements.holder(stash_type)) for s in statistics)]
@@ -118,7 +120,7 @@ def rms_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    y = b.apply(ops.RmsNorm(x.axis(axis), epsilon), _stashed(x, stash_type))
+    y = b.apply(ops.RmsNorm(x.axis(axis), epsilon), _in_stash_type(x, stash_type))
     return ops.cast(y, scale.dtype) * scale
 
 
@@ -133,7 +135,7 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    operands = (_stashed(v, stash_type) for v in _per_channel(x, scale, bias))
+    operands = (_in_stash_type(v, stash_type) for v in _per_channel(x, scale, bias))
     return ops.cast(b.apply(ops.GroupNorm(num_groups, epsilon), *operands), x.dtype)
 
 
@@ -142,7 +144,7 @@ def group_normalization_by_group(
     b: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
     """Opset 18 has one scale and one bias for each group, not for each channel."""
-    shape = num_groups, share(x.shape[x.axis(1)], num_groups)
+    shape = num_groups, divide_size(x.shape[x.axis(1)], num_groups)
     scale, bias = (ops.broadcast_to(ops.unsqueeze(p, 1), shape) for p in (scale, bias))
     return group_normalization(b, x, scale, bias, num_groups=num_groups, epsilon=epsilon)
 

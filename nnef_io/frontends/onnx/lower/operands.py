@@ -14,7 +14,7 @@ from nnef_io.ir.remedies import fixed_sizes
 from nnef_io.ir.types import I64
 from nnef_io.weights.tensors import Array
 
-LONGEST_TABLE = 2**24
+MAX_TABLE_SIZE = 2**24
 
 Ints = Sequence[int]
 Floats = Sequence[float]
@@ -36,17 +36,17 @@ def _is_fixed(node: Node) -> bool:
 
 
 def integers(x: Value, role: str) -> list[int]:
-    return [int(item) for item in constant(x, role).reshape(-1).tolist()]
+    return [int(value) for value in constant(x, role).reshape(-1).tolist()]
 
 
 def integer(x: Value, role: str) -> int:
-    items = integers(x, role)
-    if len(items) != 1:
+    values = integers(x, role)
+    if len(values) != 1:
         raise ShapeError(f"its {role} must be one number, not {x.type}")
-    return items[0]
+    return values[0]
 
 
-def steering(x: Value, role: str) -> Value:
+def fixed_vector(x: Value, role: str) -> Value:
     """An input with a number for each of some axes, whose count must be fixed."""
     if not x.type.is_fixed:
         raise UnsupportedError(
@@ -58,10 +58,10 @@ def steering(x: Value, role: str) -> Value:
 
 def sizes(x: Value, role: str) -> list[Dim]:
     """Sizes, which are never negative. Those that are data become measured symbols."""
-    return ops.measure(steering(x, role))
+    return ops.measure(fixed_vector(x, role))
 
 
-def unless_negative(y: Value, given: Value) -> Value:
+def require_nonnegative(y: Value, given: Value) -> Value:
     """Return a result in a model that fails if the data gave it a negative size."""
     if None not in ops.known_dims(given):
         return y
@@ -69,11 +69,11 @@ def unless_negative(y: Value, given: Value) -> Value:
 
 
 def size(x: Value, role: str) -> Dim:
-    return ops.measure(ops.reshape(steering(x, role), []))[0]
+    return ops.measure(ops.reshape(fixed_vector(x, role), []))[0]
 
 
 def signed_sizes(x: Value, role: str) -> list[Dim]:
-    x = ops.cast(steering(x, role), I64)
+    x = ops.cast(fixed_vector(x, role), I64)
     known = ops.known_dims(x)
     if None not in known:
         return ops.measure(x)
@@ -91,46 +91,46 @@ def one_of(value: str, options: Collection[str], role: str) -> str:
     return value
 
 
-def only_default(advice: str, **options: object) -> None:
+def refuse_if_set(advice: str, **options: object) -> None:
     """Refuse the first of these inputs and attributes that is set."""
     for name in filter(options.get, options):
         raise UnsupportedError(f"Its {name} is not handled.", advice)
 
 
-def at_rank(x: Value, *ranks: int) -> None:
+def check_rank(x: Value, *ranks: int) -> None:
     if x.rank not in ranks:
         raise ShapeError(f"{x.type} must have {' or '.join(map(str, ranks))} axes")
 
 
-def share(extent: Dim, parts: int) -> Dim:
+def divide_size(dim: Dim, parts: int) -> Dim:
     """An extent divided evenly. A remainder fails the reshape that uses it."""
     if parts < 1:
         raise GraphError(f"an axis cannot be divided into {parts} parts")
-    return dims.known_at_least(extent // parts, 0)
+    return dims.known_at_least(dim // parts, 0)
 
 
-def stretched(x: Value, like: Value) -> Value:
+def broadcast_one_way(x: Value, like: Value) -> Value:
     """An operand that may broadcast to another's shape, but not the other way."""
     x = ops.with_rank(x, like.rank)
     shape = [1 if own == 1 else n for own, n in zip(x.shape, like.shape, strict=True)]
     return ops.broadcast_to(x, shape)
 
 
-def looked_up(table: Value, indices: Value, axis: int = 0) -> Value:
+def gather_no_wrap(table: Value, indices: Value, axis: int = 0) -> Value:
     """Gather, for an operator in which a negative index is an error, and does not wrap."""
-    return ops.gather(table, from_zero(indices, table.shape[table.axis(axis)]), axis)
+    return ops.gather(table, forbid_negative(indices, table.shape[table.axis(axis)]), axis)
 
 
-def from_zero(indices: Value, size: Dim) -> Value:
+def forbid_negative(indices: Value, size: Dim) -> Value:
     """Move negative indices out of range, so that the node which reads them fails."""
     if indices.data is not None and indices.data.read().min(initial=0) >= 0:
         return indices
     return ops.where(indices < 0, size, indices)
 
 
-def check_table(items: int) -> None:
+def check_table_size(count: int) -> None:
     """Refuse a node whose lowering would compute and store a constant of too many items."""
-    if items > LONGEST_TABLE:
+    if count > MAX_TABLE_SIZE:
         raise UnsupportedError(
-            f"It needs a table of {items:,} items, where the limit is {LONGEST_TABLE:,}."
+            f"It needs a table of {count:,} items, where the limit is {MAX_TABLE_SIZE:,}."
         )

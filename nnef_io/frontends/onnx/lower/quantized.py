@@ -17,13 +17,13 @@ from nnef_io.ops.qlinear import QLinearConv, QLinearMatMul
 from nnef_io.ops.quantized import spread
 
 
-def single(parameter: Value) -> Value:
+def scalar_if_single(parameter: Value) -> Value:
     """A scale or zero point of one item as a tensor of rank 0."""
     return scalar(parameter) if parameter.type.size == 1 else parameter
 
 
 def _zero_point(zero: Value | None, x: Value) -> Value:
-    return ops.like(0, x) if zero is None else single(zero)
+    return ops.like(0, x) if zero is None else scalar_if_single(zero)
 
 
 @lowers("QuantizeLinear")
@@ -40,8 +40,8 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Value:
     element = b.element(zero) if zero is not None else output_dtype or elements.UINT8
-    dtype, scale = elements.holder(element), single(scale)
-    zero = b.constant(0, dtype) if zero is None else single(zero)
+    dtype, scale = elements.holder(element), scalar_if_single(scale)
+    zero = b.constant(0, dtype) if zero is None else scalar_if_single(zero)
     axis = x.axis(axis) if scale.rank else 0
     if precision:
         x, scale = (casts.cast(b, v, to=precision) for v in (x, scale))
@@ -68,7 +68,7 @@ def dequantize_linear(
 ) -> Value:
     element = output_dtype or b.element(scale)
     element = elements.FLOAT if element == elements.E8M0 else element
-    parameters = [single(p) for p in (scale, zero) if p is not None]
+    parameters = [scalar_if_single(p) for p in (scale, zero) if p is not None]
     axis = x.axis(axis) if parameters[0].rank else 0
     if matrix := packed_matrix(b, x, parameters, axis, block_size):
         return b.as_element(ops.cast(matrix, elements.holder(element)), element)
@@ -103,14 +103,14 @@ def qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
-    x_scale, y_scale, scale = (ops.widened(single(s)) for s in (x_scale, y_scale, scale))
+    x_scale, y_scale, scale = (ops.widened(scalar_if_single(s)) for s in (x_scale, y_scale, scale))
     if x.dtype.kind != "f" and y.dtype.kind != "f" and zero.dtype.kind != "f":
         x, y = ops.agree((x, x.axis(-1)), (y, max(y.rank - 2, 0)))
-        factors = x, x_scale, single(x_zero), y, y_scale, single(y_zero)
-        return b.apply(QLinearMatMul(), *factors, scale, single(zero))
+        factors = x, x_scale, scalar_if_single(x_zero), y, y_scale, scalar_if_single(y_zero)
+        return b.apply(QLinearMatMul(), *factors, scale, scalar_if_single(zero))
     by_row = ops.unsqueeze(x_scale, 1) if x_scale.rank == 1 else x_scale
     left = ops.cast(x, F32) - ops.reshape(ops.cast(x_zero, F32), by_row.shape)
-    right = ops.cast(y, F32) - ops.cast(single(y_zero), F32)
+    right = ops.cast(y, F32) - ops.cast(scalar_if_single(y_zero), F32)
     return quantize_linear(b, ops.matmul(left, right) * by_row * y_scale, scale, zero)
 
 
@@ -156,7 +156,14 @@ def qlinear_conv(
 ) -> Value:
     size = filter_size(w, kernel_shape)
     op = QLinearConv(window_of(x.shape[2:], size, strides, dilations, pads, auto_pad), group)
-    operands = [x, scalar(x_scale), single(x_zero), w, single(w_scale), single(w_zero)]
+    operands = [
+        x,
+        scalar(x_scale),
+        scalar_if_single(x_zero),
+        w,
+        scalar_if_single(w_scale),
+        scalar_if_single(w_zero),
+    ]
     operands += [scalar(scale), scalar(zero)]
     if bias is not None:
         operands.append(ops.cast(bias, I32))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import GraphError
-from nnef_io.frontends.onnx.lower.operands import Floats, at_rank, one_of
+from nnef_io.frontends.onnx.lower.operands import Floats, check_rank, one_of
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -22,7 +22,7 @@ _PARAMETERS = {
 }  # fmt: skip
 
 
-class Kind(NamedTuple):
+class CellKind(NamedTuple):
     op: Callable[..., Recurrence]
     gates: int
     functions: tuple[str, ...]
@@ -30,18 +30,18 @@ class Kind(NamedTuple):
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
     """The functions that take an alpha or a beta use them up in order."""
-    spellings = {name.lower(): name for name in ACTIVATIONS}
+    canonical = {name.lower(): name for name in ACTIVATIONS}
     supplies, found = (iter(alphas), iter(betas)), []
     for given in names:
-        name = one_of(spellings.get(given.lower(), given), ACTIVATIONS, "activation")
+        name = one_of(canonical.get(given.lower(), given), ACTIVATIONS, "activation")
         taken = [next(*pair) for pair in zip(supplies, _PARAMETERS.get(name, ()), strict=False)]
         alpha, beta, *_ = *taken, 0.0, 0.0
         found.append((name, alpha, beta))
     return found
 
 
-def layer(
-    kind: Kind,
+def recurrent_layer(
+    kind: CellKind,
     operands: tuple[Value, Value, Value, Value | None, Value | None],
     states: Sequence[Value | None],
     extras: Sequence[Value],
@@ -54,7 +54,7 @@ def layer(
 ) -> list[Value]:
     x, w, r, bias, lengths = operands
     for tensor in x, w, r:
-        at_rank(tensor, 3)
+        check_rank(tensor, 3)
     b, dtype = x.builder, x.dtype
     directions = _DIRECTIONS[one_of(direction, _DIRECTIONS, "direction")]
     count, each = len(directions), len(kind.functions)
@@ -90,7 +90,7 @@ def layer(
     ]
     every, *last = zip(*runs, strict=True)
     results = [ops.move_axis(ops.stack(every, 1), 2, 0 if layout else 2)]
-    results += [ops.move_axis(ops.concat(ends, 0), 0, layout) for ends in last]
+    results += [ops.move_axis(ops.concat(finals, 0), 0, layout) for finals in last]
     return [ops.cast(result, dtype) for result in results]
 
 
@@ -113,8 +113,8 @@ def rnn(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> list[Value]:
-    kind = Kind(ops.Rnn, 1, ("Tanh",))
-    return layer(
+    kind = CellKind(ops.Rnn, 1, ("Tanh",))
+    return recurrent_layer(
         kind, (x, w, r, bias, lengths), [h0], [],
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=layout,
@@ -142,8 +142,8 @@ def gru(
     linear_before_reset: int = 0,
 ) -> list[Value]:
     op = functools.partial(ops.Gru, linear_before_reset=bool(linear_before_reset))
-    kind = Kind(op, 3, ("Sigmoid", "Tanh"))
-    return layer(
+    kind = CellKind(op, 3, ("Sigmoid", "Tanh"))
+    return recurrent_layer(
         kind, (x, w, r, bias, lengths), [h0], [],
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=layout,
@@ -174,8 +174,8 @@ def lstm(
 ) -> list[Value]:
     extras = [] if peepholes is None else [peepholes]
     op = functools.partial(ops.Lstm, peepholes=bool(extras), input_forget=bool(input_forget))
-    kind = Kind(op, 4, ("Sigmoid", "Tanh", "Tanh"))
-    return layer(
+    kind = CellKind(op, 4, ("Sigmoid", "Tanh", "Tanh"))
+    return recurrent_layer(
         kind, (x, w, r, bias, lengths), [h0, c0], extras,
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=layout,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.operands import Ints, integer, integers, size, unless_negative
+from nnef_io.frontends.onnx.lower.operands import Ints, integer, integers, require_nonnegative, size
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -17,7 +17,7 @@ from nnef_io.ir.types import BOOL, F64, I64
 _Reduction = Callable[[Value, Ints], Value]
 
 
-def _in_reals(reduction: _Reduction) -> _Reduction:
+def _in_floats(reduction: _Reduction) -> _Reduction:
     """Integers and half precision go through a type that has room for the sums."""
 
     def widened(x: Value, axes: Ints) -> Value:
@@ -54,9 +54,9 @@ _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceMin": lambda x, axes: ops.reduce("all" if x.dtype == BOOL else "min", x, axes),
     "ReduceL1": lambda x, axes: ops.reduce("sum", abs(x), axes),
     "ReduceSumSquare": lambda x, axes: ops.reduce("sum", x * x, axes),
-    "ReduceL2": _in_reals(lambda x, axes: ops.sqrt(ops.reduce("sum", x * x, axes))),
-    "ReduceLogSum": _in_reals(lambda x, axes: ops.log(ops.reduce("sum", x, axes))),
-    "ReduceLogSumExp": _in_reals(_log_sum_exp),
+    "ReduceL2": _in_floats(lambda x, axes: ops.sqrt(ops.reduce("sum", x * x, axes))),
+    "ReduceLogSum": _in_floats(lambda x, axes: ops.log(ops.reduce("sum", x, axes))),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
 }
 
 
@@ -108,8 +108,8 @@ def cumsum(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: in
 
 @lowers("CumProd")
 def cumprod(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        product = states[0] * items[0]
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        product = states[0] * slices[0]
         return [product], [states[0] if exclusive else product]
 
     def along(axis: int) -> Value:
@@ -123,10 +123,10 @@ def cumprod(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: i
 
 @lowers("LogCumSumExp", since=29)
 def log_cumsum_exp(b: Builder, x: Value, *, axis: int = 0) -> Value:
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        (before,), (item,) = states, items
-        gap = ops.where(ops.equal(before, item), 0, abs(before - item))  # also of infinities
-        total = ops.maximum(before, item) + ops.log1p(ops.exp(-gap))
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        (before,), (current,) = states, slices
+        gap = ops.where(ops.equal(before, current), 0, abs(before - current))  # also of infinities
+        total = ops.maximum(before, current) + ops.log1p(ops.exp(-gap))
         total = ops.where(ops.is_nan(gap), gap, total)
         return [total], [total]
 
@@ -149,7 +149,7 @@ def _on_any_axis(x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
 def top_k(
     b: Builder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    return [unless_negative(y, k) for y in ops.top_k(x, axis, size(k, "k"), bool(largest))]
+    return [require_nonnegative(y, k) for y in ops.top_k(x, axis, size(k, "k"), bool(largest))]
 
 
 @lowers("TopK")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.frontends.onnx.lower import operands
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, one_of, steering
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, fixed_vector, one_of
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
@@ -22,12 +22,12 @@ _Scale = float | Value
 
 def _numbers(x: Value, role: str) -> list[_Scale]:
     """The items of a short vector: plain numbers where they are constant."""
-    x = ops.cast(steering(x, role), F32)
-    items = [ops.pick(x, 0, i) for i in range(x.type.fixed_shape[0])]
-    return [item if item.scalar is None else item.scalar for item in items]
+    x = ops.cast(fixed_vector(x, role), F32)
+    elements = [ops.pick(x, 0, i) for i in range(x.type.fixed_shape[0])]
+    return [element if element.scalar is None else element.scalar for element in elements]
 
 
-def _given(x: Value | None) -> Value | None:
+def _unless_empty(x: Value | None) -> Value | None:
     return None if x is None or x.type.size == 0 else x
 
 
@@ -50,17 +50,17 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     chosen = [x.axis(axis) for axis in axes or range(x.rank)]
-    roi, scales, sizes = _given(roi), _given(scales), _given(sizes)
+    roi, scales, sizes = _unless_empty(roi), _unless_empty(scales), _unless_empty(sizes)
     if scales is not None and sizes is None:
         factors = _numbers(scales, "scales")
         _check_count(factors, chosen)
-        extents = [ops.scaled_extent(x, *pair) for pair in zip(chosen, factors, strict=True)]
+        lengths = [ops.scaled_extent(x, *pair) for pair in zip(chosen, factors, strict=True)]
     elif sizes is not None and scales is None:
-        extents, factors = operands.sizes(sizes, "sizes"), [0.0] * len(chosen)
-        _check_count(extents, chosen)
+        lengths, factors = operands.sizes(sizes, "sizes"), [0.0] * len(chosen)
+        _check_count(lengths, chosen)
         policies = ("stretch", "not_larger", "not_smaller")
         if one_of(keep_aspect_ratio_policy, policies, "policy") != "stretch":
-            extents, factors = _in_proportion(x, chosen, extents, keep_aspect_ratio_policy)
+            lengths, factors = _keep_aspect_ratio(x, chosen, lengths, keep_aspect_ratio_policy)
     else:
         raise GraphError("it must have either scales or sizes")
     region: list[tuple[Operand, Operand]] = []
@@ -69,7 +69,7 @@ def resize(
         _check_count(bounds, chosen * 2)
         spans = {axis: (bounds[i], bounds[len(chosen) + i]) for i, axis in enumerate(chosen)}
         region = [spans.get(axis, (0.0, 1.0)) for axis in range(x.rank)]
-    shape = dict(enumerate(x.shape)) | dict(zip(chosen, extents, strict=True))
+    shape = dict(enumerate(x.shape)) | dict(zip(chosen, lengths, strict=True))
     every = dict.fromkeys(range(x.rank), 1.0) | dict(zip(chosen, factors, strict=True))
     op = ops.Resize(
         tuple(shape.values()),
@@ -90,7 +90,7 @@ def _check_count(numbers: Sequence[object], axes: Ints) -> None:
         raise ShapeError(f"it needs {len(axes)} scales, sizes or bounds, not {len(numbers)}")
 
 
-def _in_proportion(
+def _keep_aspect_ratio(
     x: Value, axes: Ints, wanted: Sequence[Dim], policy: str
 ) -> tuple[list[Dim], list[_Scale]]:
     b = x.builder

@@ -11,11 +11,11 @@ from nnef_io import ops
 from nnef_io.frontends.onnx.lower.geometry import filter_size, window_of
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
-    at_rank,
-    check_table,
-    looked_up,
+    check_rank,
+    check_table_size,
+    divide_size,
+    gather_no_wrap,
     one_of,
-    share,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
@@ -40,7 +40,7 @@ def roi_align(
     opset: int,
 ) -> Value:
     """The samples have the axes region, row, sample in the row, column, sample in the column."""
-    at_rank(x, 4)
+    check_rank(x, 4)
     coordinates = coordinate_transformation_mode or ("output_" * (opset < 16) + "half_pixel")
     centred = one_of(coordinates, ("half_pixel", "output_half_pixel"), "mode") == "half_pixel"
     wide, (rois, images) = ops.widened(x), ops.agree((rois, 0), (images, 0))
@@ -56,11 +56,11 @@ def roi_align(
         sample = ops.iota(b, most, axis + 1, 5, wide.dtype)
         position = start + ops.iota(b, bins, axis, 5, wide.dtype) * step
         position = position + (sample + 0.5) * step / ops.maximum(count, 1)
-        extent = x.shape[2 + axis // 2]
-        positions.append(ops.clamp(position, 0, extent - 1))
+        dim = x.shape[2 + axis // 2]
+        positions.append(ops.clamp(position, 0, dim - 1))
         counts.append(ops.maximum(count, 1))
         used.append(sample < count)
-        inside.append((position >= -1) & (position <= extent))
+        inside.append((position >= -1) & (position <= dim))
     taken, within = (ops.unsqueeze(rows & columns, -1) for rows, columns in (used, inside))
     images = ops.cast(images, I64)
     exist = ops.reduce("all", (images >= 0) & (images < x.shape[0]))
@@ -80,10 +80,10 @@ def roi_align(
 def max_roi_pool(
     b: Builder, x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0
 ) -> Value:
-    at_rank(x, 4)
+    check_rank(x, 4)
     rois = ops.widened(rois)
     corners = ops.round_half_away(rois * spatial_scale)
-    y, filled = looked_up(x, ops.cast(ops.pick(rois, 1, 0), I64)), b.constant(True)
+    y, filled = gather_no_wrap(x, ops.cast(ops.pick(rois, 1, 0), I64)), b.constant(True)
     for axis, bins, column in (2, pooled_shape[0], 2), (3, pooled_shape[1], 1):
         start, end = (ops.on_axis(ops.pick(corners, 1, column + i), 0, 5) for i in (0, 2))
         step = ops.maximum(end - start + 1, 1) / bins
@@ -119,21 +119,23 @@ def deform_conv(
     batch, channels = x.shape[:2]
     images, wide = batch * offset_group, ops.widened(x)
     offsets = ops.reshape(ops.widened(offsets), [images, cells, rank - 2, *counts])
-    check_table(cells * len(size))
+    check_table_size(cells * len(size))
     positions = []
     for axis, taps in enumerate(np.indices(size).reshape(len(size), cells)):
         cell = ops.on_axis(b.constant(taps * window.dilation[axis], wide.dtype), 1, rank)
         start = ops.iota(b, counts[axis], 2 + axis, rank, wide.dtype) * window.stride[axis]
         positions.append(ops.pick(offsets, 2, axis) + (start + cell - window.padding[axis][0]))
-    maps = ops.reshape(wide, [images, share(channels, offset_group), *x.shape[2:]])
+    maps = ops.reshape(wide, [images, divide_size(channels, offset_group), *x.shape[2:]])
     samples = ops.sample(maps, ops.iota(b, images, 0, rank), positions)
     if mask is not None:
         samples = samples * ops.reshape(ops.widened(mask), [images, cells, *counts, 1])
-    depth = share(channels, group) * cells
+    depth = divide_size(channels, group) * cells
     columns = ops.flatten(
         ops.reshape(ops.move_axis(samples, -1, 1), [batch, group, depth, *counts]), 3
     )
-    filters = ops.reshape(ops.widened(weights), [group, share(weights.shape[0], group), depth])
+    filters = ops.reshape(
+        ops.widened(weights), [group, divide_size(weights.shape[0], group), depth]
+    )
     y = ops.reshape(ops.matmul(filters, columns), [batch, weights.shape[0], *counts])
     y = ops.cast(y, x.dtype)
     return y if bias is None else y + ops.on_axis(bias, 1, rank)

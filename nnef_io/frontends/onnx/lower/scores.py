@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx.classes import StandIn
-from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, one_of
+from nnef_io.frontends.onnx.lower.operands import Ints, check_rank, one_of
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, F64, I64
 
@@ -17,12 +17,12 @@ TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 Classified = list[Value | StandIn | UnsupportedError]
 
 
-def rows_of(x: Value, keep_double: bool = False) -> Value:
-    at_rank(x, 1, 2)
+def feature_rows(x: Value, keep_double: bool = False) -> Value:
+    check_rank(x, 1, 2)
     return ops.cast(ops.with_rank(x, 2), F64 if keep_double and x.dtype == F64 else F32)
 
 
-def disagreement(form: str) -> UnsupportedError:
+def ambiguity_error(form: str) -> UnsupportedError:
     """Return the refusal of a form for which onnxruntime and the standard give other results."""
     return UnsupportedError(
         f"Runtimes disagree on {form}, so no result is known to be correct.",
@@ -30,14 +30,14 @@ def disagreement(form: str) -> UnsupportedError:
     )
 
 
-def regressed(scores: Value, transform: str) -> Value:
+def regressor_output(scores: Value, transform: str) -> Value:
     """Transform a regressor's scores. onnxruntime skips most transforms of a single score."""
     if scores.shape[1] == 1 and transform in ("SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"):
-        raise disagreement(f"the {transform} transform of a single score")
-    return transformed(scores, transform)
+        raise ambiguity_error(f"the {transform} transform of a single score")
+    return apply_transform(scores, transform)
 
 
-def transformed(scores: Value, transform: str) -> Value:
+def apply_transform(scores: Value, transform: str) -> Value:
     if one_of(transform, TRANSFORMS, "post_transform") == "NONE":
         return scores
     if transform == "LOGISTIC":
@@ -56,7 +56,7 @@ def transformed(scores: Value, transform: str) -> Value:
     return ops.sign(centred) * root * math.sqrt(2)
 
 
-def labelled(winners: Value, numbers: Ints, names: Sequence[str]) -> Value | StandIn:
+def class_labels(winners: Value, numbers: Ints, names: Sequence[str]) -> Value | StandIn:
     """The label of each row's class, from its position as `[rows, 1]`."""
     b, positions = winners.builder, ops.cast(ops.squeeze(winners, 1), I64)
     return (

@@ -7,7 +7,13 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import GraphError, ShapeError
 from nnef_io.frontends.onnx import elements
-from nnef_io.frontends.onnx.lower.operands import at_rank, check_table, constant, integer, size
+from nnef_io.frontends.onnx.lower.operands import (
+    check_rank,
+    check_table_size,
+    constant,
+    integer,
+    size,
+)
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -15,17 +21,17 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 
 
-def _signal(x: Value) -> Value:
+def _checked_signal(x: Value) -> Value:
     if x.shape[x.axis(-1)] not in (1, 2):
         raise ShapeError(f"the last axis of {x.type} must have extent 1 or 2")
     return ops.widened(x)
 
 
-def _complex(x: Value) -> Value:
-    return ops.pad_axis(_signal(x), -1, 0, 2 - x.shape[-1])
+def _as_complex(x: Value) -> Value:
+    return ops.pad_axis(_checked_signal(x), -1, 0, 2 - x.shape[-1])
 
 
-def _fitted(x: Value, axis: int, length: Dim) -> Value:
+def _pad_or_crop(x: Value, axis: int, length: Dim) -> Value:
     return ops.pad_axis(x, axis, 0, length - x.shape[axis])
 
 
@@ -53,14 +59,14 @@ def dft_by_attribute(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    axis, signal = x.axis(axis), _complex(x)
+    axis, signal = x.axis(axis), _as_complex(x)
     natural = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
     n = natural if length is None else size(length, "length")
     if inverse and onesided:  # the missing half mirrors the given one, conjugated
-        half = _fitted(signal, axis, n // 2 + 1)
+        half = _pad_or_crop(signal, axis, n // 2 + 1)
         mirror = ops.reverse(ops.narrow(half, axis, 1, dims.ceil_divide(n, 2)), axis)
         signal = ops.concat([half, mirror * b.constant([1, -1], half.dtype)], axis)
-    y = b.apply(ops.Fft(axis, bool(inverse)), _fitted(signal, axis, n))
+    y = b.apply(ops.Fft(axis, bool(inverse)), _pad_or_crop(signal, axis, n))
     if onesided:
         y = ops.narrow(y, -1, 0, 1) if inverse else ops.narrow(y, axis, 0, n // 2 + 1)
     return ops.cast(y / n if inverse else y, x.dtype)
@@ -76,17 +82,17 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    at_rank(x, 2, 3)
+    check_rank(x, 2, 3)
     if length is not None:
         n = size(length, "frame length")
     elif window is not None:
         n = window.shape[0]
     else:
         raise GraphError("it needs a window or a frame length")
-    signal = _signal(x if x.rank == 3 else ops.unsqueeze(x, 2))
+    signal = _checked_signal(x if x.rank == 3 else ops.unsqueeze(x, 2))
     frames = ops.frames(signal, 1, n, integer(step, "frame step"))
     if window is None:
-        y = b.apply(ops.Fft(2), _complex(frames))
+        y = b.apply(ops.Fft(2), _as_complex(frames))
     else:
         taper = ops.reshape(ops.coerce(ops.widened(window), 0, n), [1, 1, n, 1])
         y = b.apply(ops.WindowedFft(), frames, taper)
@@ -106,7 +112,7 @@ def mel_weight_matrix(
 ) -> Value:
     """A triangle for each band, between the bins of frequencies evenly spaced in mels."""
     count, n = integer(bands, "number of bands"), integer(length, "length")
-    check_table((abs(count) + 1) * (abs(n) // 2 + 1))
+    check_table_size((abs(count) + 1) * (abs(n) // 2 + 1))
     low, high = (np.log1p(constant(edge, "edge").item() / 700) for edge in (lowest, highest))
     hertz = 700 * np.expm1(np.linspace(low, high, count + 2, endpoint=False))
     edges = (n + 1) * hertz // integer(rate, "sample rate")

@@ -10,12 +10,12 @@ from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.control_flow.counters import offset_from
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
+    divide_size,
+    fixed_vector,
     integers,
     one_of,
-    share,
     signed_sizes,
     sizes,
-    steering,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir import dims
@@ -37,10 +37,12 @@ def slice_(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
-    starts, ends = (ops.cast(steering(bounds, "bounds"), I64) for bounds in (starts, ends))
+    starts, ends = (ops.cast(fixed_vector(bounds, "bounds"), I64) for bounds in (starts, ends))
     (count,) = starts.type.fixed_shape
     steps = (
-        b.constant([1] * count, I64) if steps is None else ops.cast(steering(steps, "steps"), I64)
+        b.constant([1] * count, I64)
+        if steps is None
+        else ops.cast(fixed_vector(steps, "steps"), I64)
     )
     chosen = range(count) if axes is None else integers(axes, "axes")
     if not (len(chosen),) == starts.shape == ends.shape == steps.shape:
@@ -59,15 +61,15 @@ def slice_(
 def _slice_by_data(
     b: OnnxBuilder, x: Value, axis: int, begin: Value, end: Value, step: Value
 ) -> Value:
-    extent = b.extents(x.shape[axis])
+    dim = b.extents(x.shape[axis])
     if b.loop_depth and step.scalar == 1 and _is_one_apart(begin, end):
         # This spares a loop that takes one position at each step a size that changes.
-        inside = (begin >= -extent) & (end <= extent) & ops.differ(end, 0)
+        inside = (begin >= -dim) & (end <= dim) & ops.differ(end, 0)
         begin = ops.require(begin, inside, "a slice of one item in a loop must lie inside its axis")
         return ops.gather(x, ops.unsqueeze(begin, 0), axis)
     backwards = ops.cast(step < 0, I64)
-    begin = ops.clamp(ops.from_front(begin, extent), 0, extent - backwards)
-    end = ops.clamp(ops.from_front(end, extent), -backwards, extent - backwards)
+    begin = ops.clamp(ops.from_front(begin, dim), 0, dim - backwards)
+    end = ops.clamp(ops.from_front(end, dim), -backwards, dim - backwards)
     step = ops.clamp(step, -(2**31), 2**31)
     (length,) = ops.measure((end - begin + step - ops.sign(step)) / step)
     return ops.gather(x, ops.iota(b, length) * step + begin, axis)
@@ -102,22 +104,22 @@ def split(
 ) -> list[Value]:
     if lengths is not None and lengths.shape != (0,):
         return _split(x, axis, sizes(lengths, "lengths"), outputs)
-    extent = x.shape[x.axis(axis)]
+    dim = x.shape[x.axis(axis)]
     if num_outputs is None:
-        return _split(x, axis, [share(extent, outputs)] * outputs, outputs)
+        return _split(x, axis, [divide_size(dim, outputs)] * outputs, outputs)
     if num_outputs != outputs:
         raise ShapeError(f"it has {outputs} outputs, and num_outputs is {num_outputs}")
-    most = dims.ceil_divide(extent, num_outputs)
-    return _split(
-        x, axis, [*[most] * (num_outputs - 1), extent - most * (num_outputs - 1)], outputs
-    )
+    most = dims.ceil_divide(dim, num_outputs)
+    return _split(x, axis, [*[most] * (num_outputs - 1), dim - most * (num_outputs - 1)], outputs)
 
 
 @lowers("Split")
 def split_by_attribute(
     b: Builder, x: Value, *, axis: int = 0, split: Ints = (), outputs: int
 ) -> list[Value]:
-    return _split(x, axis, split or [share(x.shape[x.axis(axis)], outputs)] * outputs, outputs)
+    return _split(
+        x, axis, split or [divide_size(x.shape[x.axis(axis)], outputs)] * outputs, outputs
+    )
 
 
 def _split(x: Value, axis: int, lengths: Sequence[Dim], outputs: int) -> list[Value]:

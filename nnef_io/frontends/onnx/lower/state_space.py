@@ -6,7 +6,7 @@ from nnef_io import ops
 from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx.lower import heads
 from nnef_io.frontends.onnx.lower.geometry import filter_size, window_of
-from nnef_io.frontends.onnx.lower.operands import at_rank, one_of
+from nnef_io.frontends.onnx.lower.operands import check_rank, one_of
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -24,7 +24,7 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
 ) -> list[Value]:
-    at_rank(x, 3)
+    check_rank(x, 3)
     window = window_of(x.shape[2:], filter_size(weight, ()), dilations=[dilation])
     channels, steps, history = weight.type.fixed_shape[0], x.shape[2], window.spans[0] - 1
     x = ops.coerce(x, 1, channels)
@@ -78,8 +78,8 @@ def linear_attention(
     gates = [ops.exp(by_step(decay, count))] if decay else []
     gates += [by_step(beta, 1 if beta.shape[-1] == 1 else count)] if beta else []
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        q, k, v, *gates = (ops.move_axis(x, 0, 2) for x in items)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        q, k, v, *gates = (ops.move_axis(x, 0, 2) for x in slices)
         state = states[0] * ops.move_axis(gates[0], 2, 3) if decay else states[0]
         v = (v - ops.matmul(k, state)) * gates[-1] if beta else v
         state = state + ops.move_axis(k, 2, 3) * v

@@ -14,10 +14,10 @@ from nnef_io.frontends.onnx.lower.operands import Floats, Ints, one_of
 from nnef_io.frontends.onnx.lower.scores import (
     DOMAIN,
     Classified,
-    disagreement,
-    labelled,
-    rows_of,
-    transformed,
+    ambiguity_error,
+    apply_transform,
+    class_labels,
+    feature_rows,
 )
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
@@ -49,10 +49,10 @@ def svm_regressor(
 ) -> Value:
     if post_transform != "NONE":
         raise UnsupportedError(_NO_TRANSFORM)
-    x = rows_of(x)
+    x = feature_rows(x)
     if n_supports:
         x = _kernel(x, np.reshape(support_vectors, (n_supports, -1)), kernel_type, kernel_params)
-    y = _products(x, np.reshape(coefficients, (1, -1))) + rho[0]
+    y = _dot_with(x, np.reshape(coefficients, (1, -1))) + rho[0]
     return ops.cast(y > 0, F32) * 2 - 1 if one_class else y
 
 
@@ -74,36 +74,40 @@ def svm_classifier(
     vectors_per_class: Ints = (),
 ) -> Classified:
     """Each pair of classes has a machine, which votes for one of them."""
-    x, classes = rows_of(x), len(classlabels_strings or classlabels_ints)
+    x, classes = feature_rows(x), len(classlabels_strings or classlabels_ints)
     if not any(vectors_per_class):  # then each class has a linear machine
-        scores = _products(x, np.reshape(coefficients, (classes, -1))) + rho[0]
-        label = labelled(ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings)
+        scores = _dot_with(x, np.reshape(coefficients, (classes, -1))) + rho[0]
+        label = class_labels(
+            ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings
+        )
         unclear = UnsupportedError("Runtimes disagree on the label of two linear machines.")
-        return [unclear if classes == 2 else label, transformed(scores, post_transform)]
+        return [unclear if classes == 2 else label, apply_transform(scores, post_transform)]
     if classes < 2 or classes != len(vectors_per_class) or len(prob_a) != len(prob_b):
         raise GraphError("its classes, vectors_per_class, prob_a and prob_b do not fit together")
     vectors = np.reshape(support_vectors, (sum(vectors_per_class), -1))
     weights = np.reshape(coefficients, (classes - 1, len(vectors)))
     kernel = _kernel(x, vectors, kernel_type, kernel_params)
     scores = _pair_scores(kernel, weights, vectors_per_class) + b.constant(rho, F32)
-    votes = ops.reduce("sum", _table(ops.cast(scores > 0, F32), classes), [2])
+    votes = ops.reduce("sum", _pairwise_matrix(ops.cast(scores > 0, F32), classes), [2])
     winners = ops.arg_reduce("max", ops.squeeze(votes, 2), 1)
-    label = labelled(winners, classlabels_ints, classlabels_strings)
+    label = class_labels(winners, classlabels_ints, classlabels_strings)
     if prob_a:
         if post_transform == "SOFTMAX_ZERO":  # its threshold is the least of the odds
-            return [label, disagreement("which probabilities count as 0 in SOFTMAX_ZERO")]
+            return [label, ambiguity_error("which probabilities count as 0 in SOFTMAX_ZERO")]
         has_nan = ops.reduce("any", ops.is_nan(scores), [1])
         scores = ops.where(has_nan, 0, scores)
         odds = ops.sigmoid(-(scores * b.constant(prob_a, F32) + b.constant(prob_b, F32)))
-        scores = _coupled(_table(ops.clamp(odds, _LEAST_ODDS, 1 - _LEAST_ODDS), classes), classes)
+        scores = _class_probabilities(
+            _pairwise_matrix(ops.clamp(odds, _LEAST_ODDS, 1 - _LEAST_ODDS), classes), classes
+        )
         scores = ops.where(has_nan, 1 / classes, scores)  # libsvm then takes no step
     elif classes == 2:
         both = ops.concat([-scores, scores], 1)
         return [label, both if post_transform == "NONE" else UnsupportedError(_NO_TRANSFORM)]
-    return [label, transformed(scores, post_transform)]
+    return [label, apply_transform(scores, post_transform)]
 
 
-def _products(x: Value, vectors: Array) -> Value:
+def _dot_with(x: Value, vectors: Array) -> Value:
     return ops.matmul(x, x.builder.constant(vectors.T, F32))
 
 
@@ -111,10 +115,10 @@ def _kernel(x: Value, vectors: Array, kind: str, parameters: Floats) -> Value:
     """Of each row with each support vector."""
     gamma, offset, degree = parameters or (0.0, 0.0, 0.0)
     if one_of(kind, _KERNELS, "kernel_type") == "LINEAR":
-        return _products(x, vectors)
+        return _dot_with(x, vectors)
     if kind == "RBF":
         return ops.exp(_squared_distances(x, vectors, gamma) * -gamma)
-    inner = _products(x, vectors) * gamma + offset
+    inner = _dot_with(x, vectors) * gamma + offset
     return inner**degree if kind == "POLY" else ops.tanh(inner)
 
 
@@ -129,7 +133,7 @@ def _squared_distances(x: Value, vectors: Array, gamma: float) -> Value:
 def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:
     """A support vector has a weight against each class but its own."""
     ranges = pairwise([0, *accumulate(counts)])
-    parts = [_products(ops.narrow(kernel, 1, a, z), weights[:, a:z]) for a, z in ranges]
+    parts = [_dot_with(ops.narrow(kernel, 1, a, z), weights[:, a:z]) for a, z in ranges]
     against, others = ops.concat(parts, 1), len(counts) - 1
     first, second = np.triu_indices(len(counts), 1)
     own, theirs = (
@@ -139,7 +143,7 @@ def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:
     return own + theirs
 
 
-def _table(chances: Value, classes: int) -> Value:
+def _pairwise_matrix(chances: Value, classes: int) -> Value:
     """`[row, i, j]`: that class i beats class j, from that the first of each pair does."""
     first, second = np.triu_indices(classes, 1)
     columns = np.full((classes, classes), 2 * len(first))  # the diagonal reads a zero
@@ -148,7 +152,7 @@ def _table(chances: Value, classes: int) -> Value:
     return ops.gather(both, chances.builder.constant(columns, I64), 1)
 
 
-def _coupled(beats: Value, classes: int) -> Value:
+def _class_probabilities(beats: Value, classes: int) -> Value:
     """The classes' probabilities, by the second method of Wu, Lin and Weng.
 
     It lowers p'Qp by one class at a time. libsvm stops well short of the minimum, so we take the
@@ -162,8 +166,8 @@ def _coupled(beats: Value, classes: int) -> Value:
         qp = ops.reduce("sum", q * ops.transpose(p, [0, 2, 1]), [2])
         return ops.reduce("sum", p * qp, [1]) - qp
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        p = states[0] + slopes(states[0]) / own * ops.cast(ops.equal(index, items[0]), F32)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        p = states[0] + slopes(states[0]) / own * ops.cast(ops.equal(index, slices[0]), F32)
         return [p / ops.reduce("sum", p, [1])], []
 
     def sweep(states: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:

@@ -15,11 +15,11 @@ from nnef_io.frontends.onnx.lower.scores import (
     DOMAIN,
     TRANSFORMS,
     Classified,
-    disagreement,
-    labelled,
-    regressed,
-    rows_of,
-    transformed,
+    ambiguity_error,
+    apply_transform,
+    class_labels,
+    feature_rows,
+    regressor_output,
 )
 from nnef_io.frontends.onnx.lower.votes import Votes
 from nnef_io.frontends.onnx.registry import lowers
@@ -34,7 +34,7 @@ def _numbers(listed: Floats, tensor: Value | None) -> list[float]:
     return list(listed) if tensor is None else constant(tensor, "table").reshape(-1).tolist()
 
 
-def _forest(
+def _read_forest(
     ids: Sequence[tuple[int, int]],
     modes: Sequence[str],
     features: Ints,
@@ -100,22 +100,22 @@ def tree_ensemble_regressor(
     n_targets: int = 1,
 ) -> Value:
     weights = _numbers(target_weights, target_weights_as_tensor)
-    forest, cast = _forest(
+    forest, cast = _read_forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
         _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
         nodes_missing_value_tracks_true,
         zip(target_treeids, target_nodeids, target_ids, weights, strict=True),
     )  # fmt: skip
-    x = rows_of(x, keep_double=True)
+    x = feature_rows(x, keep_double=True)
     votes = Votes(forest, leaves_reached(forest, x), cast, n_targets)
     if n_targets == 1 and len(np.unique(votes.nodes)) < len(cast):
-        raise disagreement("a leaf that votes twice for the only target")
+        raise ambiguity_error("a leaf that votes twice for the only target")
     scores = votes.scores(aggregate_function, x.dtype)
     if any(base := _base_values(base_values, base_values_as_tensor, n_targets)):
         if n_targets > 1 and not votes.are_always_cast():
-            raise disagreement("the base value of a target for which no leaf may vote")
+            raise ambiguity_error("the base value of a target for which no leaf may vote")
         scores = scores + b.constant(base, x.dtype)
-    return regressed(ops.cast(scores, F32), post_transform)
+    return regressor_output(ops.cast(scores, F32), post_transform)
 
 
 @lowers("TreeEnsembleClassifier", domain=DOMAIN)
@@ -146,39 +146,44 @@ def tree_ensemble_classifier(
     classlabels_strings: Sequence[str] = (),
 ) -> Classified:
     weights = _numbers(class_weights, class_weights_as_tensor)
-    forest, cast = _forest(
+    forest, cast = _read_forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
         _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
         nodes_missing_value_tracks_true,
         zip(class_treeids, class_nodeids, class_ids, weights, strict=True),
     )  # fmt: skip
-    x, classes = rows_of(x, keep_double=True), len(classlabels_int64s or classlabels_strings)
+    x, classes = feature_rows(x, keep_double=True), len(classlabels_int64s or classlabels_strings)
     if classes < 2:
-        raise disagreement("a classifier with one class")
+        raise ambiguity_error("a classifier with one class")
     leaves = leaves_reached(forest, x)
     if classes == 2 and not any(class_ids):
         score = Votes(forest, leaves, cast, 1).scores("SUM", x.dtype)
         base = _numbers(base_values, base_values_as_tensor)
-        winners, scores = _binary(score, base, min(weights) >= 0, post_transform)
-        return [labelled(winners, classlabels_int64s, classlabels_strings), ops.cast(scores, F32)]
+        winners, scores = _binary_outputs(score, base, min(weights) >= 0, post_transform)
+        return [
+            class_labels(winners, classlabels_int64s, classlabels_strings),
+            ops.cast(scores, F32),
+        ]
     votes = Votes(forest, leaves, cast, classes)
     scores = votes.scores("SUM", x.dtype)
     if classes == 2 and (base_values or base_values_as_tensor or not votes.are_always_cast()):
-        raise disagreement("two classes with base values, or with votes for only the second")
+        raise ambiguity_error("two classes with base values, or with votes for only the second")
     if base := _base_values(base_values, base_values_as_tensor, classes):
         scores = eligible = scores + b.constant(base, x.dtype)
     else:
         eligible = ops.where(votes.are_cast(), scores, -math.inf)
-    label = labelled(ops.arg_reduce("max", eligible, 1), classlabels_int64s, classlabels_strings)
-    scores = ops.cast(transformed(scores, post_transform), F32)
+    label = class_labels(
+        ops.arg_reduce("max", eligible, 1), classlabels_int64s, classlabels_strings
+    )
+    scores = ops.cast(apply_transform(scores, post_transform), F32)
     if classes == 2:  # onnxruntime gives 1 where the second score is positive, and else 0
         are_opposite = not np.bincount(votes.nodes, votes.weights).any()
         if not are_opposite or list(classlabels_int64s) not in ([], [0, 1]):
-            return [disagreement("the label of two classes that both get votes"), scores]
+            return [ambiguity_error("the label of two classes that both get votes"), scores]
     return [label, scores]
 
 
-def _binary(
+def _binary_outputs(
     score: Value, base: Floats, is_probability: bool, transform: str
 ) -> tuple[Value, Value]:
     """Return the winners and both scores, from the score of the second class.
@@ -186,12 +191,12 @@ def _binary(
     Exporters write that score as votes for the first class.
     """
     if transform not in ("NONE", "LOGISTIC") or len(base) > 1:
-        raise disagreement("this form of one score for two classes")
+        raise ambiguity_error("this form of one score for two classes")
     score = score + base[0] if base else score
     winners = score > (0.5 if is_probability else 0)
     if is_probability and transform == "NONE":
         return winners, ops.concat([1 - score, score], 1)
-    return winners, transformed(ops.concat([-score, score], 1), transform)
+    return winners, apply_transform(ops.concat([-score, score], 1), transform)
 
 
 @lowers("TreeEnsemble", domain=DOMAIN)
@@ -235,8 +240,8 @@ def tree_ensemble(
     forest = Forest(
         np.array(tree_roots), features, tests, thresholds, if_true, if_false, nan_is_true, members
     )
-    rows = rows_of(x, keep_double=True)
+    rows = feature_rows(x, keep_double=True)
     cast = list(zip(leaves.tolist(), leaf_targetids, weights, strict=True))
     votes = Votes(forest, leaves_reached(forest, rows), cast, n_targets)
     scores = votes.scores(("AVERAGE", "SUM", "MIN", "MAX")[aggregate_function], rows.dtype)
-    return ops.cast(regressed(scores, TRANSFORMS[post_transform]), x.dtype)
+    return ops.cast(regressor_output(scores, TRANSFORMS[post_transform]), x.dtype)

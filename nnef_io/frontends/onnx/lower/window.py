@@ -9,14 +9,19 @@ import numpy as np
 from nnef_io import ops
 from nnef_io.errors import ShapeError, UnsupportedError
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.geometry import AUTO_PADS, filter_size, rounding_up, window_of
+from nnef_io.frontends.onnx.lower.geometry import (
+    AUTO_PADS,
+    filter_size,
+    pad_for_ceil_mode,
+    window_of,
+)
 from nnef_io.frontends.onnx.lower.operands import (
     Ints,
-    check_table,
-    from_zero,
+    check_table_size,
+    divide_size,
+    forbid_negative,
     integers,
     one_of,
-    share,
     sizes,
 )
 from nnef_io.frontends.onnx.registry import lowers
@@ -96,7 +101,7 @@ def max_pool(
     outputs: int,
 ) -> list[Value]:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounding_up(window, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else window
+    window = pad_for_ceil_mode(window, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else window
     y = ops.pool("max", x, window)
     if outputs == 1:
         return [y]
@@ -126,7 +131,7 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     given = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounding_up(given, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else given
+    window = pad_for_ceil_mode(given, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else given
     if not count_include_pad or window == given:
         return ops.pool("padded_mean" if count_include_pad else "mean", x, window)
     # The model's own padding counts, and that for rounding up does not.
@@ -155,23 +160,23 @@ def lp_pool(
     strides: Ints = (),
 ) -> Value:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounding_up(window, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else window
+    window = pad_for_ceil_mode(window, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else window
     total = ops.pool("padded_mean", abs(ops.widened(x)) ** p, window) * math.prod(kernel_shape)
     return ops.cast(total ** (1 / p), x.dtype)
 
 
-def _unless_empty(b: OnnxBuilder, y: Value, x: Value) -> Value:
+def _require_nonempty(b: OnnxBuilder, y: Value, x: Value) -> Value:
     return ops.require(y, b.has_elements(x.shape[2:]), "a global pool is given an empty image")
 
 
 @lowers("GlobalAveragePool")
 def global_average_pool(b: OnnxBuilder, x: Value) -> Value:
-    return _unless_empty(b, ops.reduce("mean", x, range(2, x.rank)), x)
+    return _require_nonempty(b, ops.reduce("mean", x, range(2, x.rank)), x)
 
 
 @lowers("GlobalMaxPool")
 def global_max_pool(b: OnnxBuilder, x: Value) -> Value:
-    return _unless_empty(b, ops.reduce("max", x, range(2, x.rank)), x)
+    return _require_nonempty(b, ops.reduce("max", x, range(2, x.rank)), x)
 
 
 @lowers("GlobalLpPool")
@@ -181,7 +186,7 @@ def global_lp_pool(b: OnnxBuilder, x: Value, *, p: float = 2) -> Value:
     largest = ops.reduce("max", size, axes)
     unit = ops.where((largest > 0) & (largest < math.inf), largest, 1)
     y = ops.reduce("sum", (size / unit) ** p, axes) ** (1 / p) * unit
-    return _unless_empty(b, ops.cast(y, x.dtype), x)
+    return _require_nonempty(b, ops.cast(y, x.dtype), x)
 
 
 @lowers("MaxUnpool")
@@ -199,7 +204,7 @@ def max_unpool(
     natural = [*x.shape[:2], *spread(window, x.shape[2:])]
     shape = natural if output_shape is None else sizes(output_shape, "output shape")
     zeros = ops.full(0, [dims.product(shape)], x)
-    places = from_zero(ops.flatten(indices), zeros.shape[0])
+    places = forbid_negative(ops.flatten(indices), zeros.shape[0])
     return ops.reshape(ops.scatter_elements(zeros, places, ops.flatten(x), 0), shape)
 
 
@@ -215,16 +220,16 @@ def col2im(
     strides: Ints = (),
 ) -> Value:
     """A transposed convolution whose filters each put one cell of the block in its place."""
-    extents, size = sizes(image_shape, "image shape"), integers(block_shape, "block shape")
-    window, cells = window_of(extents, size, strides, dilations, pads), math.prod(size)
+    spatial, size = sizes(image_shape, "image shape"), integers(block_shape, "block shape")
+    window, cells = window_of(spatial, size, strides, dilations, pads), math.prod(size)
     if x.rank != 3:
         raise ShapeError(f"{x.type} must have 3 axes")
-    counts, channels = window.positions(extents), share(x.shape[1], cells)
+    counts, channels = window.positions(spatial), divide_size(x.shape[1], cells)
     real = x if x.dtype.kind == "f" else ops.cast(x, F64)
     columns = ops.reshape(real, [x.shape[0] * channels, cells, *counts])
-    check_table(cells * cells)
+    check_table_size(cells * cells)
     filters = b.constant(np.eye(cells).reshape(cells, 1, *size), real.dtype)
-    rows = zip(window.padding, spread(window.unpadded(), counts), extents, strict=True)
+    rows = zip(window.padding, spread(window.unpadded(), counts), spatial, strict=True)
     padding: list[tuple[Dim, Dim]] = [(pair[0], whole - pair[0] - n) for pair, whole, n in rows]
     image = ops.deconv(columns, filters, None, window._replace(padding=tuple(padding)))
-    return ops.cast(ops.reshape(image, [x.shape[0], channels, *extents]), x.dtype)
+    return ops.cast(ops.reshape(image, [x.shape[0], channels, *spatial]), x.dtype)

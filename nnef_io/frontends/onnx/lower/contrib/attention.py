@@ -8,8 +8,8 @@ from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower import heads
-from nnef_io.frontends.onnx.lower.contrib.products import matmul_integer_to_float
-from nnef_io.frontends.onnx.lower.operands import Ints, at_rank, only_default, share
+from nnef_io.frontends.onnx.lower.contrib.linear import matmul_integer_to_float
+from nnef_io.frontends.onnx.lower.operands import Ints, check_rank, divide_size, refuse_if_set
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -22,7 +22,7 @@ _UNSHARED = "export the model without past_present_share_buffer"
 _FOR_CPU = "optimize the model for the CPU provider, which does not have it either"
 
 
-def _within_bounds(bounds: Value, batch: Dim, keys: Dim) -> Value:
+def _mask_from_bounds(bounds: Value, batch: Dim, keys: Dim) -> Value:
     """From each row's end, and then optionally from each row's start."""
     b, count = bounds.builder, bounds.shape[0]
     if count == 3 * batch + 2:
@@ -45,14 +45,14 @@ def _masks(
     if mask is not None:
         if mask.rank > 3:
             raise UnsupportedError("Its mask of 4 axes is not handled.", _FOR_CPU)
-        at_rank(mask, 1, 2, 3)
+        check_rank(mask, 1, 2, 3)
         if mask.rank == 1:
-            allowed = _within_bounds(mask, q.shape[0], keys)
+            allowed = _mask_from_bounds(mask, q.shape[0], keys)
         else:
             allowed = ops.unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
-        total = heads.fitted(heads.penalty(allowed, filter_value), q, keys)
+        total = heads.broadcast_mask(heads.additive_mask(allowed, filter_value), q, keys)
     if causal:
-        visible = heads.distances(q, keys, cached) >= 0
+        visible = heads.key_distances(q, keys, cached) >= 0
         if keys != cached + q.shape[2]:  # the last query sees every key
             visible = visible | ops.equal(ops.iota(q.builder, q.shape[2], 2, 4), q.shape[2] - 1)
         total = ops.where(visible, total or q.builder.constant(0, F32), float(np.finfo(F32).min))
@@ -70,7 +70,7 @@ def _self_attention(
     scale: float,
     causal: int,
 ) -> list[Value]:
-    parts = ops.split(projected, -1, sizes or [share(projected.shape[-1], 3)] * 3)
+    parts = ops.split(projected, -1, sizes or [divide_size(projected.shape[-1], 3)] * 3)
     q, k, v = (heads.split_heads(x, num_heads) for x in parts)
     if past is not None:
         past = ops.coerce(past, 0, 2)
@@ -101,8 +101,8 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Value]:
-    only_default(_FOR_CPU, do_rotary=do_rotary)
-    only_default(
+    refuse_if_set(_FOR_CPU, do_rotary=do_rotary)
+    refuse_if_set(
         _UNSHARED,
         past_present_share_buffer=past_present_share_buffer,
         past_sequence_length=past_sequence_length,
@@ -134,8 +134,8 @@ def quantized_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Value]:
-    only_default(_FOR_CPU, do_rotary=do_rotary)
-    only_default(_UNSHARED, past_present_share_buffer=past_present_share_buffer)
+    refuse_if_set(_FOR_CPU, do_rotary=do_rotary)
+    refuse_if_set(_UNSHARED, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_integer_to_float(
         b, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias
     )
@@ -144,9 +144,9 @@ def quantized_attention(
     )
 
 
-def _unpacked(x: Value, count: int) -> list[Value]:
+def _split_packed(x: Value, count: int) -> list[Value]:
     """From `[batch, positions, heads, count, width]`."""
-    at_rank(x, 5)
+    check_rank(x, 5)
     return [ops.flatten(ops.pick(ops.coerce(x, 3, count), 3, i), 2) for i in range(count)]
 
 
@@ -170,16 +170,16 @@ def multi_head_attention(
     unidirectional: int = 0,
 ) -> list[Value]:
     """Keys and values that are split into heads come from a cache, and have had their bias."""
-    only_default(
+    refuse_if_set(
         _UNSHARED, past_sequence_length=past_sequence_length, cache_indirection=cache_indirection
     )
-    heads.both_or_neither(past_key, past_value, "past_key and past_value")
+    heads.check_both_or_neither(past_key, past_value, "past_key and past_value")
     if key is None and value is None:
-        query, key, value = _unpacked(query, 3)
+        query, key, value = _split_packed(query, 3)
     elif key is None:
         raise GraphError("it has the input value without the input key")
     elif value is None:
-        key, value = _unpacked(key, 2)
+        key, value = _split_packed(key, 2)
     parts = [query, key, value]
     if bias is not None:
         hidden = query.shape[-1]

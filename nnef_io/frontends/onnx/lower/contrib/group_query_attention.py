@@ -5,7 +5,13 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.lower import heads
-from nnef_io.frontends.onnx.lower.operands import at_rank, looked_up, only_default, share, size
+from nnef_io.frontends.onnx.lower.operands import (
+    check_rank,
+    divide_size,
+    gather_no_wrap,
+    refuse_if_set,
+    size,
+)
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -59,18 +65,18 @@ def group_query_attention(
 
     What the padding's own queries give is not defined, and varies in onnxruntime.
     """
-    only_default(
+    refuse_if_set(
         "build the model with a cache of floats, for all positions",
         k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE",
         kv_cache_bit_width=kv_cache_bit_width, k_scale=k_scale, v_scale=v_scale,
         sliding_window_cache=sliding_window_cache,
     )  # fmt: skip
-    only_default("build the model without padded chunks", query_seqlens=query_seqlens)
-    heads.both_or_neither(key, value, "key and value")
-    heads.both_or_neither(past_key, past_value, "past_key and past_value")
-    heads.both_or_neither(q_norm_weight, k_norm_weight, "q_norm_weight and k_norm_weight")
+    refuse_if_set("build the model without padded chunks", query_seqlens=query_seqlens)
+    heads.check_both_or_neither(key, value, "key and value")
+    heads.check_both_or_neither(past_key, past_value, "past_key and past_value")
+    heads.check_both_or_neither(q_norm_weight, k_norm_weight, "q_norm_weight and k_norm_weight")
     if key is None or value is None:
-        width = share(query.shape[-1], num_heads + 2 * kv_num_heads)
+        width = divide_size(query.shape[-1], num_heads + 2 * kv_num_heads)
         query, key, value = ops.split(query, -1, [num_heads * width, *[kv_num_heads * width] * 2])
     if key.shape[1] != 0:  # else it adds none to the cache
         query, key, value = ops.agree((query, 1), (key, 1), (value, 1))
@@ -95,21 +101,21 @@ def group_query_attention(
             raise GraphError("with do_rotary it needs the inputs cos_cache and sin_cache")
         positions = _positions(ops.squeeze(offset, 2, 3), steps, longest, position_ids)
         tables = positions, cos_cache, sin_cache, rotary_interleaved
-        q, k = _rotated(q, *tables), k if k.shape[2] == 0 else _rotated(k, *tables)
+        q, k = _rotate_at(q, *tables), k if k.shape[2] == 0 else _rotate_at(k, *tables)
     if past_key is not None and past_value is not None:
         pairs = (past_key, k), (past_value, v)
         if _common_length(seqlens_k) == longest == past_key.shape[2] + k.shape[2]:
             k, v = (heads.with_past(*pair) for pair in pairs)  # it grows, and no row is padded
         else:
-            k, v = (_updated(*pair, lengths, longest) for pair in pairs)
+            k, v = (_update_cache(*pair, lengths, longest) for pair in pairs)
 
-    distances = heads.distances(q, k.shape[2], offset)
+    distances = heads.key_distances(q, k.shape[2], offset)
     visible = ops.iota(b, k.shape[2], 3, 4) < lengths
     visible = visible & (distances >= 0) if causal else visible
     visible = visible & (distances < local_window_size) if local_window_size >= 0 else visible
-    masks = [heads.penalty(visible)]
+    masks = [heads.additive_mask(visible)]
     if attention_bias is not None:
-        at_rank(attention_bias, 4)
+        check_rank(attention_bias, 4)
         masks.append(ops.pad_axis(attention_bias, 3, 0, k.shape[2] - attention_bias.shape[3]))
     if head_sink is None and smooth_softmax == 1:
         head_sink = ops.like(0, q)
@@ -146,7 +152,7 @@ def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> 
     return ops.where(ops.equal(b.extents(longest), steps), first + counted, given)
 
 
-def _updated(past: Value, new: Value, lengths: Value, longest: Dim) -> Value:
+def _update_cache(past: Value, new: Value, lengths: Value, longest: Dim) -> Value:
     """The cache with each row's new positions at the end of its length, and zeros after them.
 
     It keeps its extent if they fit into that, and grows otherwise.
@@ -161,14 +167,16 @@ def _updated(past: Value, new: Value, lengths: Value, longest: Dim) -> Value:
     return ops.gather(ops.flatten(joined, 0, 3), starts + sources)
 
 
-def _rotated(
+def _rotate_at(
     x: Value, positions: Value, cos: Value, sin: Value, interleaved: int, width: int = 0
 ) -> Value:
     """The tables' items form rows of half the `width`, which their own rows give by default."""
-    at_rank(cos, 2)
+    check_rank(cos, 2)
     pairs = width // 2 or cos.shape[1]
-    cos, sin = (looked_up(ops.reshape_inferring(t, [-1, pairs]), positions) for t in (cos, sin))
-    return heads.rotated(x, cos, sin, interleaved, 2 * pairs if isinstance(pairs, int) else 0)
+    cos, sin = (
+        gather_no_wrap(ops.reshape_inferring(t, [-1, pairs]), positions) for t in (cos, sin)
+    )
+    return heads.apply_rotary(x, cos, sin, interleaved, 2 * pairs if isinstance(pairs, int) else 0)
 
 
 @lowers("RotaryEmbedding", domain=MICROSOFT)
@@ -186,9 +194,9 @@ def rotary_embedding(
     scale: float = 1.0,
 ) -> Value:
     """A single position is that of the first token. Packed batching only lifts a check."""
-    at_rank(x, 3, 4)
-    at_rank(position_ids, 0, 1, 2)
-    only_default("fold it into the tables", scale=scale != 1)
+    check_rank(x, 3, 4)
+    check_rank(position_ids, 0, 1, 2)
+    refuse_if_set("fold it into the tables", scale=scale != 1)
     split = x
     if x.rank == 3:
         count = num_heads or dims.exact_quotient(x.shape[2], 2 * cos_cache.shape[-1])
@@ -199,5 +207,5 @@ def rotary_embedding(
         split = heads.split_heads(x, count)
     if position_ids.rank < 2:
         position_ids = ops.reshape(position_ids, [1, 1]) + ops.iota(b, split.shape[2], 1, 2)
-    y = _rotated(split, position_ids, cos_cache, sin_cache, interleaved, rotary_embedding_dim)
+    y = _rotate_at(split, position_ids, cos_cache, sin_cache, interleaved, rotary_embedding_dim)
     return y if x.rank == 4 else heads.merge_heads(y)

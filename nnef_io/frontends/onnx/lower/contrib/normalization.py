@@ -7,13 +7,13 @@ from collections.abc import Callable
 from nnef_io import ops
 from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.heads import both_or_neither
+from nnef_io.frontends.onnx.lower.heads import check_both_or_neither
 from nnef_io.frontends.onnx.lower.normalization import (
     group_normalization,
     layer_normalization,
     rms_normalization,
 )
-from nnef_io.frontends.onnx.lower.operands import at_rank, looked_up, stretched
+from nnef_io.frontends.onnx.lower.operands import broadcast_one_way, check_rank, gather_no_wrap
 from nnef_io.frontends.onnx.lower.quantized import dequantize_linear
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
@@ -40,8 +40,8 @@ def simplified_layer_normalization(
     return [ops.cast(y, scale.dtype), ops.cast(ops.recip(ops.sqrt(power + epsilon)), F32)]
 
 
-def _summed(x: Value, skip: Value, bias: Value | None) -> Value:
-    total = ops.widened(x) + ops.widened(stretched(skip, x))
+def _skip_sum(x: Value, skip: Value, bias: Value | None) -> Value:
+    total = ops.widened(x) + ops.widened(broadcast_one_way(skip, x))
     return total if bias is None else total + ops.widened(bias)
 
 
@@ -55,7 +55,7 @@ def skip_simplified_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    total = _summed(x, skip, bias)
+    total = _skip_sum(x, skip, bias)
     y, inverse = simplified_layer_normalization(b, total, gamma, epsilon=epsilon)
     return [y, ops.full(0, inverse.shape, inverse), inverse, ops.cast(total, x.dtype)]
 
@@ -71,7 +71,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    total = _summed(x, skip, bias)
+    total = _skip_sum(x, skip, bias)
     y, *statistics = layer_normalization(b, total, gamma, beta, epsilon=epsilon, outputs=3)
     return [ops.cast(y, x.dtype), *statistics, ops.cast(total, x.dtype)]
 
@@ -97,20 +97,20 @@ def group_norm(
     return ops.cast(ops.move_axis(b.apply(ops.Silu(), y) if activation else y, 1, axis), x.dtype)
 
 
-def _embedded(
+def _embedding_sum(
     ids: Value,
     segment_ids: Value | None,
     position_ids: Value | None,
     rows: Callable[[int, Value], Value],
 ) -> Value:
     """The sum of `rows(table, indices)`, for the tables of words, positions and segments."""
-    at_rank(ids, 2)
+    check_rank(ids, 2)
     positions = position_ids or ops.iota(ids.builder, ids.shape[1], 1, 2)
-    total = rows(0, ids) + rows(1, stretched(positions, ids))
+    total = rows(0, ids) + rows(1, broadcast_one_way(positions, ids))
     return total + rows(2, ops.coerce_shape(segment_ids, ids.shape)) if segment_ids else total
 
 
-def _lengths(mask: Value | None, ids: Value) -> Value:
+def _mask_lengths(mask: Value | None, ids: Value) -> Value:
     if mask is None:
         return ops.broadcast_to(ids.builder.constant(0, I32), ids.shape[:1])
     ones = ops.cast(ops.equal(ops.coerce_shape(mask, ids.shape), 1), I32)
@@ -134,13 +134,13 @@ def embed_layer_normalization(
     mask_index_type: int = 1,
 ) -> list[Value]:
     """`mask_index_type` only steers onnxruntime's inference of shapes."""
-    both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
+    check_both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
     tables = [words, positions, *filter(None, [segments])]
-    total = _embedded(
-        ids, segment_ids, position_ids, lambda i, at: ops.widened(looked_up(tables[i], at))
+    total = _embedding_sum(
+        ids, segment_ids, position_ids, lambda i, at: ops.widened(gather_no_wrap(tables[i], at))
     )
     (y,) = layer_normalization(b, total, gamma, beta, epsilon=epsilon, outputs=1)
-    return [ops.cast(y, words.dtype), _lengths(mask, ids), ops.cast(total, words.dtype)]
+    return [ops.cast(y, words.dtype), _mask_lengths(mask, ids), ops.cast(total, words.dtype)]
 
 
 @lowers("QEmbedLayerNormalization", domain=MICROSOFT)
@@ -158,14 +158,18 @@ def quantized_embed_layer_normalization(
     epsilon: float = 1e-12,
 ) -> list[Value]:
     """The parameters are the scales of the five quantized inputs, and then their zero points."""
-    both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
+    check_both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
     if len(parameters) != 10:
         raise GraphError(f"it needs 18 inputs, not {8 + len(parameters)}")
     tables = [words, positions, *filter(None, [segments])]
 
-    def real(i: int, levels: Value) -> Value:
-        return dequantize_linear(b, levels, parameters[i], parameters[5 + i])
+    def dequantize(i: int, quantized: Value) -> Value:
+        return dequantize_linear(b, quantized, parameters[i], parameters[5 + i])
 
-    total = _embedded(ids, segment_ids, None, lambda i, at: real(i, looked_up(tables[i], at)))
-    (y,) = layer_normalization(b, total, real(3, gamma), real(4, beta), epsilon=epsilon, outputs=1)
-    return [y, _lengths(mask, ids)]
+    total = _embedding_sum(
+        ids, segment_ids, None, lambda i, at: dequantize(i, gather_no_wrap(tables[i], at))
+    )
+    (y,) = layer_normalization(
+        b, total, dequantize(3, gamma), dequantize(4, beta), epsilon=epsilon, outputs=1
+    )
+    return [y, _mask_lengths(mask, ids)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.geometry import rounding_up, window_of
+from nnef_io.frontends.onnx.lower.geometry import pad_for_ceil_mode, window_of
 from nnef_io.frontends.onnx.lower.operands import Ints
 from nnef_io.frontends.onnx.lower.quantized import dequantize_linear, quantize_linear
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
@@ -15,7 +15,7 @@ lowers("QuantizeLinear", domain=MICROSOFT)(quantize_linear)
 lowers("DequantizeLinear", domain=MICROSOFT)(dequantize_linear)
 
 
-def _quantized(b: OnnxBuilder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
+def _requantize(b: OnnxBuilder, y: Value, scale: Value, zero: Value | None, like: Value) -> Value:
     return quantize_linear(b, y, scale, zero or ops.like(0, like))
 
 
@@ -34,7 +34,7 @@ def _lower_binary(operator: str, name: str) -> None:
     ) -> Value:
         left = dequantize_linear(b, x, x_scale, x_zero)
         right = dequantize_linear(b, y, y_scale, y_zero)
-        return _quantized(b, ops.binary(name, left, right), scale, zero, x)
+        return _requantize(b, ops.binary(name, left, right), scale, zero, x)
 
 
 _lower_binary("QLinearAdd", "add")
@@ -50,7 +50,7 @@ def sigmoid(
     scale: Value,
     zero: Value | None = None,
 ) -> Value:
-    return _quantized(b, ops.sigmoid(dequantize_linear(b, x, x_scale, x_zero)), scale, zero, x)
+    return _requantize(b, ops.sigmoid(dequantize_linear(b, x, x_scale, x_zero)), scale, zero, x)
 
 
 @lowers("QLinearLeakyRelu", domain=MICROSOFT)
@@ -65,7 +65,7 @@ def leaky_relu(
     alpha: float = 0.01,
 ) -> Value:
     y = b.apply(ops.LeakyRelu(alpha), dequantize_linear(b, x, x_scale, x_zero))
-    return _quantized(b, y, scale, zero, x)
+    return _requantize(b, y, scale, zero, x)
 
 
 @lowers("QLinearSoftmax", domain=MICROSOFT)
@@ -149,6 +149,6 @@ def pool(
     real = ops.move_axis(dequantize_linear(b, x, x_scale, x_zero), axis, 1)
     window = window_of(real.shape[2:], kernel_shape, strides, (), pads, auto_pad)
     if ceil_mode and not auto_pad.startswith("SAME"):
-        window = rounding_up(window, real.shape[2:])
+        window = pad_for_ceil_mode(window, real.shape[2:])
     y = ops.pool("padded_mean" if count_include_pad else "mean", real, window)
-    return _quantized(b, ops.move_axis(y, 1, axis), scale, zero, x)
+    return _requantize(b, ops.move_axis(y, 1, axis), scale, zero, x)

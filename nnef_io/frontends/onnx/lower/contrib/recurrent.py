@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 
 from nnef_io import ops
-from nnef_io.frontends.onnx.lower.operands import Floats, at_rank
-from nnef_io.frontends.onnx.lower.recurrent import Kind, layer
+from nnef_io.frontends.onnx.lower.operands import Floats, check_rank
+from nnef_io.frontends.onnx.lower.recurrent import CellKind, recurrent_layer
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
@@ -15,11 +15,11 @@ from nnef_io.ir.types import F32
 from nnef_io.ops.dynamic_quantization import QuantizingLstm
 
 
-def _real(levels: Value, scale: Value, zero: Value) -> Value:
+def _dequantize_weights(quantized: Value, scale: Value, zero: Value) -> Value:
     """As an LSTM's weights, which have a row where these have a column."""
-    at_rank(levels, 3)
+    check_rank(quantized, 3)
     scale, zero = (ops.unsqueeze(p, *range(p.rank, 3)) for p in (scale, zero))
-    return (ops.cast(ops.move_axis(levels, 1, 2), F32) - ops.cast(zero, F32)) * scale
+    return (ops.cast(ops.move_axis(quantized, 1, 2), F32) - ops.cast(zero, F32)) * scale
 
 
 @lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
@@ -48,9 +48,9 @@ def dynamic_quantize_lstm(
 ) -> list[Value]:
     extras = [] if peepholes is None else [peepholes]
     op = functools.partial(QuantizingLstm, peepholes=bool(extras), input_forget=bool(input_forget))
-    w, r = _real(w, w_scale, w_zero), _real(r, r_scale, r_zero)
-    return layer(
-        Kind(op, 4, ("Sigmoid", "Tanh", "Tanh")), (x, w, r, bias, lengths), [h0, c0], extras,
+    w, r = _dequantize_weights(w, w_scale, w_zero), _dequantize_weights(r, r_scale, r_zero)
+    return recurrent_layer(
+        CellKind(op, 4, ("Sigmoid", "Tanh", "Tanh")), (x, w, r, bias, lengths), [h0, c0], extras,
         (activations, activation_alpha, activation_beta),
         direction=direction, hidden_size=hidden_size, clip=clip, layout=0,
     )  # fmt: skip

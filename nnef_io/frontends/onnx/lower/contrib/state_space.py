@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnef_io.frontends.onnx.lower import state_space
-from nnef_io.frontends.onnx.lower.operands import only_default
+from nnef_io.frontends.onnx.lower.operands import refuse_if_set
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -26,7 +26,7 @@ def causal_conv_with_state(
     ndim: int = 1,
     state_window: int = 0,
 ) -> list[Value]:
-    only_default(_FOR_CPU, ndim=ndim != 1, channels_last=channels_last, state_window=state_window)
+    refuse_if_set(_FOR_CPU, ndim=ndim != 1, channels_last=channels_last, state_window=state_window)
     return state_space.causal_conv_with_state(
         b, x, weight, bias, past_state, activation=activation, dilation=dilation
     )
@@ -50,7 +50,7 @@ def linear_attention(
     update_rule: str = "gated_delta",
 ) -> list[Value]:
     """`kv_num_heads` counts the heads of the values. The keys' width tells if they have fewer."""
-    only_default(_FOR_CPU, state_window=state_window)
+    refuse_if_set(_FOR_CPU, state_window=state_window)
     key_heads = dims.exact_quotient(key.shape[-1] * q_num_heads, query.shape[-1])
     return state_space.linear_attention(
         b, query, key, value, past_state, decay, beta, q_num_heads=q_num_heads,

@@ -35,26 +35,26 @@ def dequantize_packed(
     if shape[-1] % 32:
         raise ShapeError(f"the last axis of {list(shape)} does not divide into blocks of 32")
     blocks = ops.cast(ops.reshape(x, [math.prod(shape) // 32, sum(layout)]), I32)
-    scale, offset, fifth, levels = ops.split(blocks, 1, layout)
+    scale, offset, fifth, quantized = ops.split(blocks, 1, layout)
     if layout[3] == 32:
-        values = ops.cast(ops.cast(levels, I8), F32) * _half(scale)
+        values = ops.cast(ops.cast(quantized, I8), F32) * _read_f16(scale)
         return casts.cast(b, ops.reshape(values, shape), to=output_dtype)
-    levels = ops.concat([levels & 15, ops.binary("shr", levels, 4)], 1)
+    quantized = ops.concat([quantized & 15, ops.binary("shr", quantized, 4)], 1)
     if layout[2]:
         bits = ops.binary("shr", ops.unsqueeze(fifth, 2), ops.iota(b, 8, dtype=I32)) & 1
-        levels = levels + ops.flatten(bits, 1) * 16
+        quantized = quantized + ops.flatten(bits, 1) * 16
     if format in _CODEBOOKS:
-        values = ops.gather(b.constant(_CODEBOOKS[format], F32), levels)
+        values = ops.gather(b.constant(_CODEBOOKS[format], F32), quantized)
     else:
-        values = ops.cast(levels - (0 if layout[1] else 16 if layout[2] else 8), F32)
+        values = ops.cast(quantized - (0 if layout[1] else 16 if layout[2] else 8), F32)
     if layout[0] == 1:
         values = values * ops.gather(b.constant(2.0 ** np.arange(-128, 128), F32), scale)
     else:
-        values = values * _half(scale)
-    values = values + _half(offset) if layout[1] else values
+        values = values * _read_f16(scale)
+    values = values + _read_f16(offset) if layout[1] else values
     return casts.cast(b, ops.reshape(values, shape), to=output_dtype)
 
 
-def _half(pair: Value) -> Value:
+def _read_f16(pair: Value) -> Value:
     low, high = ops.split(pair, 1, [1, 1])
     return ops.cast(ops.reinterpret(ops.cast(low + high * 256, I16), F16), F32)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.errors import GraphError
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank
+from nnef_io.frontends.onnx.lower.operands import Floats, Ints, check_rank
 from nnef_io.frontends.onnx.lower.slicing import slice_
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.builder import Builder
@@ -34,7 +34,7 @@ def parametric_softplus(b: Builder, x: Value, *, alpha: float, beta: float) -> V
 
 @lowers("ImageScaler")
 def image_scaler(b: Builder, x: Value, *, bias: Floats = (), scale: float = 1.0) -> Value:
-    at_rank(x, 4)
+    check_rank(x, 4)
     if not bias:
         return x * scale
     return ops.coerce(x, 1, len(bias)) * scale + ops.on_axis(b.constant(bias, x.dtype), 1, 4)
@@ -43,7 +43,7 @@ def image_scaler(b: Builder, x: Value, *, bias: Floats = (), scale: float = 1.0)
 @lowers("Crop")
 def crop(b: Builder, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
     """Cut off a border. `scale` is the result's height and width, if it is given."""
-    at_rank(x, 4)
+    check_rank(x, 4)
     if len(border) != 4 or len(scale) not in (0, 2):
         raise GraphError("it needs four numbers for its border, and two or none for its scale")
     left, top, right, bottom = border

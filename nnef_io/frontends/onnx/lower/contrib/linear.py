@@ -8,11 +8,18 @@ from nnef_io import ops
 from nnef_io.frontends.onnx.context import OnnxBuilder
 from nnef_io.frontends.onnx.lower import activation as functions
 from nnef_io.frontends.onnx.lower.linear import gemm
-from nnef_io.frontends.onnx.lower.operands import Floats, Ints, at_rank, one_of, scalar, stretched
+from nnef_io.frontends.onnx.lower.operands import (
+    Floats,
+    Ints,
+    broadcast_one_way,
+    check_rank,
+    one_of,
+    scalar,
+)
 from nnef_io.frontends.onnx.lower.quantized import (
     dynamic_quantize_linear,
     matmul_integer,
-    single,
+    scalar_if_single,
 )
 from nnef_io.frontends.onnx.lower.window import conv
 from nnef_io.frontends.onnx.registry import MICROSOFT, lowers
@@ -41,7 +48,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _activated(x: Value, name: str, parameters: Floats) -> Value:
+def _activate(x: Value, name: str, parameters: Floats) -> Value:
     return _ACTIVATIONS[one_of(name, _ACTIVATIONS, "activation")](x.builder, x, *parameters)
 
 
@@ -67,7 +74,7 @@ def fused_conv(
         kernel_shape=kernel_shape, pads=pads, strides=strides,
     )  # fmt: skip
     y = y if residual is None else y + ops.coerce_shape(residual, y.shape)
-    return _activated(y, activation, activation_params)
+    return _activate(y, activation, activation_params)
 
 
 @lowers("FusedGemm", domain=MICROSOFT)
@@ -88,7 +95,7 @@ def fused_gemm(
 ) -> Value:
     product = gemm(b, x, y, bias, alpha=alpha, beta=beta, transA=transA, transB=transB)
     parameters = activation_alpha, activation_beta, activation_gamma
-    return _activated(product, activation, [p for p in parameters if p is not None])
+    return _activate(product, activation, [p for p in parameters if p is not None])
 
 
 @lowers("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -121,7 +128,9 @@ def matmul_integer_to_float(
     bias: Value | None = None,
 ) -> Value:
     total = ops.cast(matmul_integer(b, x, y, x_zero, y_zero), F32)
-    product = total * (ops.widened(single(x_scale)) * ops.widened(single(y_scale)))
+    product = total * (
+        ops.widened(scalar_if_single(x_scale)) * ops.widened(scalar_if_single(y_scale))
+    )
     return ops.cast(product if bias is None else product + ops.widened(bias), x_scale.dtype)
 
 
@@ -134,8 +143,8 @@ def dynamic_quantize_matmul(
     y_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    levels, x_scale, x_zero = dynamic_quantize_linear(b, x)
-    return matmul_integer_to_float(b, levels, y, x_scale, y_scale, x_zero, y_zero, bias)
+    quantized, x_scale, x_zero = dynamic_quantize_linear(b, x)
+    return matmul_integer_to_float(b, quantized, y, x_scale, y_scale, x_zero, y_zero, bias)
 
 
 @lowers("QGemm", domain=MICROSOFT)
@@ -157,12 +166,19 @@ def quantized_gemm(
 ) -> Value:
     """The result holds floats if it is given no zero point."""
     for factor in x, y:
-        at_rank(factor, 2)
+        check_rank(factor, 2)
     x, y = ops.move_axis(x, 0, int(bool(transA))), ops.move_axis(y, 0, int(bool(transB)))
     x, y = ops.agree((x, 1), (y, 0))
-    operands = [x, scalar(x_scale), single(x_zero), y, single(y_scale), single(y_zero)]
+    operands = [
+        x,
+        scalar(x_scale),
+        scalar_if_single(x_zero),
+        y,
+        scalar_if_single(y_scale),
+        scalar_if_single(y_zero),
+    ]
     operands.append(b.constant(1, F32) if scale is None else scalar(scale))
     operands.append(b.constant(0, F32) if zero is None else scalar(zero))
     if bias is not None:
-        operands.append(stretched(bias, b.apply(QLinearMatMul(), *operands)))
+        operands.append(broadcast_one_way(bias, b.apply(QLinearMatMul(), *operands)))
     return b.apply(QLinearMatMul(alpha), *operands)
