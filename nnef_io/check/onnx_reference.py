@@ -117,7 +117,7 @@ class OnnxReference(Reference):
         return import_model(open_source(self._source), specs, None, cuts, outputs).graph
 
     def missing_operator(self, failure: str) -> UnsupportedError | None:
-        def is_missing(node: messages.Node) -> bool:
+        def is_missing(node: messages.NodeMessage) -> bool:
             phrases = (
                 f":{node.operator}(-1) is not a registered",
                 f"Op registered for {node.operator} ",
@@ -223,7 +223,7 @@ class OnnxReference(Reference):
         return model
 
 
-def _categories(graph: messages.Graph, name: str, recorded: str) -> list[str]:
+def _categories(graph: messages.GraphMessage, name: str, recorded: str) -> list[str]:
     """Return the categories that the file records for a string input, if it lacks none."""
     needed = categories_of(graph, [name]).get(name, ())
     with suppress(ValueError, RecursionError):
@@ -234,7 +234,7 @@ def _categories(graph: messages.Graph, name: str, recorded: str) -> list[str]:
     raise UnsupportedError(f"The NNEF file does not list all the categories of {name!r}.")
 
 
-def _truncates(node: messages.Node) -> bool:
+def _truncates(node: messages.NodeMessage) -> bool:
     """Return whether a node casts to an integer or a bool."""
     if node.operator != "Cast" or "to" not in node.attributes:
         return False
@@ -246,15 +246,15 @@ def _has_dtype(x: messages.ValueInfo) -> bool:
     return x.element in elements.PLAIN or x.element in elements.NARROW
 
 
-def _graphs(graph: messages.Graph) -> Iterator[messages.Graph]:
+def _graphs(graph: messages.GraphMessage) -> Iterator[messages.GraphMessage]:
     yield graph
     for node in graph.nodes:
         for attribute in node.attributes.values():
-            if isinstance(attribute.value, messages.Graph):
+            if isinstance(attribute.value, messages.GraphMessage):
                 yield from _graphs(attribute.value)
 
 
-def _needs_normalizing(graph: messages.Graph) -> bool:
+def _needs_normalizing(graph: messages.GraphMessage) -> bool:
     """Return whether `onnx_edits.normalize` may change anything in this graph."""
     attributes = [attribute.value for node in graph.nodes for attribute in node.attributes.values()]
     tensors = (

@@ -88,12 +88,12 @@ def _fitting_values(arguments: Namespace, source: Path) -> _Scoped:
     return fitting
 
 
-def _names_in(graph: messages.Graph) -> Iterator[str]:
+def _names_in(graph: messages.GraphMessage) -> Iterator[str]:
     yield from graph.initializers
     for node in graph.nodes:
         yield node.name
         for attribute in node.attributes.values():
-            if isinstance(attribute.value, messages.Graph):
+            if isinstance(attribute.value, messages.GraphMessage):
                 yield from _names_in(attribute.value)
 
 

@@ -19,7 +19,7 @@ from nnef_io.passes import (
     norms,
     redundancy,
     simplify,
-    tied,
+    tied_embeddings,
     transposes,
 )
 
@@ -54,7 +54,7 @@ RULES = [
     simplify.same_type, simplify.neutral_operand, simplify.own_inverse, simplify.idempotent,
     simplify.settled_choice, simplify.settled_check, simplify.implied_broadcast,
     simplify.merge_reshapes, simplify.merge_slices, simplify.merge_casts,
-    transposes.merge_transposes, transposes.transposed_factor, tied.tied_table,
+    transposes.merge_transposes, transposes.transposed_factor, tied_embeddings.tied_table,
     norms.layer_norm, norms.layer_norm_parameter, norms.rms_norm,
     activations.gelu, activations.silu,
     layers.pad_conv, layers.conv_bn, layers.conv_mul, layers.conv_add,

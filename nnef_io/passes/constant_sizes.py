@@ -16,7 +16,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, downstream, draws_numbers, live_nodes
 
-_MOST_ITEMS = 2**26  # that are computed to find one size
+_MOST_ELEMENTS = 2**26  # that are computed to find one size
 
 
 def fold_constant_sizes(graph: Graph) -> Graph:
@@ -65,6 +65,6 @@ def _evaluated(length: Value) -> int | None:
         return None
     if any(x.producer is None and not x.is_constant for x in source.operands()):
         return None
-    if sum(math.prod(y.type.fixed_shape) for n in source.nodes for y in n.outputs) > _MOST_ITEMS:
+    if sum(math.prod(y.type.fixed_shape) for n in source.nodes for y in n.outputs) > _MOST_ELEMENTS:
         return None
     return int(interpreter.run(source, {})["length"])

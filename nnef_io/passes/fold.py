@@ -107,6 +107,6 @@ def _recipe(node: Node, sources: Sequence[Weight], index: int) -> Weight:
 
 def _interpreted(op: Composite, node: Node) -> Callable[..., tuple[Array, ...]]:
     body = op.body(*(x.type for x in node.inputs))
-    takes, gives = ([str(i) for i in range(len(ends))] for ends in (body.inputs, body.outputs))
+    takes, gives = ([str(i) for i in range(len(values))] for values in (body.inputs, body.outputs))
     graph = replace(body, input_names=takes, output_names=gives)
     return lambda *xs: tuple(interpreter.run(graph, dict(zip(takes, xs, strict=True))).values())

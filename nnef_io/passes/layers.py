@@ -33,7 +33,7 @@ class Layer:
     transpose: ops.Transpose | None = None
 
     @property
-    def is_product(self) -> bool:
+    def is_matmul(self) -> bool:
         return isinstance(self.node.op, ops.MatMul)
 
     def per_channel(self, constant: Value) -> Array | None:
@@ -74,11 +74,11 @@ class Layer:
                 return Declined("the bias would not be finite")
             biases = [b.constant(bias[None], x.dtype, self.bias.name if self.bias else name)]
         b.origin = self.node.origin
-        if not self.is_product:
+        if not self.is_matmul:
             y = b.apply(self.node.op, x, weights, *biases)
             return b.apply(self.transpose, y) if self.transpose else y
-        product = self.node.outputs[0] if scale is None else b.apply(self.node.op, x, weights)
-        return product + biases[0] if biases else product
+        matmul = self.node.outputs[0] if scale is None else b.apply(self.node.op, x, weights)
+        return matmul + biases[0] if biases else matmul
 
     def _scaled(self, site: Site[Op], weights: Value, scale: Array) -> Value | Declined:
         if weights.data is None:
@@ -114,13 +114,13 @@ def _convolution(y: Value) -> Layer | None:
     return Layer(node, y, bias, transpose.axes.index(1) if transpose else 1, transpose)
 
 
-def _product(y: Value) -> Layer | None:
+def _matmul(y: Value) -> Layer | None:
     node, bias = y.producer, None
     if node is not None and node.op == ADD:
-        product, bias = beside_constant(*node.inputs)
-        if bias.data is None or product.type != y.type or any(n != 1 for n in bias.shape[:-1]):
+        matmul, bias = beside_constant(*node.inputs)
+        if bias.data is None or matmul.type != y.type or any(n != 1 for n in bias.shape[:-1]):
             return None
-        node = product.producer
+        node = matmul.producer
     if node is None or not isinstance(node.op, ops.MatMul) or not node.inputs[1].is_constant:
         return None
     return Layer(node, y, bias, y.rank - 1)
@@ -167,9 +167,9 @@ def _arithmetic(
     return Rule(name, roots, apply)
 
 
-def _biased_product(y: Value) -> Layer | None:
+def _biased_matmul(y: Value) -> Layer | None:
     """Without a bias, a product has nothing to fold an addend into."""
-    return _product(y) if y.producer is not None and y.producer.op == ADD else None
+    return _matmul(y) if y.producer is not None and y.producer.op == ADD else None
 
 
 def _batch_norm(name: str, find: Callable[[Value], Layer | None]) -> Rule:
@@ -196,9 +196,9 @@ def _batch_norm(name: str, find: Callable[[Value], Layer | None]) -> Rule:
 conv_bn = _batch_norm("conv-bn", _convolution)
 conv_mul = _arithmetic("conv-mul", _convolution, _multiplied, MUL, DIV)
 conv_add = _arithmetic("conv-add", _convolution, _shifted, ADD, SUB)
-matmul_bn = _batch_norm("matmul-bn", _product)
-matmul_mul = _arithmetic("matmul-mul", _product, _multiplied, MUL, DIV)
-matmul_add = _arithmetic("matmul-add", _biased_product, _shifted, ADD, SUB)
+matmul_bn = _batch_norm("matmul-bn", _matmul)
+matmul_mul = _arithmetic("matmul-mul", _matmul, _multiplied, MUL, DIV)
+matmul_add = _arithmetic("matmul-add", _biased_matmul, _shifted, ADD, SUB)
 
 
 @rewrite("pad-conv", ops.Conv, ops.Deconv)

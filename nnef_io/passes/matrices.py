@@ -39,16 +39,18 @@ def matrix_of(node: Node) -> Matrix | None:
     """The weight of a matrix product or of a gather, if it has one."""
     op = node.op
     if isinstance(op, ops.Gather) and node.inputs[0].rank == 2:
-        return _behind(node.inputs[0], op.axis == 1, 0)
+        return _matrix_behind(node.inputs[0], op.axis == 1, 0)
     if isinstance(op, ops.MatMul):
         left, right = node.inputs
-        return _behind(right, not op.transpose_b, 1) or _behind(left, op.transpose_a, 0)
+        return _matrix_behind(right, not op.transpose_b, 1) or _matrix_behind(
+            left, op.transpose_a, 0
+        )
     return None
 
 
-def _behind(x: Value, transposed: bool, position: int) -> Matrix | None:
+def _matrix_behind(x: Value, transposed: bool, position: int) -> Matrix | None:
     """Looks past axes of extent 1, transposes, copies, and a cast to the type computed in."""
-    if x.dtype not in (F16, F32) or not x.type.is_fixed or _extents(x) != x.shape[-2:]:
+    if x.dtype not in (F16, F32) or not x.type.is_fixed or _squeezed_shape(x) != x.shape[-2:]:
         return None
     dtype = x.dtype
     while (node := x.producer) is not None and node.inputs:
@@ -61,13 +63,13 @@ def _behind(x: Value, transposed: bool, position: int) -> Matrix | None:
                 return None
         elif whole := _rejoined(node):
             source = whole
-        elif not isinstance(op, ops.Reshape) or _extents(source) != _extents(x):
+        elif not isinstance(op, ops.Reshape) or _squeezed_shape(source) != _squeezed_shape(x):
             break
         x = source
     if 0 in x.shape:
         return None
     if x.is_constant:
-        return Matrix(ops.reshape(x, _extents(x)), transposed, position)
+        return Matrix(ops.reshape(x, _squeezed_shape(x)), transposed, position)
     return Matrix(x, transposed, position) if blocks_of(x) and x.rank == 2 else None
 
 
@@ -77,14 +79,14 @@ def _rejoined(node: Node) -> Value | None:
     if node.op != ops.Concat(0) or len(parts) < len(node.inputs):
         return None
     whole = parts[0].inputs[0]
-    ends = [*accumulate((x.shape[0] for x in node.inputs), initial=0)]
-    for part, (start, stop) in zip(parts, pairwise(ends), strict=True):
+    offsets = [*accumulate((x.shape[0] for x in node.inputs), initial=0)]
+    for part, (start, stop) in zip(parts, pairwise(offsets), strict=True):
         if part.op != ops.Slice(0, start, stop) or part.inputs[0].data is not whole.data:
             return None
-    return whole if whole.is_constant and whole.shape[0] == ends[-1] else None
+    return whole if whole.is_constant and whole.shape[0] == offsets[-1] else None
 
 
-def _extents(x: Value) -> tuple[int, ...]:
+def _squeezed_shape(x: Value) -> tuple[int, ...]:
     return tuple(n if isinstance(n, int) else -1 for n in x.shape if n != 1)
 
 
@@ -97,12 +99,12 @@ def blocks_of(x: Value) -> list[Weight]:
     return weights if len(weights) == len(node.inputs) else []
 
 
-def as_linear(node: Node, matrix: Matrix, product: Callable[[Value], Value]) -> Value:
+def as_linear(node: Node, matrix: Matrix, multiply: Callable[[Value], Value]) -> Value:
     """A matrix product's result, from a function that multiplies rows by the matrix's rows."""
     op, x = node.op, node.inputs[1 - matrix.position]
     assert isinstance(op, ops.MatMul)
     swaps = op.transpose_a if matrix.position else not op.transpose_b
-    y = product(ops.move_axis(x, -1, -2) if swaps else x)
+    y = multiply(ops.move_axis(x, -1, -2) if swaps else x)
     return ops.cast(y if matrix.position else ops.move_axis(y, -1, -2), x.dtype)
 
 

@@ -81,8 +81,8 @@ def layer_norm_parameter(site: Site[Op], a: Value, b: Value) -> Outcome:
 
 def _quotient(site: Site[Op], a: Value, b: Value) -> _Quotient | None:
     if site.op == DIV:
-        return _over(a, _root(b))
-    return _over(a, _inverse_root(b)) or _over(b, _inverse_root(a))
+        return _quotient_along(a, _root(b))
+    return _quotient_along(a, _inverse_root(b)) or _quotient_along(b, _inverse_root(a))
 
 
 def _power(value: Value, exponent: float) -> list[Value]:
@@ -104,7 +104,7 @@ def _inverse_root(value: Value) -> list[Value]:
     return _power(value, -0.5)
 
 
-def _over(x: Value, path: list[Value]) -> _Quotient | None:
+def _quotient_along(x: Value, path: list[Value]) -> _Quotient | None:
     """The quotient of `x`, if the path ends in its mean square, with or without an epsilon."""
     if not path:
         return None

@@ -85,7 +85,7 @@ class _Store:
         self.is_rounded |= self._format != "f32"
         if isinstance(weight, Int8Weight):
             return weight.dequantized(b, name)
-        if node and self._format == "q4_0" and _has_q4_levels(node):
+        if node and self._format == "q4_0" and _fits_q4_blocks(node):
             codes, scales, *rest = node.inputs
             return b.apply(node.op, codes, b.constant(weight, name=scales.name), *rest)
         y = b.constant(weight, name=name)
@@ -101,8 +101,8 @@ class _Store:
         elif self._format == "int8":
             new = self._as_int8(key)
         elif self._format != "q4_0":
-            new = _as_floats(_items(source), self._format, source.producer is not None)
-        elif source.producer and _has_q4_levels(source.producer):
+            new = _as_floats(_as_weight(source), self._format, source.producer is not None)
+        elif source.producer and _fits_q4_blocks(source.producer):
             new = _as_floats(blocks_of(source)[1], "f16")
         elif isinstance(new := _as_q4(self._matrices.get(key)), str):
             reason, new = new, self._as_int8(key) or new
@@ -118,7 +118,7 @@ class _Store:
         weight = self._sources[key].data
         if weight is None or isinstance(weight.storage, BlockQuantized):
             return None
-        channels = self._channels.get(key) or Channels.guessed(_items(self._sources[key]).shape)
+        channels = self._channels.get(key) or Channels.guessed(_as_weight(self._sources[key]).shape)
         return rounded_to_int8(weight, channels) or "as they hold infinities or NaN"
 
 
@@ -158,7 +158,7 @@ def _is_large(x: Value) -> bool:
     return LARGE <= int(np.prod(shape)) > max(shape, default=0)
 
 
-def _items(x: Value) -> Weight:
+def _as_weight(x: Value) -> Weight:
     """Under a shape whose first axis is not 1, so that they can be read by rows."""
     if x.data is not None:
         return x.data.reshaped([n for n in x.data.shape if n != 1])
@@ -166,7 +166,7 @@ def _items(x: Value) -> Weight:
     return Rowwise(x.producer.op.evaluate, blocks_of(x), F32, x.type.fixed_shape)
 
 
-def _has_q4_levels(node: Node) -> bool:
+def _fits_q4_blocks(node: Node) -> bool:
     op = node.op
     assert isinstance(op, DequantizeBlocks)
     block = node.inputs[0].type.fixed_shape[-1] * 8 // op.bits
@@ -186,7 +186,7 @@ def _as_floats(weight: Weight, format: str, is_packed: bool = False) -> Weight |
 def _as_q4(matrix: Matrix | None) -> Weight | str | None:
     if matrix is None:
         return "as Q4_0 is only for matmuls and lookups"
-    weight = _items(matrix.source)
+    weight = _as_weight(matrix.source)
     if isinstance(weight.storage, BlockQuantized) and weight.storage.layout.bits == 4:
         return None
     if weight.shape[not matrix.transposed] % BLOCK_SIZE:

@@ -57,9 +57,9 @@ def sinking(graph: Graph, report: Report) -> Rule | None:
         axes = plan.get(site.original)
         if axes is None:
             return None
-        count = len(_images(site.node))
-        images = [_permuted(x, _inverse(axes)) for x in operands[:count]]
-        moved = operands[0].builder.apply(_before(site.op, axes), *images, *operands[count:])
+        count = len(_aligned_operands(site.node))
+        aligned = [_permuted(x, _inverse(axes)) for x in operands[:count]]
+        moved = operands[0].builder.apply(_before(site.op, axes), *aligned, *operands[count:])
         return ops.transpose(moved, axes)
 
     return Rule("transpose", (Op,), sink) if plan else None
@@ -85,7 +85,7 @@ def _groups(graph: Graph) -> list[_Group]:
         if isinstance(node.op, ops.Transpose):
             group_of[node.outputs[0]] = _Group(node.op.axes, [node])
         elif group_of and _is_passable(node.op):
-            met = dict.fromkeys(group_of[x] for x in _images(node) if x in group_of)
+            met = dict.fromkeys(group_of[x] for x in _aligned_operands(node) if x in group_of)
             if not met:
                 continue
             alike = [group for group in met if group.axes == next(iter(met)).axes]
@@ -108,15 +108,15 @@ def _balance(
     gone, added = set[Node](), 0
     for node in group.sources + group.nodes:
         (y,) = node.outputs
-        outside = [reader for reader in read_by[y] if reader not in inside]
-        gone.update(reader for reader in outside if reader.op == undo)
+        outside = [user for user in read_by[y] if user not in inside]
+        gone.update(user for user in outside if user.op == undo)
         needed = y in outputs or not all(isinstance(r.op, ops.Transpose) for r in outside)
         if node in inside:
             added += needed and not is_reshape(y, undo.axes)
         elif not needed:
             gone.add(node)
     own = inside.union(group.sources)
-    foreign = {x for node in group.nodes for x in _images(node) if x.producer not in own}
+    foreign = {x for node in group.nodes for x in _aligned_operands(node) if x.producer not in own}
     return gone, added + sum(not x.is_constant and not is_reshape(x, undo.axes) for x in foreign)
 
 
@@ -124,7 +124,7 @@ def _is_passable(op: Op) -> bool:
     return bool(op.traits & (Trait.ELEMENTWISE | Trait.ALONG_AXES)) or isinstance(op, _QUANTIZATION)
 
 
-def _images(node: Node) -> Sequence[Value]:
+def _aligned_operands(node: Node) -> Sequence[Value]:
     """The leading operands, whose axes are those of the result."""
     if isinstance(node.op, _QUANTIZATION):
         return () if node.op.block else node.inputs[:1]

@@ -12,7 +12,7 @@ import pytest
 
 import nnef_io
 from nnef_io.frontends.onnx import registry
-from nnef_io.frontends.onnx.protobuf.messages import Graph, Tensor
+from nnef_io.frontends.onnx.protobuf.messages import GraphMessage, Tensor
 from tests.container.support import posix_only
 from tests.frontends.onnx.support import model, noise
 
@@ -93,7 +93,7 @@ def test_an_attribute_of_the_wrong_kind_is_refused(attributes, words):
 
 
 def test_lowerings_take_attributes_of_the_kinds_that_the_standard_gives():
-    tensor, graph = (kind(*[None] * len(kind._fields)) for kind in (Tensor, Graph))
+    tensor, graph = (kind(*[None] * len(kind._fields)) for kind in (Tensor, GraphMessage))
     examples = {"INT": 1, "FLOAT": 0.5, "STRING": "a", "TENSOR": tensor, "GRAPH": graph}
     examples |= {f"{kind}S": [x] for kind, x in examples.items()}
     registry.load_built_ins()

@@ -125,7 +125,7 @@ class Parts:
         free = [x.name for x in graph.inputs if x.name not in graph.initializers]
         made = [name for node in graph.nodes for name in node.outputs]
         for name, spec in assign(specs, free, [*graph.initializers, *made]).items():
-            if spec.items is not None and name in self._types:
+            if spec.values is not None and name in self._types:
                 type = self._types[name].tensor_type
                 shape = [dim.dim_value for dim in type.shape.dim]
                 values = spec.pinned(elements.holder(type.elem_type), shape)
@@ -133,10 +133,10 @@ class Parts:
         return pinned
 
 
-def _labels(node: messages.Node) -> Iterator[str]:
+def _labels(node: messages.NodeMessage) -> Iterator[str]:
     yield label(node)
     for attribute in node.attributes.values():
-        if isinstance(attribute.value, messages.Graph):
+        if isinstance(attribute.value, messages.GraphMessage):
             for inner in attribute.value.nodes:
                 yield from _labels(inner)
 

@@ -24,7 +24,7 @@ _KINDS = {tuple: "(a sequence)", type(None): "(an empty optional)"}
 
 
 def origin_of(
-    node: messages.Node, scope: Scope, inputs: Sequence[Any], outer: Origin | None = None
+    node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], outer: Origin | None = None
 ) -> Origin:
     """Describe a node. One in a subgraph can be cut off only with the `outer` node around it."""
     operator = f"{node.domain}.{node.operator}" if node.domain else node.operator
@@ -38,7 +38,7 @@ def origin_of(
 
 
 def blockers_for(
-    node: messages.Node, scope: Scope, inputs: Sequence[Any], error: Exception, invalid: bool
+    node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], error: Exception, invalid: bool
 ) -> list[Blocker]:
     """The node itself, or the nodes that failed inside it."""
     origin = origin_of(node, scope, inputs)
@@ -81,7 +81,7 @@ def _with_advice(blockers: Sequence[Blocker], advice: str) -> list[Blocker]:
     return [*(replace(x, advice=either(x.advice, advice)) for x in blockers[:1]), *blockers[1:]]
 
 
-def _cut(node: messages.Node, origin: Origin, scope: Scope) -> str:
+def _cut(node: messages.NodeMessage, origin: Origin, scope: Scope) -> str:
     """Return the options that leave a node of the main graph out."""
     if not scope.is_main:
         return ""

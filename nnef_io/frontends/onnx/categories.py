@@ -20,7 +20,7 @@ _KEYS = "cats_strings", "keys_strings", "keys_tensor", "classes_strings"
 _CONSTANTS = "value", "value_string", "value_strings"
 
 
-def categories_of(graph: messages.Graph, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
+def categories_of(graph: messages.GraphMessage, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Return the strings that each input is compared with.
 
     An input is left out if the model reads it, but never compares it.
@@ -47,7 +47,9 @@ def categories_of(graph: messages.Graph, names: Sequence[str]) -> dict[str, tupl
     return found
 
 
-def _reached(graph: messages.Graph, users: dict[str, list[int]], name: str) -> list[messages.Node]:
+def _reached(
+    graph: messages.GraphMessage, users: dict[str, list[int]], name: str
+) -> list[messages.NodeMessage]:
     """Return the nodes that read an input's strings, in the model's order."""
     positions: set[int] = set()
     pending = [name]
@@ -59,7 +61,7 @@ def _reached(graph: messages.Graph, users: dict[str, list[int]], name: str) -> l
     return [graph.nodes[position] for position in sorted(positions)]
 
 
-def _in_attributes(node: messages.Node, names: Sequence[str]) -> Iterator[str]:
+def _in_attributes(node: messages.NodeMessage, names: Sequence[str]) -> Iterator[str]:
     for name, attribute in node.attributes.items():
         if name in names:
             yield from _strings(attribute.value)

@@ -69,21 +69,23 @@ def shown(classes: Sequence[str | int]) -> str:
     return listed + ", ..." if len(classes) > _MOST_SHOWN else listed
 
 
-def strings(b: Builder, items: Sequence[str], shape: Sequence[int] = (-1,)) -> StandIn:
+def strings(b: Builder, texts: Sequence[str], shape: Sequence[int] = (-1,)) -> StandIn:
     """Return the stand-in for a constant tensor of strings."""
-    positions = {item: position for position, item in enumerate(dict.fromkeys(items))}
-    table = np.reshape([positions[item] for item in items], shape)
+    positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
+    table = np.reshape([positions[text] for text in texts], shape)
     return StandIn(b.constant(table, I64), tuple(positions))
 
 
-def moves_strings(node: messages.Node) -> bool:
+def moves_strings(node: messages.NodeMessage) -> bool:
     """Whether a node's results hold only strings of its inputs, whatever those are."""
     if node.operator == "Cast":
         return "to" in node.attributes and node.attributes["to"].value == elements.STRING
     return node.operator in _MOVERS
 
 
-def passed_on(node: messages.Node, inputs: Sequence[Any], lower: Callable[..., Any]) -> list[Any]:
+def passed_on(
+    node: messages.NodeMessage, inputs: Sequence[Any], lower: Callable[..., Any]
+) -> list[Any]:
     """Return the results of a node that reads stand-ins. `lower` builds the node for tensors."""
     stand_ins = [x for x in inputs if isinstance(x, StandIn)]
     if node.operator in ("Identity", "Cast") and moves_strings(node):

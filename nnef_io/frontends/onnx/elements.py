@@ -56,8 +56,8 @@ def holder(element: int) -> DType:
         return PLAIN[element]
     if element in NARROW:
         return NARROW[element].holder
-    items = {STRING: "strings", 14: "complex numbers", 15: "complex numbers"}
-    raise UnsupportedError(f"NNEF has no tensors of {items.get(element, f'ONNX type {element}')}.")
+    kinds = {STRING: "strings", 14: "complex numbers", 15: "complex numbers"}
+    raise UnsupportedError(f"NNEF has no tensors of {kinds.get(element, f'ONNX type {element}')}.")
 
 
 def integer_range(element: int) -> tuple[int, int]:

@@ -12,12 +12,12 @@ from nnef_io.frontends.onnx import categories, classes, elements, kept_axes
 from nnef_io.frontends.onnx.blockers import refusal
 from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.inputs import ShapelessInputError, UnusableInputError, input_types
-from nnef_io.frontends.onnx.merged import with_own_lengths
+from nnef_io.frontends.onnx.merged_decoders import with_separate_cache_lengths
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError
 from nnef_io.frontends.onnx.schedule import reads, schedule
 from nnef_io.frontends.onnx.scope import POISON, Scope
-from nnef_io.frontends.onnx.source import Source
+from nnef_io.frontends.onnx.source import OpenedOnnx
 from nnef_io.frontends.onnx.specs import Specs, assign
 from nnef_io.frontends.onnx.suggestions import Suggestions, end_at_tensors
 from nnef_io.frontends.onnx.translate import Translator
@@ -39,7 +39,7 @@ class Imported(NamedTuple):
 
 
 def import_model(
-    source: Source,
+    source: OpenedOnnx,
     inputs: Specs | None = None,
     symbols: Mapping[str, int] | None = None,
     input_nodes: Sequence[str] = (),
@@ -52,7 +52,7 @@ def import_model(
     """
     least: dict[str, int] = {}
     for _ in range(_MOST_LOWERINGS):
-        imported = _lowered(source, inputs, symbols or {}, input_nodes, output_nodes, least)
+        imported = _lower_once(source, inputs, symbols or {}, input_nodes, output_nodes, least)
         nodes = imported.graph.nodes
         if not (clamped := clamped_symbols(nodes)):
             break
@@ -62,8 +62,8 @@ def import_model(
     return imported
 
 
-def _lowered(
-    source: Source,
+def _lower_once(
+    source: OpenedOnnx,
     inputs: Specs | None,
     symbols: Mapping[str, int],
     input_nodes: Sequence[str],
@@ -82,7 +82,7 @@ def _lowered(
         cuts = tensors_named(graph, input_nodes, "input_nodes")
         declared = _cut_inputs(source, inputs, cuts, outputs) if cuts or output_nodes else None
         if declared is None and not inputs:
-            declared = _with_rank(source, outputs)
+            declared = _with_inferred_rank(source, outputs)
         scope, pinned = bind_inputs(translator, inputs, symbols, declared, least=least)
         given = {name: x for name, x in scope.values.items() if name not in pinned}
         results = translator.lower(scope, outputs, set(scope.values))
@@ -128,7 +128,7 @@ def _lowered(
     notes += dict.fromkeys(b.notes)
     nodes = live_nodes(b.nodes, results)
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)
-    recorded = {PINNED + name: items for name, items in pinned.items()}
+    recorded = {PINNED + name: values for name, values in pinned.items()}
     for name, own in columns.items():
         recorded[categories.CATEGORIES + name] = json.dumps(own, ensure_ascii=False)
     return Imported(lowered, source.model.metadata | recorded | classes.recorded(stand_ins), notes)
@@ -138,7 +138,7 @@ def _advised(message: str, advice: str) -> ConversionError:
     return ConversionError(message + either(advice, lead="\n  try: "))
 
 
-def _without_outputs(source: Source) -> ConversionError:
+def _without_outputs(source: OpenedOnnx) -> ConversionError:
     nodes = source.model.graph.nodes
     read = {name for node in nodes for name in reads(node)}
     last = [name for node in nodes for name in node.outputs if name and name not in read]
@@ -146,7 +146,7 @@ def _without_outputs(source: Source) -> ConversionError:
     return _advised(f"{source.name}: the model has no output", advice)
 
 
-def _suggestions(source: Source, outputs: Sequence[str]) -> Suggestions:
+def _suggestions(source: OpenedOnnx, outputs: Sequence[str]) -> Suggestions:
     def attempt(declared: Sequence[messages.ValueInfo]) -> list[Any] | None:
         translator = Translator(source)
         scope, _ = bind_inputs(translator, None, {}, declared, tolerant=True)
@@ -170,7 +170,7 @@ def bind_inputs(
     that NNEF cannot hold is poisoned, and not an error.
     """
     b, graph, scope = translator.b, translator.source.model.graph, translator.main_scope()
-    declared = with_own_lengths(graph, graph.inputs if declared is None else declared)
+    declared = with_separate_cache_lengths(graph, graph.inputs if declared is None else declared)
     names = [x.name for x in declared]
     given = assign(specs, [name for name in names if name not in graph.initializers], names)
     live = [x for x in declared if x.name in given or x.name not in graph.initializers]
@@ -188,9 +188,9 @@ def bind_inputs(
     for x, type in zip(
         live, input_types(translator.source.name, live, given, symbols, least or {}), strict=True
     ):
-        if x.name in given and given[x.name].items is not None:
-            items = given[x.name].pinned(type.dtype, type.shape)
-            value, pinned[x.name] = b.constant(items, name=x.name), json.dumps(items.tolist())
+        if x.name in given and given[x.name].values is not None:
+            values = given[x.name].pinned(type.dtype, type.shape)
+            value, pinned[x.name] = b.constant(values, name=x.name), json.dumps(values.tolist())
         else:
             b.given.add(value := b.input(type, x.name))
         if x.element in elements.NARROW:
@@ -201,7 +201,9 @@ def bind_inputs(
     return scope, pinned
 
 
-def _with_rank(source: Source, outputs: Sequence[str]) -> list[messages.ValueInfo] | None:
+def _with_inferred_rank(
+    source: OpenedOnnx, outputs: Sequence[str]
+) -> list[messages.ValueInfo] | None:
     """The inputs, if one declares no shape and the model is invalid at every rank but one."""
     graph = source.model.graph
     shapeless = [x for x in graph.inputs if x.shape is None and x.name not in graph.initializers]
@@ -215,7 +217,7 @@ def _with_rank(source: Source, outputs: Sequence[str]) -> list[messages.ValueInf
     return possible[0] if len(possible) == 1 else None
 
 
-def tensors_named(graph: messages.Graph, names: Sequence[str], keyword: str) -> list[str]:
+def tensors_named(graph: messages.GraphMessage, names: Sequence[str], keyword: str) -> list[str]:
     """The tensors that names stand for: each is a tensor's, or a node's for all its outputs."""
     if not names:
         return []
@@ -235,7 +237,7 @@ def tensors_named(graph: messages.Graph, names: Sequence[str], keyword: str) -> 
 
 
 def _cut_inputs(
-    source: Source, specs: Specs | None, cuts: Sequence[str], outputs: Sequence[str]
+    source: OpenedOnnx, specs: Specs | None, cuts: Sequence[str], outputs: Sequence[str]
 ) -> list[messages.ValueInfo]:
     """The inputs of a part of the model: those still needed, then the tensors at the cut."""
     graph = source.model.graph
@@ -258,19 +260,21 @@ def _cut_inputs(
     return [*kept, *found]
 
 
-def _inferred(source: Source, names: Sequence[str]) -> dict[str, messages.ValueInfo]:
+def _inferred(source: OpenedOnnx, names: Sequence[str]) -> dict[str, messages.ValueInfo]:
     """The types of inner tensors, where what leads to them can be lowered."""
     translator = Translator(source)
     scope, _ = bind_inputs(translator, None, {}, tolerant=True)
     results = translator.lower(scope, names)
 
-    def extent(dim: dims.Dim) -> int | str:
+    def declared_size(dim: dims.Dim) -> int | str:
         if isinstance(dim, int):
             return dim
         return str(dim) if isinstance(dim.atom, dims.Symbol) else ""
 
     return {
-        name: messages.ValueInfo(name, "tensor", translator.b.element(x), [*map(extent, x.shape)])
+        name: messages.ValueInfo(
+            name, "tensor", translator.b.element(x), [*map(declared_size, x.shape)]
+        )
         for name, x in zip(names, results, strict=True)
         if isinstance(x, Value)
     }

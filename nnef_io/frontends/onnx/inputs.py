@@ -72,21 +72,21 @@ def input_types(
 def _declared_shape(source: str, x: ValueInfo, spec: Spec | None, taken: set[str]) -> list[Dim]:
     if x.shape is None and spec is None and x.kind == "tensor":
         raise ShapelessInputError(f"{source}: the input {x.name!r} has no declared shape")
-    extents = [""] * len(spec.shape if spec else ()) if x.shape is None else x.shape
+    sizes = [""] * len(spec.shape if spec else ()) if x.shape is None else x.shape
     only_type = spec is not None and not spec.shape  # `i64=16000` also pins a vector of one item
-    if spec and not only_type and len(spec.shape) != len(extents):
+    if spec and not only_type and len(spec.shape) != len(sizes):
         raise UsageError(
-            spec.option + f": the input {x.name!r} has {len(extents)} axes, {list(extents)}, "
+            spec.option + f": the input {x.name!r} has {len(sizes)} axes, {list(sizes)}, "
             f"and the spec has {len(spec.shape)}"
         )
     shape: list[Dim] = []
-    for axis, extent in enumerate(extents):
-        if isinstance(extent, int) and extent >= 0:
-            shape.append(extent)
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int) and size >= 0:
+            shape.append(size)
             continue
-        name = str(extent).strip()
-        if isinstance(extent, int) or name.lower() in _ANONYMOUS:
-            name = f"{_word(x.name) or 'input'}_{axis}"
+        name = str(size).strip()
+        if isinstance(size, int) or name.lower() in _ANONYMOUS:
+            name = f"{_as_identifier(x.name) or 'input'}_{axis}"
             while name in taken or name[0].isdigit():
                 name = f"d_{name}"
             taken.add(name)
@@ -121,7 +121,9 @@ def _fixed_sizes(symbols: Mapping[str, int], found: set[Symbol]) -> dict[Symbol,
     for name, size in symbols.items():
         option = Message(Option("symbols", {name: size}))
         exact = [s for s in found if s.name == name]
-        alike = exact or [s for s in found if name in (_word(s.name), f"t_{_word(s.name)}")]
+        alike = exact or [
+            s for s in found if name in (_as_identifier(s.name), f"t_{_as_identifier(s.name)}")
+        ]
         if len(alike) != 1:
             names = sorted(s.name for s in found)
             known = f"its symbols are {names}" if names else "all its shapes are fixed"
@@ -132,5 +134,5 @@ def _fixed_sizes(symbols: Mapping[str, int], found: set[Symbol]) -> dict[Symbol,
     return sizes
 
 
-def _word(name: str) -> str:
+def _as_identifier(name: str) -> str:
     return re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")

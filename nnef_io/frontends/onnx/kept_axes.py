@@ -12,7 +12,7 @@ from typing import Any
 
 from nnef_io import ops
 from nnef_io.frontends.onnx.context import OnnxBuilder
-from nnef_io.frontends.onnx.protobuf.messages import Node
+from nnef_io.frontends.onnx.protobuf.messages import NodeMessage
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 
@@ -26,7 +26,7 @@ _ELEMENTWISE = frozenset(
 _ALONG_ONE_AXIS = "ArgMax", "ArgMin", "Hardmax", "LayerNormalization", "LogSoftmax", "Softmax"
 
 
-def is_harmless(b: OnnxBuilder, node: Node, inputs: Sequence[Any], opset: int) -> bool:
+def is_harmless(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], opset: int) -> bool:
     """Whether a node computes the same elements with its inputs' kept axes as without them."""
     tensors = [x for x in inputs if isinstance(x, Value)]
     marked = [x for x in tensors if x in b.kept_axes]
@@ -58,7 +58,7 @@ def is_harmless(b: OnnxBuilder, node: Node, inputs: Sequence[Any], opset: int) -
     return operator == "Expand"
 
 
-def pass_on(b: OnnxBuilder, node: Node, inputs: Sequence[Any], y: Value) -> Value:
+def pass_on(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], y: Value) -> Value:
     """Return the result of a harmless node, marked with the axes that ONNX could drop from it."""
     tensors = [x for x in inputs if isinstance(x, Value)]
     x = next(x for x in tensors if x in b.kept_axes)
@@ -109,11 +109,11 @@ def notes_on_outputs(b: OnnxBuilder, outputs: Mapping[str, Value]) -> Iterator[s
             )
 
 
-def _reduces_all_axes(node: Node, tensors: Sequence[Value]) -> bool:
+def _reduces_all_axes(node: NodeMessage, tensors: Sequence[Value]) -> bool:
     names_axes = len(tensors) > 1 or "axes" in node.attributes
     keeps_rank = _attribute(node, "keepdims", 1) or _attribute(node, "noop_with_empty_axes", 0)
     return node.operator.startswith("Reduce") and not names_axes and not keeps_rank
 
 
-def _attribute(node: Node, name: str, default: int) -> int:
+def _attribute(node: NodeMessage, name: str, default: int) -> int:
     return node.attributes[name].value if name in node.attributes else default

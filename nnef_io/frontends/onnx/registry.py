@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from nnef_io.advice import Message, Wording
 from nnef_io.errors import GraphError, UnsupportedError
-from nnef_io.frontends.onnx.protobuf.messages import Attribute, Graph, SparseTensor, Tensor
+from nnef_io.frontends.onnx.protobuf.messages import Attribute, GraphMessage, SparseTensor, Tensor
 
 NEWEST = {"": 29, "ai.onnx.ml": 5}
 """The last opset of each domain whose operators the built-in lowerings know."""
@@ -25,7 +25,7 @@ _KINDS: dict[str, tuple[str, Any]] = {
     "Floats": ("a list of numbers", int | float),
     "Sequence[str]": ("a list of strings", str),
     "Value": ("a tensor", Tensor | SparseTensor),
-    "Subgraph": ("a graph", Graph),
+    "Subgraph": ("a graph", GraphMessage),
 }
 _VARIADIC = 0x04  # the flag of a code object that takes *args
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ class Lowering:
             if name not in self.attributes:
                 raise UnsupportedError(f"Its attribute {name!r} is not handled.")
             hint = str(self.function.__annotations__.get(self.attributes[name]))
-            if self.is_built_in and (kind := _misfit(attribute.value, hint)):
+            if self.is_built_in and (kind := _expected_kind(attribute.value, hint)):
                 raise GraphError(f"Its attribute {name!r} must be {kind}.")
         if not self.variadic and any(inputs[len(self.inputs) :]):
             extra = next(filter(None, inputs[len(self.inputs) :]))
@@ -70,7 +70,7 @@ class Lowering:
                 raise GraphError(f"It lacks input {position + 1}, {self.inputs[position]!r}.")
 
 
-def _misfit(value: object, hint: str) -> str | None:
+def _expected_kind(value: object, hint: str) -> str | None:
     """What an attribute should be by the annotation of its parameter, unless it is that."""
     kind, types = _KINDS.get(hint.removesuffix(" | None"), ("", object))
     if kind.startswith("a list"):

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from nnef_io.errors import GraphError
-from nnef_io.frontends.onnx.protobuf.messages import Graph, Node
+from nnef_io.frontends.onnx.protobuf.messages import GraphMessage, NodeMessage
 
 
-def label(node: Node) -> str:
+def label(node: NodeMessage) -> str:
     """What messages call a node. One without a name goes by its first output."""
     return node.name or next(filter(None, node.outputs), node.operator)
 
 
-def reads(node: Node) -> list[str]:
+def reads(node: NodeMessage) -> list[str]:
     """The names that a node reads, with those that its subgraphs take from outside."""
     names = [name for name in node.inputs if name]
     for attribute in node.attributes.values():
-        if isinstance(graph := attribute.value, Graph):
+        if isinstance(graph := attribute.value, GraphMessage):
             own = {*graph.initializers, *(x.name for x in graph.inputs)}
             made = {name for inner in graph.nodes for name in inner.outputs}
             for inner in graph.nodes:
@@ -26,7 +26,9 @@ def reads(node: Node) -> list[str]:
     return names
 
 
-def schedule(graph: Graph, wanted: Iterable[str], given: Collection[str] = ()) -> list[Node]:
+def schedule(
+    graph: GraphMessage, wanted: Iterable[str], given: Collection[str] = ()
+) -> list[NodeMessage]:
     """The nodes that lead from `given` to `wanted`, in the file's order where that is valid."""
     maker: dict[str, int] = {}
     for index, node in enumerate(graph.nodes):

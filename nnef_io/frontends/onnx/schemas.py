@@ -29,7 +29,7 @@ def version_in_force(domain: str, operator: str, opset: int) -> int:
 
 
 def inferred_outputs(
-    node: messages.Node,
+    node: messages.NodeMessage,
     attributes: Mapping[str, messages.Attribute],
     opset: int,
     types: Sequence[Described],
@@ -39,7 +39,7 @@ def inferred_outputs(
 
 
 def inferred_from(
-    node: messages.Node, opset: int, operands: Sequence[messages.ValueInfo | None]
+    node: messages.NodeMessage, opset: int, operands: Sequence[messages.ValueInfo | None]
 ) -> dict[str, messages.ValueInfo]:
     """Infer a node's outputs like `inferred_outputs`, from inputs that may be partly known."""
     types = []
@@ -53,7 +53,7 @@ def inferred_from(
 
 
 def _inferred(
-    node: messages.Node,
+    node: messages.NodeMessage,
     attributes: Mapping[str, messages.Attribute],
     opset: int,
     types: Sequence[onnx.TypeProto],
@@ -76,7 +76,9 @@ def _schema(domain: str, operator: str, opset: int) -> Any:
         return None
 
 
-def _node(node: messages.Node, attributes: Mapping[str, messages.Attribute]) -> onnx.NodeProto:
+def _node(
+    node: messages.NodeMessage, attributes: Mapping[str, messages.Attribute]
+) -> onnx.NodeProto:
     message = onnx.helper.make_node(node.operator, node.inputs, node.outputs, domain=node.domain)
     for name, attribute in attributes.items():
         message.attribute.add().ParseFromString(whole(attribute.encoded))

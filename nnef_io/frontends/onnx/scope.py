@@ -21,7 +21,7 @@ class Scope:
 
     def __init__(
         self,
-        graph: messages.Graph,
+        graph: messages.GraphMessage,
         constant: Callable[[messages.Tensor | messages.SparseTensor], Any],
         opsets: Mapping[str, int],
         arguments: Mapping[str, messages.Attribute] | None = None,
@@ -35,7 +35,7 @@ class Scope:
         self.is_main = self.keeps_names and outer is None
         self._constant, self._arguments = constant, arguments
 
-    def nested(self, graph: messages.Graph) -> Scope:
+    def nested(self, graph: messages.GraphMessage) -> Scope:
         return Scope(graph, self._constant, self.opsets, self._arguments, self)
 
     def copy(self) -> Scope:

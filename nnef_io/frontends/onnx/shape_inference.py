@@ -17,7 +17,7 @@ from nnef_io.frontends.onnx.importer import bind_inputs
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import MalformedError
 from nnef_io.frontends.onnx.scope import POISON, Scope
-from nnef_io.frontends.onnx.source import Source, open_source
+from nnef_io.frontends.onnx.source import OpenedOnnx, open_source
 from nnef_io.frontends.onnx.specs import Specs
 from nnef_io.frontends.onnx.translate import Translator
 from nnef_io.ir import dims
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class _Survey(Translator):
     """Lowers every node, records what each gives, and stands in for the results that it cannot."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenedOnnx) -> None:
         super().__init__(source)
         self.found: dict[int, dict[str, Value]] = {}  # by the identity of the graph
         self.varied: set[tuple[int, str]] = set()  # another pass over the graph gave another rank
@@ -57,7 +57,7 @@ class _Survey(Translator):
             shape = (a if a == b else self.b.new_symbol("size") for a, b in pairs)
             seen[name] = self.b.input(held.type.with_shape(shape))
 
-    def give_up(self, node: messages.Node, scope: Scope, inputs: Sequence[Any]) -> None:
+    def give_up(self, node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any]) -> None:
         """onnx's own inference, or else the file, may know the type and the rank of a result."""
         graph, inferred = scope.graph, {}
         if POISON not in inputs and len(inputs) == len(node.inputs):
@@ -72,16 +72,16 @@ class _Survey(Translator):
             claims = inferred.get(name), self._declared[id(graph)].get(name)
             info = next((x for x in claims if x and x.shape is not None), None)
             if name and name not in scope.values and info and info.shape is not None:
-                shape = [self._extent(extent, known) for extent in info.shape]
+                shape = [self._dimension(size, known) for size in info.shape]
                 with contextlib.suppress(UnsupportedError):
                     type = TensorType(elements.holder(info.element), tuple(shape))
                     self.define(scope, name, self.b.as_element(self.b.input(type), info.element))
         super().give_up(node, scope, inputs)
 
-    def _extent(self, extent: int | str, known: Mapping[str, dims.Dim]) -> dims.Dim:
-        if isinstance(extent, int) and extent >= 0:
-            return extent
-        return known.get(str(extent)) or self.b.new_symbol("size")
+    def _dimension(self, size: int | str, known: Mapping[str, dims.Dim]) -> dims.Dim:
+        if isinstance(size, int) and size >= 0:
+            return size
+        return known.get(str(size)) or self.b.new_symbol("size")
 
     def survey(self, inputs: Specs | None, symbols: Mapping[str, int] | None) -> None:
         try:
@@ -93,7 +93,7 @@ class _Survey(Translator):
         except (GraphError, UnsupportedError, MalformedError) as error:
             raise ConversionError(f"{self.source.name}: {error}") from None
 
-    def value(self, graph: messages.Graph, name: str) -> Value | None:
+    def value(self, graph: messages.GraphMessage, name: str) -> Value | None:
         return None if (id(graph), name) in self.varied else self.found.get(id(graph), {}).get(name)
 
 
@@ -121,12 +121,12 @@ def _types(survey: _Survey) -> dict[str, TensorType | None]:
     return types
 
 
-def _tensors(graph: messages.Graph) -> Iterator[tuple[messages.Graph, str]]:
+def _tensors(graph: messages.GraphMessage) -> Iterator[tuple[messages.GraphMessage, str]]:
     yield from ((graph, x.name) for x in graph.inputs if x.name not in graph.initializers)
     for node in graph.nodes:
         yield from ((graph, name) for name in node.outputs if name)
         for attribute in node.attributes.values():
-            if isinstance(attribute.value, messages.Graph):
+            if isinstance(attribute.value, messages.GraphMessage):
                 yield from _tensors(attribute.value)
 
 
@@ -156,18 +156,18 @@ def annotate_shapes(
     return _types(survey)
 
 
-def _annotate(message: onnx.GraphProto, graph: messages.Graph, survey: _Survey) -> None:
+def _annotate(message: onnx.GraphProto, graph: messages.GraphMessage, survey: _Survey) -> None:
     from onnx.helper import make_tensor_type_proto
 
-    ends = {x.name for x in (*graph.inputs, *graph.outputs)}
+    interface = {x.name for x in (*graph.inputs, *graph.outputs)}
     del message.value_info[:]
     for node, scanned in zip(message.node, graph.nodes, strict=True):
         for name in scanned.outputs:
-            if name not in ends and survey.value(graph, name):
+            if name not in interface and survey.value(graph, name):
                 message.value_info.add(name=name)
         for attribute in node.attribute:
             inner = scanned.attributes.get(attribute.name)
-            if attribute.HasField("g") and inner and isinstance(inner.value, messages.Graph):
+            if attribute.HasField("g") and inner and isinstance(inner.value, messages.GraphMessage):
                 _annotate(attribute.g, inner.value, survey)
     for info in *message.input, *message.value_info, *message.output:
         if (value := survey.value(graph, info.name)) and not info.type.HasField("optional_type"):

@@ -27,11 +27,11 @@ _OTHER_FORMATS = {
 }
 
 
-class Source(NamedTuple):
+class OpenedOnnx(NamedTuple):
     """An opened model. `name` is what messages call it."""
 
     name: str
-    model: messages.Model
+    model: messages.ModelMessage
     weights: Weights
     blob: Blob
     file: DiskFile | None
@@ -76,7 +76,7 @@ def repeatable(source: OnnxSource) -> OnnxSource:
     return open_source(source).proto() if is_pipe(source) else source
 
 
-def open_source(source: OnnxSource) -> Source:
+def open_source(source: OnnxSource) -> OpenedOnnx:
     file = None
     if isinstance(source, str | os.PathLike):
         name, path = os.fspath(source), Path(source)
@@ -96,7 +96,7 @@ def open_source(source: OnnxSource) -> Source:
             raise TruncatedError("it names no opset")
     except MalformedError as error:
         raise FileError(f"{name}: {_explain(blob.head(sniff.HEAD), error)}") from None
-    return Source(name, model, Weights(name, path), blob, file)
+    return OpenedOnnx(name, model, Weights(name, path), blob, file)
 
 
 def _file(path: Path) -> tuple[Blob, DiskFile | None]:

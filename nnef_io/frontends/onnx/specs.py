@@ -31,25 +31,25 @@ _EXAMPLE = "a spec is sizes and an optional type, such as 1,T,i64"
 
 
 class Spec(NamedTuple):
-    """None leaves an extent or the type as the model has it. `items` pins the input's value."""
+    """None leaves an extent or the type as the model has it. `values` pins the input's value."""
 
     text: str
     shape: list[Dim | None]
     dtype: DType | None
-    items: list[str] | None
+    values: list[str] | None
 
     @property
     def option(self) -> str:
         return _option(self.text)
 
     def pinned(self, dtype: DType, shape: Sequence[Dim]) -> Array:
-        assert self.items is not None
-        if len(self.items) != dims.product(shape):
-            raise UsageError(self.option + f": {len(self.items)} values do not fill {list(shape)}")
+        assert self.values is not None
+        if len(self.values) != dims.product(shape):
+            raise UsageError(self.option + f": {len(self.values)} values do not fill {list(shape)}")
         words = {"true": 1, "false": 0}
         try:
             read = float if dtype.kind == "f" else int
-            numbers = [read(words.get(item.strip().lower(), item)) for item in self.items]
+            numbers = [read(words.get(word.strip().lower(), word)) for word in self.values]
             with np.errstate(over="raise"):
                 array = np.array(numbers).astype(dtype)
             if dtype.kind != "f" and array.tolist() != numbers:
@@ -91,7 +91,7 @@ def parse_spec(text: str) -> Spec:
     head, pins, values = text.partition("=")
     words = [word.strip() for word in head.split(",")] if head.strip() else []
     dtype = _TYPES.get(words[-1].lower()) if words else None
-    shape = [_extent(word, text) for word in (words[:-1] if dtype else words)]
+    shape = [_dimension(word, text) for word in (words[:-1] if dtype else words)]
     return Spec(text, shape, dtype, values.split(",") if pins else None)
 
 
@@ -119,7 +119,7 @@ def _check_is_single(text: str, names: Sequence[str]) -> None:
         raise UsageError(_option(text) + ": each input needs a spec of its own; try: " + meant)
 
 
-def _extent(word: str, text: str) -> Dim | None:
+def _dimension(word: str, text: str) -> Dim | None:
     if word in ("_", "?", "-1"):
         return None
     if re.fullmatch(r"\d+x\w+", word):
@@ -134,12 +134,12 @@ def _extent(word: str, text: str) -> Dim | None:
     try:
         if len(word) > _LONGEST or _TOKEN.sub("", word):
             raise ValueError
-        extent = _sum(tokens)
-        if tokens or (isinstance(extent, int) and not 0 <= extent < 2**31):
+        size = _sum(tokens)
+        if tokens or (isinstance(size, int) and not 0 <= size < 2**31):
             raise ValueError
     except (ValueError, IndexError):
         raise UsageError(_option(text) + f": {word!r} is not a size; {_EXAMPLE}") from None
-    return extent
+    return size
 
 
 def _sum(tokens: list[str]) -> Dim:

@@ -18,7 +18,7 @@ from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.messages import ValueInfo
 from nnef_io.frontends.onnx.schedule import reads, schedule
-from nnef_io.frontends.onnx.source import Source
+from nnef_io.frontends.onnx.source import OpenedOnnx
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import type_name
 
@@ -33,7 +33,7 @@ _MOST_NODES_TRIED = 50_000
 class Suggestions:
     """Suggests how to convert a part of a model, which ends in the tensors `outputs`."""
 
-    def __init__(self, source: Source, outputs: Sequence[str], attempt: Attempt) -> None:
+    def __init__(self, source: OpenedOnnx, outputs: Sequence[str], attempt: Attempt) -> None:
         self._source, self._graph, self._outputs = source, source.model.graph, outputs
         self._attempt = attempt
         self._attempts_left = _MOST_NODES_TRIED // max(len(self._graph.nodes), 1)
@@ -145,17 +145,17 @@ class Suggestions:
 def end_at_tensors(outputs: Mapping[str, Any], values: Mapping[str, Any]) -> str:
     """Advise outputs in which the tensors of each sequence, named in `values`, replace it."""
     names = {x: name for name, x in values.items() if isinstance(x, Value)}
-    ends: list[str] = []
+    advised: list[str] = []
     is_whole = True
     for name, held in outputs.items():
         if isinstance(held, Value):
-            ends.append(name)
+            advised.append(name)
         elif isinstance(held, tuple) and all(isinstance(x, Value) and x in names for x in held):
-            ends += [names[x] for x in held]
+            advised += [names[x] for x in held]
         else:
             is_whole = False
     return either(
-        Option("output_nodes", list(dict.fromkeys(ends))) if ends else "",
+        Option("output_nodes", list(dict.fromkeys(advised))) if advised else "",
         "" if is_whole else "export the model with a ConcatFromSequence or SequenceAt at its end",
     )
 

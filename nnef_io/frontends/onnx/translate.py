@@ -18,6 +18,7 @@ from nnef_io.errors import (
 )
 from nnef_io.frontends.onnx import classes, elements, kept_axes, registry
 from nnef_io.frontends.onnx.blockers import blockers_for, origin_of
+from nnef_io.frontends.onnx.budget import DEEPEST, GrowthBudget
 from nnef_io.frontends.onnx.classes import StandIn
 from nnef_io.frontends.onnx.context import (
     BlockedError,
@@ -29,12 +30,11 @@ from nnef_io.frontends.onnx.context import (
 )
 from nnef_io.frontends.onnx.control_flow.branches import either
 from nnef_io.frontends.onnx.control_flow.stacks import listed
-from nnef_io.frontends.onnx.expansion import DEEPEST, Expansion
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import label, reads, schedule
 from nnef_io.frontends.onnx.scope import POISON, Scope
-from nnef_io.frontends.onnx.source import Source
+from nnef_io.frontends.onnx.source import OpenedOnnx
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Origin, Value
 from nnef_io.ops.layout import coerce
@@ -56,14 +56,14 @@ _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeErro
 class Translator:
     """`blockers` collects the nodes that fail, each with whether it is invalid in ONNX too."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OpenedOnnx) -> None:
         registry.load_built_ins()
         self.source = source
         self.b = OnnxBuilder()
         self.blockers: list[tuple[Blocker, bool]] = []
         self.squeezed_sizes: list[dims.Dim] = []  # the model must fail where one of them is 1
         self._depth = self._forks = 0
-        self._expansion = Expansion(source.model)
+        self._budget = GrowthBudget(source.model)
         self._keeps_ranks = False  # whether an output of another rank than declared is invalid
 
     def main_scope(self) -> Scope:
@@ -88,9 +88,9 @@ class Translator:
 
     def define(self, scope: Scope, name: str, held: Held) -> None:
         """Bind one of a node's outputs. An extent of very many terms gets a symbol of its own."""
-        for axis, extent in enumerate(held.shape) if isinstance(held, Value) else ():
-            if isinstance(held, Value) and not isinstance(extent, int):
-                before, held = held, coerce(held, axis, dims.within_budget(extent))
+        for axis, size in enumerate(held.shape) if isinstance(held, Value) else ():
+            if isinstance(held, Value) and not isinstance(size, int):
+                before, held = held, coerce(held, axis, dims.within_budget(size))
                 if before in self.b.kept_axes:
                     self.b.kept_axes[held] = self.b.kept_axes[before]
         scope.values[name] = held
@@ -99,22 +99,22 @@ class Translator:
         if isinstance(held, Value) and not held.name and scope.keeps_names:
             held.name = name
 
-    def give_up(self, node: messages.Node, scope: Scope, inputs: Sequence[Any]) -> None:
+    def give_up(self, node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any]) -> None:
         """Bind the outputs of a node that has failed, or that follows one that has."""
         for name in node.outputs:
             scope.values.setdefault(name, POISON)
 
     def _lower_nodes(
-        self, nodes: Sequence[messages.Node], scope: Scope, wanted: Sequence[str]
+        self, nodes: Sequence[messages.NodeMessage], scope: Scope, wanted: Sequence[str]
     ) -> list[Any]:
-        self._expansion.spend(len(nodes))
+        self._budget.spend(len(nodes))
         scope.wanted = set(wanted)
         scope.needed = {*wanted, *(name for node in nodes for name in reads(node))}
         outer = self.b.origin
         try:
             for position, node in enumerate(nodes):
                 if fork := self._lower_node(node, scope, outer):
-                    rest = partial(self._after, node, nodes[position + 1 :], scope, wanted)
+                    rest = partial(self._continue_with, node, nodes[position + 1 :], scope, wanted)
                     if (results := self._fork(fork, rest, node, scope)) is not None:
                         return results
         finally:
@@ -122,7 +122,7 @@ class Translator:
         return [scope.find(name) for name in wanted]
 
     def _lower_node(
-        self, node: messages.Node, scope: Scope, outer: Origin | None
+        self, node: messages.NodeMessage, scope: Scope, outer: Origin | None
     ) -> ForkError | None:
         inputs: list[Any] = []
         try:
@@ -142,7 +142,7 @@ class Translator:
         return None
 
     def _results(
-        self, node: messages.Node, scope: Scope, inputs: list[Any]
+        self, node: messages.NodeMessage, scope: Scope, inputs: list[Any]
     ) -> Sequence[Any] | None:
         """None where an input is poisoned, and nothing else is known to be wrong."""
         given_attributes = scope.resolve(node.attributes).items()
@@ -185,7 +185,7 @@ class Translator:
         return results
 
     def _with_kept_axes(
-        self, node: messages.Node, inputs: Sequence[Any], results: Sequence[Any], opset: int
+        self, node: messages.NodeMessage, inputs: Sequence[Any], results: Sequence[Any], opset: int
     ) -> Sequence[Any]:
         """Return the results of a node that reads an axis which a Squeeze has kept.
 
@@ -205,7 +205,9 @@ class Translator:
             if isinstance(y, Value) and source and y.dtype == source.dtype and y not in inputs:
                 self.b.narrow.setdefault(y, self.b.narrow[source])
 
-    def _bind(self, node: messages.Node, scope: Scope, results: Sequence[Any] | None) -> None:
+    def _bind(
+        self, node: messages.NodeMessage, scope: Scope, results: Sequence[Any] | None
+    ) -> None:
         """In place of an output, a lowering may give the reason why there is none."""
         if results is None:
             return
@@ -221,13 +223,15 @@ class Translator:
         value = attribute.value
         if isinstance(value, messages.Tensor | messages.SparseTensor):
             return self._initializer(value)
-        if isinstance(value, messages.Graph):
+        if isinstance(value, messages.GraphMessage):
             run = partial(self._run_subgraph, value, scope)
             return Subgraph(run, len(value.inputs), len(value.outputs))
         return value
 
-    def _run_subgraph(self, graph: messages.Graph, outer: Scope, *arguments: Held) -> list[Held]:
-        self._expansion.enter()
+    def _run_subgraph(
+        self, graph: messages.GraphMessage, outer: Scope, *arguments: Held
+    ) -> list[Held]:
+        self._budget.enter()
         scope = outer.nested(graph)
         formal = [x.name for x in graph.inputs]
         if len(arguments) > len(formal) or not set(formal[len(arguments) :]) <= {
@@ -236,7 +240,7 @@ class Translator:
             raise GraphError(f"Its subgraph takes {len(formal)} inputs, not {len(arguments)}.")
         for name, argument in zip(formal, arguments, strict=False):
             self.define(scope, name, argument)
-        results = self._apart(partial(self.lower, scope, [x.name for x in graph.outputs]))
+        results = self._lower_nested(partial(self.lower, scope, [x.name for x in graph.outputs]))
         return [kept_axes.checked(self.b, y, kept_axes.kept_sizes(self.b, [y])) for y in results]
 
     def described(self, inputs: Sequence[Any]) -> list[tuple[int, list[int | str | None]] | None]:
@@ -250,7 +254,7 @@ class Translator:
 
     def _call(
         self,
-        node: messages.Node,
+        node: messages.NodeMessage,
         function: messages.Function,
         attributes: Mapping[str, messages.Attribute],
         caller: Scope,
@@ -266,14 +270,14 @@ class Translator:
         for position, formal in enumerate(body.inputs):
             scope.values[formal.name] = inputs[position] if position < len(inputs) else None
         absent = {name for name, held in scope.values.items() if held is None}
-        scope.graph = _without(body, absent)
+        scope.graph = _without_inputs(body, absent)
         pairs = list(zip(node.outputs, body.outputs, strict=False))
         results = iter(
-            self._apart(partial(self.lower, scope, [x.name for name, x in pairs if name]))
+            self._lower_nested(partial(self.lower, scope, [x.name for name, x in pairs if name]))
         )
         return [next(results) if name else None for name, _ in pairs]
 
-    def _apart(self, lower: Callable[[], list[Any]]) -> list[Held]:
+    def _lower_nested(self, lower: Callable[[], list[Any]]) -> list[Held]:
         """Lower something nested, and raise its blockers instead of recording them."""
         if self._depth >= DEEPEST:
             raise LimitError(f"the model's functions and subgraphs nest more than {DEEPEST} deep")
@@ -290,10 +294,10 @@ class Translator:
             raise classes.refusal(results)
         return results
 
-    def _after(
+    def _continue_with(
         self,
-        node: messages.Node,
-        rest: Sequence[messages.Node],
+        node: messages.NodeMessage,
+        rest: Sequence[messages.NodeMessage],
         scope: Scope,
         wanted: Sequence[str],
         branch: Branch,
@@ -301,7 +305,7 @@ class Translator:
         """The graph's results where a forking node takes this branch."""
         own = scope.copy()
         self._bind(node, own, branch())
-        results = self._apart(partial(self._lower_nodes, rest, own, wanted))
+        results = self._lower_nested(partial(self._lower_nodes, rest, own, wanted))
         declared = {x.name: x.shape for x in scope.graph.outputs}
         for name, y in (
             zip(wanted, results, strict=True) if self._keeps_ranks and scope.is_main else ()
@@ -315,7 +319,7 @@ class Translator:
         self,
         fork: ForkError,
         rest: Callable[[Branch], list[Held]],
-        node: messages.Node,
+        node: messages.NodeMessage,
         scope: Scope,
     ) -> list[Held] | None:
         """Lower the rest of a graph once for each branch, in the hope that only one is valid."""
@@ -343,7 +347,7 @@ class Translator:
         return None
 
     def _as_declared(
-        self, fork: ForkError, ways: tuple[Branch, Branch], node: messages.Node
+        self, fork: ForkError, ways: tuple[Branch, Branch], node: messages.NodeMessage
     ) -> list[Held] | None:
         """The results of the only way that gives the outputs the ranks that they declare."""
         self._keeps_ranks = True
@@ -360,34 +364,34 @@ class Translator:
         return results
 
     def _block(
-        self, node: messages.Node, scope: Scope, inputs: Sequence[Any], error: Exception
+        self, node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], error: Exception
     ) -> None:
         invalid = getattr(error, "invalid", isinstance(error, ShapeError | RunError))
         found = blockers_for(node, scope, inputs, error, invalid)
         self.blockers += [(blocker, invalid) for blocker in found]
 
 
-def _is_unchanged(node: messages.Node, opset: int) -> bool:
+def _is_unchanged(node: messages.NodeMessage, opset: int) -> bool:
     from nnef_io.frontends.onnx import schemas
 
     version = schemas.version_in_force(node.domain, node.operator, opset)
     return version <= registry.NEWEST[node.domain]
 
 
-def _output_count(node: messages.Node) -> int:
+def _output_count(node: messages.NodeMessage) -> int:
     """An empty name at the end is an absent output, but of Split it is a piece that is not read."""
     given = (i + 1 for i, name in enumerate(node.outputs) if name or node.operator == "Split")
     return max(given, default=0)
 
 
-def _without(graph: messages.Graph, absent: set[str]) -> messages.Graph:
+def _without_inputs(graph: messages.GraphMessage, absent: set[str]) -> messages.GraphMessage:
     """A function's body, or a graph in it, where the inputs that a call lacks have no name."""
 
     def attribute(x: messages.Attribute) -> messages.Attribute:
-        if not isinstance(inner := x.value, messages.Graph):
+        if not isinstance(inner := x.value, messages.GraphMessage):
             return x
         own = {*inner.initializers, *(formal.name for formal in inner.inputs)}
-        return x._replace(value=_without(inner, absent - own))
+        return x._replace(value=_without_inputs(inner, absent - own))
 
     nodes = (
         node._replace(

@@ -23,7 +23,7 @@ from nnef_io.weights.stores import DiskFile, open_file
 from nnef_io.weights.tensors import Array, BlobWeight, DType, Elementwise, Recipe, Weight
 
 _FIELDS_OF_BYTES = "raw_data", "float_data", "double_data"
-_MOST_ITEMS = 2**40
+_MOST_ELEMENTS = 2**40
 
 
 class Weights:
@@ -38,14 +38,14 @@ class Weights:
     def path_of(self, location: str) -> Path:
         """Where the external data of this name belongs."""
         assert self._path is not None
-        spelled = PureWindowsPath(location)  # it takes both kinds of separator
-        return self._path.parent.joinpath(*() if spelled.anchor else spelled.parts)
+        written = PureWindowsPath(location)  # it takes both kinds of separator
+        return self._path.parent.joinpath(*() if written.anchor else written.parts)
 
     def open(self, tensor: Tensor | SparseTensor) -> Weight:
         named = tensor if isinstance(tensor, Tensor) else tensor.values
         try:
-            extents = math.prod(filter(None, tensor.shape))
-            if min(tensor.shape, default=0) < 0 or extents > _MOST_ITEMS or len(tensor.shape) > 32:
+            count = math.prod(filter(None, tensor.shape))
+            if min(tensor.shape, default=0) < 0 or count > _MOST_ELEMENTS or len(tensor.shape) > 32:
                 raise MalformedError(f"its shape {tensor.shape[:33]} is impossible")
             return self._dense(tensor) if isinstance(tensor, Tensor) else self._sparse(tensor)
         except MalformedError as error:
@@ -72,8 +72,8 @@ class Weights:
         if narrow and bits in (2, 4) and count and count * bits % 8 == 0:
             own, shape = narrow.dtype, (size, 8 // bits)
             codes = BlobWeight(blob, U8, [size, 1])
-            levels = Rowwise(lambda x: unpack_bits(x, bits).view(own), [codes], dtype, shape)
-            return levels.reshaped(tensor.shape)
+            unpacked = Rowwise(lambda x: unpack_bits(x, bits).view(own), [codes], dtype, shape)
+            return unpacked.reshaped(tensor.shape)
         if narrow:
             packed = BlobWeight(blob, U8, [size])
             own = narrow.dtype
@@ -94,9 +94,9 @@ class Weights:
         if not fits or ((places < 0) | (places >= size)).any():
             raise MalformedError("its indices do not fit its shape and values")
 
-        def dense(items: Array) -> Array:
+        def dense(stored: Array) -> Array:
             array = np.zeros(size, values.dtype)
-            array[places] = items
+            array[places] = stored
             return array
 
         if values.dtype.itemsize * size >= 2**32:

@@ -17,7 +17,7 @@ from nnef_io.frontends.onnx.context import (
     Subgraph,
 )
 from nnef_io.frontends.onnx.control_flow import shared_tail, stacks
-from nnef_io.frontends.onnx.control_flow.stacks import Earlier, Parts, Stack
+from nnef_io.frontends.onnx.control_flow.stacks import EarlierElements, Parts, Stack
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
@@ -144,12 +144,12 @@ def _chosen(choice: Choice, x: Held, y: Held, traced_x: Held, traced_y: Held) ->
     if not _is_listed(x, y):
         return _chosen_sequence(choice, _parts(x), _parts(y))
     columns = (stacks.listed(_parts(held)) for held in (x, y, traced_x, traced_y))
-    items = tuple(choice.of(p, q, r.shape, s.shape) for p, q, r, s in zip(*columns, strict=True))
-    return items[0] if isinstance(x, Value) else x and items
+    selected = tuple(choice.of(p, q, r.shape, s.shape) for p, q, r, s in zip(*columns, strict=True))
+    return selected[0] if isinstance(x, Value) else x and selected
 
 
 def _chosen_sequence(choice: Choice, x: Parts, y: Parts) -> Parts:
-    if x and isinstance(x[0], Earlier) and x[:1] == y[:1]:
+    if x and isinstance(x[0], EarlierElements) and x[:1] == y[:1]:
         return (x[0], *_chosen_sequence(choice, x[1:], y[1:]))
     if not (x or y):
         return ()

@@ -87,10 +87,10 @@ def offset_from(place: Place) -> tuple[Place, int]:
             x = operands[0]
         else:
             break
-        item = items_of(place.value if isinstance(op, ops.Slice) else x).flat[0]
-        if not isinstance(item, Unknown) or item.place == place:
+        element = items_of(place.value if isinstance(op, ops.Slice) else x).flat[0]
+        if not isinstance(element, Unknown) or element.place == place:
             break
-        place = item.place
+        place = element.place
     return place, offset
 
 

@@ -15,7 +15,7 @@ from nnef_io.ops.conditions import conditions
 _MOST_CASES = 256
 
 
-class _Bound(NamedTuple):
+class _GrowthBound(NamedTuple):
     """An extent is at most `amount` more than `earlier` was a step before, or else than 0."""
 
     earlier: Symbol | None
@@ -26,7 +26,7 @@ def varies(size: Dim, varying: set[Symbol]) -> bool:
     return not varying.isdisjoint(dims.symbols_of([size]))
 
 
-def largest_extents(
+def largest_sizes(
     steps: Steps, trips: Trips, first: Mapping[Symbol, Dim], after: Mapping[Symbol, Dim]
 ) -> dict[Symbol, Dim]:
     """For those that have a proof. Each is `first` at the start, and `after` at a step's end."""
@@ -36,13 +36,13 @@ def largest_extents(
     }
     slack: list[Dim] = [0, *conditions(nodes)]
 
-    def bound(extent: Dim) -> _Bound | None:
+    def bound(after_step: Dim) -> _GrowthBound | None:
         for size in None, *first:
-            change = extent - (dims.of_atom(size) if size else 0)
+            change = after_step - (dims.of_atom(size) if size else 0)
             if size and dims.at_least(0, change):
-                return _Bound(size, 0)
+                return _GrowthBound(size, 0)
             for amount in (change + n for n in slack if not varies(change + n, varying)):
-                return _Bound(size, amount)
+                return _GrowthBound(size, amount)
         return None
 
     bounds = {size: [*map(bound, _cases(n, lengths, varying))] for size, n in after.items()}

@@ -11,8 +11,8 @@ from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.frontends.onnx.context import BlockedError, Held, OnnxBuilder, Subgraph, tensors
 from nnef_io.frontends.onnx.control_flow import stacks
 from nnef_io.frontends.onnx.control_flow.counters import trips_of
-from nnef_io.frontends.onnx.control_flow.ragged import Axis, run_padded
-from nnef_io.frontends.onnx.control_flow.stacks import Earlier, Stack
+from nnef_io.frontends.onnx.control_flow.ragged import StateAxis, run_padded
+from nnef_io.frontends.onnx.control_flow.stacks import EarlierElements, Stack
 from nnef_io.frontends.onnx.control_flow.steps import Steps, traced
 from nnef_io.frontends.onnx.lower.operands import scalar
 from nnef_io.frontends.onnx.pins import pins
@@ -42,11 +42,11 @@ def loop(
     unrolled = functools.cache(lambda: _unrolled(b, most, go, states, body))
     try:
         try:
-            scan = _Scan(b, most, go, states, body, reads_sequences=False)
+            scan = _LoopAsScan(b, most, go, states, body, reads_sequences=False)
         except (UnsupportedError, BlockedError):
             if not any(x and isinstance(x, tuple) for x in states) or unrolled() is not None:
                 raise
-            scan = _Scan(b, most, go, states, body, reads_sequences=True)
+            scan = _LoopAsScan(b, most, go, states, body, reads_sequences=True)
         return (scan.is_ragged() and unrolled()) or scan.results()
     except (UnsupportedError, BlockedError) as obstacle:
         if (results := unrolled()) is not None:
@@ -82,7 +82,7 @@ def _unrolled(
     return [*states, *(ops.stack(column, 0) for column in zip(*rows, strict=True))]
 
 
-class _Scan:
+class _LoopAsScan:
     """A loop whose body has been lowered once for all steps.
 
     What a step appends to a sequence is a piece. If the body `reads_sequences`, each that starts
@@ -100,21 +100,23 @@ class _Scan:
     ) -> None:
         self.b, self.go, self.states, self.body = b, go, states, body
         self.appended: dict[int, Stack] = {}
-        self.changing: dict[Symbol, Axis] = {}
+        self.changing: dict[Symbol, StateAxis] = {}
         self.carried = [
             i for i, x in enumerate(states) if isinstance(x, Value) or (x and reads_sequences)
         ]
         with b.inside_loop(None if most is None else ops.known_dims(most)[0]):
-            steps = self._settled([_as_tensor(states[i]) for i in self.carried])
+            steps = self._lower_until_stable([_as_tensor(states[i]) for i in self.carried])
         moving = [i for i, x in enumerate(steps.before) if steps.after[i] is not x]
         self.carried = [self.carried[i] for i in moving]
-        self.changing = {n: Axis(moving.index(i), axis) for n, (i, axis) in self.changing.items()}
-        steps = steps.only(moving) if len(moving) < len(steps.first) else steps
+        self.changing = {
+            n: StateAxis(moving.index(i), axis) for n, (i, axis) in self.changing.items()
+        }
+        steps = steps.with_states(moving) if len(moving) < len(steps.first) else steps
         starts = scalar(go) if most is None else scalar(go) & (most > 0)
         steps = steps.hoisted(starts, b.facts, self.changing)
         self.steps, self.trips = trips_of(steps, most, scalar(go), self.changing)
 
-    def _settled(self, first: Sequence[Value]) -> Steps:
+    def _lower_until_stable(self, first: Sequence[Value]) -> Steps:
         """Lower the body again until each axis that it changes has a symbol of its own."""
         types = [x.type for x in first]
         while True:
@@ -122,19 +124,19 @@ class _Scan:
             for old, new in zip(first, steps.after, strict=True):
                 if (old.dtype, old.rank) != (new.dtype, new.rank):
                     raise UnsupportedError(f"A state changes from {old.type} to {new.type}.")
-            axes = (Axis(i, axis) for i, x in enumerate(first) for axis in range(x.rank))
+            axes = (StateAxis(i, axis) for i, x in enumerate(first) for axis in range(x.rank))
             changed = [x for x in axes if x.of(steps.before) != x.of(steps.after)]
             if not (changed := [x for x in changed if x not in self.changing.values()]):
                 return steps
             for state, axis in changed:
-                (size,) = (extent := self.b.new_symbol("length")).symbols
-                self.changing[size] = Axis(state, axis)
-                types[state] = types[state].with_extent(axis, extent)
+                (size,) = (length := self.b.new_symbol("length")).symbols
+                self.changing[size] = StateAxis(state, axis)
+                types[state] = types[state].with_extent(axis, length)
 
     def _step(self, index: Value, *carried: Value) -> list[Value]:
-        given: list[Held] = [x if x is None else (Earlier(),) for x in self.states]
+        given: list[Held] = [x if x is None else (EarlierElements(),) for x in self.states]
         for i, x in zip(self.carried, carried, strict=True):
-            given[i] = _like(self.states[i], x)
+            given[i] = _in_form_of(self.states[i], x)
         go, *results = self.body.run(index, ops.full(True, self.go.shape, self.go), *given)
         self.appended = {}
         for i, (old, new) in enumerate(zip(given, results, strict=False)):
@@ -159,13 +161,13 @@ class _Scan:
         last, joined = run_padded(self.steps, self.trips, self.changing)
         states, pieces = list(self.states), iter(joined)
         for i, x in zip(self.carried, last, strict=True):
-            states[i] = _like(states[i], x)
+            states[i] = _in_form_of(states[i], x)
         for i, added in self.appended.items():
-            items, *lengths = islice(pieces, 1 + len(added.lengths))
+            elements, *lengths = islice(pieces, 1 + len(added.lengths))
             earlier = states[i]
             assert isinstance(earlier, tuple)
             own = {axis: x.padded for axis, x in zip(added.lengths, lengths, strict=True)}
-            states[i] = (*earlier, _flattened(items, own))
+            states[i] = (*earlier, _flattened(elements, own))
         return [*states, *(piece.whole() for piece in pieces)]
 
 
@@ -177,7 +179,7 @@ def _as_tensor(held: Held) -> Value:
     return stack.padded
 
 
-def _like(state: Held, x: Value) -> Held:
+def _in_form_of(state: Held, x: Value) -> Held:
     return x if isinstance(state, Value) else (Stack(x),)
 
 

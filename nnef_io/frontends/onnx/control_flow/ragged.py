@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnef_io import ops
 from nnef_io.errors import UnsupportedError
-from nnef_io.frontends.onnx.control_flow.growth import largest_extents, varies
+from nnef_io.frontends.onnx.control_flow.growth import largest_sizes, varies
 from nnef_io.frontends.onnx.control_flow.stacks import Stack
 from nnef_io.frontends.onnx.control_flow.steps import Steps, Trips, is_random, run, traced
 from nnef_io.ir import dims
@@ -17,7 +17,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ops.branches import fitted
 
 
-class Axis(NamedTuple):
+class StateAxis(NamedTuple):
     """One of a state."""
 
     state: int
@@ -27,7 +27,7 @@ class Axis(NamedTuple):
         return states[self.state].shape[self.axis]
 
 
-Changing = Mapping[Symbol, Axis]
+Changing = Mapping[Symbol, StateAxis]
 """The axes that change their extent, by the symbol that the body has for it."""
 
 
@@ -35,14 +35,14 @@ def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Val
     """The last states, and the pieces of all steps."""
     count, (_, varying) = len(steps.first), steps.varying(changing)
     if changing:
-        steps = _in_buffers(steps, changing, _capacities(steps, trips, changing))
+        steps = _with_padded_states(steps, changing, _capacities(steps, trips, changing))
     shapes = [piece.shape for piece in steps.pieces]
     ragged = [*dict.fromkeys(n for shape in shapes for n in shape if varies(n, varying))]
     lengths: dict[Dim, Value] = {}
     if ragged:
         lengths = dict(zip(ragged, _lengths(steps, trips, ragged), strict=True))
         widths = {n: _longest(lengths[n]) for n in ragged}
-        steps = steps.giving(
+        steps = steps.with_pieces(
             lambda xs: [fitted(x, [widths.get(n, n) for n in x.shape]) for x in xs]
         )
     last, pieces = run(steps, trips)
@@ -57,14 +57,16 @@ def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Val
     ]
 
 
-def _in_buffers(steps: Steps, changing: Changing, capacities: Mapping[Symbol, Dim]) -> Steps:
+def _with_padded_states(
+    steps: Steps, changing: Changing, capacities: Mapping[Symbol, Dim]
+) -> Steps:
     """The states are padded to their capacities, and followed by their real extents."""
     b, count = steps.b, len(steps.first)
 
     def packed(states: Sequence[Value]) -> list[Value]:
         shapes = ([dims.substitute(n, capacities) for n in x.shape] for x in steps.before)
-        extents = (b.extents(axis.of(states)) for axis in changing.values())
-        return [*map(fitted, states, shapes), *extents]
+        sizes = (b.extents(axis.of(states)) for axis in changing.values())
+        return [*map(fitted, states, shapes), *sizes]
 
     def step(index: Value, *given: Value) -> list[Value]:
         states = list(given[:count])
@@ -81,10 +83,10 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
     """Where none can be proved, the loop is tried with twice the room until its states fit."""
     b, first = steps.b, {size: axis.of(steps.first) for size, axis in changing.items()}
     after = {size: axis.of(steps.after) for size, axis in changing.items()}
-    proved = largest_extents(steps, trips, first, after)
+    proved = largest_sizes(steps, trips, first, after)
     if not (unknown := [size for size in changing if size not in proved]):
         return proved
-    bare = _repeatable(steps.giving(lambda _: []))
+    bare = _repeatable(steps.with_pieces(lambda _: []))
 
     def capacities(room: Sequence[Value]) -> dict[Symbol, Dim]:
         return proved | {size: ops.measure(x)[0] for size, x in zip(unknown, room, strict=True)}
@@ -97,7 +99,7 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
         return fits, [ops.where(length <= x, x, length * 2) for length, x in pairs]
 
     def attempt(_: Value, *room: Value) -> list[Value]:
-        padded = _in_buffers(bare, changing, capacities(room))
+        padded = _with_padded_states(bare, changing, capacities(room))
 
         def step(index: Value, *states: Value) -> list[Value]:
             go, new, _ = padded.take(index, states)
@@ -111,10 +113,10 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
     return capacities(run(attempts, Trips(b.constant(True), None, None, False))[0])
 
 
-def _lengths(steps: Steps, trips: Trips, extents: Sequence[Dim]) -> list[Value]:
+def _lengths(steps: Steps, trips: Trips, sizes: Sequence[Dim]) -> list[Value]:
     """The value of each extent at each step, from a loop that computes nothing else."""
-    steps = steps.giving(lambda _: [steps.b.extents(n) for n in extents])
-    return run(_repeatable(steps.only(steps.needed())), trips)[1]
+    steps = steps.with_pieces(lambda _: [steps.b.extents(n) for n in sizes])
+    return run(_repeatable(steps.with_states(steps.needed_states())), trips)[1]
 
 
 def _repeatable(steps: Steps) -> Steps:

@@ -32,12 +32,12 @@ def scan(
 
     scanned = [
         ops.move_axis(ops.reverse(x, axis) if backwards else x, axis, 0)
-        for x, axis, backwards in _with(inputs[count:], scan_input_axes, scan_input_directions)
+        for x, axis, backwards in _with_axes(inputs[count:], scan_input_axes, scan_input_directions)
     ]
     last, joined = _scanned(b, inputs[:count], scanned, body)
     return last + [
         ops.move_axis(ops.reverse(y, 0) if backwards else y, 0, axis)
-        for y, axis, backwards in _with(joined, scan_output_axes, scan_output_directions)
+        for y, axis, backwards in _with_axes(joined, scan_output_axes, scan_output_directions)
     ]
 
 
@@ -50,8 +50,8 @@ def _scanned(
     with b.inside_loop(trips.bound):
         graph, outer = b.trace(types, lambda *given: tensors(body.run(*given)))
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = b.inline(graph, [*states, *(ops.squeeze(item, 0) for item in items), *outer])
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = b.inline(graph, [*states, *(ops.squeeze(x, 0) for x in slices), *outer])
         return results[:count], [ops.unsqueeze(piece, 0) for piece in results[count:]]
 
     def by_index(index: Value, *states: Value) -> list[Value]:
@@ -64,7 +64,7 @@ def _scanned(
     return last, [piece.whole() for piece in pieces]
 
 
-def _with(
+def _with_axes(
     values: Sequence[Value], axes: Ints, directions: Ints
 ) -> Iterator[tuple[Value, int, int]]:
     zeros = [0] * len(values)
@@ -86,8 +86,8 @@ def scan_in_batches(
             "Its sequence lengths are not handled.", "export at opset 9 or later"
         )
 
-    def row(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        own = (ops.squeeze(item, 0) for item in items)
+    def row(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        own = (ops.squeeze(x, 0) for x in slices)
         results = scan(
             b, *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )

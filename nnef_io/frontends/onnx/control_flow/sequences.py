@@ -27,8 +27,8 @@ def sequence_empty(b: Builder, *, dtype: int = 1) -> Parts:
 
 
 @lowers("SequenceConstruct", any_values=True)
-def sequence_construct(b: Builder, *items: Value) -> Parts:
-    return tuple(tensors(items))
+def sequence_construct(b: Builder, *elements: Value) -> Parts:
+    return tuple(tensors(elements))
 
 
 def _count(parts: Parts) -> Dim:
@@ -45,11 +45,11 @@ def sequence_length(b: Builder, parts: Parts) -> Value:
     return b.extents(_count(parts))
 
 
-def _position(position: Value, items: Parts, spare: int = 0) -> int:
+def _position(position: Value, elements: Parts, past_end: int = 0) -> int:
     index = integer(position, "position")
-    if not -len(items) <= index < len(items) + spare:
-        raise ShapeError(f"position {index} is outside a sequence of {len(items)}")
-    return index + len(items) if index < 0 else index
+    if not -len(elements) <= index < len(elements) + past_end:
+        raise ShapeError(f"position {index} is outside a sequence of {len(elements)}")
+    return index + len(elements) if index < 0 else index
 
 
 @lowers("SequenceAt", any_values=True)
@@ -72,9 +72,9 @@ def sequence_insert(b: Builder, parts: Parts, x: Value, position: Value | None =
         return (x, *parts)
     if ops.known_dims(position) == [_count(parts)]:
         return (*parts, x)
-    items = listed(parts)
-    index = _position(position, items, spare=1)
-    return (*items[:index], x, *items[index:])
+    elements = listed(parts)
+    index = _position(position, elements, past_end=1)
+    return (*elements[:index], x, *elements[index:])
 
 
 @lowers("SequenceErase", any_values=True)
@@ -106,10 +106,10 @@ def concat_from_sequence(b: Builder, parts: Parts, *, axis: int, new_axis: int =
 def split_to_sequence(
     b: Builder, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Parts:
-    axis, extent = x.axis(axis), x.shape[x.axis(axis)]
+    axis, size = x.axis(axis), x.shape[x.axis(axis)]
     if split is None:
-        return _few(
-            (_evenly(x, axis, extent, 1) if keepdims else Stack(ops.move_axis(x, axis, 0)),)
+        return _listed_if_short(
+            (_split_evenly(x, axis, size, 1) if keepdims else Stack(ops.move_axis(x, axis, 0)),)
         )
     split = ops.cast(split, I64)
     if split.rank:
@@ -117,30 +117,34 @@ def split_to_sequence(
         if isinstance(count, int) and count <= LONGEST:
             return tuple(ops.split(x, axis, sizes(split, "lengths")))
         if node and isinstance(node.op, ops.Broadcast) and node.inputs[0].scalar is not None:
-            return (_evenly(x, axis, count, int(node.inputs[0].scalar)),)
-        covers = ops.equal(ops.reduce("sum", split), extent)
-        return (_unevenly(ops.require(x, covers, "the lengths must cover the axis"), axis, split),)
+            return (_split_evenly(x, axis, count, int(node.inputs[0].scalar)),)
+        covers = ops.equal(ops.reduce("sum", split), size)
+        return (
+            _split_unevenly(ops.require(x, covers, "the lengths must cover the axis"), axis, split),
+        )
     if split.scalar is not None and split.scalar < 1:
         raise ShapeError(f"an axis cannot be split into pieces of length {split.scalar}")
-    if split.scalar is not None and isinstance(rest := extent % (most := int(split.scalar)), int):
-        whole, last = ops.split(x, axis, [extent - rest, rest])
-        return _few((_evenly(whole, axis, extent // most, most), *[last] * (rest > 0)))
-    (count,) = ops.measure((split + (extent - 1)) / split)
+    if split.scalar is not None and isinstance(rest := size % (most := int(split.scalar)), int):
+        whole, last = ops.split(x, axis, [size - rest, rest])
+        return _listed_if_short(
+            (_split_evenly(whole, axis, size // most, most), *[last] * (rest > 0))
+        )
+    (count,) = ops.measure((split + (size - 1)) / split)
     return (
-        _unevenly(x, axis, ops.minimum(split, extent - ops.iota(b, dims.named(count)) * split)),
+        _split_unevenly(x, axis, ops.minimum(split, size - ops.iota(b, dims.named(count)) * split)),
     )
 
 
-def _few(parts: Parts) -> Parts:
+def _listed_if_short(parts: Parts) -> Parts:
     return listed(parts) if isinstance(count := _count(parts), int) and count <= _FEW else parts
 
 
-def _evenly(x: Value, axis: int, count: Dim, length: int) -> Stack:
+def _split_evenly(x: Value, axis: int, count: Dim, length: int) -> Stack:
     x = ops.reshape(x, [*x.shape[:axis], count, length, *x.shape[axis + 1 :]])
     return Stack(ops.move_axis(x, axis, 0))
 
 
-def _unevenly(x: Value, axis: int, lengths: Value) -> Stack:
+def _split_unevenly(x: Value, axis: int, lengths: Value) -> Stack:
     (width,) = ops.measure(ops.reduce("max", ops.pad_axis(lengths, 0, 0, 1)))
     starts = ops.unsqueeze(ops.cumsum(lengths, 0, exclusive=True), 1)
     places = ops.minimum(starts + ops.iota(x.builder, width), x.shape[axis] - 1)
@@ -157,8 +161,8 @@ def sequence_map(b: OnnxBuilder, parts: Parts, *others: Held, body: Subgraph) ->
     whole = [merged(x) if isinstance(x, tuple) else x for x in given]
 
     def step(index: Value) -> list[Value]:
-        items = (x.at(index) if isinstance(x, Stack) else x for x in whole)
-        return [b.constant(True), *tensors(body.run(*items))]
+        elements = (x.at(index) if isinstance(x, Stack) else x for x in whole)
+        return [b.constant(True), *tensors(body.run(*elements))]
 
     trips = Trips.exactly(b, count)
     steps = traced(b, step, []).hoisted(trips.starts, b.facts)

@@ -29,15 +29,15 @@ class Stack:
         return self.padded.shape[0]
 
     def lengths_on(self, axis: int) -> Value:
-        extent = self.padded.builder.extents(self.padded.shape[axis + 1])
-        return self.lengths.get(axis) or ops.broadcast_to(extent, [self.count])
+        size = self.padded.builder.extents(self.padded.shape[axis + 1])
+        return self.lengths.get(axis) or ops.broadcast_to(size, [self.count])
 
     def at(self, position: Value) -> Value:
-        item = ops.gather(self.padded, position)
+        element = ops.gather(self.padded, position)
         for axis, lengths in self.lengths.items():
             (length,) = ops.measure(ops.gather(lengths, position))
-            item = ops.gather(item, ops.iota(item.builder, length), axis)
-        return item
+            element = ops.gather(element, ops.iota(element.builder, length), axis)
+        return element
 
     def whole(self, but: int | None = None) -> Value:
         """The padded tensor, in a model that fails unless the items' extents are equal."""
@@ -57,18 +57,18 @@ class Stack:
         return ops.true_positions(places < ops.unsqueeze(self.lengths[axis], 1))
 
 
-class Earlier:
+class EarlierElements:
     """In a loop's body, stands for the items that a sequence has before this step."""
 
 
-Parts = tuple[Value | Stack | Earlier, ...]
+Parts = tuple[Value | Stack | EarlierElements, ...]
 """A sequence. Each part is one item, or stands for any number of them."""
 
 
 def stacks(parts: Parts) -> list[Stack]:
-    if any(isinstance(part, Earlier) for part in parts):
+    if any(isinstance(part, EarlierElements) for part in parts):
         raise UnsupportedError("It reads a sequence that a loop builds from nothing.")
-    known = [part for part in parts if not isinstance(part, Earlier)]
+    known = [part for part in parts if not isinstance(part, EarlierElements)]
     return [x if isinstance(x, Stack) else Stack(ops.unsqueeze(x, 0)) for x in known]
 
 
@@ -78,13 +78,13 @@ def merged(parts: Parts) -> Stack:
         raise ShapeError("its sequence is empty")
     if len({x.padded.rank for x in found}) > 1:
         raise UnsupportedError("The items of its sequence differ in rank.")
-    extents = [{*column} for column in zip(*(x.padded.shape[1:] for x in found), strict=True)]
+    sizes = [{*column} for column in zip(*(x.padded.shape[1:] for x in found), strict=True)]
     ragged = [
         axis
-        for axis, column in enumerate(extents)
+        for axis, column in enumerate(sizes)
         if len(column) > 1 or any(axis in x.lengths for x in found)
     ]
-    shape = [dims.maximum(*column) for column in extents]
+    shape = [dims.maximum(*column) for column in sizes]
     return Stack(
         ops.concat([fitted(x.padded, [x.count, *shape]) for x in found], 0),
         {axis: ops.concat([x.lengths_on(axis) for x in found], 0) for axis in ragged},
@@ -93,19 +93,19 @@ def merged(parts: Parts) -> Stack:
 
 def listed(parts: Parts) -> tuple[Value, ...]:
     """Each item as a tensor of its own."""
-    items: list[Value] = []
+    elements: list[Value] = []
     for part in parts:
         if isinstance(part, Value):
-            items.append(part)
+            elements.append(part)
             continue
         (stack,) = stacks((part,))
-        if not isinstance(stack.count, int) or len(items) + stack.count > LONGEST:
+        if not isinstance(stack.count, int) or len(elements) + stack.count > LONGEST:
             raise UnsupportedError(
                 f"It needs a sequence of a fixed length, at most {LONGEST:,}, not {stack.count}.",
                 pins(stack.padded.builder.extents(stack.count)),
             )
-        items += (stack.at(stack.padded.builder.extents(i)) for i in range(stack.count))
-    return tuple(items)
+        elements += (stack.at(stack.padded.builder.extents(i)) for i in range(stack.count))
+    return tuple(elements)
 
 
 def tensors_of(parts: Parts) -> Iterator[Value]:
@@ -119,7 +119,7 @@ def tensors_of(parts: Parts) -> Iterator[Value]:
 def refilled(parts: Parts, tensors: Iterator[Value]) -> Parts:
     """The same form of sequence, with other tensors in place of `tensors_of` it."""
 
-    def twin(part: Value | Stack | Earlier) -> Value | Stack | Earlier:
+    def twin(part: Value | Stack | EarlierElements) -> Value | Stack | EarlierElements:
         if isinstance(part, Stack):
             return Stack(next(tensors), {axis: next(tensors) for axis in part.lengths})
         return next(tensors) if isinstance(part, Value) else part

@@ -74,7 +74,7 @@ class Steps(NamedTuple):
         go, *results = self.b.inline(self.graph, [ops.reshape(index, []), *states])
         return go, results[: len(states)], results[len(states) :]
 
-    def giving(self, pieces: Callable[[list[Value]], Sequence[Value]]) -> Steps:
+    def with_pieces(self, pieces: Callable[[list[Value]], Sequence[Value]]) -> Steps:
         """With other pieces, made of the present ones."""
 
         def step(index: Value, *states: Value) -> list[Value]:
@@ -83,7 +83,7 @@ class Steps(NamedTuple):
 
         return traced(self.b, step, self.first, [x.type for x in self.before])
 
-    def needed(self) -> list[int]:
+    def needed_states(self) -> list[int]:
         """The states on which the condition and the pieces depend."""
         kept: list[int] = []
         while True:
@@ -92,7 +92,7 @@ class Steps(NamedTuple):
             if kept == (kept := [i for i, x in enumerate(self.before) if x in read]):
                 return kept
 
-    def only(self, kept: Sequence[int]) -> Steps:
+    def with_states(self, kept: Sequence[int]) -> Steps:
         """With these states, while the others stay as they are at first."""
 
         def step(index: Value, *states: Value) -> list[Value]:
@@ -149,7 +149,7 @@ def run(steps: Steps, trips: Trips) -> Results:
     can_repeat = not (steps.pieces and is_random(steps))
     first = [*steps.first, trips.starts, b.extents(0)]
     if trips.is_open and can_repeat:
-        *last, _, count = _until_it_stops(steps.giving(lambda _: []), first, trips.most)
+        *last, _, count = _until_it_stops(steps.with_pieces(lambda _: []), first, trips.most)
         return last, _exactly(steps, ops.measure(count)[0])[1] if steps.pieces else []
     if bound is None or dims.at_least(bound, LONGEST + 1):
         raise UnsupportedError(f"It collects random numbers, for over {LONGEST:,} steps maybe.")
@@ -162,8 +162,8 @@ def is_random(steps: Steps) -> bool:
 
 
 def _exactly(steps: Steps, count: Dim) -> Results:
-    def step(states: list[Value], items: list[Value]) -> Results:
-        _, after, pieces = steps.take(items[0], states)
+    def step(states: list[Value], indices: list[Value]) -> Results:
+        _, after, pieces = steps.take(indices[0], states)
         return after, [ops.unsqueeze(piece, 0) for piece in pieces]
 
     return ops.scan(step, steps.first, [ops.iota(steps.b, count)])

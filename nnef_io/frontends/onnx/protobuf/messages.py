@@ -57,7 +57,7 @@ class Attribute(NamedTuple):
     encoded: Payload
 
 
-class Node(NamedTuple):
+class NodeMessage(NamedTuple):
     name: str
     operator: str
     domain: str
@@ -67,9 +67,9 @@ class Node(NamedTuple):
     attributes: dict[str, Attribute]
 
 
-class Graph(NamedTuple):
+class GraphMessage(NamedTuple):
     name: str
-    nodes: list[Node]
+    nodes: list[NodeMessage]
     initializers: dict[str, Tensor | SparseTensor]
     inputs: list[ValueInfo]
     outputs: list[ValueInfo]
@@ -78,24 +78,24 @@ class Graph(NamedTuple):
 
 class Function(NamedTuple):
     key: tuple[str, str, str]  # domain, name and overload
-    body: Graph
+    body: GraphMessage
     defaults: dict[str, Attribute | None]
     opsets: dict[str, int]
 
 
-class Model(NamedTuple):
-    graph: Graph
+class ModelMessage(NamedTuple):
+    graph: GraphMessage
     opsets: dict[str, int]
     functions: dict[tuple[str, str, str], Function]
     metadata: dict[str, str]
 
 
-def read_model(message: Payload) -> Model:
+def read_model(message: Payload) -> ModelMessage:
     parts = by_key(message)
     if not parts[keys.ModelProto.GRAPH]:
         raise MalformedError("it holds no graph")
     functions = map(read_function, parts[keys.ModelProto.FUNCTIONS])
-    return Model(
+    return ModelMessage(
         _graph(parts[keys.ModelProto.GRAPH], 0),
         dict(map(_opset, parts[keys.ModelProto.OPSET_IMPORT])),
         {function.key: function for function in functions},
@@ -112,17 +112,19 @@ def read_function(message: Payload) -> Function:
         [ValueInfo(text(x), "tensor", 0, None) for x in parts[key]]
         for key in (proto.INPUT, proto.OUTPUT)
     )
-    body = Graph(name, [_node(node, 0) for node in parts[proto.NODE]], {}, inputs, outputs, [])
+    body = GraphMessage(
+        name, [_node(node, 0) for node in parts[proto.NODE]], {}, inputs, outputs, []
+    )
     defaults: dict[str, Attribute | None] = dict.fromkeys(map(text, parts[proto.ATTRIBUTE]))
     defaults.update(map(read_attribute, parts[proto.ATTRIBUTE_PROTO]))
     opsets = dict(map(_opset, parts[proto.OPSET_IMPORT]))
     return Function((_domain(domain), name, overload), body, defaults, opsets)
 
 
-def _graph(pieces: Sequence[Payload], depth: int) -> Graph:
+def _graph(pieces: Sequence[Payload], depth: int) -> GraphMessage:
     if depth > _DEEPEST:
         raise MalformedError(f"its graphs nest more than {_DEEPEST} deep")
-    graph = Graph("", [], {}, [], [], [])
+    graph = GraphMessage("", [], {}, [], [], [])
     for key, value in merged(pieces):
         if key == keys.GraphProto.NODE:
             graph.nodes.append(_node(value, depth))
@@ -143,7 +145,7 @@ def _graph(pieces: Sequence[Payload], depth: int) -> Graph:
     return graph
 
 
-def _node(message: Payload, depth: int) -> Node:
+def _node(message: Payload, depth: int) -> NodeMessage:
     name = operator = domain = overload = ""
     inputs, outputs, attributes = [], [], {}
     for key, value in fields(message):
@@ -162,7 +164,7 @@ def _node(message: Payload, depth: int) -> Node:
             domain = _domain(text(value))
         elif key == keys.NodeProto.OVERLOAD:
             overload = text(value)
-    return Node(name, operator, domain, overload, inputs, outputs, attributes)
+    return NodeMessage(name, operator, domain, overload, inputs, outputs, attributes)
 
 
 def read_attribute(message: Payload, depth: int = 0) -> tuple[str, Attribute]:
@@ -285,7 +287,7 @@ def read_value_info(message: Payload) -> ValueInfo:
             return ValueInfo(name, kind, 0, None)
     tensor = by_key(*type[keys.TypeProto.TENSOR_TYPE])
     pieces = tensor[keys.TensorTypeProto.SHAPE]
-    shape = [*map(_extent, by_key(*pieces)[keys.TensorShapeProto.DIM])] if pieces else None
+    shape = [*map(_dimension, by_key(*pieces)[keys.TensorShapeProto.DIM])] if pieces else None
     return ValueInfo(name, "tensor", [0, *tensor[keys.TensorTypeProto.ELEM_TYPE]][-1], shape)
 
 
@@ -296,7 +298,7 @@ _OTHER_KINDS = {
 }
 
 
-def _extent(message: Payload) -> int | str:
+def _dimension(message: Payload) -> int | str:
     given = [
         value
         for key, value in fields(message)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnef_io.frontends.onnx.protobuf.messages import Graph, ValueInfo
+from nnef_io.frontends.onnx.protobuf.messages import GraphMessage, ValueInfo
 from nnef_io.frontends.onnx.schedule import reads
 
 _FLAG = "use_cache_branch"
 
 
-def with_own_lengths(graph: Graph, inputs: Sequence[ValueInfo]) -> list[ValueInfo]:
+def with_separate_cache_lengths(
+    graph: GraphMessage, inputs: Sequence[ValueInfo]
+) -> list[ValueInfo]:
     """At the first step a cache is empty, though its length is named as the encoder's is."""
     switches = [node for node in graph.nodes if (node.operator, node.inputs) == ("If", [_FLAG])]
     if not switches:

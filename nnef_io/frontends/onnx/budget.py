@@ -12,10 +12,10 @@ _MOST_NODES = 250_000
 _MOST_PASSES = 10_000
 
 
-class Expansion:
+class GrowthBudget:
     """What is left to spend. Functions are counted ahead, so that too many are refused at once."""
 
-    def __init__(self, model: messages.Model) -> None:
+    def __init__(self, model: messages.ModelMessage) -> None:
         self._functions = model.functions
         self._sizes: dict[tuple[str, str, str], int] = {}
         self._nodes, self._passes = _MOST_NODES, _MOST_PASSES
@@ -37,7 +37,7 @@ class Expansion:
         if self._passes < 0:
             raise LimitError(f"the model's loops and branches expand over {_MOST_PASSES:,} times")
 
-    def _size(self, graph: messages.Graph, depth: int) -> int:
+    def _size(self, graph: messages.GraphMessage, depth: int) -> int:
         """With each call expanded. Calls that nest too deeply are refused when they are lowered."""
         nodes = [node for inner in _with_subgraphs(graph) for node in inner.nodes]
         keys = [(node.domain, node.operator, node.overload) for node in nodes]
@@ -48,9 +48,9 @@ class Expansion:
         return len(nodes) + sum(self._sizes.get(key, 0) for key in keys)
 
 
-def _with_subgraphs(graph: messages.Graph) -> Iterator[messages.Graph]:
+def _with_subgraphs(graph: messages.GraphMessage) -> Iterator[messages.GraphMessage]:
     pending = [graph]
     while pending:
         yield (graph := pending.pop())
         values = (x.value for node in graph.nodes for x in node.attributes.values())
-        pending += (x for x in values if isinstance(x, messages.Graph))
+        pending += (x for x in values if isinstance(x, messages.GraphMessage))
