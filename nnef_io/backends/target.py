@@ -12,7 +12,7 @@ import numpy as np
 from nnef_io.errors import ConversionError, UnsupportedError
 from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.rules import Rule
 
@@ -39,14 +39,14 @@ class Target(ABC):
     """Rules that are turned off, to see whether the consumer still needs them."""
 
     @abstractmethod
-    def stages(self, report: Report) -> Sequence[Stage]:
+    def stages(self, report: RewriteReport) -> Sequence[Stage]:
         """A rule that needs an analysis comes after the stages that make the nodes it must see."""
 
     @abstractmethod
     def prints(self, op: Op) -> bool:
         """Whether the printer takes the operation as it is."""
 
-    def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
+    def legalize(self, graph: Graph, report: RewriteReport, source: str) -> Graph:
         """An equivalent graph that can be printed. Raises `ConversionError` with every blocker."""
         present = _operations(graph)
         for stage in self.stages(report):
@@ -73,7 +73,7 @@ class Target(ABC):
         self.raise_blockers(report, source)
         return graph
 
-    def raise_blockers(self, report: Report, source: str) -> None:
+    def raise_blockers(self, report: RewriteReport, source: str) -> None:
         if blockers := list(report.blockers.values()):
             count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
             summary = f"{source}: {count} cannot be written for target {self.name!r}"

@@ -13,7 +13,14 @@ from nnef_io.errors import ShapeError
 from nnef_io.ir.dims import Dim, Expr, symbol, within_budget
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
 from nnef_io.ir.op import Op
-from nnef_io.ir.symbolic_values import Extents, Place, Unknown, is_small, item_array, items_of
+from nnef_io.ir.symbolic_values import (
+    Dimensions,
+    Place,
+    Unknown,
+    element_array,
+    elements_of,
+    is_small,
+)
 from nnef_io.ir.types import I64, TensorType
 from nnef_io.weights.tensors import Array, DType, InMemory, Weight
 
@@ -32,9 +39,9 @@ class Builder:
 
     def input(self, type: TensorType, name: str = "") -> Value:
         """A value that the graph under construction will be given."""
-        for extent in type.shape:
-            if isinstance(extent, Expr):
-                self.symbol_names.update(found.name for found in extent.symbols)
+        for size in type.shape:
+            if isinstance(size, Expr):
+                self.symbol_names.update(found.name for found in size.symbols)
         return Value(self, type, name)
 
     def constant(self, data: Any, dtype: DType | None = None, name: str = "") -> Value:
@@ -49,8 +56,8 @@ class Builder:
     def extents(self, dims: Dim | Sequence[Dim], dtype: DType = I64) -> Value:
         """One dimension as a tensor of rank 0, or several as a vector."""
         if isinstance(dims, Sequence):
-            return self._known(item_array(dims, (len(dims),)), dtype)
-        return self._known(item_array([dims], ()), dtype)
+            return self._known(element_array(dims, (len(dims),)), dtype)
+        return self._known(element_array([dims], ()), dtype)
 
     def new_symbol(self, stem: str) -> Expr:
         """A measured symbol whose name no other has."""
@@ -78,16 +85,16 @@ class Builder:
             return self.add(op, inputs, types)
         if all(x.is_constant for x in inputs) and not op.symbols():
             return self._fold(op, inputs, types)
-        items = self._propagate(op, inputs, types[0])
-        if items is not None and all(isinstance(item, Dim) for item in items.flat):
-            return (self._known(items, types[0].dtype),)
+        elements = self._propagate(op, inputs, types[0])
+        if elements is not None and all(isinstance(element, Dim) for element in elements.flat):
+            return (self._known(elements, types[0].dtype),)
         results = self.add(op, inputs, types)
-        if isinstance(op, Extents):
-            items = item_array(op.dims, op.shape)
-        if items is not None:
-            unknown = (Unknown(Place(results[0], i)) for i in range(items.size))
-            merged = (b if a is None else a for a, b in zip(items.flat, unknown, strict=True))
-            results[0].items = tuple(merged)
+        if isinstance(op, Dimensions):
+            elements = element_array(op.dims, op.shape)
+        if elements is not None:
+            unknown = (Unknown(Place(results[0], i)) for i in range(elements.size))
+            merged = (b if a is None else a for a, b in zip(elements.flat, unknown, strict=True))
+            results[0].elements = tuple(merged)
         return results
 
     @contextmanager
@@ -167,28 +174,29 @@ class Builder:
         return tuple(self.constant(a, t.dtype) for a, t in zip(arrays, types, strict=True))
 
     def _propagate(self, op: Op, inputs: tuple[Value, ...], type: TensorType) -> Array | None:
-        follows = type.dtype.kind == "i" or any(x.items is not None for x in inputs)
+        follows = type.dtype.kind == "i" or any(x.elements is not None for x in inputs)
         if not (follows and op.propagate and inputs) or op.symbols():
             return None
         if type.dtype.kind == "f" and math.prod(type.fixed_shape) > _MOST_FLOATS:
             return None
         try:
-            items = op.propagate(*map(items_of, inputs))
+            elements = op.propagate(*map(elements_of, inputs))
         except IndexError as error:
             raise ShapeError(str(error)) from None
-        if items is None:
+        if elements is None:
             return None
         kept = (
-            within_budget(x) if isinstance(x, Expr) else x for x in np.asarray(items, object).flat
+            within_budget(x) if isinstance(x, Expr) else x
+            for x in np.asarray(elements, object).flat
         )
-        return item_array(kept, type.fixed_shape)
+        return element_array(kept, type.fixed_shape)
 
-    def _known(self, items: Array, dtype: DType) -> Value:
-        if all(isinstance(item, int) for item in items.flat):
-            wrapped = [item % 2**64 for item in items.flat]
-            array = np.array(wrapped, np.uint64).view(np.int64).reshape(items.shape)
+    def _known(self, elements: Array, dtype: DType) -> Value:
+        if all(isinstance(element, int) for element in elements.flat):
+            wrapped = [element % 2**64 for element in elements.flat]
+            array = np.array(wrapped, np.uint64).view(np.int64).reshape(elements.shape)
             return self.constant(array.astype(dtype))
-        op = Extents(tuple(items.flat), items.shape, dtype)
+        op = Dimensions(tuple(elements.flat), elements.shape, dtype)
         (value,) = self.add(op, (), [op.infer()])
-        value.items = tuple(items.flat)
+        value.elements = tuple(elements.flat)
         return value

@@ -15,7 +15,7 @@ from nnef_io.weights.tensors import DType, Weight
 
 if TYPE_CHECKING:
     from nnef_io.ir.builder import Builder
-    from nnef_io.ir.symbolic_values import Item
+    from nnef_io.ir.symbolic_values import Element
 
 
 class Value:
@@ -25,7 +25,7 @@ class Value:
     item type of the other operand. `==` stays identity, so that values can be keys.
     """
 
-    __slots__ = ("builder", "data", "items", "name", "producer", "type")
+    __slots__ = ("builder", "data", "elements", "name", "producer", "type")
     __array_priority__ = 100
 
     def __init__(self, builder: Builder, type: TensorType, name: str = "") -> None:
@@ -36,7 +36,7 @@ class Value:
         self.data: Weight | None = None
         # What is known of a small tensor; see `ir.items`. An item can lead back to its value, and
         # Python would never collect such a cycle through a numpy array.
-        self.items: tuple[Item, ...] | None = None
+        self.elements: tuple[Element, ...] | None = None
 
     @property
     def dtype(self) -> DType:
@@ -167,8 +167,8 @@ class Node:
 
     def symbols(self) -> set[Symbol]:
         """The symbols that must have values for this node to run."""
-        extents = (extent for value in self.outputs for extent in value.shape)
-        return self.op.symbols() | symbols_of(extents)
+        sizes = (size for value in self.outputs for size in value.shape)
+        return self.op.symbols() | symbols_of(sizes)
 
 
 @dataclass(eq=False, slots=True)

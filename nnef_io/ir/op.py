@@ -20,11 +20,11 @@ class Trait(Flag):
 
     NONE = 0
     ELEMENTWISE = auto()
-    """Each item of the result depends only on the operands' items at its position."""
+    """Each part of the result depends only on the operands' parts at its position."""
     ALONG_AXES = auto()
     """It works along the axes that its attributes name, and treats all others alike."""
-    MOVES_ITEMS = auto()
-    """The result's items are those of the operands, whatever their values."""
+    MOVES_ELEMENTS = auto()
+    """The result's parts are those of the operands, whatever their values."""
     INDEXES = auto()
     """The second operand holds indices into the first, which can be out of range."""
     RANDOM = auto()
@@ -39,7 +39,7 @@ class Op:
 
     - `infer` maps types to the result's type, or a tuple of them, and raises `ShapeError`.
     - `evaluate` does the same for numpy arrays. Its attributes hold no symbols by then.
-    - `propagate`, optionally, does it for the symbolic items of small tensors.
+    - `propagate`, optionally, does it for the symbolic parts of small tensors.
     """
 
     infer: ClassVar[Callable[..., TensorType | tuple[TensorType, ...]]]
@@ -67,8 +67,8 @@ def _expressions(attribute: object) -> Iterator[Expr]:
     if isinstance(attribute, Expr):
         yield attribute
     elif isinstance(attribute, tuple):
-        for item in attribute:
-            yield from _expressions(item)
+        for part in attribute:
+            yield from _expressions(part)
     elif isinstance(attribute, Op):
         yield from _expressions(tuple(vars(attribute).values()))
 
@@ -77,9 +77,9 @@ def _bind(attribute: Any, values: Mapping[Symbol, Dim]) -> Any:
     if isinstance(attribute, Expr):
         return substitute(attribute, values)
     if isinstance(attribute, tuple):
-        items = [_bind(item, values) for item in attribute]
-        return tuple(items) if type(attribute) is tuple else type(attribute)(*items)
+        parts = [_bind(part, values) for part in attribute]
+        return tuple(parts) if type(attribute) is tuple else type(attribute)(*parts)
     if isinstance(attribute, Op):
-        fields = {name: _bind(item, values) for name, item in vars(attribute).items()}
+        fields = {name: _bind(part, values) for name, part in vars(attribute).items()}
         return dataclasses.replace(attribute, **fields)
     return attribute

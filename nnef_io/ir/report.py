@@ -11,19 +11,19 @@ from nnef_io.errors import Blocker
 from nnef_io.ir.graph import Graph, Node, Origin, Value
 from nnef_io.ir.lineage import Lineage
 
-Place = Origin | Value
+Location = Origin | Value
 _NAMED = 5
 
 
-class Report:
+class RewriteReport:
     """Gathers places in the model, which are put into words only if somebody listens."""
 
     def __init__(self, followed: Graph | None = None) -> None:
         """The `lineage` follows the values of that graph through a back end's stages."""
         self.lineage = Lineage(followed)
-        self.done: dict[str, list[Place]] = defaultdict(list)
-        self.declined: dict[tuple[str, str], list[Place]] = defaultdict(list)
-        self.narrowed: dict[str, list[Place | str]] = defaultdict(list)  # by the reason
+        self.done: dict[str, list[Location]] = defaultdict(list)
+        self.declined: dict[tuple[str, str], list[Location]] = defaultdict(list)
+        self.narrowed: dict[str, list[Location | str]] = defaultdict(list)  # by the reason
         self.blockers: dict[str, Blocker] = {}  # by the node's name
         self.notes: list[str] = []
 
@@ -52,18 +52,18 @@ class Report:
                     logger.info("%s: declined %s: %s", rule, listed(left), reason)
 
 
-def place_of(node: Node) -> Place:
+def place_of(node: Node) -> Location:
     return node.origin or node.outputs[0]
 
 
-def listed(places: Iterable[Place | str]) -> str:
+def listed(places: Iterable[Location | str]) -> str:
     """The first few names, and how many more there are."""
     names = list(dict.fromkeys(map(_name, places)))
     more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
     return ", ".join(map(repr, names[:_NAMED])) + more
 
 
-def _name(place: Place | str) -> str:
+def _name(place: Location | str) -> str:
     if isinstance(place, str):
         return place
     return place.name or (str(place.type) if isinstance(place, Value) else place.operator)

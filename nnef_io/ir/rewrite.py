@@ -12,7 +12,7 @@ from nnef_io.errors import GraphError, UnsupportedError
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Nested, Node, Origin, Value, live_nodes, with_bodies
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rules import Declined, Rule
 
 _T = TypeVar("_T")
@@ -37,7 +37,7 @@ class Sweep:
     original: Node
 
     def __init__(
-        self, graph: Graph, rules: Sequence[Rule], report: Report, target: Any = None
+        self, graph: Graph, rules: Sequence[Rule], report: RewriteReport, target: Any = None
     ) -> None:
         self.changed = self.declined = False
         self.report = report

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Nested, Node, Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 
 _OpT = TypeVar("_OpT", bound=Op, covariant=True)
 _T = TypeVar("_T")
@@ -24,7 +24,7 @@ class Declined(NamedTuple):
 class Site(Protocol[_OpT]):
     """The node that a rule is looking at."""
 
-    report: Report
+    report: RewriteReport
     target: Any
     """The back end's `Target`, which holds the file's options. It is None in the optimizer."""
     b: Builder

@@ -1,6 +1,6 @@
-"""What is known of the items of a small tensor before the model runs.
+"""What is known of the elements of a small tensor before the model runs.
 
-Models compute shapes with ordinary operators. Following those items turns
+Models compute shapes with ordinary operators. Following those elements turns
 `Reshape(x, Concat(Shape(x)[0], -1))` into a reshape to `[N, ...]`. Items live in numpy object
 arrays, and each is a `Dim` (logicals are 0 and 1), a `Ratio`, a `float` constant or `Unknown`.
 """
@@ -20,12 +20,12 @@ from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array, DType
 
 SMALL = 64
-"""Tensors of at most this many items are computed, or followed, while the graph is built."""
+"""Tensors of at most this many elements are computed, or followed, while the graph is built."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ratio:
-    """A floating-point item that equals `numerator / denominator`, up to one rounding."""
+    """A floating-point element that equals `numerator / denominator`, up to one rounding."""
 
     numerator: Dim
     denominator: int = 1
@@ -38,16 +38,16 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """An item that only running the model gives: the one at `place`."""
+    """An element that only running the model gives: the one at `place`."""
 
     place: Place
 
 
-Item = Dim | Ratio | float | Unknown
+Element = Dim | Ratio | float | Unknown
 
 
 @dataclass(frozen=True)
-class Extents(Op):
+class Dimensions(Op):
     """Dimensions as data."""
 
     dims: tuple[Dim, ...]
@@ -70,23 +70,23 @@ def is_small(type: TensorType) -> bool:
     return size <= SMALL
 
 
-def items_of(value: Value) -> Array:
-    """The items of a value of fixed shape."""
+def elements_of(value: Value) -> Array:
+    """The elements of a value of fixed shape."""
     shape = value.type.fixed_shape
-    if value.items is not None:
-        return item_array(value.items, shape)
+    if value.elements is not None:
+        return element_array(value.elements, shape)
     if value.data is None:
-        return item_array((Unknown(Place(value, i)) for i in range(int(np.prod(shape)))), shape)
+        return element_array((Unknown(Place(value, i)) for i in range(int(np.prod(shape)))), shape)
     numbers = value.data.read().reshape(-1).tolist()
-    return item_array(map(int, numbers) if value.dtype.kind == "b" else numbers, shape)
+    return element_array(map(int, numbers) if value.dtype.kind == "b" else numbers, shape)
 
 
-def item_array(items: Iterable[Any], shape: tuple[int, ...]) -> Array:
-    return np.fromiter(items, object).reshape(shape)
+def element_array(elements: Iterable[Any], shape: tuple[int, ...]) -> Array:
+    return np.fromiter(elements, object).reshape(shape)
 
 
-def map_items(rule: Callable[..., Item | None], *operands: Array) -> Array:
-    """Apply a rule item by item. It gives None for an item that it cannot tell."""
+def map_elements(rule: Callable[..., Element | None], *operands: Array) -> Array:
+    """Apply a rule element by element. It gives None for an element that it cannot tell."""
     arrays = np.broadcast_arrays(*operands)
     rows = zip(*(array.flat for array in arrays), strict=True)
-    return item_array((rule(*row) for row in rows), arrays[0].shape)
+    return element_array((rule(*row) for row in rows), arrays[0].shape)

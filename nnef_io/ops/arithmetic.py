@@ -35,7 +35,7 @@ def remainder(x: Value, y: Value, truncated: bool) -> Value:
     """It has the sign of `x` where the quotient is `truncated`, else that of `y`."""
     if x.dtype.kind == "f":
         rest = _float_remainder(x, y)
-    elif x.items is not None and y.scalar and not truncated and is_small(x.type):
+    elif x.elements is not None and y.scalar and not truncated and is_small(x.type):
         known = [dim for dim in known_dims(x) if dim is not None]
         if len(known) == x.type.size:
             remainders: list[dims.Dim] = [dim % int(y.scalar) for dim in known]

@@ -164,7 +164,7 @@ def fitted(x: Value, shape: Sequence[Dim]) -> Value:
     return x
 
 
-class Choice:
+class BranchSelector:
     """Between the results of two branches. Those with the same pair of extents share a size."""
 
     def __init__(self, condition: Value) -> None:

@@ -13,7 +13,7 @@ from nnef_io.errors import RunError, ShapeError
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Operand, Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.symbolic_values import map_items
+from nnef_io.ir.symbolic_values import map_elements
 from nnef_io.ir.types import BOOL, F16, F32, TensorType, type_name
 from nnef_io.ops import symbolic
 from nnef_io.ops.layout import broadcast_to, joint_shape, with_rank
@@ -124,7 +124,7 @@ class Unary(Op):
         return UNARY[self.name][0](x)
 
     def propagate(self, x: Array) -> Array:
-        return map_items(partial(symbolic.unary, self.name), x)
+        return map_elements(partial(symbolic.unary, self.name), x)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Binary(Op):
         return BINARY[self.name][0](x, y)
 
     def propagate(self, x: Array, y: Array) -> Array:
-        return map_items(partial(symbolic.binary, self.name), x, y)
+        return map_elements(partial(symbolic.binary, self.name), x, y)
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Select(Op):
         return np.where(condition, x, y)
 
     def propagate(self, condition: Array, x: Array, y: Array) -> Array:
-        return map_items(symbolic.select, condition, x, y)
+        return map_elements(symbolic.select, condition, x, y)
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ class Cast(Op):
         return np.where(wide >= limits.max, np.array(limits.max, self.to), inside)
 
     def propagate(self, x: Array) -> Array:
-        return map_items(lambda item: symbolic.cast(item, self.to), x)
+        return map_elements(lambda item: symbolic.cast(item, self.to), x)
 
 
 ADD, SUB, MUL, DIV, POW = map(Binary, ("add", "sub", "mul", "div", "pow"))

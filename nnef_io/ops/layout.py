@@ -37,7 +37,7 @@ def _check_extents(shape: Shape) -> None:
 class Rearrangement(Op):
     """An operation whose kernel serves symbolic items as well as numbers."""
 
-    traits = Trait.MOVES_ITEMS
+    traits = Trait.MOVES_ELEMENTS
 
     def propagate(self, *items: Array) -> Array | None:
         return np.asarray(self.evaluate(*items), object)
@@ -114,7 +114,7 @@ class Concat(Rearrangement):
     """Join tensors along an existing axis."""
 
     axis: int
-    traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
+    traits = Trait.MOVES_ELEMENTS | Trait.ALONG_AXES
 
     def infer(self, *parts: TensorType) -> TensorType:
         check_axes(parts[0], self.axis)
@@ -135,7 +135,7 @@ class Slice(Rearrangement):
     begin: Dim
     end: Dim
     stride: int = 1
-    traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
+    traits = Trait.MOVES_ELEMENTS | Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)
@@ -156,7 +156,7 @@ class Reverse(Rearrangement):
     """Reverse the order of the elements along an axis."""
 
     axis: int
-    traits = Trait.MOVES_ITEMS | Trait.ALONG_AXES
+    traits = Trait.MOVES_ELEMENTS | Trait.ALONG_AXES
 
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)

@@ -13,7 +13,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.symbolic_values import map_items
+from nnef_io.ir.symbolic_values import map_elements
 from nnef_io.ir.types import F16, I64, TensorType
 from nnef_io.ops import symbolic
 from nnef_io.ops.elementwise import check_kind, full, highest, lowest
@@ -60,7 +60,9 @@ class Reduce(Op):
     def propagate(self, x: Array) -> Array | None:
         if self.name not in _STEPS:
             return None
-        step = functools.partial(map_items, functools.partial(symbolic.binary, _STEPS[self.name]))
+        step = functools.partial(
+            map_elements, functools.partial(symbolic.binary, _STEPS[self.name])
+        )
         for axis in self.axes:
             x = functools.reduce(step, np.split(x, x.shape[axis], axis))
         return x

@@ -13,7 +13,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.symbolic_values import Place, Unknown, items_of
+from nnef_io.ir.symbolic_values import Place, Unknown, elements_of
 from nnef_io.ir.types import BOOL, I64, TensorType, show_shape
 from nnef_io.ops.elementwise import cast, maximum
 from nnef_io.ops.layout import flatten, on_axis, pick, reshape
@@ -87,14 +87,14 @@ def known_dims(x: Value) -> list[Dim | None]:
     """The items of an integer tensor, with None for those that only running the model gives."""
     if x.dtype.kind not in "iub":
         x = cast(x, I64)
-    return [item if isinstance(item, Dim) else None for item in items_of(x).flat]
+    return [item if isinstance(item, Dim) else None for item in elements_of(x).flat]
 
 
 def measure(x: Value) -> list[Dim]:
     """The items of a tensor of sizes. One that is data becomes a symbol, and 0 if negative."""
     b, x = x.builder, x if x.dtype.kind in "iu" else cast(x, I64)
     sizes: list[Dim] = []
-    for position, item in enumerate(items_of(x).flat):
+    for position, item in enumerate(elements_of(x).flat):
         if isinstance(item, Dim):
             sizes.append(item)
             continue

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.symbolic_values import Place, Unknown, is_small, items_of
+from nnef_io.ir.symbolic_values import Place, Unknown, elements_of, is_small
 from nnef_io.ir.types import I32, I64
 from nnef_io.ops.elementwise import ADD, SUB, Cast, Unary
 
@@ -23,7 +23,7 @@ def known_sum(x: Value, positions: Sequence[int]) -> Dim | None:
         if not pending:
             return None if any(unknown.values()) else total
         place, sign = pending.pop()
-        item = items_of(place.value).flat[place.position]
+        item = elements_of(place.value).flat[place.position]
         if isinstance(item, Dim):
             total += item * sign
         elif isinstance(item, Unknown) and item.place != place:

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
-from nnef_io.ir.symbolic_values import Item, Ratio
+from nnef_io.ir.symbolic_values import Element, Ratio
 from nnef_io.weights.tensors import DType
 
 _FINEST = 1024  # sizes times multiples of 1/1024 are taken to be exact in floating point
@@ -59,20 +59,20 @@ _INTEGER: dict[str, Callable[[Dim, Dim], Dim | None]] = {
 }
 
 
-def _ratio(item: Item) -> Ratio | None:
+def _ratio(item: Element) -> Ratio | None:
     if isinstance(item, float) and math.isfinite(item) and abs(item) <= 2**24:
         fraction = Fraction(item)
         return Ratio(*fraction.as_integer_ratio()) if fraction.denominator <= _FINEST else None
     return item if isinstance(item, Ratio) else None
 
 
-def _exact(item: Item) -> Ratio | None:
+def _exact(item: Element) -> Ratio | None:
     """The item as a ratio, unless it has been rounded."""
     ratio = _ratio(item)
     return ratio if ratio and _FINEST % ratio.denominator == 0 else None
 
 
-def binary(name: str, a: Item, b: Item) -> Item | None:
+def binary(name: str, a: Element, b: Element) -> Element | None:
     if isinstance(a, Dim) and isinstance(b, Dim):
         small = all(not isinstance(x, int) or abs(x) < 2**62 for x in (a, b))
         may_wrap = name in ("add", "sub", "mul", "pow") and not small
@@ -94,7 +94,7 @@ def binary(name: str, a: Item, b: Item) -> Item | None:
     return _INTEGER[name](left, right) if name in ("lt", "gt", "le", "ge", "eq", "ne") else None
 
 
-def unary(name: str, x: Item) -> Item | None:
+def unary(name: str, x: Element) -> Element | None:
     if isinstance(x, Dim):
         rules: dict[str, Callable[[Dim], Dim]] = {
             "neg": lambda a: -a,
@@ -112,7 +112,7 @@ def unary(name: str, x: Item) -> Item | None:
     return Ratio(dims.ceil_divide(ratio.numerator, ratio.denominator)) if name == "ceil" else None
 
 
-def select(condition: Item, a: Item, b: Item) -> Item | None:
+def select(condition: Element, a: Element, b: Element) -> Element | None:
     if isinstance(condition, int):
         return a if condition else b
     if isinstance(condition, Dim) and isinstance(a, Dim) and isinstance(b, Dim):
@@ -120,7 +120,7 @@ def select(condition: Item, a: Item, b: Item) -> Item | None:
     return a if isinstance(a, Dim) and a == b else None
 
 
-def cast(x: Item, to: DType) -> Item | None:
+def cast(x: Element, to: DType) -> Element | None:
     if to.kind == "b":
         return _differ(x, 0) if isinstance(x, Dim) else None
     if to.itemsize < 4 or to.kind == "u":  # too narrow to hold every size

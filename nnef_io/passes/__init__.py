@@ -9,7 +9,7 @@ import numpy as np
 
 from nnef_io.errors import UsageError
 from nnef_io.ir.graph import Graph
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.passes import (
     activations,
@@ -70,7 +70,7 @@ _LOGGER = logging.getLogger(__name__)
 def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
     """An equivalent graph, by every pass but those in `skip`. The given graph stays as it is."""
     names = enabled_passes(skip)
-    report, before = Report(), len(graph.nodes)
+    report, before = RewriteReport(), len(graph.nodes)
     if "dead-code" in names:
         graph = redundancy.without_dead_code(graph, report)
     duplicates = redundancy.duplicate_weights(graph, report) if "dedupe" in names else {}

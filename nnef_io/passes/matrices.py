@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnef_io import ops
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.ir.types import F16, F32
@@ -132,4 +132,4 @@ def with_expressions(
             return None
         return site.copied(changed)
 
-    return Sweep(graph, [*rules, Rule("exchange", (Op,), exchange)], Report()).run()
+    return Sweep(graph, [*rules, Rule("exchange", (Op,), exchange)], RewriteReport()).run()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nnef_io.ir.graph import Graph, Node, Value, draws_numbers, live_nodes, with_bodies
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report, place_of
+from nnef_io.ir.report import RewriteReport, place_of
 from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.weights.blobs import CHUNK
 from nnef_io.weights.tensors import Weight
@@ -17,7 +17,7 @@ _FEW = 8  # constants of so few items are known by their content, and have no fi
 _SAMPLE = 32  # items
 
 
-def without_dead_code(graph: Graph, report: Report) -> Graph:
+def without_dead_code(graph: Graph, report: RewriteReport) -> Graph:
     """The graph without the nodes that no output needs. Loop bodies are built without any."""
     nodes = live_nodes(graph.nodes, graph.outputs)
     if len(nodes) < len(graph.nodes):
@@ -54,7 +54,7 @@ def identity(x: Value) -> Hashable:
     return weight.storage, weight.shape
 
 
-def duplicate_weights(graph: Graph, report: Report) -> dict[Value, Value]:
+def duplicate_weights(graph: Graph, report: RewriteReport) -> dict[Value, Value]:
     """For each constant that repeats the bytes of an earlier one, a view of that one.
 
     A weight is read whole only if its type, its size and samples of it agree with another's.

@@ -222,7 +222,7 @@ def _uses(graph: Graph, known: dict[Graph, _Uses]) -> _Uses:
         elif isinstance(op, ops.Gather):
             for own in uses if node.outputs[0] in signals else ():
                 own.add(operands[0])
-        elif Trait.MOVES_ITEMS in op.traits or isinstance(op, ops.Cast):
+        elif Trait.MOVES_ELEMENTS in op.traits or isinstance(op, ops.Cast):
             for own in uses:
                 own.update(operands if node.outputs[0] in own else ())
         elif op != MUL or operands[0] is operands[1] or any(x.is_constant for x in operands):

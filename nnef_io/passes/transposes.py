@@ -9,7 +9,7 @@ from typing import Any
 from nnef_io import ops
 from nnef_io.ir.graph import Graph, Node, Value, readers, with_bodies
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.report import Report, place_of
+from nnef_io.ir.report import RewriteReport, place_of
 from nnef_io.ir.rules import Outcome, Rule, Site, rewrite
 from nnef_io.passes.patterns import operands_of
 
@@ -46,7 +46,7 @@ class _Group:
     nodes: list[Node] = field(default_factory=list)
 
 
-def sinking(graph: Graph, report: Report) -> Rule | None:
+def sinking(graph: Graph, report: RewriteReport) -> Rule | None:
     """The rule for one sweep that moves transposes to the far edges of the groups that gain.
 
     It puts each node between a transpose and its inverse, and `merge_transposes` does the rest.
@@ -65,7 +65,7 @@ def sinking(graph: Graph, report: Report) -> Rule | None:
     return Rule("transpose", (Op,), sink) if plan else None
 
 
-def _plan(graph: Graph, report: Report) -> Iterator[tuple[Node, Axes]]:
+def _plan(graph: Graph, report: RewriteReport) -> Iterator[tuple[Node, Axes]]:
     groups = _groups(graph)
     read_by = readers(graph) if groups else {}
     outputs, claimed = set(graph.outputs), set[Node]()

@@ -9,7 +9,7 @@ from __future__ import annotations
 from nnef_io import ops
 from nnef_io.ir.composite import COMPOSITES, Composite
 from nnef_io.ir.op import Op
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 
 PRIMITIVES: dict[str, type[Op]] = {
     "arg_reduce": ops.ArgReduce,
@@ -21,7 +21,7 @@ PRIMITIVES: dict[str, type[Op]] = {
     "conv": ops.Conv,
     "cumsum": ops.CumSum,
     "deconv": ops.Deconv,
-    "dimensions": Extents,
+    "dimensions": Dimensions,
     "gather": ops.Gather,
     "gather_elements": ops.GatherElements,
     "gather_nd": ops.GatherND,

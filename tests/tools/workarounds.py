@@ -8,13 +8,13 @@ from unittest.mock import patch
 import nnef_io
 from nnef_io.backends.tract.target import Tract
 from nnef_io.backends.tract.workarounds import Workaround
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from tests.backends.tract.reproducers import REPRODUCERS, assert_right_in_tract, source_of
 from tests.consumers import ConsumerError
 
 
 def workarounds():
-    stages = (stage.rules for stage in Tract().stages(Report()))
+    stages = (stage.rules for stage in Tract().stages(RewriteReport()))
     return {rule.name: rule for stage in stages for rule in stage if isinstance(rule, Workaround)}
 
 

@@ -21,7 +21,7 @@ from nnef_io.backends.khronos.quantization import params_of
 from nnef_io.container.dat import MAX_RANK
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes, with_bodies
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.report import Report, listed, place_of
+from nnef_io.ir.report import RewriteReport, listed, place_of
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import F32
 from nnef_io.ops.blocks import DequantizeBlocks
@@ -33,7 +33,7 @@ _LONGEST_PATH = 64  # of nodes that only move quantized values
 _COMPUTED = ops.Quantize, ops.Dequantize, ops.IntegerConv, ops.IntegerMatMul, DequantizeBlocks
 
 
-def annotated(report: Report, graph: Graph) -> Graph:
+def annotated(report: RewriteReport, graph: Graph) -> Graph:
     """Return the graph with each dequantization replaced by an annotated float tensor.
 
     A dequantization stays if no entry of graph.quant can express it, and a note names it.
@@ -121,7 +121,7 @@ def _moved_operands(node: Node) -> Sequence[int]:
     if isinstance(op, ops.Resize):
         return (0,) if op.mode == "nearest" and not op.region else ()
     picks = isinstance(op, ops.Binary | ops.Reduce | ops.Pool) and op.name in ("min", "max")
-    return every if picks or Trait.MOVES_ITEMS in op.traits else ()
+    return every if picks or Trait.MOVES_ELEMENTS in op.traits else ()
 
 
 def _variable(x: Value) -> QuantizedVariable | None:

@@ -63,5 +63,5 @@ def _picks_elements(op: Op) -> bool:
         return op.reduction in ("none", *_PICKING)
     if isinstance(op, ops.Unary | ops.Binary | ops.Reduce | ops.Pool):
         return op.name in _PICKING
-    moves = Trait.MOVES_ITEMS in op.traits or Trait.INDEXES in op.traits
+    moves = Trait.MOVES_ELEMENTS in op.traits or Trait.INDEXES in op.traits
     return moves or isinstance(op, ops.Select | ops.Require | ops.Pad)

@@ -52,7 +52,7 @@ def _legalized(site: Site[Op], operands: Sequence[Value]) -> Value | Sequence[Va
         return _indexed(site, *operands)
     if isinstance(op, Take):
         given = [physical(x) for x in operands]
-    elif Trait.MOVES_ITEMS in op.traits or isinstance(op, ops.Select | ops.Require):
+    elif Trait.MOVES_ELEMENTS in op.traits or isinstance(op, ops.Select | ops.Require):
         given, bounds = in_one_dtype(operands)
     elif is_integer(operands[0]):
         return integers.legalized(site, operands)

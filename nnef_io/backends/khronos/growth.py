@@ -15,7 +15,7 @@ from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Nested, Node, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.syntax.limits import MAX_INLINED
 
@@ -27,7 +27,7 @@ ALL_TABLES = 2**26
 _SMALLER = either(Option("target", "tract"), "smaller inputs")
 
 
-def check_unrolled(graph: Graph, report: Report) -> None:
+def check_unrolled(graph: Graph, report: RewriteReport) -> None:
     """Refuse each loop or TopK whose unrolled form would take the graph past the limits."""
     count, total = _SizeCounter(), 0
     for node in graph.nodes:
@@ -44,7 +44,7 @@ def check_unrolled(graph: Graph, report: Report) -> None:
         report.block(node, node.origin, UnsupportedError(reason, _SMALLER))
 
 
-def check_inlined(report: Report, graph: Graph) -> Graph:
+def check_inlined(report: RewriteReport, graph: Graph) -> Graph:
     """Refuse the call at which the inlined fragments would pass our reader's limit."""
     count, total = _SizeCounter(), 0
     for node in graph.nodes:

@@ -22,7 +22,7 @@ from nnef_io.backends.khronos.ranges import Range
 from nnef_io.errors import GraphError, ShapeError, UnsupportedError
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report, listed
+from nnef_io.ir.report import RewriteReport, listed
 from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.ir.types import BOOL, F32, I64, TensorType
 
@@ -112,7 +112,7 @@ def has_guard(graph: Graph) -> bool:
     return any(isinstance(node.op, RuntimeGuard) for node in graph.nodes)
 
 
-def with_marked_outputs(report: Report, graph: Graph) -> Graph:
+def with_marked_outputs(report: RewriteReport, graph: Graph) -> Graph:
     """Return the graph with outputs that are NaN, or `FAILED_INTEGER`, when any guard fails."""
     if report.blockers:  # the results of a refused node have no proved range
         return graph
@@ -151,7 +151,7 @@ def _kinds(graph: Graph) -> set[str]:
     return {y.dtype.kind.replace("u", "i") for y in graph.outputs if 0 not in y.shape}
 
 
-def _with_float_outputs(report: Report, graph: Graph) -> Graph:
+def _with_float_outputs(report: RewriteReport, graph: Graph) -> Graph:
     """Give the integer outputs that were computed in f32 as floats, so that they can be NaN."""
     outputs, names = list(graph.outputs), []
     for position, y in enumerate(graph.outputs):

@@ -15,7 +15,7 @@ from nnef_io.backends.khronos.operations import (
 )
 from nnef_io.ir.graph import Graph, Origin, Value, live_nodes
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rules import Outcome, Site, rewrite
 from nnef_io.ir.types import BOOL, F32, F64, I32, I64, TensorType
 
@@ -32,7 +32,7 @@ class Output(Op):
         return x
 
 
-def with_output_nodes(report: Report, graph: Graph) -> Graph:
+def with_output_nodes(report: RewriteReport, graph: Graph) -> Graph:
     """Return the graph with an `Output` node for each output, and add notes on its interface."""
     inputs = list(zip(graph.input_names, graph.inputs, strict=True))
     outputs = list(zip(graph.output_names, graph.outputs, strict=True))

@@ -25,7 +25,7 @@ from nnef_io.backends.nnef.fragments import inline
 from nnef_io.backends.packed import explicit_blocks, gather_first
 from nnef_io.backends.qlinear import in_floats, in_integers
 from nnef_io.backends.target import Stage
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 
 # The first rule that gives a result wins. Refusals come first, then constants, which are folded in
 # the model's own dtypes. The rules after those of `dtypes` see only the standard's dtypes.
@@ -36,7 +36,7 @@ _EXPANSIONS = [
 ]  # fmt: skip
 
 
-def stages(report: Report, *, annotates: bool, flat: bool) -> list[Stage]:
+def stages(report: RewriteReport, *, annotates: bool, flat: bool) -> list[Stage]:
     """Return the stages for a file with these options."""
     annotate = [partial(annotation.annotated, report)] if annotates else []
     flatten = [inline] if flat else []

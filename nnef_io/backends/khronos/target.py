@@ -15,7 +15,7 @@ from nnef_io.backends.target import Stage
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.types import BOOL, F32, I64
 from nnef_io.passes.constant_sizes import fold_constant_sizes
 from nnef_io.syntax import tree, walk
@@ -39,14 +39,14 @@ class Khronos(NnefTarget):
     annotates: bool = False
     allow_narrowing: bool = False
 
-    def legalize(self, graph: Graph, report: Report, source: str) -> Graph:
+    def legalize(self, graph: Graph, report: RewriteReport, source: str) -> Graph:
         limits.check_inputs(graph, source)
         graph = fold_constant_sizes(graph)
         growth.check_unrolled(graph, report)
         self.raise_blockers(report, source)
         return super().legalize(graph, report, source)
 
-    def stages(self, report: Report) -> Sequence[Stage]:
+    def stages(self, report: RewriteReport) -> Sequence[Stage]:
         return stages.stages(report, annotates=self.annotates, flat=self.flat)
 
     def prints(self, op: Op) -> bool:

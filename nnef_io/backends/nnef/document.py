@@ -10,7 +10,7 @@ from nnef_io.container.dat import encode_tensor
 from nnef_io.container.paths import Labels
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.namespace import Names
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.syntax import tree
 from nnef_io.syntax.digest import MARK, content, digest
 from nnef_io.weights.blobs import Blob
@@ -25,7 +25,7 @@ class Document:
     """The graph as it was given to the back end."""
     graph: Graph
     """The graph that is printed."""
-    report: Report
+    report: RewriteReport
     symbols: dict[str, str]  # the spelling of each symbol's name
     extended_identifiers: bool = False
     fragments: dict[str, tree.Fragment] = field(default_factory=dict)

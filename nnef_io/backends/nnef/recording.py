@@ -25,14 +25,14 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Nested, Node, Value, live_nodes
 from nnef_io.ir.lineage import Lineage
 from nnef_io.ir.rules import Rule
-from nnef_io.ir.symbolic_values import SMALL, Extents
+from nnef_io.ir.symbolic_values import SMALL, Dimensions
 from nnef_io.records import PREFIX, formatting, operations
 from nnef_io.records.formatting import format_name, format_record, format_text, format_tuple
 from nnef_io.records.outline import DIGEST, Outline
 from nnef_io.syntax import tree, walk
 
 _MOST_COMPARED = 2**16  # elements of a constant that are read to find another way to write it
-_READ_AS_OTHERS = Nested, ops.Coerce, ops.Require, ops.Iota, ops.Measure, Extents
+_READ_AS_OTHERS = Nested, ops.Coerce, ops.Require, ops.Iota, ops.Measure, Dimensions
 _INTRODUCTION = (
     f"A comment that starts with '{PREFIX.strip()}' gives the operation of the model that the next"
     " statements stand for, and the rules that changed it. nnef_io restores these operations when"

@@ -20,7 +20,7 @@ from nnef_io.errors import LimitError, PrecisionWarning
 from nnef_io.ir.dims import symbols_of
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.namespace import Names
-from nnef_io.ir.report import Report, listed
+from nnef_io.ir.report import RewriteReport, listed
 from nnef_io.ir.types import DTYPES
 from nnef_io.ops.state import Stateful
 from nnef_io.syntax import tree
@@ -89,7 +89,7 @@ class NnefTarget(Target):
 
         `earlier` is the text that the graph was read from, if it was. `comments` open the file.
         """
-        report = Report(followed=graph)
+        report = RewriteReport(followed=graph)
         legal = self.legalize(graph, report, source)
         document = Document(graph, legal, report, _spell_symbols(graph), self.extended_identifiers)
         printer = self.printer(document)
@@ -146,7 +146,7 @@ def _check_readable(texts: Sequence[tuple[str, Blob]], others: int, source: str)
         raise LimitError(f"{source}: it needs too many files: the limit is {MEMBERS:,}")
 
 
-def _warn_of_losses(graph: Graph, report: Report, source: str) -> None:
+def _warn_of_losses(graph: Graph, report: RewriteReport, source: str) -> None:
     """One warning, which names each node by its result."""
     if not report.narrowed:
         return

@@ -12,14 +12,14 @@ from nnef_io.backends.onnx.sizes import SizeWriter
 from nnef_io.backends.shared import unit_axes
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.types import I64, TensorType
 
 
 class BlockWriter:
     """The block that is being written, and the ONNX tensor of each value."""
 
-    def __init__(self, report: Report, opset: int, newest: int) -> None:
+    def __init__(self, report: RewriteReport, opset: int, newest: int) -> None:
         """`opset` rises up to `newest` when an operator needs that."""
         self.opset, self._newest = opset, newest
         self.block = self.main = Block()

@@ -20,7 +20,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import BOOL, F16, F32, F64, I64, TensorType
 from nnef_io.passes.patterns import operands_of
 from nnef_io.weights.tensors import DType
@@ -177,8 +177,8 @@ def _is_saturated(x: Value, dtype: DType) -> bool:
     return replacement.scalar == 0 and operands_of(is_nan, ops.Unary("is_nan")) == (original,)
 
 
-@_prints(Extents)
-def _extents(s: BlockWriter, op: Extents) -> Wire:
+@_prints(Dimensions)
+def _extents(s: BlockWriter, op: Dimensions) -> Wire:
     sizes = s.sizes.vector(op.dims)
     sizes = sizes if len(op.shape) == 1 else s.reshaped(sizes, op.shape)
     return sizes if op.dtype == I64 else s.emit("Cast", sizes, to=op.dtype)
@@ -193,7 +193,7 @@ def _iota(s: BlockWriter, op: ops.Iota) -> Wire:
 def _measure(s: BlockWriter, op: ops.Measure, length: Value) -> Wire:
     s.sizes.measure(op.measures, s.wire(length))
     quotient = operands_of(length, ops.Binary("div"))
-    if quotient and all(x.producer and isinstance(x.producer.op, Extents) for x in quotient):
+    if quotient and all(x.producer and isinstance(x.producer.op, Dimensions) for x in quotient):
         s.left_over.add(dims.of_atom(op.measures))
     return s.emit("Range", s.literal(0), length, s.literal(1))
 

@@ -17,7 +17,7 @@ from nnef_io.backends.onnx.requantizing import add_pairs
 from nnef_io.backends.onnx.target import Onnx
 from nnef_io.ir.graph import Graph
 from nnef_io.ir.namespace import Names
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ops.state import with_explicit_state
 from nnef_io.weights.tensors import Weight
 
@@ -28,7 +28,7 @@ def outline(
     """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
     explicit = with_explicit_state(graph)
     graph = explicit.graph
-    target, report = Onnx(graph, opset), Report()
+    target, report = Onnx(graph, opset), RewriteReport()
     graph = target.legalize(graph, report, "the model")
     writer = BlockWriter(report, target.opset, target.newest)
     main = writer.block

@@ -13,7 +13,7 @@ from nnef_io.backends.shared import empty_result
 from nnef_io.backends.target import Stage, Target
 from nnef_io.ir.graph import Graph, draws_numbers
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 
 
 class Onnx(Target):
@@ -30,7 +30,7 @@ class Onnx(Target):
         """Tell whether the file may use what came with this opset."""
         return opset <= self.newest
 
-    def stages(self, report: Report) -> Sequence[Stage]:
+    def stages(self, report: RewriteReport) -> Sequence[Stage]:
         return [
             Stage(
                 "weights",

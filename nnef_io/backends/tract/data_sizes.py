@@ -19,7 +19,7 @@ from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 
 
 def measures(graph: Graph) -> dict[Symbol, Node]:
@@ -79,10 +79,10 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
 
 
-@rule(SIZES, "size-from-data", Extents)
-def extents_from_data(site: Site[Extents]) -> Outcome:
+@rule(SIZES, "size-from-data", Dimensions)
+def extents_from_data(site: Site[Dimensions]) -> Outcome:
     op, b, measured = site.op, site.b, site.analysis(measures)
-    is_large = dims.exceed_budget(n for n in op.dims if not dims.is_linear(n))
+    is_large = dims.exceeds_budget(n for n in op.dims if not dims.is_linear(n))
     if not is_large and measured.keys().isdisjoint(op.symbols()):
         return None
 
@@ -92,7 +92,7 @@ def extents_from_data(site: Site[Extents]) -> Outcome:
         if not isinstance(size := dim.atom, Symbol):
             return None
         length = site.current(measured[size].inputs[0])
-        length = length if length.items is None else barrier(length, "expressions")
+        length = length if length.elements is None else barrier(length, "expressions")
         return length if size.definition is not None else ops.maximum(length, 0)
 
     items = [_as_data(b, dim, leaf) for dim in op.dims]

@@ -19,7 +19,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Choice, Dim, Quotient
 from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import I64, TensorType
 
 _SCALAR = TensorType(I64, ())
@@ -38,12 +38,12 @@ def stated_slice(x: Value, axis: int, start: Dim, end: Dim) -> Value:
 
 
 def _size(b: Builder, size: Dim) -> Value:
-    return b.add(Extents((size,), (), I64), (), [_SCALAR])[0]
+    return b.add(Dimensions((size,), (), I64), (), [_SCALAR])[0]
 
 
 def _bound(options: tuple[Dim, ...], index: Value) -> Value:
     """Return `options[index]`. tract would move a sliced tensor's axes in a plain bound too."""
-    b, op = index.builder, Extents(options, (len(options),), I64)
+    b, op = index.builder, Dimensions(options, (len(options),), I64)
     (table,) = b.add(op, (), [op.infer()])
     return b.add(ops.Gather(0), (table, index), [_SCALAR])[0]
 

@@ -61,7 +61,7 @@ def _smooth(op: Op) -> bool:
     return bool(op.traits) or isinstance(op, Composite | ops.Pool | ops.Require)
 
 
-@rule(NARROW, "stay-in-f32", Trait.MOVES_ITEMS, ops.Pool)
+@rule(NARROW, "stay-in-f32", Trait.MOVES_ELEMENTS, ops.Pool)
 def follow_levels(site: Site[Op], *operands: Value) -> Outcome:
     dtype = site.result.dtype
     if dtype.kind in "iu" and keeps_items(site.op) and all(map(before_narrowing, operands)):
@@ -71,7 +71,7 @@ def follow_levels(site: Site[Op], *operands: Value) -> Outcome:
 
 def keeps_items(op: Op) -> bool:
     """Whether each item of the result is one of the operands'."""
-    return Trait.MOVES_ITEMS in op.traits or (isinstance(op, ops.Pool) and op.name == "max")
+    return Trait.MOVES_ELEMENTS in op.traits or (isinstance(op, ops.Pool) and op.name == "max")
 
 
 @rule(SELECT, "item-types", Narrowing)

@@ -30,7 +30,7 @@ from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Op
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import BOOL, F32, I64, type_name
 from nnef_io.syntax import tree
 
@@ -230,8 +230,8 @@ def _reverse(p: TractPrinter, op: ops.Reverse, x: Value) -> tree.Expr:
     return p.call("tract_core_downsample", x, axis=op.axis, stride=-1)
 
 
-@_prints(Extents)
-def _extents(p: TractPrinter, op: Extents) -> tree.Expr:
+@_prints(Dimensions)
+def _extents(p: TractPrinter, op: Dimensions) -> tree.Expr:
     items, rank = p.shape(op.dims), len(op.shape)
     return _i64(_nested(items, rank - 1) if rank else items[0])
 

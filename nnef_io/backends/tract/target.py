@@ -60,7 +60,7 @@ from nnef_io.backends.tract.workarounds import (
 from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.ir.namespace import Names
 from nnef_io.ir.op import Op
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rules import Rule
 from nnef_io.passes.constant_sizes import fold_constant_sizes
 from nnef_io.syntax import properties, tree
@@ -114,7 +114,7 @@ class Tract(NnefTarget):
     release: Release | None = None
     stream: Stream | None = None
 
-    def stages(self, report: Report) -> Sequence[Stage]:
+    def stages(self, report: RewriteReport) -> Sequence[Stage]:
         rules = self._rules()
         rules[stages.EXPAND][:0] = rules[stages.STREAM]
         transforms = self._transforms(report)
@@ -142,7 +142,7 @@ class Tract(NnefTarget):
             rules[stages.FINISH].append(fragments.inline)
         return rules
 
-    def _transforms(self, report: Report) -> dict[Stage, list[Callable[[Graph], Graph]]]:
+    def _transforms(self, report: RewriteReport) -> dict[Stage, list[Callable[[Graph], Graph]]]:
         """Return the whole-graph functions that run before the rules of each stage."""
         transforms: dict[Stage, list[Callable[[Graph], Graph]]] = {
             stages.PREPARE: [fold_constant_sizes],
@@ -161,7 +161,7 @@ class Tract(NnefTarget):
         transforms.setdefault(stages.FINISH, []).append(output_names.with_named_outputs)
         return transforms
 
-    def _with_pulse_guard(self, report: Report, graph: Graph) -> Graph:
+    def _with_pulse_guard(self, report: RewriteReport, graph: Graph) -> Graph:
         if report.blockers or all(x.type.is_fixed for x in graph.inputs):
             return graph
         from nnef_io.backends.tract.streaming.unpulsable import with_pulse_guard

@@ -12,7 +12,7 @@ from nnef_io import ops
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Atom, Dim, Quotient, Symbol
 from nnef_io.ir.graph import Value
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ops.layout import Rearrangement
 
 Formula = Dim | Value
@@ -71,7 +71,7 @@ class Evaluator:
         if x.type.size != 1 or x.producer is None:
             raise UnknownError
         op, operands = x.producer.op, x.producer.inputs
-        if isinstance(op, Extents):
+        if isinstance(op, Dimensions):
             return self(op.dims[0], depth)
         keeps_value = isinstance(op, Rearrangement | ops.Reduce | ops.Require)
         if keeps_value and not isinstance(op, ops.Concat):

@@ -14,7 +14,7 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
 from nnef_io.ir.op import Trait
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import BOOL
 from nnef_io.ops.elementwise import DIV, MUL, SUB
 from nnef_io.passes.patterns import operands_of
@@ -24,17 +24,17 @@ _DEEPEST = 48  # how many nodes back a value is followed
 _LARGEST_CONSTANT = 1 << 24  # elements that are read to find a constant's range
 
 
-class Range(NamedTuple):
+class IntegerRange(NamedTuple):
     """Every element is at least `low` and at most `high`. A bool counts as 0 or 1."""
 
     low: Dim
     high: Dim
 
 
-def whole_range(dtype: DType) -> Range:
+def whole_range(dtype: DType) -> IntegerRange:
     if dtype == BOOL:
-        return Range(0, 1)
-    return Range(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+        return IntegerRange(0, 1)
+    return IntegerRange(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 class BodyInput(NamedTuple):
@@ -67,7 +67,7 @@ class Ranges:
 
     def __init__(self, sources: Mapping[Value, BodyInput], nonempty: Dim = 1) -> None:
         self._sources, self._nonempty = sources, nonempty
-        self._known: dict[Value, Range] = {}
+        self._known: dict[Value, IntegerRange] = {}
         self._depth = 0
 
     def proves(self, a: Dim, b: Dim) -> bool:
@@ -83,7 +83,7 @@ class Ranges:
         rest = None if isinstance(size, int) else dims.exact_quotient(self._nonempty, size)
         return rest is not None and dims.at_least(rest, 0)
 
-    def of(self, x: Value) -> Range:
+    def of(self, x: Value) -> IntegerRange:
         """Return the range of an integer or bool tensor."""
         if x not in self._known:
             whole = self._known[x] = whole_range(x.dtype)  # which also ends a loop's cycle
@@ -97,12 +97,12 @@ class Ranges:
                     self._known[x] = whole
         return self._known[x]
 
-    def _computed(self, x: Value) -> Range | None:
+    def _computed(self, x: Value) -> IntegerRange | None:
         if x.data is not None:
             if not 0 < x.data.size <= _LARGEST_CONSTANT:
                 return None
             array = x.data.read()
-            return Range(int(array.min()), int(array.max()))
+            return IntegerRange(int(array.min()), int(array.max()))
         if x.producer is not None:
             return self._of_result(x.producer, x)
         if x not in self._sources:
@@ -115,14 +115,14 @@ class Ranges:
         self._known = known
         return self._union([self.of(operand), following])
 
-    def _of_result(self, node: Node, y: Value) -> Range | None:
+    def _of_result(self, node: Node, y: Value) -> IntegerRange | None:
         op, operands = node.op, node.inputs
         if isinstance(op, ops.Iota | ops.Measure):
-            return Range(0, y.shape[0] - 1)
-        if isinstance(op, Extents):
-            return self._union([Range(size, size) for size in op.dims])
+            return IntegerRange(0, y.shape[0] - 1)
+        if isinstance(op, Dimensions):
+            return self._union([IntegerRange(size, size) for size in op.dims])
         if isinstance(op, ops.ArgReduce) or (isinstance(op, ops.TopK) and y is node.outputs[1]):
-            return Range(0, operands[0].shape[op.axis] - 1)
+            return IntegerRange(0, operands[0].shape[op.axis] - 1)
         if isinstance(op, ops.Select):
             condition = self.of(operands[0])
             if condition.low == condition.high and isinstance(condition.low, int):
@@ -145,41 +145,41 @@ class Ranges:
         if isinstance(op, ops.Reduce | ops.CumSum):
             return self._of_reduction(op, operands[0])
         if isinstance(op, ops.Pad):
-            return self._union([self.of(operands[0]), Range(int(op.value), int(op.value))])
+            return self._union([self.of(operands[0]), IntegerRange(int(op.value), int(op.value))])
         if isinstance(op, ops.ScatterElements | ops.ScatterND):
             is_copy = op.reduction in ("none", "min", "max")
             return self._union([self.of(operands[0]), self.of(operands[2])]) if is_copy else None
-        if Trait.MOVES_ITEMS in op.traits:
+        if Trait.MOVES_ELEMENTS in op.traits:
             return self._union([self.of(x) for x in operands])
         keeps_values = isinstance(op, ops.Cast | ops.Coerce | ops.Require | ops.TopK)
         return self.of(operands[0]) if keeps_values or Trait.INDEXES in op.traits else None
 
-    def _of_unary(self, name: str, x: Range) -> Range | None:
+    def _of_unary(self, name: str, x: IntegerRange) -> IntegerRange | None:
         if name == "neg":
-            return Range(-x.high, -x.low)
+            return IntegerRange(-x.high, -x.low)
         if name == "not":
-            return Range(1 - x.high, 1 - x.low)
+            return IntegerRange(1 - x.high, 1 - x.low)
         if name == "abs":
-            return Range(0, self._larger(x.high, -x.low))
+            return IntegerRange(0, self._larger(x.high, -x.low))
         if name == "relu":
-            return Range(0, self._larger(x.high, 0))
-        return Range(-1, 1) if name == "sign" else None
+            return IntegerRange(0, self._larger(x.high, 0))
+        return IntegerRange(-1, 1) if name == "sign" else None
 
-    def _of_reduction(self, op: ops.Reduce | ops.CumSum, x: Value) -> Range | None:
+    def _of_reduction(self, op: ops.Reduce | ops.CumSum, x: Value) -> IntegerRange | None:
         axes = op.axes if isinstance(op, ops.Reduce) else (op.axis,)
         count, elements = dims.product(x.shape[axis] for axis in axes), self.of(x)
         if isinstance(op, ops.CumSum) or op.name == "sum":
             if self.proves(elements.low, 0) and self.proves(elements.high, 0):
-                return Range(0, elements.high * count)
+                return IntegerRange(0, elements.high * count)
             return None
         return elements if op.name in ("min", "max") and self.proves(count, 1) else None
 
-    def _of_binary(self, name: str, x: Value, y: Value) -> Range | None:
+    def _of_binary(self, name: str, x: Value, y: Value) -> IntegerRange | None:
         a, b = self.of(x), self.of(y)
         if name == "add":
-            return Range(a.low + b.low, a.high + b.high)
+            return IntegerRange(a.low + b.low, a.high + b.high)
         if name == "sub":
-            return self._of_remainder(x, y) or Range(a.low - b.high, a.high - b.low)
+            return self._of_remainder(x, y) or IntegerRange(a.low - b.high, a.high - b.low)
         if name in ("mul", "and"):
             return self._of_product(a, b) or self._of_product(b, a)
         if name == "div":
@@ -188,37 +188,37 @@ class Ranges:
             high = self._mirror_peak(x, y)
             if high is None:
                 high = self._tighter(a.high, b.high)
-            return Range(self._smaller(a.low, b.low), high)
+            return IntegerRange(self._smaller(a.low, b.low), high)
         if name in ("max", "or"):
-            return Range(-self._tighter(-a.low, -b.low), self._larger(a.high, b.high))
+            return IntegerRange(-self._tighter(-a.low, -b.low), self._larger(a.high, b.high))
         if name == "bitand" and self.proves(b.low, 0):
-            return Range(0, b.high)
+            return IntegerRange(0, b.high)
         if name == "shr" and self.proves(a.low, 0):
-            return Range(0, a.high)
+            return IntegerRange(0, a.high)
         is_never_true = (name == "lt" and self.proves(a.low, b.high)) or (
             name == "xor" and a.high == b.high == 0
         )
-        return Range(0, 0) if is_never_true else None
+        return IntegerRange(0, 0) if is_never_true else None
 
-    def _of_product(self, a: Range, b: Range) -> Range | None:
+    def _of_product(self, a: IntegerRange, b: IntegerRange) -> IntegerRange | None:
         if b.low == b.high and self.proves(b.low, 0):
-            return Range(a.low * b.low, a.high * b.low)
+            return IntegerRange(a.low * b.low, a.high * b.low)
         if b.low == b.high and self.proves(0, b.low):
-            return Range(a.high * b.low, a.low * b.low)
+            return IntegerRange(a.high * b.low, a.low * b.low)
         if self.proves(a.low, 0) and self.proves(b.low, 0):
-            return Range(a.low * b.low, a.high * b.high)
+            return IntegerRange(a.low * b.low, a.high * b.high)
         return None
 
-    def _of_quotient(self, a: Range, b: Range) -> Range | None:
+    def _of_quotient(self, a: IntegerRange, b: IntegerRange) -> IntegerRange | None:
         """Integers divide towards zero, so a positive divisor never makes a number larger."""
         if not self.proves(b.low, 1):
             return None
         divisor = b.low if isinstance(b.low, int) else 1
         if self.proves(a.low, 0):
-            return Range(a.low // divisor if b.high == divisor else 0, a.high // divisor)
-        return Range(self._smaller(a.low, 0), self._larger(a.high, 0) // divisor)
+            return IntegerRange(a.low // divisor if b.high == divisor else 0, a.high // divisor)
+        return IntegerRange(self._smaller(a.low, 0), self._larger(a.high, 0) // divisor)
 
-    def _of_remainder(self, x: Value, multiple: Value) -> Range | None:
+    def _of_remainder(self, x: Value, multiple: Value) -> IntegerRange | None:
         """Recognize `x - x / p * p`, which is smaller than `p` and has the sign of `x`."""
         quotient, period = operands_of(multiple, MUL) or (None, None)
         if quotient is None or period is None:
@@ -231,7 +231,7 @@ class Ranges:
         low, high = self.of(period)
         if not self.proves(low, 0):  # a divisor of 0 has a guard of its own
             return None
-        return Range(0 if self.proves(self.of(x).low, 0) else 1 - high, high - 1)
+        return IntegerRange(0 if self.proves(self.of(x).low, 0) else 1 - high, high - 1)
 
     def _mirror_peak(self, x: Value, y: Value) -> Dim | None:
         """Recognize `min(x, p - x - c)`, as in padding by reflection. Return its largest value."""
@@ -242,13 +242,13 @@ class Ranges:
                 return None
             if _is_same(right, x):
                 total = self.of(left).high - offset
-                return total // 2 if _fits(Range(0, total), x.dtype) else None
+                return total // 2 if _fits(IntegerRange(0, total), x.dtype) else None
             y, offset = left, self.of(right).low
         return None
 
-    def _union(self, ranges: Sequence[Range]) -> Range:
+    def _union(self, ranges: Sequence[IntegerRange]) -> IntegerRange:
         lows, highs = zip(*dict.fromkeys(ranges), strict=True)
-        return Range(reduce(self._smaller, lows), reduce(self._larger, highs))
+        return IntegerRange(reduce(self._smaller, lows), reduce(self._larger, highs))
 
     def _larger(self, a: Dim, b: Dim) -> Dim:
         """Return a size that is at least as large as both."""
@@ -269,7 +269,7 @@ def _is_huge(size: Dim) -> bool:
     return isinstance(size, int) and size >= 2**62
 
 
-def _fits(found: Range, dtype: DType) -> bool:
+def _fits(found: IntegerRange, dtype: DType) -> bool:
     """Say whether the dtype holds this range, so that nothing has wrapped around.
 
     A symbolic dimension is taken to be below 2^24 in 32 bits, and below 2^31 in 64 bits.
@@ -289,8 +289,8 @@ def _is_same(x: Value, y: Value) -> bool:
     """Say whether two operands are one value, which each of their users may have given a rank."""
     if x.scalar is not None:
         return x.scalar == y.scalar
-    if x.items is not None and x.type.size == 1:
-        return x.items == y.items
+    if x.elements is not None and x.type.size == 1:
+        return x.elements == y.elements
     return x is y or (x.type.size == 1 and _before_reshape(x) is _before_reshape(y))
 
 

@@ -81,7 +81,7 @@ def _depends_on_data(size: Expr) -> bool:
 
 
 @dataclass(frozen=True)
-class _Bound:
+class _LowerBound:
     """The condition that a symbol of the inputs is at least `least`."""
 
     symbol: Symbol
@@ -95,11 +95,11 @@ class _Plan:
     """Decides which conditions are checked on which tensor of a graph or of a loop's body."""
 
     def __init__(self, graph: Graph) -> None:
-        self.on_inputs: dict[Value, list[Expr | _Bound]] = defaultdict(list)
-        self.on_nodes: dict[Node, list[Expr | _Bound]] = {}
+        self.on_inputs: dict[Value, list[Expr | _LowerBound]] = defaultdict(list)
+        self.on_nodes: dict[Node, list[Expr | _LowerBound]] = {}
         self._is_model = bool(graph.input_names)
         self._sources = {x: frozenset([x]) for x in graph.inputs}
-        self._checked: dict[Value, frozenset[Expr | _Bound]] = {}  # on the way to each value
+        self._checked: dict[Value, frozenset[Expr | _LowerBound]] = {}  # on the way to each value
         nodes = live_nodes(graph.nodes, graph.outputs)
         self.nodes = set(nodes)
         self._own = {node.op.measures for node in nodes if isinstance(node.op, ops.Measure)}
@@ -112,7 +112,7 @@ class _Plan:
         products = {c: size for c in everything if isinstance(size := c.size * c.times, Expr)}
         self.bounds = Bounds(list(products.values()), symbols)
         self._bounds = {
-            symbol: _Bound(symbol, least)
+            symbol: _LowerBound(symbol, least)
             for symbol in sorted(symbols, key=str)
             if (least := self.bounds.least[symbol])
         }
@@ -129,14 +129,18 @@ class _Plan:
 
     def _add(self, node: Node, unchecked: Sequence[Node], needed: Sequence[Expr]) -> None:
         sources = frozenset[Value]().union(*(self._sources.get(x, ()) for x in node.inputs))
-        checked = frozenset[Expr | _Bound]().union(*(self._checked.get(x, ()) for x in node.inputs))
+        checked = frozenset[Expr | _LowerBound]().union(
+            *(self._checked.get(x, ()) for x in node.inputs)
+        )
         named = dims.symbols_of(
             size
             for inner in unchecked
             for size in (*inner.op.expressions(), *(n for x in inner.inputs for n in x.shape))
         )
         bounds = [bound for symbol, bound in self._bounds.items() if symbol in named]
-        local: list[Expr | _Bound] = [bound for bound in bounds if not self._put(bound, sources)]
+        local: list[Expr | _LowerBound] = [
+            bound for bound in bounds if not self._put(bound, sources)
+        ]
         for size in needed:
             if not self._is_model:  # the loop's own guard has the conditions on outer sizes
                 local += [size] if size.symbols & self._own else []
@@ -147,7 +151,7 @@ class _Plan:
         for y in node.outputs:
             self._sources[y], self._checked[y] = sources, checked.union(fresh)
 
-    def _put(self, condition: Expr | _Bound, inputs: frozenset[Value]) -> bool:
+    def _put(self, condition: Expr | _LowerBound, inputs: frozenset[Value]) -> bool:
         """See that one of the inputs checks the condition. Return False if there is no input."""
         if any(condition in self.on_inputs.get(x, ()) for x in inputs):
             return True
@@ -156,7 +160,7 @@ class _Plan:
 
         def cost(x: Value) -> tuple[bool, float, str]:
             typical = dict.fromkeys(dims.symbols_of(x.shape), _TYPICAL_SIZE)
-            lacks_axis = isinstance(condition, _Bound) and condition.symbol not in typical
+            lacks_axis = isinstance(condition, _LowerBound) and condition.symbol not in typical
             is_awkward = lacks_axis or x.dtype == BOOL
             return is_awkward, dims.bounds(dims.substitute(x.type.size, typical))[0], x.name
 
@@ -172,7 +176,9 @@ def _used_inputs(graph: Graph) -> frozenset[Value]:
 def with_checked_output(graph: Graph) -> Graph:
     """Check the symbols' bounds on an output, if the graph computes with no input's elements."""
     symbols = dims.symbols_of(extent for x in graph.inputs for extent in x.shape)
-    bounds = [_Bound(symbol, symbol.least) for symbol in sorted(symbols, key=str) if symbol.least]
+    bounds = [
+        _LowerBound(symbol, symbol.least) for symbol in sorted(symbols, key=str) if symbol.least
+    ]
     if not bounds or _used_inputs(graph):
         return graph
     first, *others = graph.outputs
@@ -213,9 +219,9 @@ def resize_by_gather(site: Site[ops.Resize], x: Value) -> Outcome:
     return site.op.decompose(x)
 
 
-def _checked_operand(site: Site[Op], x: Value, needed: Sequence[Expr | _Bound]) -> Value:
+def _checked_operand(site: Site[Op], x: Value, needed: Sequence[Expr | _LowerBound]) -> Value:
     """Check an axis that may be pulsed by slicing it, and everything else in one `Require`."""
-    stream, bounds = site.target.stream, [n for n in needed if isinstance(n, _Bound)]
+    stream, bounds = site.target.stream, [n for n in needed if isinstance(n, _LowerBound)]
     has_one_axis = len(bounds) == 1 or all(bound.least == 1 for bound in bounds)
     others: list[Dim] = [n for n in needed if isinstance(n, Expr)]
     for bound in bounds:

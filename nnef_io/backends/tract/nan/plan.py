@@ -9,7 +9,7 @@ from nnef_io.backends.tract.nan.ranges import (
     ANYTHING,
     FINITE,
     Cause,
-    Range,
+    FloatRange,
     range_of_constant,
     range_of_results,
 )
@@ -61,16 +61,18 @@ def depends_on_order(op: Op) -> bool:
 class Flow:
     """The range of every float in a graph and its bodies, given the layers that may be checked."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Range], checkable: Collection[Node]) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[FloatRange], checkable: Collection[Node]
+    ) -> None:
         self.checked: set[Node] = set()
         """The layers that raise an error unless their operands are finite."""
         self.costs: dict[Node, int] = {}
         """The cost of each node's cure, where that of one exact form is 1."""
         self._checkable = checkable
-        self._ranges: dict[Value, Range] = {}
+        self._ranges: dict[Value, FloatRange] = {}
         self._follow(graph, inputs, 1)
 
-    def of(self, x: Value) -> Range:
+    def of(self, x: Value) -> FloatRange:
         """Return a value's range. One that a rule has made since may hold anything."""
         if x.dtype.kind != "f":
             return FINITE
@@ -78,7 +80,7 @@ class Flow:
             self._ranges[x] = range_of_constant(x)
         return self._ranges.get(x, ANYTHING)
 
-    def _follow(self, graph: Graph, inputs: Sequence[Range], repeats: int) -> None:
+    def _follow(self, graph: Graph, inputs: Sequence[FloatRange], repeats: int) -> None:
         self._ranges.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             if isinstance(node.op, Nested):
@@ -86,7 +88,7 @@ class Flow:
             elif any(x.dtype.kind == "f" for x in (*node.inputs, *node.outputs)):
                 self._ranges.update(dict.fromkeys(node.outputs, self._of_node(node, repeats)))
 
-    def _of_node(self, node: Node, repeats: int) -> Range:
+    def _of_node(self, node: Node, repeats: int) -> FloatRange:
         is_layer = isinstance(node.op, LAYERS)
         operands = [FINITE if is_layer and _is_weight(node, x) else self.of(x) for x in node.inputs]
         self.checked.discard(node)
@@ -101,7 +103,7 @@ class Flow:
             return FINITE
         return range_of_results(node, operands)
 
-    def _of_loop(self, node: Node) -> list[Range]:
+    def _of_loop(self, node: Node) -> list[FloatRange]:
         """Follow the body until the ranges of its inputs stop growing. States have no bounds."""
         op = node.op
         assert isinstance(op, Nested)
@@ -115,7 +117,7 @@ class Flow:
                 inputs[index] = inputs[index].union(self._ranges.get(x, inputs[index]))
             if inputs == [self._ranges.get(x) for x in op.body.inputs]:
                 results = [self.of(y) for y in op.body.outputs]
-                return [*map(Range.union, inputs[:states], results), *results[states:]]
+                return [*map(FloatRange.union, inputs[:states], results), *results[states:]]
             self._follow(op.body, inputs, _LOOP_STEPS)
 
 
@@ -128,7 +130,7 @@ def cheapest_flow(graph: Graph) -> Flow:
     """Return the flow with checks or the flow without, whichever has the cheaper cures."""
     tested = _upstream(graph, _tests_for_nan)
     causes = [Cause.MODEL if x in tested else Cause.INPUT for x in graph.inputs]
-    inputs = [Range(nan=cause, infinity=cause) for cause in causes]
+    inputs = [FloatRange(nan=cause, infinity=cause) for cause in causes]
     exact = Flow(graph, inputs, ())
     has_input = any(x.dtype.kind == "f" and x not in tested for x in graph.inputs)
     if not has_input or sum(exact.costs.values()) <= _CHECK_COST:

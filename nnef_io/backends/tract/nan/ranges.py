@@ -18,7 +18,7 @@ from nnef_io import ops
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Op, Trait
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ops.attention import Attention
 from nnef_io.ops.elementwise import UNARY
 from nnef_io.ops.quantized import FakeQuantize
@@ -39,7 +39,7 @@ class Cause(IntEnum):
     """The model makes it, or tests for it. It must be passed on."""
 
 
-class Range(NamedTuple):
+class FloatRange(NamedTuple):
     """The bounds of a tensor's finite elements, and why it may have others."""
 
     low: float = -math.inf
@@ -60,36 +60,36 @@ class Range(NamedTuple):
     def is_zero(self) -> bool:
         return self == (0, 0, Cause.NONE, Cause.NONE)
 
-    def within(self, low: float, high: float) -> Range:
+    def within(self, low: float, high: float) -> FloatRange:
         """Return the range with other bounds."""
-        return Range(low, high, self.nan, self.infinity)
+        return FloatRange(low, high, self.nan, self.infinity)
 
-    def union(self, other: Range) -> Range:
+    def union(self, other: FloatRange) -> FloatRange:
         causes = max(self.nan, other.nan), max(self.infinity, other.infinity)
-        return Range(min(self.low, other.low), max(self.high, other.high), *causes)
+        return FloatRange(min(self.low, other.low), max(self.high, other.high), *causes)
 
 
-FINITE = Range()
-ANYTHING = Range(nan=Cause.MODEL, infinity=Cause.MODEL)
+FINITE = FloatRange()
+ANYTHING = FloatRange(nan=Cause.MODEL, infinity=Cause.MODEL)
 
 
-def range_of_constant(x: Value) -> Range:
+def range_of_constant(x: Value) -> FloatRange:
     if x.data is None or not 0 < x.data.size <= _LARGEST_READ:
         return FINITE
     return _range_of_numbers(x.data.read())
 
 
-def _range_of_numbers(numbers: np.typing.ArrayLike) -> Range:
+def _range_of_numbers(numbers: np.typing.ArrayLike) -> FloatRange:
     low, high = float(np.min(numbers)), float(np.max(numbers))
     if math.isnan(low):
         return ANYTHING
     if math.isinf(low) or math.isinf(high):
         signs = 0 if low >= 0 else -math.inf, 0 if high <= 0 else math.inf
-        return Range(*signs, infinity=Cause.MODEL)
-    return Range(low, high)
+        return FloatRange(*signs, infinity=Cause.MODEL)
+    return FloatRange(low, high)
 
 
-def range_of_results(node: Node, operands: Sequence[Range]) -> Range:
+def range_of_results(node: Node, operands: Sequence[FloatRange]) -> FloatRange:
     """Return a range that holds for every float result of a node that has no body."""
     op = node.op
     floats = [r for x, r in zip(node.inputs, operands, strict=True) if x.dtype.kind == "f"]
@@ -103,7 +103,7 @@ def range_of_results(node: Node, operands: Sequence[Range]) -> Range:
         return floats[0].union(floats[1]._replace(nan=Cause.NONE))
     if isinstance(op, ops.Pad):
         return floats[0].union(_range_of_numbers(op.value))
-    joint = reduce(Range.union, floats) if floats else FINITE
+    joint = reduce(FloatRange.union, floats) if floats else FINITE
     if _picks_elements(op):
         return joint
     if isinstance(op, ops.Reduce | ops.Pool | ops.CumSum):
@@ -111,17 +111,17 @@ def range_of_results(node: Node, operands: Sequence[Range]) -> Range:
     return _layer(node, joint)
 
 
-def _range_of_integers(x: Value) -> Range:
+def _range_of_integers(x: Value) -> FloatRange:
     while x.producer and isinstance(x.producer.op, ops.Reshape):
         (x,) = x.producer.inputs
     op = x.producer.op if x.producer else None
-    if isinstance(op, Extents):
+    if isinstance(op, Dimensions):
         for least in 1, 0:
             if all(dims.at_least(size, least) for size in op.dims):
-                return Range(least)
+                return FloatRange(least)
     if isinstance(op, ops.Iota):
-        return Range(0)
-    return Range(ops.lowest(x.dtype), ops.highest(x.dtype))
+        return FloatRange(0)
+    return FloatRange(ops.lowest(x.dtype), ops.highest(x.dtype))
 
 
 def _replaces_nan(select: Node) -> bool:
@@ -136,32 +136,32 @@ def _picks_elements(op: Op) -> bool:
         return op.name in ("min", "max")
     if isinstance(op, ops.ScatterElements | ops.ScatterND):
         return op.reduction in ("none", "min", "max")
-    moves = bool(op.traits & (Trait.MOVES_ITEMS | Trait.INDEXES))
+    moves = bool(op.traits & (Trait.MOVES_ELEMENTS | Trait.INDEXES))
     return moves or isinstance(op, ops.Select | ops.TopK | ops.Require | ops.Coerce)
 
 
-def _sum(op: ops.Reduce | ops.Pool | ops.CumSum, x: Range) -> Range:
+def _sum(op: ops.Reduce | ops.Pool | ops.CumSum, x: FloatRange) -> FloatRange:
     if x.low < 0:
-        return Range(nan=x.not_finite, infinity=x.infinity)
+        return FloatRange(nan=x.not_finite, infinity=x.infinity)
     if isinstance(op, ops.Reduce) and op.name == "product":
-        return Range(0, math.inf, x.not_finite, x.infinity)
+        return FloatRange(0, math.inf, x.not_finite, x.infinity)
     return x.within(0, math.inf)
 
 
-def _layer(node: Node, joint: Range) -> Range:
+def _layer(node: Node, joint: FloatRange) -> FloatRange:
     """Cover matmuls, convolutions and composites, any of which can turn infinity into NaN."""
     op, nan = node.op, joint.not_finite
     if isinstance(op, FakeQuantize):
         return FINITE
     if isinstance(op, ops.Softmax | ops.HardSigmoid):
-        return Range(0, 1, nan)
+        return FloatRange(0, 1, nan)
     if isinstance(op, ops.Softplus):
         return joint.within(0, math.inf)
     has_bool_mask = isinstance(op, Attention) and any(x.dtype.kind == "b" for x in node.inputs)
     lacks_epsilon = isinstance(op, _NORMALIZATIONS) and not op.epsilon
     if has_bool_mask or lacks_epsilon:
         nan = Cause.MODEL
-    return Range(nan=nan, infinity=joint.infinity)
+    return FloatRange(nan=nan, infinity=joint.infinity)
 
 
 _NORMALIZATIONS = ops.LayerNorm, ops.RmsNorm, ops.InstanceNorm, ops.GroupNorm
@@ -173,11 +173,11 @@ _DOMAINS = {
 _INCREASING = ("relu", "floor", "ceil", "round_even", "sqrt", "log", "exp")
 
 
-def _unary(name: str, x: Range) -> Range:
+def _unary(name: str, x: FloatRange) -> FloatRange:
     if name in _BOUNDED:
-        return Range(*_BOUNDED[name], x.nan)
+        return FloatRange(*_BOUNDED[name], x.nan)
     if name in ("sin", "cos"):
-        return Range(-1, 1, x.not_finite)
+        return FloatRange(-1, 1, x.not_finite)
     if name == "neg":
         return x.within(-x.high, -x.low)
     if name == "abs":
@@ -186,7 +186,7 @@ def _unary(name: str, x: Range) -> Range:
         return _reciprocal(x)
     least, most = _DOMAINS.get(name, (-math.inf, math.inf))
     if x.low < least or x.high > most:
-        x = Range(max(x.low, least), most, Cause.MODEL, x.infinity)
+        x = FloatRange(max(x.low, least), most, Cause.MODEL, x.infinity)
     largest = x.high if name == "exp" else max(x.high, -x.low)
     overflows = name in ("exp", "sinh", "cosh") and largest > _LARGEST_EXPONENT
     if overflows or (name == "log" and x.low <= 0) or name == "atanh":
@@ -198,13 +198,13 @@ def _unary(name: str, x: Range) -> Range:
     return x.within(*UNARY[name][0](np.array([x.low, x.high])).tolist())
 
 
-def _reciprocal(x: Range) -> Range:
+def _reciprocal(x: FloatRange) -> FloatRange:
     if x.has_zero:
-        return Range(0 if x.low >= 0 else -math.inf, math.inf, x.nan, Cause.MODEL)
-    return Range(1 / x.high, 1 / x.low, x.nan)
+        return FloatRange(0 if x.low >= 0 else -math.inf, math.inf, x.nan, Cause.MODEL)
+    return FloatRange(1 / x.high, 1 / x.low, x.nan)
 
 
-def _binary(node: Node, name: str, x: Range, y: Range) -> Range:
+def _binary(node: Node, name: str, x: FloatRange, y: FloatRange) -> FloatRange:
     joint = x.union(y)
     both_infinite = joint.infinity if x.infinity and y.infinity else Cause.NONE
     if name in ("min", "max"):
@@ -215,7 +215,7 @@ def _binary(node: Node, name: str, x: Range, y: Range) -> Range:
     if name in ("add", "sub"):
         y = y if name == "add" else _unary("neg", y)
         nan = joint.nan if min(x.low, y.low) >= 0 else max(joint.nan, both_infinite)
-        return Range(x.low + y.low, x.high + y.high, nan, joint.infinity)
+        return FloatRange(x.low + y.low, x.high + y.high, nan, joint.infinity)
     if name == "mul":
         return _square(x) if node.inputs[0] is node.inputs[1] else _product(x, y)
     if name == "div":
@@ -224,25 +224,27 @@ def _binary(node: Node, name: str, x: Range, y: Range) -> Range:
     return _power(x, node.inputs[1].scalar, joint)
 
 
-def _square(x: Range) -> Range:
+def _square(x: FloatRange) -> FloatRange:
     size = _unary("abs", x)
     return x.within(size.low * size.low, size.high * size.high)
 
 
-def _product(x: Range, y: Range) -> Range:
+def _product(x: FloatRange, y: FloatRange) -> FloatRange:
     corners = [a * b if a and b else 0 for a in x[:2] for b in y[:2]]
     joint = x.union(y)
     zero_times_infinity = [a.infinity for a, b in ((x, y), (y, x)) if b.has_zero]
-    return Range(min(corners), max(corners), max([joint.nan, *zero_times_infinity]), joint.infinity)
+    return FloatRange(
+        min(corners), max(corners), max([joint.nan, *zero_times_infinity]), joint.infinity
+    )
 
 
-def _power(x: Range, exponent: float | None, joint: Range) -> Range:
+def _power(x: FloatRange, exponent: float | None, joint: FloatRange) -> FloatRange:
     if exponent is None:
-        return Range(0, math.inf, joint.nan, Cause.MODEL) if x.low >= 0 else ANYTHING
+        return FloatRange(0, math.inf, joint.nan, Cause.MODEL) if x.low >= 0 else ANYTHING
     if exponent % 2 == 0:
         x = _unary("abs", x)
     if x.low >= 0:
         y = x.within(*np.power([x.low, x.high], abs(exponent)).tolist())
     else:
-        y = Range(nan=Cause.MODEL if exponent % 1 else x.nan, infinity=x.infinity)
+        y = FloatRange(nan=Cause.MODEL if exponent % 1 else x.nan, infinity=x.infinity)
     return y if exponent >= 0 else _reciprocal(y)

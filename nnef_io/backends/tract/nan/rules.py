@@ -9,7 +9,7 @@ from nnef_io import ops
 from nnef_io.backends.shared import computed_in
 from nnef_io.backends.tract.guards.values import axes_to_reduce
 from nnef_io.backends.tract.nan.plan import LAYERS, cheapest_flow, depends_on_order, loses_nan
-from nnef_io.backends.tract.nan.ranges import Cause, Range
+from nnef_io.backends.tract.nan.ranges import Cause, FloatRange
 from nnef_io.backends.tract.operations import failing_where
 from nnef_io.backends.tract.stages import NAN, rule
 from nnef_io.backends.tract.workarounds import workaround
@@ -36,7 +36,7 @@ def _is_nan(x: Value) -> Value:
     return ops.differ(wide, wide)
 
 
-def _ranges(site: Site[Op]) -> list[Range]:
+def _ranges(site: Site[Op]) -> list[FloatRange]:
     flow = site.analysis(cheapest_flow, across_bodies=True)
     return [flow.of(x) for x in site.original.inputs]
 
@@ -117,12 +117,14 @@ def keep_nan(site: Site[Op], *operands: Value) -> Outcome:
     return ops.where(_meets_nan(op, *operands), math.nan, y)
 
 
-def _with_nan_of(x: Value, known: Range, y: Value) -> Value:
+def _with_nan_of(x: Value, known: FloatRange, y: Value) -> Value:
     """Return `y`, with NaN wherever `x` has it. Arithmetic is faster, but fails on infinity."""
     return ops.where(_is_nan(x), x, y) if known.infinity else y + (x - x)
 
 
-def _exact_composite(op: Composite, operands: tuple[Value, ...], ranges: list[Range]) -> Outcome:
+def _exact_composite(
+    op: Composite, operands: tuple[Value, ...], ranges: list[FloatRange]
+) -> Outcome:
     """Keep the composite whole if possible, for tract to fuse. Else its steps are visited next."""
     x, known = operands[0], ranges[0]
     if len(operands) == 1 and Trait.ELEMENTWISE in op.traits:

@@ -19,7 +19,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
 from nnef_io.ir.op import Trait
 from nnef_io.ir.remedies import fixed_sizes, spec_of
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 
 _CUT = "running this node on the host, outside the model"
 _WHOLE_SIGNAL = Message("leave out ", Option("stream"))
@@ -36,7 +36,7 @@ _NATIVES_BY_FRAME = (
 class Delays:
     """The number of frames by which each tensor of a pulsed graph lags behind the whole signal."""
 
-    def __init__(self, stream: Stream, graph: Graph, report: Report | None = None) -> None:
+    def __init__(self, stream: Stream, graph: Graph, report: RewriteReport | None = None) -> None:
         """A node that cannot be pulsed goes to the report. Without one, the first such raises."""
         self.stream, self.report, self._graph = stream, report, graph
         self.of: dict[Value, int] = {}

@@ -24,7 +24,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import F32, TensorType
 from nnef_io.ops.recurrent import Recurrence
 from nnef_io.weights.tensors import Array
@@ -145,7 +145,7 @@ def _unclamped(indices: Value, extent: Dim) -> Value:
     if not (upper and lower and lower.op == ops.Binary("max") and lower.inputs[1].scalar == 0):
         return indices
     last = upper.inputs[1].producer
-    is_last = last and isinstance(last.op, Extents) and last.op.dims == (extent - 1,)
+    is_last = last and isinstance(last.op, Dimensions) and last.op.dims == (extent - 1,)
     return lower.inputs[0] if is_last else indices
 
 

@@ -17,21 +17,21 @@ from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.errors import UsageError
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Value
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.rules import Outcome, Rule, Site
 
 
 def pulses_for(stream: Stream, document: Document) -> Pulses:
     graph = document.graph
-    delays = Delays(stream, graph, Report())
+    delays = Delays(stream, graph, RewriteReport())
     shortest = math.ceil(delays.shortest / delays.period) * delays.period
     return Pulses(
         document.symbols[stream.name], delays.period, shortest, stream.symbol(graph).least
     )
 
 
-def pulsable(stream: Stream, release: Release | None, report: Report, graph: Graph) -> Graph:
+def pulsable(stream: Stream, release: Release | None, report: RewriteReport, graph: Graph) -> Graph:
     """Refuse the nodes that cannot be pulsed, and keep transposed convolutions in time."""
     delays = Delays(stream, graph, report)
     for refusal in older_pulses.refusals(stream, graph, release):

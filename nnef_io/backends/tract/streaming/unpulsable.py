@@ -21,7 +21,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Value
-from nnef_io.ir.report import Report
+from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.types import BOOL, I64, TensorType
 
@@ -73,7 +73,7 @@ def _pulses_correctly(target: Tract, stream: Stream, graph: Graph) -> bool:
 
     from nnef_io.backends.tract.streaming import rules
 
-    report = Report()
+    report = RewriteReport()
     needed = [x for x in rules_of(rules) if x.stage is STREAM and x is not rules.running_sum]
     Sweep(graph, needed, report, replace(target, stream=stream)).run()
     return not (report.done or report.blockers)

@@ -12,21 +12,21 @@ from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import BOOL, I32, I64
 from nnef_io.ops.elementwise import COMPARISONS, MUL
 
 _PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, Call, Native
-_SOURCES = ops.Iota, ops.Measure, Extents
+_SOURCES = ops.Iota, ops.Measure, Dimensions
 _MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", "min", "max", *COMPARISONS)))
 
 
-@rule(EXPAND, "item-types", Extents)
-def sizes_as_i64(site: Site[Extents]) -> Outcome:
+@rule(EXPAND, "item-types", Dimensions)
+def sizes_as_i64(site: Site[Dimensions]) -> Outcome:
     op = site.op
     if op.dtype == I64:
         return None
-    sizes = site.b.apply(Extents(op.dims, op.shape, I64))
+    sizes = site.b.apply(Dimensions(op.dims, op.shape, I64))
     return ops.cast(barrier(sizes, "expressions"), op.dtype)
 
 
@@ -122,7 +122,7 @@ def _stretches(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) 
         return node.outputs[0].shape[op.axis] == 1
     if isinstance(op, ops.Broadcast | ops.Tile):
         return True
-    passes = op.traits & (Trait.ELEMENTWISE | Trait.MOVES_ITEMS) or op == Barrier("expressions")
+    passes = op.traits & (Trait.ELEMENTWISE | Trait.MOVES_ELEMENTS) or op == Barrier("expressions")
     return bool(passes) and not lazy.isdisjoint(operands)
 
 

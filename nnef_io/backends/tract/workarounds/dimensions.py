@@ -12,7 +12,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Value, with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
-from nnef_io.ir.symbolic_values import Extents
+from nnef_io.ir.symbolic_values import Dimensions
 
 _ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
 
@@ -99,13 +99,13 @@ def _derives_alike(op: Op, axis: int, old: Dim, new: Dim) -> bool:
     return old == new or dims.is_linear(new)
 
 
-@workaround(FINISH, "matrix-of-sizes", Extents, seen_in="0.23.9")
-def sizes_as_vector(site: Site[Extents]) -> Outcome:
+@workaround(FINISH, "matrix-of-sizes", Dimensions, seen_in="0.23.9")
+def sizes_as_vector(site: Site[Dimensions]) -> Outcome:
     """tract cannot join a row of numbers and a row of symbols, so a vector is reshaped instead."""
     op = site.op
     if len(op.dims) < 2 or len(op.shape) < 2:
         return None
-    vector = Extents(op.dims, (len(op.dims),), op.dtype)
+    vector = Dimensions(op.dims, (len(op.dims),), op.dtype)
     return native(
         "reshape", site.b.add(vector, (), [vector.infer()]), [site.result], shape=op.shape
     )

@@ -129,6 +129,6 @@ def _steps(graph: Graph) -> dict[Value, Dim]:
             inner = (n.op for body in with_bodies(op.body) for n in body.nodes)
             if any(isinstance(x, ops.Scan) for x in (op, *inner)):
                 found.update((y, y.shape[0]) for y in node.outputs if y.rank)
-        elif op.traits & (Trait.ELEMENTWISE | Trait.MOVES_ITEMS):
+        elif op.traits & (Trait.ELEMENTWISE | Trait.MOVES_ELEMENTS):
             found.update((node.outputs[0], found[x]) for x in node.inputs if x in found)
     return found

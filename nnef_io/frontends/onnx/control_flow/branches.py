@@ -21,7 +21,7 @@ from nnef_io.frontends.onnx.control_flow.stacks import EarlierElements, Parts, S
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
-from nnef_io.ops.branches import Choice, guarded, needs
+from nnef_io.ops.branches import BranchSelector, guarded, needs
 
 _MANY_NODES, _MANY_WEIGHTS = 50, 1 << 16
 
@@ -90,7 +90,7 @@ def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) ->
             + advice
             + "."
         )
-    choice = Choice(condition)
+    choice = BranchSelector(condition)
     rows = zip(xs, ys, first.results, second.results, strict=True)
     chosen = [_chosen(choice, *row) for row in rows]
     for position, tail in tails.items():
@@ -140,7 +140,7 @@ def _can_merge(x: Held, y: Held) -> bool:
     return type(x) is type(y) and (first == second or not _is_listed(x, y))
 
 
-def _chosen(choice: Choice, x: Held, y: Held, traced_x: Held, traced_y: Held) -> Held:
+def _chosen(choice: BranchSelector, x: Held, y: Held, traced_x: Held, traced_y: Held) -> Held:
     if not _is_listed(x, y):
         return _chosen_sequence(choice, _parts(x), _parts(y))
     columns = (stacks.listed(_parts(held)) for held in (x, y, traced_x, traced_y))
@@ -148,7 +148,7 @@ def _chosen(choice: Choice, x: Held, y: Held, traced_x: Held, traced_y: Held) ->
     return selected[0] if isinstance(x, Value) else x and selected
 
 
-def _chosen_sequence(choice: Choice, x: Parts, y: Parts) -> Parts:
+def _chosen_sequence(choice: BranchSelector, x: Parts, y: Parts) -> Parts:
     if x and isinstance(x[0], EarlierElements) and x[:1] == y[:1]:
         return (x[0], *_chosen_sequence(choice, x[1:], y[1:]))
     if not (x or y):

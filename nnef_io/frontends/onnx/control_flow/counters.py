@@ -12,7 +12,7 @@ from nnef_io.frontends.onnx.control_flow.steps import Steps, Trips
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, live_nodes
-from nnef_io.ir.symbolic_values import Place, Unknown, items_of
+from nnef_io.ir.symbolic_values import Place, Unknown, elements_of
 from nnef_io.ir.types import I32, I64
 
 _FARTHEST = 2**61
@@ -87,7 +87,7 @@ def offset_from(place: Place) -> tuple[Place, int]:
             x = operands[0]
         else:
             break
-        element = items_of(place.value if isinstance(op, ops.Slice) else x).flat[0]
+        element = elements_of(place.value if isinstance(op, ops.Slice) else x).flat[0]
         if not isinstance(element, Unknown) or element.place == place:
             break
         place = element.place

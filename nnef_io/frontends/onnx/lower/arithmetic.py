@@ -132,7 +132,7 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 @lowers("Clip", since=11)
 def clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     """An absent bound is the largest finite number. What is made of sizes is finite already."""
-    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" and x.items is None else 0
+    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" and x.elements is None else 0
     if low is not None or largest:
         x = ops.maximum(x, -largest if low is None else scalar(low))
     if high is not None or largest:

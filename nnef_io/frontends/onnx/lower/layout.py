@@ -21,7 +21,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.symbolic_values import Unknown, items_of
+from nnef_io.ir.symbolic_values import Unknown, elements_of
 from nnef_io.ir.types import I64
 
 
@@ -37,7 +37,7 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         return checked
     wanted = [
         b.measured.get(entry.place) if isinstance(entry, Unknown) else entry
-        for entry in items_of(shape).flat
+        for entry in elements_of(shape).flat
     ]
     if not allowzero:
         if 0 in wanted[x.rank :]:

@@ -22,7 +22,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ir.symbolic_values import Unknown, items_of
+from nnef_io.ir.symbolic_values import Unknown, elements_of
 from nnef_io.ir.types import I64
 from nnef_io.ops.padding import pad_to
 from nnef_io.ops.sums import known_sum
@@ -76,7 +76,7 @@ def _slice_by_data(
 
 
 def _is_one_apart(begin: Value, end: Value) -> bool:
-    first, last = (items_of(bound).item() for bound in (begin, end))
+    first, last = (elements_of(bound).item() for bound in (begin, end))
     if not (isinstance(first, Unknown) and isinstance(last, Unknown)):
         return False
     (root, low), (other, high) = offset_from(first.place), offset_from(last.place)
