@@ -1,4 +1,11 @@
-"""The built-in lowerings, one file for each family. Importing a file registers them."""
+"""The built-in lowerings, one file for each family of operators. Importing a file registers them.
+
+A lowering builds one ONNX operator from `nnef_io.ops`. Its signature lists the inputs and
+attributes that it accepts (see `registry.lowers`). `contrib/` has onnxruntime's own operators.
+
+Some files only hold shared code: `operands` for all families, `geometry` for convolutions and
+pools, `heads` for attention, and `scores`, `forest`, `votes` and `lookup` for `ai.onnx.ml`.
+"""
 
 from nnef_io.frontends.onnx.lower import (  # noqa: F401
     activation,

@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Lowers the activation functions."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _lower_over_axes(operator: str, function: Callable[[Value, Iterable[int]], V
 
     @lowers(operator)
     def over_trailing_axes(b: Builder, x: Value, *, axis: int = 1) -> Value:
-        """Older opsets normalise over `axis` and every axis after it."""
+        """Normalize over `axis` and every later axis together, as opsets before 13 do."""
         return function(x, range(x.axis(axis), x.rank))
 
 
@@ -70,7 +70,7 @@ def prelu(b: Builder, x: Value, slope: Value) -> Value:
 
 @lowers("PRelu")
 def prelu_by_channel(b: Builder, x: Value, slope: Value) -> Value:
-    """Older opsets give a vector with one slope for each channel."""
+    """Lower PRelu before opset 7, where a 1-D slope has one element for each channel."""
     return prelu(b, x, align_at_axis(slope, x, 1) if slope.rank == 1 < x.rank else slope)
 
 

@@ -1,4 +1,4 @@
-"""Element-wise arithmetic, logic and comparisons."""
+"""Lowers elementwise arithmetic, logic and comparisons."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _lower_binary(operator: str, combine: Callable[[Value, Value], Value]) -> No
     def binary_from_axis(
         b: Builder, x: Value, y: Value, *, broadcast: int = 0, axis: int | None = None
     ) -> Value:
-        """Older opsets may align the second operand with any axis of the first."""
+        """Lower a binary operator before opset 7, where `y` may align with any axis of `x`."""
         return combine(x, align_at_axis(y, x, axis) if broadcast and axis is not None else y)
 
 
@@ -57,7 +57,7 @@ def align_at_axis(y: Value, x: Value, axis: int) -> Value:
 
 
 def _power(x: Value, y: Value) -> Value:
-    """The result has the type of the base, whatever that of the exponent."""
+    """Return `x ** y` in the dtype of `x`, whatever the dtype of `y`."""
     if x.dtype == y.dtype or (x.dtype.kind != "f" and y.dtype.kind != "f"):
         return x ** ops.cast(y, x.dtype)
     if x.dtype.kind != "f":
@@ -131,7 +131,10 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 
 @lowers("Clip", since=11)
 def clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    """An absent bound is the largest finite number. What is made of sizes is finite already."""
+    """Lower Clip. For floats, an omitted bound is the largest finite number of its sign.
+
+    Values that are computed from shapes are finite already, so they need no such bound.
+    """
     largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" and x.elements is None else 0
     if low is not None or largest:
         x = ops.maximum(x, -largest if low is None else scalar(low))

@@ -1,4 +1,4 @@
-"""The standard's Attention and RotaryEmbedding."""
+"""Lowers ONNX's Attention, RotaryEmbedding and FlexAttention."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def attention(
     softmax_precision: int = 0,
     opset: int,
 ) -> list[Value]:
-    """A narrower type than f32 for the softmax would only lose digits."""
+    """Lower Attention. The softmax runs in at least f32, as less would only lose precision."""
     check_rank(q, 3, 4)
     heads.check_both_or_neither(past_key, past_value, "past_key and past_value")
     if past_key is not None and lengths is not None:
@@ -57,7 +57,7 @@ def attention(
     offset: Value | Dim = 0 if past_key is None else past_key.shape[2]
     if mask is not None:
         mask = heads.additive_mask(mask) if mask.dtype == BOOL else ops.cast(mask, dtype)
-        if opset > 23 and mask.rank:  # a short mask is padded, where before it was broadcast
+        if opset > 23 and mask.rank:  # opset 24 pads a short mask; opset 23 broadcasts it
             mask = ops.pad_axis(mask, -1, 0, keys - mask.shape[-1], value=-math.inf)
         masks.append(mask)
     if lengths is not None:
@@ -111,7 +111,7 @@ def flex_attention(
     score_mod: Subgraph | None = None,
     softmax_precision: int = 0,
 ) -> Value:
-    """The two subgraphs change the scores and the weights, in the precision of the softmax."""
+    """Lower FlexAttention, whose subgraphs edit the scores before and after the softmax."""
     op, q, k, v = prepared(q, k, v, scale)
     dtype = elements.holder(softmax_precision) if softmax_precision else ops.widened(q).dtype
     if not (score_mod or prob_mod or dtype == F64):

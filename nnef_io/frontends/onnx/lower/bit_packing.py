@@ -1,4 +1,4 @@
-"""Pack and Unpack: small codes as the digits of groups, whose bits follow each other in words."""
+"""Lowers Pack and Unpack. Codes are the digits of a group, and the groups' bits fill words."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from nnef_io.ir.types import I64, U8, U32
 
 
 def _grouping(bits: int, radix: int, group_size: int) -> tuple[int, int, int]:
-    """The radix, the digits in a group and the bits of one."""
+    """Return the radix, the number of digits in a group, and the number of bits in a group."""
     if 1 <= bits <= 8 and not radix and not group_size:
         return 2**bits, 1, bits
-    if bits or not (2 <= radix <= 256 and 1 <= group_size < 63 and radix**group_size < 2**63):
+    group_fits = 2 <= radix <= 256 and 1 <= group_size < 63 and radix**group_size < 2**63
+    if bits or not group_fits:
         raise GraphError("it needs bits from 1 to 8, or a radix and a group_size that fit 63 bits")
     return radix, group_size, (radix**group_size - 1).bit_length()
 
@@ -27,13 +28,13 @@ def _powers(x: Value, radix: int, count: int) -> Value:
 
 
 def _to_digits(numbers: Value, radix: int, count: int) -> Value:
-    """So many for each number on the last axis, the least significant first."""
+    """Replace each number on the last axis by its `count` digits, least significant first."""
     shifted = ops.unsqueeze(numbers, -1) / _powers(numbers, radix, count)
     return ops.flatten(shifted - shifted / radix * radix, numbers.rank - 1)
 
 
 def _from_digits(digits: Value, radix: int, count: int) -> Value:
-    """The inverse of `_to_digits`. Zeros complete the last number."""
+    """Join every `count` digits on the last axis into a number, padding the last with zeros."""
     *rows, length = digits.shape
     groups = dims.ceil_divide(length, count)
     whole = ops.reshape(

@@ -1,4 +1,4 @@
-"""Weights that are quantized in blocks: onnxruntime's operators, and DequantizeLinear's."""
+"""Lowers the operators on block-quantized weights. A code is one quantized integer."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    """`accuracy_level` allows a runtime to round `x`, and does not oblige it to."""
+    """Lower MatMulNBits. `accuracy_level` is ignored, as it only permits rounding `x`."""
     if weight_prepacked:
         raise UnsupportedError(
             "Its attribute 'weight_prepacked' is set: the weights are laid out for one GPU.",
@@ -52,7 +52,9 @@ def matmul_n_bits(
             zero_points = _unpack(
                 _reshape_bytes(zero_points, N, -(-blocks * bits // 8)), bits, blocks
             )
-        parameters = [scales, *([ops.reshape(zero_points, [N, blocks])] if zero_points else [])]
+        parameters = [scales]
+        if zero_points:
+            parameters.append(ops.reshape(zero_points, [N, blocks]))
         if g_idx is None or _is_in_order(g_idx, K, block_size):
             weights = b.apply(DequantizeBlocks(bits, K), codes, *parameters)
         else:
@@ -67,7 +69,7 @@ def _is_in_order(groups: Value, length: int, block: int) -> bool:
 
 
 def _dequantize_by_group(codes: Value, parameters: list[Value], groups: Value, bits: int) -> Value:
-    """Each column names the block whose scale and zero point it takes."""
+    """Dequantize a matrix whose column `i` uses the scale and zero point of block `groups[i]`."""
     b, (length,) = codes.builder, groups.type.fixed_shape
     ones = ops.broadcast_to(b.constant(1, F32), parameters[0].shape)
     values = b.apply(DequantizeBlocks(bits, length), codes, ones)
@@ -89,7 +91,7 @@ def matmul_bnb4(
     transB: int = 1,
     training_mode: int = 0,
 ) -> Value:
-    """Its blocks run on from row to row. `training_mode` changes no result."""
+    """Lower MatMulBnb4, whose blocks may span rows. `training_mode` does not affect the result."""
     if quant_type not in (0, 1):
         raise UnsupportedError(f"Its quant_type {quant_type} is neither FP4 (0) nor NF4 (1).")
     size = min(_block_bytes(block_size, 4), _single_block_size(N * K) // 2)
@@ -118,7 +120,7 @@ def gather_block_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Value:
-    """An index that is out of range gives zeros."""
+    """Lower GatherBlockQuantized, which gives zeros for an index that is out of range."""
     axis, along = data.axis(gather_axis), data.axis(quantize_axis)
     if b.element(data) == elements.UINT8:
         table = _dequantize_bytes(
@@ -126,7 +128,7 @@ def gather_block_quantized(
         )
     else:
         block = block_size or data.type.fixed_shape[along]
-        parameters = [scales, *([zero_points] if zero_points else [])]
+        parameters = [scales, zero_points] if zero_points else [scales]
         table = packed_matrix(b, data, parameters, along, block) or b.apply(
             ops.Dequantize("f32", along, block), data, *parameters
         )
@@ -140,7 +142,7 @@ def gather_block_quantized(
 def _dequantize_bytes(
     data: Value, scales: Value, zero_points: Value | None, axis: int, block: int, bits: int
 ) -> Value:
-    """The levels and the zero points are packed along the last axis."""
+    """Dequantize a uint8 table whose codes and zero points are packed along the last axis."""
     b, size = data.builder, _block_bytes(block, bits)
     length, count = data.type.fixed_shape[-1] * 8 // bits, scales.type.fixed_shape[-1]
     zeros = [_unpack(zero_points, bits, count)] if zero_points else []
@@ -157,17 +159,20 @@ def _dequantize_bytes(
 def packed_matrix(
     b: OnnxBuilder, x: Value, parameters: list[Value], axis: int, block: int
 ) -> Value | None:
-    """The f32 values of a constant matrix of narrow integers in blocks, if that is what `x` is.
+    """Dequantize a constant block-quantized matrix to f32, keeping its stored codes packed.
 
-    The parameters are the scales and any zero points, which are 0 by default.
+    `parameters` holds the scales and any zero points. Return None if `x` is no such matrix.
     """
     weights = [v.data for v in (x, *parameters) if v.data is not None]
-    if len(weights) <= len(parameters) or x.dtype.kind not in "iu":
+    are_constant = len(weights) == 1 + len(parameters)
+    if not are_constant or x.dtype.kind not in "iu":
         return None
     quantized, *given = weights
     low, high = elements.integer_range(b.element(x))
     bits = (high - low).bit_length()
-    if x.rank != 2 or not quantized.size or bits > 8 or block < 16 or block * bits % 8:
+    is_matrix = x.rank == 2 and quantized.size > 0
+    is_packable = bits <= 8 and block >= 16 and block * bits % 8 == 0
+    if not (is_matrix and is_packable):
         return None
     rows, length = quantized.shape[1 - axis], quantized.shape[axis]
     blocks, block = -(-length // block), min(block, _single_block_size(length))
@@ -196,7 +201,7 @@ def packed_matrix(
 
 
 def _before_widening(scales: Value) -> Value:
-    """Scales that are stored in f16 and then widened stay a constant."""
+    """Return the f16 scales behind a cast to f32, so that they stay constant, or else `scales`."""
     node = scales.producer
     is_widened = node is not None and node.op == ops.Cast(F32) and node.inputs[0].dtype == F16
     return node.inputs[0] if node and is_widened else scales
@@ -206,23 +211,23 @@ def _block_bytes(block: int, bits: int) -> int:
     if bits not in (2, 4, 8):
         raise UnsupportedError(f"Its attribute 'bits' is {bits}, and not 2, 4 or 8.")
     if block < 16 or block.bit_count() != 1:
-        raise ShapeError(f"'block_size' must be a power of two from 16 on, not {block}")
+        raise ShapeError(f"'block_size' must be a power of two and at least 16, not {block}")
     return block * bits // 8
 
 
 def _single_block_size(length: int) -> int:
-    """The size of a block that holds so many items, where the model's would be mostly empty."""
+    """Round `length` up to a multiple of 32. A larger block would hold only more padding."""
     return -(-length // BLOCK_SIZE) * BLOCK_SIZE
 
 
 def _reshape_bytes(x: Value, *shape: int) -> Value:
     if x.dtype != U8:
-        raise ShapeError(f"packed levels must be bytes, not {x.type}")
+        raise ShapeError(f"packed weights must be uint8, not {x.type}")
     return ops.reshape(x, shape)
 
 
 def _split_into_blocks(codes: Value, blocks: int, size: int) -> Value:
-    """The bytes of the last axis in blocks of one size. Zeros fill the last block."""
+    """Reshape the last axis to `[blocks, size]`, padding the last block with zeros."""
     *outer, length = codes.type.fixed_shape
     amounts = [*[(0, 0)] * len(outer), (0, blocks * size - length)]
     if codes.data is not None and outer and length < blocks * size:
@@ -232,10 +237,10 @@ def _split_into_blocks(codes: Value, blocks: int, size: int) -> Value:
 
 
 def _unpack(codes: Value, bits: int, count: int) -> Value:
-    """The first levels in the bytes of the last axis."""
+    """Unpack `count` codes of `bits` bits each from the bytes of the last axis."""
     b, (*outer, length) = codes.builder, codes.type.fixed_shape
     if length != -(-count * bits // 8):
-        raise ShapeError(f"{codes.type} does not hold {count} levels of {bits} bits in a row")
+        raise ShapeError(f"{codes.type} does not hold {count} values of {bits} bits in a row")
     if bits == 8:
         return codes
     if codes.data is not None and outer:

@@ -1,4 +1,4 @@
-"""Changes of item type, also to the types that NNEF lacks."""
+"""Lowers the casts, including those to dtypes that NNEF lacks."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def cast_like(
 
 
 def to_narrow_float(x: Value, element: int, saturate: bool) -> Value:
-    """The nearest value of a narrow type, as f32."""
+    """Round `x` to the nearest value of a small float type, such as float8. The result is f32."""
     import ml_dtypes
 
     narrow = elements.NARROW[element]
@@ -65,7 +65,7 @@ def _to_exponent(x: Value, saturate: bool, mode: str) -> Value:
 def bit_cast(b: OnnxBuilder, x: Value, *, to: int) -> Value:
     dtype = elements.holder(to)
     if narrow := elements.NARROW.get(to) or elements.NARROW.get(b.element(x)):
-        raise UnsupportedError(f"NNEF lacks {narrow.name}, so its bits are not at hand.")
+        raise UnsupportedError(f"NNEF lacks {narrow.name}, so its bits cannot be reinterpreted.")
     if dtype.itemsize != x.dtype.itemsize:
-        raise ShapeError(f"the items of {x.type} are not as wide as {dtype}")
+        raise ShapeError(f"the elements of {x.type} differ in size from {dtype}")
     return ops.reinterpret(x, dtype)

@@ -1,4 +1,4 @@
-"""Operators that make a tensor: constants, shapes, ranges and random numbers."""
+"""Lowers the operators that create a tensor: constants, shapes, ranges and random numbers."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def range_of(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type
 
 
 def _seed(seed: float | None) -> int | None:
-    """Any float may be a seed, and different ones should give different numbers."""
+    """Derive an integer seed from a float's bits, so that seeds such as 0.1 and 0.2 differ."""
     return None if seed is None else int.from_bytes(struct.pack("<f", seed), "little") % 1_000_003
 
 
@@ -200,5 +200,5 @@ def dropout(
 def dropout_by_attribute(
     b: Builder, x: Value, *, ratio: float = 0.5, is_test: int = 0, opset: int
 ) -> list[Value]:
-    """These opsets leave the mode to the runtime, and a deployed model is not in training."""
+    """Lower Dropout before opset 12 as an identity, since a deployed model is not training."""
     return [x, ops.broadcast_to(b.constant(1, BOOL if opset >= 10 else x.dtype), x.shape)]

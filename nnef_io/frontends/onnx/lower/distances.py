@@ -1,4 +1,4 @@
-"""Squared distances between two sets of rows, without a tensor of all their differences."""
+"""Computes pairwise squared distances without materializing all the differences."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def cdist(b: Builder, x: Value, y: Value, *, metric: str = "sqeuclidean") -> Val
 
 
 def by_matmul(rows: Value, columns: Value) -> Value:
-    """Compute `|r|^2 + |c|^2 - 2 r.c`. That is fast, but loses digits far from the origin."""
+    """Return squared distances as `|r|^2 + |c|^2 - 2 r.c`: fast, but imprecise far from 0."""
     of_rows = ops.reduce("sum", rows * rows, [1])
     of_columns = ops.reduce("sum", columns * columns, [0])
     squares = of_rows + of_columns - ops.matmul(rows * 2, columns)
@@ -29,7 +29,7 @@ def by_matmul(rows: Value, columns: Value) -> Value:
 
 
 def by_feature(rows: Value, columns: Value) -> Value:
-    """Add the squared differences of one feature in each step of a scan, which loses no digits."""
+    """Return squared distances, summed one feature at a time in a scan to avoid cancellation."""
 
     def step(totals: list[Value], features: list[Value]) -> tuple[list[Value], list[Value]]:
         gaps = ops.reshape(features[0], [rows.shape[0], 1]) - features[1]

@@ -1,4 +1,4 @@
-"""The encoders of `ai.onnx.ml`, which look numbers or strings up in a list of keys."""
+"""Lowers the encoders of `ai.onnx.ml`, which look up numbers or strings in a list of keys."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _Keys = Sequence[str] | Sequence[float]
 
 
 def _as_numbers(x: Value | StandIn, keys: _Keys) -> tuple[Value, Array]:
-    """Return an input and its keys as numbers."""
+    """Return `x` and `keys` as numbers, with each string replaced by its index."""
     if not len(keys) or isinstance(x, StandIn) != isinstance(keys[0], str):
         raise GraphError("it has no keys of its input's type")
     if isinstance(x, StandIn):
@@ -32,7 +32,7 @@ def _as_numbers(x: Value | StandIn, keys: _Keys) -> tuple[Value, Array]:
 
 
 def _encode(x: Value | StandIn, keys: _Keys, table: Value | StandIn) -> list[Value | StandIn]:
-    """Look `x` up. The table has a value for each key, and then the default."""
+    """Map each element of `x` to its key's entry in `table`, whose last entry is the default."""
     tensor, numbers = _as_numbers(x, keys)
     values = table.tensor if isinstance(table, StandIn) else table
     if values.shape != (len(numbers) + 1,):
@@ -61,7 +61,7 @@ def one_hot_encoder(
     cats_strings: Sequence[str] = (),
     zeros: int = 1,
 ) -> Value:
-    """A float is truncated, and NaN is in no category."""
+    """Lower OneHotEncoder. Floats are truncated to integers, and NaN matches no category."""
     integers = x if isinstance(x, StandIn) else ops.cast(x, I64)
     tensor, categories = _as_numbers(integers, cats_strings or cats_int64s)
     if len(np.unique(categories)) < len(categories):

@@ -1,4 +1,4 @@
-"""The experimental operators of opsets 1 to 9. ONNX has dropped them, but onnxruntime runs them."""
+"""Lowers the experimental operators of opsets 1 to 9, which ONNX dropped but onnxruntime runs."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def image_scaler(b: Builder, x: Value, *, bias: Floats = (), scale: float = 1.0)
 
 @lowers("Crop")
 def crop(b: Builder, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
-    """Cut off a border. `scale` is the result's height and width, if it is given."""
+    """Cut a border off each image. If given, `scale` is the result's height and width."""
     check_rank(x, 4)
     if len(border) != 4 or len(scale) not in (0, 2):
         raise GraphError("it needs four numbers for its border, and two or none for its scale")

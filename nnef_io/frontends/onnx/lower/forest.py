@@ -17,10 +17,10 @@ TESTS = ("le", "lt", "ge", "gt", "eq", "ne", "member")
 
 
 class Forest(NamedTuple):
-    """Tables with a row for each node. A leaf leads to itself.
+    """Decision trees, stored as arrays indexed by node. A leaf is its own child on both sides.
 
-    `tests` indexes `TESTS`. `members` lists the sets of the `member` nodes in their order, each
-    followed by NaN.
+    `tests` indexes `TESTS`. `members` concatenates the sets of the `member` nodes, in node order,
+    with a NaN after each set.
     """
 
     roots: Array
@@ -37,7 +37,7 @@ class Forest(NamedTuple):
         return (self.if_true == nodes) & (self.if_false == nodes)
 
     def tree_of_each_node(self) -> Array | None:
-        """Return each node's tree, or -1 if it is in none. It is None if trees share a node."""
+        """Return each node's tree index (-1 if unreachable), or None if trees share a node."""
         owners = np.full(len(self.tests), -1)
         level, trees = self.roots, np.arange(len(self.roots))
         while level.size:
@@ -61,7 +61,7 @@ class Forest(NamedTuple):
 
 
 def leaves_reached(forest: Forest, x: Value) -> Value:
-    """The leaf that each row reaches in each tree."""
+    """Return the index of the leaf that each row of `x` reaches in each tree: `[rows, trees]`."""
     b, is_branch = x.builder, ~forest.is_leaf()
     features, tests, if_true, if_false = (
         b.constant(table, I64, name)
@@ -81,7 +81,9 @@ def leaves_reached(forest: Forest, x: Value) -> Value:
                 holds = _is_member(forest, feature, at)
             else:
                 holds = ops.binary(TESTS[test], feature, ops.gather(thresholds, at))
-            outcomes.append(holds & ops.equal(ops.gather(tests, at), test) if used[1:] else holds)
+            if len(used) > 1:
+                holds = holds & ops.equal(ops.gather(tests, at), test)
+            outcomes.append(holds)
         if forest.nan_is_true.any():
             outcomes.append(ops.is_nan(feature) & ops.gather(nan_is_true, at))
         holds = functools.reduce(Value.__or__, outcomes)
@@ -90,7 +92,7 @@ def leaves_reached(forest: Forest, x: Value) -> Value:
 
 
 def _is_member(forest: Forest, feature: Value, at: Value) -> Value:
-    """Test whether each feature is in the set of the node `at`, by comparing it with all of it."""
+    """Test whether each feature value is in the set of the tree node that `at` gives for it."""
     b, nodes = feature.builder, np.flatnonzero(forest.tests == TESTS.index("member"))
     members = np.append(forest.members, np.nan)
     ends = np.flatnonzero(np.isnan(members))[: len(nodes)]

@@ -1,4 +1,4 @@
-"""AffineGrid and CenterCropPad, which choose the part of an image that is looked at."""
+"""Lowers AffineGrid and CenterCropPad, which select a region of an image."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from nnef_io.ir.graph import Value
 
 @lowers("AffineGrid", since=20)
 def affine_grid(b: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
-    """The columns of `theta` are for the last axis first, and its last one is the shift."""
+    """Lower AffineGrid. `theta` has a column per axis, last axis first, then the translation."""
     spatial = sizes(size, "size")[2:]
     if len(spatial) not in (2, 3):
-        raise ShapeError(f"its size {size.type} must have 4 or 5 items")
+        raise ShapeError(f"its size {size.type} must have 4 or 5 elements")
     count = len(spatial)
     wide = ops.coerce_shape(ops.widened(theta), (theta.shape[0], count, count + 1))
     *columns, grid = (

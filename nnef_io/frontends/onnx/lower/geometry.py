@@ -1,4 +1,4 @@
-"""The window that the attributes of a convolution or a pool describe."""
+"""Builds the sliding window of a convolution or a pool from its ONNX attributes."""
 
 from __future__ import annotations
 
@@ -48,7 +48,10 @@ def filter_size(weights: Value, kernel_shape: Ints) -> Ints:
 
 
 def pad_for_ceil_mode(window: ops.Window, spatial: Sequence[Dim]) -> ops.Window:
-    """With the padding that admits one more window, if that starts before the padding does."""
+    """Extend the end padding so that the output size rounds up, as with `ceil_mode`.
+
+    No window is added that would start inside the end padding.
+    """
     padding = []
     for n, (a, b), span, s in zip(
         spatial, window.padding, window.spans, window.stride, strict=True

@@ -1,4 +1,4 @@
-"""DequantizePacked, for the GGUF formats whose blocks hold 32 values."""
+"""Lowers DequantizePacked, for the GGUF formats whose blocks hold 32 values."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F16, F32, I8, I16, I32
 
-# The bytes of a block that hold its scale, its offset, the fifth bits and the levels.
+# How many bytes of a block hold its scale, its offset, the values' fifth bits, and the values.
 _LAYOUTS = {
     "gguf:q4_0": (2, 0, 0, 16), "gguf:q4_1": (2, 2, 0, 16), "gguf:q5_0": (2, 0, 4, 16),
     "gguf:q5_1": (2, 2, 4, 16), "gguf:q8_0": (2, 0, 0, 32), "gguf:q8_1": (2, 2, 0, 32),

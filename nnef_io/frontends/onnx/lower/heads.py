@@ -1,4 +1,4 @@
-"""What the operators of attention share: heads, masks and rotations."""
+"""Helps the attention operators to split heads, build masks and apply rotary embeddings."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from nnef_io.ops.attention import RotaryEmbedding, prepared
 
 
 def split_heads(x: Value, heads: Dim) -> Value:
-    """From `[batch, positions, heads * width]` to `[batch, heads, positions, width]`."""
+    """Rearrange `[batch, positions, heads * width]` as `[batch, heads, positions, width]`."""
     check_rank(x, 3)
     if isinstance(heads, int) and heads < 1:
-        raise GraphError("it needs its number of heads")
+        raise GraphError("its number of heads must be given, and positive")
     width = divide_size(x.shape[2], heads) if isinstance(heads, int) else -1
     return ops.move_axis(ops.reshape_inferring(x, [*x.shape[:2], heads, width]), 1, 2)
 
@@ -27,7 +27,7 @@ def merge_heads(x: Value) -> Value:
 
 
 def with_past(past: Value | None, new: Value) -> Value:
-    """Where their extents are spelled differently, the small tensor takes those of the cache."""
+    """Append new keys or values to a cache. Where symbolic dimensions differ, the cache's win."""
     if past is None:
         return new
     check_rank(past, 4)
@@ -42,18 +42,18 @@ def check_both_or_neither(first: Value | None, second: Value | None, names: str)
 
 
 def key_distances(q: Value, keys: Dim, offset: Value | Dim) -> Value:
-    """How far each key lies before each query, the first of which has position `offset`."""
+    """Return query position minus key position, for all pairs. Queries start at `offset`."""
     b = q.builder
     return ops.iota(b, q.shape[2], 2, 4) + offset - ops.iota(b, keys, 3, 4)
 
 
 def additive_mask(allowed: Value, amount: float = -math.inf) -> Value:
-    """A logical mask as one that is added."""
+    """Turn a bool mask into one to add to the scores: 0 where allowed, and `amount` elsewhere."""
     return ops.where(allowed, allowed.builder.constant(0, F32), amount)
 
 
 def broadcast_mask(mask: Value, q: Value, keys: Dim) -> Value:
-    """A mask that is added to the scores, and broadcasts to them but not the other way."""
+    """Give an additive mask the scores' dtype and rank. Each dimension must be 1 or theirs."""
     mask = ops.with_rank(ops.cast(mask, ops.widened(q).dtype), 4)
     pairs = zip(mask.shape, [*q.shape[:3], keys], strict=True)
     return ops.broadcast_to(mask, [1 if own == 1 else n for own, n in pairs])
@@ -69,9 +69,9 @@ def attend(
     sinks: Value | None = None,
     may_hide_all: bool = False,
 ) -> tuple[Value, list[Value]]:
-    """The result under the sum of the masks, and the stages of the scores.
+    """Return the attention output, and the scaled, capped, masked and softmaxed scores.
 
-    With `may_hide_all`, a query from which the masks hide every key gives zeros.
+    The masks are added up. With `may_hide_all`, a query whose keys are all masked gives zeros.
     """
     op, q, k, v = prepared(q, k, v, scale, softcap)
     masks = [broadcast_mask(mask, q, k.shape[2]) for mask in masks]
@@ -85,7 +85,10 @@ def attend(
 
 
 def apply_rotary(x: Value, cos: Value, sin: Value, interleaved: int, width: int = 0) -> Value:
-    """`x` has heads, and the others are `[batch, positions, pairs]`. A `width` of 0 means all."""
+    """Apply a rotary embedding to the first `width` features of each head, or to all if it is 0.
+
+    `x` is `[batch, heads, positions, features]`; `cos` and `sin` are `[batch, positions, pairs]`.
+    """
     whole = x.shape[3]
     pairs = divide_size(width or whole, 2)
 

@@ -1,4 +1,4 @@
-"""Operators that read or write by index or by mask."""
+"""Lowers the operators that read or write by index or by mask."""
 
 from __future__ import annotations
 
@@ -77,7 +77,10 @@ def scatter_nd(
 
 
 def _as_masked_fill(b: OnnxBuilder, x: Value, indices: Value, updates: Value) -> Value | None:
-    """`x[mask] = c`, which exporters spell with NonZero. A select needs no size from data."""
+    """Turn an exported `x[mask] = c` (NonZero, then ScatterND) into a `where`, or return None.
+
+    Unlike NonZero, `where` has no data-dependent size.
+    """
     rows, copies = indices.producer, updates.producer
     if not (rows and copies and rows.op == ops.Transpose((1, 0)) and rows.inputs[0] in b.masks):
         return None

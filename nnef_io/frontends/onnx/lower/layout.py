@@ -1,4 +1,4 @@
-"""Operators that move items without looking at them."""
+"""Lowers the operators that rearrange elements without changing them."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     known: list[Dim] = [dim for dim in wanted if dim is not None]
     if len(known) == len(wanted):
         return ops.reshape_inferring(x, known)
-    if len(known) == len(wanted) - 1 and -1 not in known:  # the rest decides the one that is data
+    if len(known) == len(wanted) - 1 and -1 not in known:  # infer the one unknown dimension
         y = ops.reshape_inferring(x, [-1 if n is None else n for n in wanted])
         axis = wanted.index(None)
         asked = ops.pick(_resolve_shape(x, shape, bool(allowzero)), 0, axis)
@@ -59,7 +59,7 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 def _resolve_zero(x: Value, wanted: list[Dim | None], axis: int) -> Dim | None:
-    """An extent of the result, where one that comes out as 0 stands for that of `x`."""
+    """Return a dimension of Reshape's result, where 0 copies that of `x`. None means unknown."""
     dim, own = wanted[axis], x.shape[axis]
     if dim == 0 or dim is None:
         return None if dim is None else own
@@ -73,7 +73,7 @@ def _resolve_zero(x: Value, wanted: list[Dim | None], axis: int) -> Dim | None:
 
 
 def _resolve_shape(x: Value, shape: Value, allows_zero: bool) -> Value:
-    """A shape that is data, with each 0 and -1 replaced by the extent that it stands for."""
+    """Replace each 0 and -1 in Reshape's run-time `shape` by the dimension that it stands for."""
     b, (rank,) = x.builder, shape.type.fixed_shape
     if not allows_zero:
         shape = ops.where(ops.equal(shape, 0), b.extents([*x.shape, *[0] * rank][:rank]), shape)
@@ -99,7 +99,7 @@ def squeeze(b: OnnxBuilder, x: Value, axes: Value | None = None) -> Value:
 
 @lowers("Squeeze")
 def squeeze_by_attribute(b: OnnxBuilder, x: Value, *, axes: Ints | None = None) -> Value:
-    """A rank cannot depend on a size, so a dynamic axis stays: see `kept_axes.py`."""
+    """Lower Squeeze. Without `axes`, dynamic axes stay, as ranks are fixed (see `kept_axes.py`)."""
     if axes:
         return ops.squeeze(x, *axes)
     y = b.apply(ops.Reshape(tuple(dim for dim in x.shape if dim != 1)), x)

@@ -1,4 +1,4 @@
-"""Matrix products, determinants and inverses."""
+"""Lowers matmuls, determinants and inverses."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ def gemm(
     broadcast: int = 0,
     opset: int = 13,
 ) -> Value:
-    """Opsets before 7 announce with `broadcast` what later ones always allow."""
-    if opset < 29:  # which allows any rank. Before it, onnxruntime takes a vector for a row
+    """Lower Gemm. The bias always broadcasts, so the old `broadcast` attribute is ignored."""
+    if opset < 29:  # 29 allows any rank; before it, onnxruntime treats a vector as a row
         check_rank(x, 1, 2)
         x = ops.with_rank(x, 2)
     check_rank(y, 2)
@@ -57,7 +57,7 @@ def grouped_matmul(
     *,
     transB: int = 0,
 ) -> Value:
-    """The products with every group take less memory than a matrix for each choice would."""
+    """Multiply by every group's matrix and then select, as gathering matrices takes more memory."""
     check_rank(x, 2)
     check_rank(weights, 3)
     every = ops.move_axis(ops.matmul(x, weights, transpose_b=bool(transB)), 0, 1)
@@ -71,9 +71,9 @@ def einsum(b: Builder, *operands: Value, equation: str) -> Value:
 
 
 def _find_pivot(matrix: Value, k: Value) -> tuple[Value, Value, Value]:
-    """Find the row from `k` on whose element in column `k` is largest.
+    """Find the row from `k` on whose element in column `k` has the largest magnitude.
 
-    Return that row, the matrix with row `k` copied into its place, and its position.
+    Return that row, the matrix with row `k` copied into its place, and its index.
     """
     last, rows = matrix.rank - 1, ops.iota(k.builder, matrix.shape[-2], 0, 2)
     best = ops.arg_reduce("max", ops.where(rows >= k, abs(ops.gather(matrix, k, last)), -1), -2)
@@ -88,7 +88,7 @@ def _square_matrix(x: Value) -> Value:
 
 @lowers("Det")
 def det(b: Builder, x: Value) -> Value:
-    """Gaussian elimination with row pivoting clears one column in each step of a scan."""
+    """Lower Det by Gaussian elimination with row pivoting, one column in each step of a scan."""
     wide = _square_matrix(x)
     n, last = wide.shape[-1], wide.rank - 1
 
@@ -108,7 +108,7 @@ def det(b: Builder, x: Value) -> Value:
 
 @lowers("Inverse", domain=MICROSOFT)
 def inverse(b: Builder, x: Value) -> Value:
-    """Gauss-Jordan elimination turns `[x, identity]` into `[identity, inverse]`."""
+    """Lower Inverse by Gauss-Jordan elimination: `[x, identity] -> [identity, inverse]`."""
     wide = _square_matrix(x)
     n, last = wide.shape[-1], wide.rank - 1
 

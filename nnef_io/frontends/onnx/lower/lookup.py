@@ -13,7 +13,7 @@ _FEW_KEYS = 32  # up to this many keys, comparing with all of them is faster tha
 
 
 def position_among(x: Value, keys: Array) -> Value:
-    """Return the position of each element among distinct keys, or their number if it is absent.
+    """Return each element's index in the distinct `keys`, or `len(keys)` if it is absent.
 
     NaN matches a key that is NaN.
     """
@@ -36,7 +36,7 @@ def position_among(x: Value, keys: Array) -> Value:
 
 
 def _last_not_above(x: Value, ascending: Value, count: int) -> Value:
-    """Find by bisection the last key that is at most each element, or else the first key."""
+    """Find by bisection the index of the last key that is at most each element, or else 0."""
     place = ops.like(0, x.builder.constant(0, I64))
     while count > 1:
         middle = place + count // 2
@@ -46,7 +46,7 @@ def _last_not_above(x: Value, ascending: Value, count: int) -> Value:
 
 
 def occurrences(positions: Value, count: int) -> Value:
-    """Count in each row how often each position below `count` occurs. The result is f32."""
+    """Return, as f32 `[rows, count]`, how often each index below `count` occurs in each row."""
     b, rows = positions.builder, positions.shape[0]
     if count <= _FEW_KEYS:
         matches = ops.equal(ops.unsqueeze(positions, 2), ops.iota(b, count))

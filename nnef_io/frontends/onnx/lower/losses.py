@@ -1,4 +1,4 @@
-"""Classification losses."""
+"""Lowers the classification losses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The linear models and the preprocessing of `ai.onnx.ml`."""
+"""Lowers the linear models and the preprocessing operators of `ai.onnx.ml`."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> Classified:
-    """`multi_class` tells how the model was trained, and changes no result."""
+    """Lower LinearClassifier. `multi_class` only records how it was trained, and is ignored."""
     classes = len(classlabels_ints or classlabels_strings)
     scores = _affine(x, coefficients, intercepts, len(intercepts) or classes)
     if scores.shape[1] != 1:
@@ -87,7 +87,10 @@ def zip_map(
 
 
 def _per_feature(numbers: Floats, x: Value) -> tuple[Value, Value]:
-    """Return `x`, and a constant with one number for all its features or one for each."""
+    """Return `x`, checked to have a feature for each number, and the numbers as a constant.
+
+    A single number applies to all features.
+    """
     if len(numbers) > 1:
         if x.rank > 2 and x.shape[1] != x.shape[-1]:
             raise ambiguity_error("which of more than two axes holds the features")

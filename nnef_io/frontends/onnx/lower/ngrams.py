@@ -53,10 +53,10 @@ def tf_idf_vectorizer(
 
 
 def _grams_at(words: Value, unknown: int, grams: Array, gap: int) -> Value:
-    """Return which n-gram starts at each word, or the number of n-grams where none does.
+    """Return the index of the n-gram that starts at each word, or `len(grams)` if none does.
 
-    The words of an n-gram lie `gap` apart, and `unknown` stands for a word that is in none. Each
-    step extends the prefixes that were found by one word, and numbers them anew.
+    The words of an n-gram lie `gap` apart, and `unknown` is the id of a word that no n-gram has.
+    Each step extends the matched prefixes by one word, and renumbers them.
     """
     length, n = words.shape[1], grams.shape[1]
     padded = ops.pad_axis(words, 1, 0, (n - 1) * gap, value=unknown)

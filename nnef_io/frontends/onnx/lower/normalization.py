@@ -1,4 +1,4 @@
-"""Normalizations."""
+"""Lowers the normalization operators."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnef_io.ir.types import F64
 
 
 def _per_channel(x: Value, *parameters: Value) -> list[Value]:
-    """`x` and vectors with one item for each of its channels."""
+    """Return `x` and the flattened parameters, checked to have one element for each channel."""
     return ops.agree((x, x.axis(1)), *((ops.flatten(p), 0) for p in parameters))
 
 
@@ -65,7 +65,10 @@ def batch_normalization_by_outputs(
     is_test: int = 0,
     outputs: int,
 ) -> Value:
-    """Here further outputs ask for training. Unless `spatial`, each cell is a channel."""
+    """Lower BatchNormalization before opset 14, where extra outputs mean training mode.
+
+    With `spatial=0`, each element of a sample has its own parameters.
+    """
     if outputs > 1 and not is_test:
         raise UnsupportedError("It is in training mode.", "export the model in inference mode")
     cells = x if spatial or scale.rank == 1 else ops.flatten(x, 1)
@@ -81,7 +84,7 @@ def instance_normalization(
 
 
 def _in_stash_type(x: Value, stash_type: int) -> Value:
-    """A narrower type than f32 for the statistics would only lose digits."""
+    """Cast `x` to f64 if `stash_type` asks for it. Statistics never use less than f32."""
     return ops.cast(x, F64) if elements.holder(stash_type) == F64 else x
 
 
@@ -98,7 +101,7 @@ def layer_normalization(
     outputs: int,
 ) -> list[Value]:
     axis, wide = x.axis(axis), _in_stash_type(x, stash_type)
-    for given in filter(None, (scale, bias)):  # they tell the extents that are still symbolic
+    for given in filter(None, (scale, bias)):  # their shapes fix symbolic dimensions of x
         for back, dim in enumerate(reversed(given.shape[-x.rank :]), 1):
             if isinstance(dim, int) and dim > 1:
                 wide = ops.coerce(wide, x.rank - back, dim)
@@ -143,7 +146,7 @@ def group_normalization(
 def group_normalization_by_group(
     b: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
-    """Opset 18 has one scale and one bias for each group, not for each channel."""
+    """Lower GroupNormalization of opset 18, whose scale and bias are per group, not per channel."""
     shape = num_groups, divide_size(x.shape[x.axis(1)], num_groups)
     scale, bias = (ops.broadcast_to(ops.unsqueeze(p, 1), shape) for p in (scale, bias))
     return group_normalization(b, x, scale, bias, num_groups=num_groups, epsilon=epsilon)

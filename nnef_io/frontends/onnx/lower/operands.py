@@ -1,4 +1,7 @@
-"""Reads the inputs and attributes that steer an operator: axes, sizes, modes."""
+"""Reads and checks the inputs and attributes that configure an operator: axes, sizes, modes.
+
+A `role` parameter is what error messages call the input or attribute.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ Floats = Sequence[float]
 
 
 def constant(x: Value, role: str) -> Array:
-    """The items of an input that must not depend on the model's inputs."""
+    """Return the value of `x` as an array, or refuse the node if it is only known at run time."""
     if x.data is not None:
         return x.data.read()
     nodes, sources = ancestry(x)
@@ -47,7 +50,7 @@ def integer(x: Value, role: str) -> int:
 
 
 def fixed_vector(x: Value, role: str) -> Value:
-    """An input with a number for each of some axes, whose count must be fixed."""
+    """Flatten an input such as a shape or pads, or refuse the node if its length is dynamic."""
     if not x.type.is_fixed:
         raise UnsupportedError(
             f"The length of its {role} is not fixed, so neither is the rank of the result.",
@@ -57,12 +60,12 @@ def fixed_vector(x: Value, role: str) -> Value:
 
 
 def sizes(x: Value, role: str) -> list[Dim]:
-    """Sizes, which are never negative. Those that are data become measured symbols."""
+    """Return the elements of `x` as dimensions. Data-dependent ones become nonnegative symbols."""
     return ops.measure(fixed_vector(x, role))
 
 
 def require_nonnegative(y: Value, given: Value) -> Value:
-    """Return a result in a model that fails if the data gave it a negative size."""
+    """Return `y` with a run-time check that no data-dependent size in `given` is negative."""
     if None not in ops.known_dims(given):
         return y
     return ops.require(y, ops.reduce("all", given >= 0), "a size is negative")
@@ -92,7 +95,7 @@ def one_of(value: str, options: Collection[str], role: str) -> str:
 
 
 def refuse_if_set(advice: str, **options: object) -> None:
-    """Refuse the first of these inputs and attributes that is set."""
+    """Refuse the node, with `advice`, if any of these inputs or attributes is set."""
     for name in filter(options.get, options):
         raise UnsupportedError(f"Its {name} is not handled.", advice)
 
@@ -103,34 +106,34 @@ def check_rank(x: Value, *ranks: int) -> None:
 
 
 def divide_size(dim: Dim, parts: int) -> Dim:
-    """An extent divided evenly. A remainder fails the reshape that uses it."""
+    """Return `dim // parts`. If there is a remainder, the reshape that uses the result fails."""
     if parts < 1:
         raise GraphError(f"an axis cannot be divided into {parts} parts")
     return dims.known_at_least(dim // parts, 0)
 
 
 def broadcast_one_way(x: Value, like: Value) -> Value:
-    """An operand that may broadcast to another's shape, but not the other way."""
+    """Give `x` the rank of `like`, and require each of its dimensions to be 1 or to match."""
     x = ops.with_rank(x, like.rank)
     shape = [1 if own == 1 else n for own, n in zip(x.shape, like.shape, strict=True)]
     return ops.broadcast_to(x, shape)
 
 
 def gather_no_wrap(table: Value, indices: Value, axis: int = 0) -> Value:
-    """Gather, for an operator in which a negative index is an error, and does not wrap."""
+    """Gather from `table`. A negative index is an error, and does not count from the end."""
     return ops.gather(table, forbid_negative(indices, table.shape[table.axis(axis)]), axis)
 
 
 def forbid_negative(indices: Value, size: Dim) -> Value:
-    """Move negative indices out of range, so that the node which reads them fails."""
+    """Replace negative indices by `size`, which is out of range, so that using them fails."""
     if indices.data is not None and indices.data.read().min(initial=0) >= 0:
         return indices
     return ops.where(indices < 0, size, indices)
 
 
 def check_table_size(count: int) -> None:
-    """Refuse a node whose lowering would compute and store a constant of too many items."""
+    """Refuse a node whose lowering would have to store a constant with too many elements."""
     if count > MAX_TABLE_SIZE:
         raise UnsupportedError(
-            f"It needs a table of {count:,} items, where the limit is {MAX_TABLE_SIZE:,}."
+            f"It needs a table of {count:,} elements, where the limit is {MAX_TABLE_SIZE:,}."
         )

@@ -1,4 +1,4 @@
-"""Linear quantization, and the operators on quantized tensors."""
+"""Lowers linear quantization, and the operators on quantized tensors."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnef_io.ops.quantized import spread
 
 
 def scalar_if_single(parameter: Value) -> Value:
-    """A scale or zero point of one item as a tensor of rank 0."""
+    """Reshape a scale or zero point to rank 0 if it has only one element."""
     return scalar(parameter) if parameter.type.size == 1 else parameter
 
 
@@ -78,8 +78,8 @@ def dequantize_linear(
 
 @lowers("DynamicQuantizeLinear")
 def dynamic_quantize_linear(b: OnnxBuilder, x: Value) -> list[Value]:
-    scale, level = dynamic_range(x)
-    zero = ops.cast(level, U8)
+    scale, zero_point = dynamic_range(x)
+    zero = ops.cast(zero_point, U8)
     return [b.apply(ops.Quantize(0, 255, 0), x, scale, zero), scale, zero]
 
 

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM."""
+"""Lowers RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class CellKind(NamedTuple):
 
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
-    """The functions that take an alpha or a beta use them up in order."""
+    """Return each activation as (name, alpha, beta). Each consumes only the parameters it uses."""
     canonical = {name.lower(): name for name in ACTIVATIONS}
     supplies, found = (iter(alphas), iter(betas)), []
     for given in names:

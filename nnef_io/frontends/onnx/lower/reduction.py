@@ -1,4 +1,4 @@
-"""Reductions, running totals and ranking."""
+"""Lowers reductions, cumulative sums and products, and TopK."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _Reduction = Callable[[Value, Ints], Value]
 
 
 def _in_floats(reduction: _Reduction) -> _Reduction:
-    """Integers and half precision go through a type that has room for the sums."""
+    """Wrap a reduction to compute f16 in f32 and integers in f64, so that sums do not overflow."""
 
     def widened(x: Value, axes: Ints) -> Value:
         real = ops.widened(x) if x.dtype.kind == "f" else ops.cast(x, F64)
@@ -28,7 +28,7 @@ def _in_floats(reduction: _Reduction) -> _Reduction:
 
 
 def _mean(x: Value, axes: Ints) -> Value:
-    """The mean of no elements is 0, as in onnxruntime."""
+    """Return the mean over `axes`. An empty mean is 0, as in onnxruntime."""
     if x.dtype.kind == "f":
         assert isinstance(x.builder, OnnxBuilder)
         has_elements = x.builder.has_elements([x.shape[axis] for axis in axes])
@@ -125,7 +125,7 @@ def cumprod(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: i
 def log_cumsum_exp(b: Builder, x: Value, *, axis: int = 0) -> Value:
     def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         (before,), (current,) = states, slices
-        gap = ops.where(ops.equal(before, current), 0, abs(before - current))  # also of infinities
+        gap = ops.where(ops.equal(before, current), 0, abs(before - current))  # inf - inf is NaN
         total = ops.maximum(before, current) + ops.log1p(ops.exp(-gap))
         total = ops.where(ops.is_nan(gap), gap, total)
         return [total], [total]
@@ -136,7 +136,7 @@ def log_cumsum_exp(b: Builder, x: Value, *, axis: int = 0) -> Value:
 
 
 def _on_any_axis(x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
-    """Where the axis is data, each is tried, since the result's shape is the same."""
+    """Return `along(axis)`. If the axis is only known at run time, compute all and select one."""
     if axis.is_constant:
         return along(integer(axis, "axis"))
     chosen, y = ops.from_front(ops.reshape(axis, []), x.rank), along(0)

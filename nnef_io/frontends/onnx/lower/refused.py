@@ -1,4 +1,4 @@
-"""The operators that NNEF cannot express, and why."""
+"""Lists the operators that NNEF cannot express, with the reason for each."""
 
 from nnef_io.frontends.onnx.registry import MICROSOFT, REFUSALS
 

@@ -1,4 +1,4 @@
-"""Resize, its forerunner Upsample, and GridSample."""
+"""Lowers Resize, its predecessor Upsample, and GridSample."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _Scale = float | Value
 
 
 def _numbers(x: Value, role: str) -> list[_Scale]:
-    """The items of a short vector: plain numbers where they are constant."""
+    """Return the elements of a short vector, as Python floats where they are constant."""
     x = ops.cast(fixed_vector(x, role), F32)
     elements = [ops.pick(x, 0, i) for i in range(x.type.fixed_shape[0])]
     return [element if element.scalar is None else element.scalar for element in elements]
@@ -102,7 +102,7 @@ def _keep_aspect_ratio(
 @lowers("Resize", since=10)
 @lowers("Upsample", since=9)
 def upsample(b: Builder, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
-    """These round a position down where an axis grows, and up where it shrinks."""
+    """Lower Upsample and Resize-10. `nearest` rounds down where an axis grows, and otherwise up."""
     along = functools.partial(resize, b, coordinate_transformation_mode="asymmetric")
     if one_of(mode, ("nearest", "linear", "bilinear"), "mode") != "nearest":
         return along(x, None, scales, mode="linear")

@@ -1,4 +1,4 @@
-"""Operators that read a feature map in regions, or at offsets, that are data."""
+"""Lowers the operators that sample a feature map at regions or offsets given at run time."""
 
 from __future__ import annotations
 
@@ -39,12 +39,13 @@ def roi_align(
     spatial_scale: float = 1.0,
     opset: int,
 ) -> Value:
-    """The samples have the axes region, row, sample in the row, column, sample in the column."""
+    """Lower RoiAlign by sampling on a grid of `[regions, rows, samples, columns, samples]`."""
     check_rank(x, 4)
-    coordinates = coordinate_transformation_mode or ("output_" * (opset < 16) + "half_pixel")
+    default = "output_half_pixel" if opset < 16 else "half_pixel"
+    coordinates = coordinate_transformation_mode or default
     centred = one_of(coordinates, ("half_pixel", "output_half_pixel"), "mode") == "half_pixel"
     wide, (rois, images) = ops.widened(x), ops.agree((rois, 0), (images, 0))
-    corners = ops.widened(rois) * spatial_scale - 0.5 * centred
+    corners = ops.widened(rois) * spatial_scale - (0.5 if centred else 0.0)
     positions, counts, used, inside = [], [], [], []
     for axis, bins, column in (1, output_height, 1), (3, output_width, 0):
         start, end = (ops.on_axis(ops.pick(corners, 1, column + i), 0, 5) for i in (0, 2))
@@ -112,7 +113,7 @@ def deform_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """Sample the input for each cell of the filter, then apply the filter as a matrix."""
+    """Lower DeformConv: sample the input at each offset kernel position, then apply a matmul."""
     size = filter_size(weights, kernel_shape)
     window = window_of(x.shape[2:], size, strides, dilations, pads)
     counts, cells, rank = window.positions(x.shape[2:]), math.prod(size), x.rank

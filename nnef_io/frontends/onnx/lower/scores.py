@@ -1,4 +1,4 @@
-"""What the classical models share: their rows of features, and how scores become results."""
+"""Prepares the inputs of the `ai.onnx.ml` models, and turns their scores into outputs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def feature_rows(x: Value, keep_double: bool = False) -> Value:
 
 
 def ambiguity_error(form: str) -> UnsupportedError:
-    """Return the refusal of a form for which onnxruntime and the standard give other results."""
+    """Return the error for a construct on which onnxruntime and the ONNX standard disagree."""
     return UnsupportedError(
         f"Runtimes disagree on {form}, so no result is known to be correct.",
         "export the model with a current skl2onnx or onnxmltools, which do not write this form",
@@ -31,7 +31,7 @@ def ambiguity_error(form: str) -> UnsupportedError:
 
 
 def regressor_output(scores: Value, transform: str) -> Value:
-    """Transform a regressor's scores. onnxruntime skips most transforms of a single score."""
+    """Apply a regressor's `post_transform`, or refuse it where onnxruntime would skip it."""
     if scores.shape[1] == 1 and transform in ("SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"):
         raise ambiguity_error(f"the {transform} transform of a single score")
     return apply_transform(scores, transform)
@@ -57,7 +57,7 @@ def apply_transform(scores: Value, transform: str) -> Value:
 
 
 def class_labels(winners: Value, numbers: Ints, names: Sequence[str]) -> Value | StandIn:
-    """The label of each row's class, from its position as `[rows, 1]`."""
+    """Return each row's label, given the index of its winning class as `[rows, 1]`."""
     b, positions = winners.builder, ops.cast(ops.squeeze(winners, 1), I64)
     return (
         StandIn(positions, tuple(names))

@@ -1,4 +1,4 @@
-"""Fourier transforms, and the mel filter bank."""
+"""Lowers the Fourier transforms and the mel filter bank."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from nnef_io.ir.graph import Value
 
 def _checked_signal(x: Value) -> Value:
     if x.shape[x.axis(-1)] not in (1, 2):
-        raise ShapeError(f"the last axis of {x.type} must have extent 1 or 2")
+        raise ShapeError(f"the last axis of {x.type} must have size 1 (real) or 2 (complex)")
     return ops.widened(x)
 
 
@@ -110,7 +110,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Value:
-    """A triangle for each band, between the bins of frequencies evenly spaced in mels."""
+    """Build the constant matrix of triangular filters, evenly spaced on the mel scale."""
     count, n = integer(bands, "number of bands"), integer(length, "length")
     check_table_size((abs(count) + 1) * (abs(n) // 2 + 1))
     low, high = (np.log1p(constant(edge, "edge").item() / 700) for edge in (lowest, highest))

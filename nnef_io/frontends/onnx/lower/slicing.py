@@ -1,4 +1,4 @@
-"""Operators that cut an axis, or extend it."""
+"""Lowers Slice, Split and Pad."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _slice_by_data(
 ) -> Value:
     dim = b.extents(x.shape[axis])
     if b.loop_depth and step.scalar == 1 and _is_one_apart(begin, end):
-        # This spares a loop that takes one position at each step a size that changes.
+        # Gather x[i:i+1], so that the loop body has no data-dependent size.
         inside = (begin >= -dim) & (end <= dim) & ops.differ(end, 0)
         begin = ops.require(begin, inside, "a slice of one item in a loop must lie inside its axis")
         return ops.gather(x, ops.unsqueeze(begin, 0), axis)

@@ -1,4 +1,4 @@
-"""The layers that carry a state of fixed size from token to token."""
+"""Lowers the layers that carry a state of fixed size from token to token."""
 
 from __future__ import annotations
 
@@ -58,14 +58,14 @@ def linear_attention(
     v_num_heads: int = 0,
     outputs: int,
 ) -> list[Value]:
-    """Each head of values has a matrix as its state. `chunk_size` is only a hint."""
+    """Lower LinearAttention to a scan with a state matrix per value head, ignoring `chunk_size`."""
     one_of(update_rule, ("linear", "gated", "delta", "gated_delta"), "update_rule")
     if ("gated" in update_rule, "delta" in update_rule) != (decay is not None, beta is not None):
         raise GraphError(f"its inputs decay and beta do not fit the rule {update_rule!r}")
     count = v_num_heads or kv_num_heads
 
     def by_step(x: Value, own: int, least: int = 1) -> Value:
-        """`[steps, batch, heads, width]`, with the heads repeated to be at least so many."""
+        """Return `x` as `[steps, batch, heads, width]`, repeating its heads up to `least`."""
         x = ops.coerce_shape(ops.widened(x), (*query.shape[:2], x.shape[-1]))
         x = ops.unsqueeze(ops.move_axis(heads.split_heads(x, own), 2, 0), 3)
         repeats = heads_per_group(max(own, least), own)
@@ -76,7 +76,8 @@ def linear_attention(
     )
     v = by_step(value, count)
     gates = [ops.exp(by_step(decay, count))] if decay else []
-    gates += [by_step(beta, 1 if beta.shape[-1] == 1 else count)] if beta else []
+    if beta:
+        gates.append(by_step(beta, 1 if beta.shape[-1] == 1 else count))
 
     def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         q, k, v, *gates = (ops.move_axis(x, 0, 2) for x in slices)
@@ -84,7 +85,8 @@ def linear_attention(
         v = (v - ops.matmul(k, state)) * gates[-1] if beta else v
         state = state + ops.move_axis(k, 2, 3) * v
         read = ops.move_axis(grouped_matmul(q, state), 2, 0)
-        return [state], [read, *[ops.unsqueeze(state, 0)] * (outputs > 2)]
+        stacked = ops.unsqueeze(state, 0)
+        return [state], [read, stacked] if outputs > 2 else [read]
 
     shape = query.shape[0], count, k.shape[3], v.shape[3]
     first = (

@@ -1,4 +1,4 @@
-"""The support vector machines of `ai.onnx.ml`."""
+"""Lowers the support vector machines of `ai.onnx.ml`."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ from nnef_io.ops.control import scan
 from nnef_io.weights.tensors import Array
 
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
-_LARGEST_EXPONENT = 50  # up to which the rounding of its terms moves an RBF kernel by under 1e-5
+_LARGEST_EXPONENT = 50  # up to this, a matmul's rounding changes an RBF kernel by under 1e-5
 _LEAST_ODDS = 1e-7
-_SWEEPS = 10  # random odds for up to 30 classes need no more than 6
-_NO_TRANSFORM = "Runtimes disagree on a transform of a machine's only score."
+_SWEEPS = 10  # random probabilities for up to 30 classes converge within 6
+_NO_TRANSFORM = "Runtimes disagree on the post_transform of an SVM with a single score."
 
 
 @lowers("SVMRegressor", domain=DOMAIN)
@@ -73,14 +73,14 @@ def svm_classifier(
     support_vectors: Floats = (),
     vectors_per_class: Ints = (),
 ) -> Classified:
-    """Each pair of classes has a machine, which votes for one of them."""
+    """Lower SVMClassifier, in which each pair of classes has an SVM that votes for one of them."""
     x, classes = feature_rows(x), len(classlabels_strings or classlabels_ints)
-    if not any(vectors_per_class):  # then each class has a linear machine
+    if not any(vectors_per_class):  # then each class has a linear SVM
         scores = _dot_with(x, np.reshape(coefficients, (classes, -1))) + rho[0]
         label = class_labels(
             ops.arg_reduce("max", scores, 1), classlabels_ints, classlabels_strings
         )
-        unclear = UnsupportedError("Runtimes disagree on the label of two linear machines.")
+        unclear = UnsupportedError("Runtimes disagree on the label of a two-class linear SVM.")
         return [unclear if classes == 2 else label, apply_transform(scores, post_transform)]
     if classes < 2 or classes != len(vectors_per_class) or len(prob_a) != len(prob_b):
         raise GraphError("its classes, vectors_per_class, prob_a and prob_b do not fit together")
@@ -92,7 +92,7 @@ def svm_classifier(
     winners = ops.arg_reduce("max", ops.squeeze(votes, 2), 1)
     label = class_labels(winners, classlabels_ints, classlabels_strings)
     if prob_a:
-        if post_transform == "SOFTMAX_ZERO":  # its threshold is the least of the odds
+        if post_transform == "SOFTMAX_ZERO":  # its threshold equals _LEAST_ODDS
             return [label, ambiguity_error("which probabilities count as 0 in SOFTMAX_ZERO")]
         has_nan = ops.reduce("any", ops.is_nan(scores), [1])
         scores = ops.where(has_nan, 0, scores)
@@ -112,7 +112,7 @@ def _dot_with(x: Value, vectors: Array) -> Value:
 
 
 def _kernel(x: Value, vectors: Array, kind: str, parameters: Floats) -> Value:
-    """Of each row with each support vector."""
+    """Evaluate the SVM's kernel between each row of `x` and each support vector."""
     gamma, offset, degree = parameters or (0.0, 0.0, 0.0)
     if one_of(kind, _KERNELS, "kernel_type") == "LINEAR":
         return _dot_with(x, vectors)
@@ -123,7 +123,7 @@ def _kernel(x: Value, vectors: Array, kind: str, parameters: Floats) -> Value:
 
 
 def _squared_distances(x: Value, vectors: Array, gamma: float) -> Value:
-    """Use one matmul, unless its terms would be so large that their difference is lost."""
+    """Return each row's squared distance to each vector, by matmul where that is precise enough."""
     b, centre = x.builder, vectors.mean(0).astype(np.float32)
     if gamma * np.square(vectors - centre).sum(1).max() > _LARGEST_EXPONENT:
         return distances.by_feature(x, b.constant(vectors.T, F32))
@@ -131,7 +131,7 @@ def _squared_distances(x: Value, vectors: Array, gamma: float) -> Value:
 
 
 def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:
-    """A support vector has a weight against each class but its own."""
+    """Return a score for each pair of classes. A vector has a weight against each other class."""
     ranges = pairwise([0, *accumulate(counts)])
     parts = [_dot_with(ops.narrow(kernel, 1, a, z), weights[:, a:z]) for a, z in ranges]
     against, others = ops.concat(parts, 1), len(counts) - 1
@@ -144,7 +144,7 @@ def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:
 
 
 def _pairwise_matrix(chances: Value, classes: int) -> Value:
-    """`[row, i, j]`: that class i beats class j, from that the first of each pair does."""
+    """Expand one chance for each pair of classes to `[row, i, j]`, the chance that i beats j."""
     first, second = np.triu_indices(classes, 1)
     columns = np.full((classes, classes), 2 * len(first))  # the diagonal reads a zero
     columns[first, second], columns[second, first] = np.arange(2 * len(first)).reshape(2, -1)
@@ -153,10 +153,10 @@ def _pairwise_matrix(chances: Value, classes: int) -> Value:
 
 
 def _class_probabilities(beats: Value, classes: int) -> Value:
-    """The classes' probabilities, by the second method of Wu, Lin and Weng.
+    """Turn pairwise probabilities into class probabilities, by Wu, Lin and Weng's second method.
 
-    It lowers p'Qp by one class at a time. libsvm stops well short of the minimum, so we take the
-    same steps, and leave a row alone once it meets the same test.
+    It minimizes p'Qp one class at a time. libsvm stops well short of the minimum, so we take the
+    same steps, and stop updating a row once it meets the same test.
     """
     b, loses = beats.builder, ops.transpose(beats, [0, 2, 1])
     own, index = ops.reduce("sum", loses * loses, [2]), ops.iota(b, classes, 1, 3, F32)

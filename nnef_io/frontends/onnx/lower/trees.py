@@ -1,4 +1,4 @@
-"""The tree ensembles of `ai.onnx.ml`. Their hit rates are only hints for speed."""
+"""Lowers the tree ensembles of `ai.onnx.ml`. Their hit rates are speed hints, and are ignored."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _read_forest(
     nan_is_true: Ints,
     votes: Iterable[tuple[int, int, int, float]],
 ) -> tuple[Forest, list[tuple[int, int, float]]]:
-    """Read the trees and votes of the older encoding, which names a node by two ids."""
+    """Return the forest and its leaves' votes, from attributes that give nodes as (tree, node)."""
     row = {key: i for i, key in enumerate(ids)}
     tests = np.array([_MODES.index(one_of(mode, _MODES, "mode")) for mode in modes])
     is_leaf = tests == _MODES.index("LEAF")
@@ -166,7 +166,8 @@ def tree_ensemble_classifier(
         ]
     votes = Votes(forest, leaves, cast, classes)
     scores = votes.scores("SUM", x.dtype)
-    if classes == 2 and (base_values or base_values_as_tensor or not votes.are_always_cast()):
+    has_base = base_values or base_values_as_tensor
+    if classes == 2 and (has_base or not votes.are_always_cast()):
         raise ambiguity_error("two classes with base values, or with votes for only the second")
     if base := _base_values(base_values, base_values_as_tensor, classes):
         scores = eligible = scores + b.constant(base, x.dtype)
@@ -186,7 +187,7 @@ def tree_ensemble_classifier(
 def _binary_outputs(
     score: Value, base: Floats, is_probability: bool, transform: str
 ) -> tuple[Value, Value]:
-    """Return the winners and both scores, from the score of the second class.
+    """Return the winning class and both classes' scores, given the score of the second class.
 
     Exporters write that score as votes for the first class.
     """
@@ -221,7 +222,7 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Ints = (),
     post_transform: int = 0,
 ) -> Value:
-    """The leaves are listed apart here, and follow the branches in the tables."""
+    """Lower TreeEnsemble, whose separately listed leaves get the indices after the branches."""
     branches, weights = len(nodes_featureids), _numbers((), leaf_weights)
     leaves = np.arange(len(weights)) + branches
     columns = nodes_featureids, _numbers((), nodes_modes), _numbers((), nodes_splits)

@@ -1,7 +1,7 @@
 """Combines the votes of the leaves that each row has reached into a score for each target.
 
-There are three layouts, so that neither the file nor a tensor grows with trees times targets
-unless the model itself does.
+A vote is a weight that a leaf gives to a target (a class or a regression output). Of three layouts,
+one is chosen that does not grow with trees times targets unless the model itself does.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Votes:
     def __init__(
         self, forest: Forest, leaves: Value, votes: Sequence[tuple[int, int, float]], count: int
     ) -> None:
-        """Each vote is a node, one of `count` targets and a weight."""
+        """Store `votes`, each a tuple of a leaf's index, one of `count` targets, and a weight."""
         self.leaves, self.count, self.forest = leaves, count, forest
         ordered = sorted(votes, key=lambda vote: vote[0])
         self.nodes = np.array([node for node, _, _ in ordered], np.int64)
@@ -70,7 +70,7 @@ class Votes:
         return self._combined(np.ones(len(self.nodes)), _AGGREGATES["SUM"], F32, "votes") > 0
 
     def are_always_cast(self) -> bool:
-        """Whether each target has a tree in which every leaf votes for it."""
+        """Tell whether each target has a tree in which every leaf votes for it."""
         trees = self.forest.tree_of_each_node()
         if trees is None:
             return False
@@ -100,9 +100,9 @@ class Votes:
         return self._scattered(b.constant(np.append(weights, how.neutral), dtype, name), how)
 
     def _trees_by_target(self) -> Array | None:
-        """Return a row of trees for each target, padded with the number of trees.
+        """Return a matrix that lists each target's trees in a row, padded with the number of trees.
 
-        The result is None if a tree votes for several targets, or if most of it would be padding.
+        Return None if a tree votes for several targets, or if the matrix would be mostly padding.
         """
         if (owners := self.forest.tree_of_each_node()) is None:
             return None

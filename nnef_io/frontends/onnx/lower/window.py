@@ -1,4 +1,4 @@
-"""Convolutions and pools."""
+"""Lowers convolutions and pools."""
 
 from __future__ import annotations
 
@@ -134,12 +134,12 @@ def average_pool(
     window = pad_for_ceil_mode(given, x.shape[2:]) if _rounds_up(ceil_mode, auto_pad) else given
     if not count_include_pad or window == given:
         return ops.pool("padded_mean" if count_include_pad else "mean", x, window)
-    # The model's own padding counts, and that for rounding up does not.
+    # The mean counts the model's own padding, but not the padding that ceil_mode adds.
     pairs = list(zip(window.padding, given.padding, strict=True))
     if any(d > 1 and all != own for d, (all, own) in zip(window.dilation, pairs, strict=True)):
         raise UnsupportedError(
             "A dilated window overhangs the padding, and ONNX's own tests and onnxruntime "
-            "disagree on how many of its cells count.",
+            "disagree on how many of its elements count.",
             "export it with ceil_mode 0 and explicit pads",
         )
     beyond = window._replace(padding=tuple((0, all[1] - own[1]) for all, own in pairs))
@@ -181,7 +181,7 @@ def global_max_pool(b: OnnxBuilder, x: Value) -> Value:
 
 @lowers("GlobalLpPool")
 def global_lp_pool(b: OnnxBuilder, x: Value, *, p: float = 2) -> Value:
-    """Dividing by the largest element first keeps the powers from overflowing."""
+    """Lower GlobalLpPool, dividing by the largest magnitude first so that no power overflows."""
     size, axes = abs(ops.widened(x)), range(2, x.rank)
     largest = ops.reduce("max", size, axes)
     unit = ops.where((largest > 0) & (largest < math.inf), largest, 1)
@@ -219,7 +219,7 @@ def col2im(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """A transposed convolution whose filters each put one cell of the block in its place."""
+    """Lower Col2Im as a transposed convolution with a one-hot filter for each block position."""
     spatial, size = sizes(image_shape, "image shape"), integers(block_shape, "block shape")
     window, cells = window_of(spatial, size, strides, dilations, pads), math.prod(size)
     if x.rank != 3:

@@ -1,4 +1,4 @@
-"""The windows of signal processing, which are sums of cosines."""
+"""Lowers the Hann, Hamming and Blackman windows, which are sums of cosines."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The operators that onnxruntime's optimizer, quantizers and model builder write."""
+"""Lowers the operators that onnxruntime's optimizer, quantizers and model builder write."""
 
 from nnef_io.frontends.onnx.lower.contrib import (  # noqa: F401
     activation,

@@ -1,4 +1,4 @@
-"""GELU and its approximations, fused with a bias."""
+"""Lowers onnxruntime's GELU operators, some of which add a bias first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Attention and MultiHeadAttention, of which onnxruntime's encoders are built."""
+"""Lowers Attention, QAttention and MultiHeadAttention, which onnxruntime's encoders use."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FOR_CPU = "optimize the model for the CPU provider, which does not have it eith
 
 
 def _mask_from_bounds(bounds: Value, batch: Dim, keys: Dim) -> Value:
-    """From each row's end, and then optionally from each row's start."""
+    """Return a bool mask of the keys, from a vector of each row's end and optionally its start."""
     b, count = bounds.builder, bounds.shape[0]
     if count == 3 * batch + 2:
         raise UnsupportedError("Its mask of cumulative lengths is not handled.", _FOR_CPU)
@@ -40,7 +40,10 @@ def _mask_from_bounds(bounds: Value, batch: Dim, keys: Dim) -> Value:
 def _masks(
     q: Value, keys: Dim, cached: Dim, mask: Value | None, filter_value: float, causal: int
 ) -> list[Value]:
-    """Padding is only penalized, so a row that has nothing else attends to it."""
+    """Return the padding and causal masks as a list of at most one additive mask.
+
+    Padding gets a finite penalty, so a row that is all padding still attends to it.
+    """
     total = None
     if mask is not None:
         if mask.rank > 3:
@@ -77,8 +80,9 @@ def _self_attention(
         k, v = (heads.with_past(ops.pick(past, 0, i), x) for i, x in enumerate((k, v)))
     masks = _masks(q, k.shape[2], k.shape[2] - q.shape[2], mask, filter_value, causal)
     y, _ = heads.attend(q, k, v, [*masks, *filter(None, [attention_bias])], scale or None)
-    stacks = not dims.never_equal(k.shape[3], v.shape[3])
-    return [heads.merge_heads(y), *([ops.stack([k, v], 0)] if stacks else [])]
+    if dims.never_equal(k.shape[3], v.shape[3]):  # they cannot be stacked as `present`
+        return [heads.merge_heads(y)]
+    return [heads.merge_heads(y), ops.stack([k, v], 0)]
 
 
 @lowers("Attention", domain=MICROSOFT)
@@ -145,7 +149,7 @@ def quantized_attention(
 
 
 def _split_packed(x: Value, count: int) -> list[Value]:
-    """From `[batch, positions, heads, count, width]`."""
+    """Split `[batch, positions, heads, count, width]` into `count` tensors with merged heads."""
     check_rank(x, 5)
     return [ops.flatten(ops.pick(ops.coerce(x, 3, count), 3, i), 2) for i in range(count)]
 
@@ -169,7 +173,7 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Value]:
-    """Keys and values that are split into heads come from a cache, and have had their bias."""
+    """Lower MultiHeadAttention. 4-D keys and values come from a cache, so they get no bias."""
     refuse_if_set(
         _UNSHARED, past_sequence_length=past_sequence_length, cache_indirection=cache_indirection
     )

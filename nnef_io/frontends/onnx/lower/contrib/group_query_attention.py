@@ -1,4 +1,4 @@
-"""GroupQueryAttention and RotaryEmbedding, of which onnxruntime's decoders are built."""
+"""Lowers GroupQueryAttention and RotaryEmbedding, which onnxruntime's decoders use."""
 
 from __future__ import annotations
 
@@ -61,9 +61,9 @@ def group_query_attention(
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
 ) -> list[Value]:
-    """Each row of the batch has its own length, and its cache is padded on the right.
+    """Lower GroupQueryAttention. Each batch row has its own length, and is padded on the right.
 
-    What the padding's own queries give is not defined, and varies in onnxruntime.
+    The output at padded positions is undefined, and varies in onnxruntime.
     """
     refuse_if_set(
         "build the model with a cache of floats, for all positions",
@@ -78,7 +78,7 @@ def group_query_attention(
     if key is None or value is None:
         width = divide_size(query.shape[-1], num_heads + 2 * kv_num_heads)
         query, key, value = ops.split(query, -1, [num_heads * width, *[kv_num_heads * width] * 2])
-    if key.shape[1] != 0:  # else it adds none to the cache
+    if key.shape[1] != 0:  # an empty key adds nothing to the cache
         query, key, value = ops.agree((query, 1), (key, 1), (value, 1))
     q = heads.split_heads(query, num_heads)
     k, v = (heads.split_heads(x, kv_num_heads) for x in (key, value))
@@ -119,7 +119,7 @@ def group_query_attention(
         masks.append(ops.pad_axis(attention_bias, 3, 0, k.shape[2] - attention_bias.shape[3]))
     if head_sink is None and smooth_softmax == 1:
         head_sink = ops.like(0, q)
-    values = ops.coerce(v, 3, width) if isinstance(width, int) else v  # a cache's may be symbolic
+    values = ops.coerce(v, 3, width) if isinstance(width, int) else v  # v's width may be symbolic
     y, (*_, scores, weights) = heads.attend(
         q, k, values, masks, scale or None, max(softcap, 0.0), head_sink,
         may_hide_all=local_window_size >= 0,
@@ -132,7 +132,7 @@ def group_query_attention(
 
 
 def _common_length(seqlens_k: Value) -> Dim | None:
-    """Return the length of every row, if the model computes it from sizes and not from a mask."""
+    """Return the length that all rows share if it is computed from shapes, or else None."""
     x = seqlens_k
     while x.producer and (
         isinstance(x.producer.op, ops.Broadcast | ops.Reshape) or x.producer.op == ops.Cast(I32)
@@ -143,7 +143,10 @@ def _common_length(seqlens_k: Value) -> Dim | None:
 
 
 def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> Value:
-    """A first prompt counts on from the very first of the given positions."""
+    """Return each new token's position: `given`, or else counted from each row's `offset`.
+
+    For a first prompt, all rows count up from the first element of `given`.
+    """
     b = offset.builder
     counted = ops.iota(b, steps, 1, 2)
     if given is None:
@@ -153,9 +156,9 @@ def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> 
 
 
 def _update_cache(past: Value, new: Value, lengths: Value, longest: Dim) -> Value:
-    """The cache with each row's new positions at the end of its length, and zeros after them.
+    """Write each row's new entries into the cache so that they end at its length, then zeros.
 
-    It keeps its extent if they fit into that, and grows otherwise.
+    The cache grows to `longest` positions if it is shorter.
     """
     b, (batch, groups, cached, _), added = past.builder, past.shape, new.shape[2]
     zeros = ops.full(0, [*new.shape[:2], 1, new.shape[3]], new)
@@ -170,7 +173,10 @@ def _update_cache(past: Value, new: Value, lengths: Value, longest: Dim) -> Valu
 def _rotate_at(
     x: Value, positions: Value, cos: Value, sin: Value, interleaved: int, width: int = 0
 ) -> Value:
-    """The tables' items form rows of half the `width`, which their own rows give by default."""
+    """Apply a rotary embedding, with the rows of `cos` and `sin` that `positions` selects.
+
+    If `width` is given, the tables are first reshaped to rows of `width // 2` elements.
+    """
     check_rank(cos, 2)
     pairs = width // 2 or cos.shape[1]
     cos, sin = (
@@ -193,10 +199,13 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Value:
-    """A single position is that of the first token. Packed batching only lifts a check."""
+    """Lower onnxruntime's RotaryEmbedding. A single position id is that of the first token.
+
+    `is_packed_batching` only disables a check in onnxruntime, and is ignored.
+    """
     check_rank(x, 3, 4)
     check_rank(position_ids, 0, 1, 2)
-    refuse_if_set("fold it into the tables", scale=scale != 1)
+    refuse_if_set("fold the scale into cos_cache and sin_cache", scale=scale != 1)
     split = x
     if x.rank == 3:
         count = num_heads or dims.exact_quotient(x.shape[2], 2 * cos_cache.shape[-1])

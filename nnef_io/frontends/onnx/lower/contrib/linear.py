@@ -1,4 +1,4 @@
-"""Products and convolutions, fused with their activations, transposes and scales."""
+"""Lowers matmuls and convolutions that are fused with activations, transposes or scales."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Value:
-    """A factor whose batch is transposed has the rows of its matrices on axis 0."""
+    """Lower FusedMatMul. With `transBatchA` or `transBatchB`, that input's axis 0 moves to -2."""
     x, y = (ops.move_axis(v, 0, -2) if t else v for v, t in ((x, transBatchA), (y, transBatchB)))
     product = ops.matmul(x, y, bool(transA), bool(transB))
     return product if alpha == 1 else product * alpha
@@ -164,7 +164,7 @@ def quantized_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    """The result holds floats if it is given no zero point."""
+    """Lower QGemm. Without an output zero point, the result is float."""
     for factor in x, y:
         check_rank(factor, 2)
     x, y = ops.move_axis(x, 0, int(bool(transA))), ops.move_axis(y, 0, int(bool(transB)))

@@ -1,4 +1,4 @@
-"""Normalizations, fused with the sums and the embeddings before them."""
+"""Lowers onnxruntime's normalizations, some fused with a residual sum or an embedding."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def simplified_layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Value]:
-    """onnxruntime puts it into the standard's domain, and rounds half precision only once."""
+    """Lower onnxruntime's RMS norm, which is in ONNX's domain and rounds to f16 only at the end."""
     wide = ops.widened(x)
     y = rms_normalization(
         b, wide, ops.widened(scale), axis=axis, epsilon=epsilon, stash_type=stash_type
@@ -88,7 +88,7 @@ def group_norm(
     channels_last: int = 1,
     epsilon: float = 1e-5,
 ) -> Value:
-    """The activation is SiLU, if there is one."""
+    """Lower GroupNorm, followed by SiLU if `activation` is 1."""
     if activation not in (0, 1):
         raise UnsupportedError(f"Its activation {activation} is not 0 or 1.")
     axis = -1 if channels_last else 1
@@ -103,7 +103,7 @@ def _embedding_sum(
     position_ids: Value | None,
     rows: Callable[[int, Value], Value],
 ) -> Value:
-    """The sum of `rows(table, indices)`, for the tables of words, positions and segments."""
+    """Sum the word, position and segment embeddings, which `rows` reads as tables 0, 1 and 2."""
     check_rank(ids, 2)
     positions = position_ids or ops.iota(ids.builder, ids.shape[1], 1, 2)
     total = rows(0, ids) + rows(1, broadcast_one_way(positions, ids))
@@ -133,7 +133,7 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Value]:
-    """`mask_index_type` only steers onnxruntime's inference of shapes."""
+    """Lower EmbedLayerNormalization, ignoring `mask_index_type`, a hint for shape inference."""
     check_both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
     tables = [words, positions, *filter(None, [segments])]
     total = _embedding_sum(
@@ -157,7 +157,7 @@ def quantized_embed_layer_normalization(
     *parameters: Value,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    """The parameters are the scales of the five quantized inputs, and then their zero points."""
+    """Lower QEmbedLayerNormalization. `parameters` holds five scales, then five zero points."""
     check_both_or_neither(segment_ids, segments, "segment_ids and segment_embedding")
     if len(parameters) != 10:
         raise GraphError(f"it needs 18 inputs, not {8 + len(parameters)}")

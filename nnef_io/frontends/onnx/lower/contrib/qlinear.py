@@ -1,4 +1,4 @@
-"""The QLinear family: each dequantizes its operands, computes in floats and quantizes again."""
+"""Lowers onnxruntime's QLinear operators: dequantize, compute in floats, and quantize again."""
 
 from __future__ import annotations
 
@@ -80,7 +80,10 @@ def softmax(
     opset_: int,
     axis: int = -1,
 ) -> Value:
-    """`opset` is that of the Softmax which it stands for. 1 becomes a whole number of levels."""
+    """Lower QLinearSoftmax. Its `opset` attribute is that of the Softmax which it replaces.
+
+    The output scale is adjusted so that 1.0 is a whole number of quantization steps.
+    """
     axes = [axis] if opset_ >= 13 else range(x.axis(axis), x.rank)
     y = ops.softmax(dequantize_linear(b, x, x_scale, x_zero), axes)
     return quantize_linear(b, y, 1 / ops.floor(1 / scale), zero)
@@ -144,7 +147,7 @@ def pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    """Unlike AveragePool, it counts the cells that `ceil_mode` adds as padding."""
+    """Lower QLinearAveragePool. Unlike AveragePool, it counts what `ceil_mode` adds as padding."""
     axis = -1 if channels_last else 1
     real = ops.move_axis(dequantize_linear(b, x, x_scale, x_zero), axis, 1)
     window = window_of(real.shape[2:], kernel_shape, strides, (), pads, auto_pad)

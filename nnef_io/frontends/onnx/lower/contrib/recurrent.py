@@ -1,4 +1,4 @@
-"""DynamicQuantizeLSTM."""
+"""Lowers DynamicQuantizeLSTM."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnef_io.ops.dynamic_quantization import QuantizingLstm
 
 
 def _dequantize_weights(quantized: Value, scale: Value, zero: Value) -> Value:
-    """As an LSTM's weights, which have a row where these have a column."""
+    """Dequantize the weights, and swap their last two axes to get the layout of ONNX's LSTM."""
     check_rank(quantized, 3)
     scale, zero = (ops.unsqueeze(p, *range(p.rank, 3)) for p in (scale, zero))
     return (ops.cast(ops.move_axis(quantized, 1, 2), F32) - ops.cast(zero, F32)) * scale

@@ -1,4 +1,4 @@
-"""onnxruntime's forerunners of the standard CausalConvWithState and LinearAttention."""
+"""Lowers onnxruntime's predecessors of ONNX's CausalConvWithState and LinearAttention."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ def linear_attention(
     state_window: int = 0,
     update_rule: str = "gated_delta",
 ) -> list[Value]:
-    """`kv_num_heads` counts the heads of the values. The keys' width tells if they have fewer."""
+    """Lower onnxruntime's LinearAttention, whose `kv_num_heads` counts the value heads.
+
+    The number of key heads, which may be smaller, follows from the keys' width.
+    """
     refuse_if_set(_FOR_CPU, state_window=state_window)
     key_heads = dims.exact_quotient(key.shape[-1] * q_num_heads, query.shape[-1])
     return state_space.linear_attention(
