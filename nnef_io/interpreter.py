@@ -69,14 +69,14 @@ def _by_original(observe: Observer, copies: Mapping[Value, Value]) -> Observer:
 
 def _call(graph: Graph, inputs: Mapping[str, Any], observe: Observer | None) -> list[Array]:
     declared = dict(zip(graph.input_names, (x.type for x in graph.inputs), strict=True))
-    arrays = {name: _typed(name, inputs[name], type) for name, type in declared.items()}
-    sizes = _solve(declared, arrays)
+    arrays = {name: _input_array(name, inputs[name], type) for name, type in declared.items()}
+    sizes = _solve_sizes(declared, arrays)
     with np.errstate(all="ignore"):
         results = _run(graph, list(arrays.values()), sizes, observe)
     return [np.array(x, order="C") for x in results]
 
 
-def _typed(name: str, given: Any, type: TensorType) -> Array:
+def _input_array(name: str, given: Any, type: TensorType) -> Array:
     """The input as an array. Plain Python numbers take the declared type, where they fit it."""
     try:
         array = np.asarray(given)
@@ -94,18 +94,18 @@ def _typed(name: str, given: Any, type: TensorType) -> Array:
     return array.astype(type.dtype, copy=False)
 
 
-def _solve(declared: Mapping[str, TensorType], arrays: Mapping[str, Array]) -> Sizes:
+def _solve_sizes(declared: Mapping[str, TensorType], arrays: Mapping[str, Array]) -> Sizes:
     """The symbols' values, from the inputs' shapes."""
     sizes: Sizes = {}
     equations = [
-        (name, extent, actual)
+        (name, size, actual)
         for name, type in declared.items()
-        for extent, actual in zip(type.shape, arrays[name].shape, strict=True)
+        for size, actual in zip(type.shape, arrays[name].shape, strict=True)
     ]
     for _ in range(len(equations)):
         before = len(sizes)
-        for _, extent, actual in equations:
-            rest = dims.substitute(extent, sizes)
+        for _, size, actual in equations:
+            rest = dims.substitute(size, sizes)
             if isinstance(rest, Expr) and len(rest.symbols) == 1:
                 (unknown,) = rest.symbols
                 if set(rest.terms) <= {(), (unknown,)}:
@@ -113,10 +113,10 @@ def _solve(declared: Mapping[str, TensorType], arrays: Mapping[str, Array]) -> S
                     sizes[unknown] = max(value, 0)
         if len(sizes) == before:
             break
-    for name, extent, actual in equations:
-        expected = dims.substitute(extent, sizes)
+    for name, size, actual in equations:
+        expected = dims.substitute(size, sizes)
         if isinstance(expected, int) and expected != actual:
-            known = f", where {extent} is {expected}" if isinstance(extent, Expr) else ""
+            known = f", where {size} is {expected}" if isinstance(size, Expr) else ""
             raise RunError(
                 f"input {name!r} has shape {list(arrays[name].shape)}, "
                 f"and the model takes {declared[name]}{known}"
@@ -128,8 +128,8 @@ def _run(
     graph: Graph, arguments: Sequence[Array], sizes: Sizes, observe: Observer | None = None
 ) -> list[Array]:
     alive = dict(zip(graph.inputs, arguments, strict=True))
-    last_reader: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
-    last_reader.update(dict.fromkeys(graph.outputs))
+    last_user: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
+    last_user.update(dict.fromkeys(graph.outputs))
 
     def read(value: Value) -> Array:
         return alive[value] if value.data is None or value in alive else value.data.read()
@@ -147,7 +147,7 @@ def _run(
             if observe:
                 observe(value, alive[value])
         for value in (*node.inputs, *node.outputs):
-            if last_reader.get(value, node) is node:
+            if last_user.get(value, node) is node:
                 alive.pop(value, None)
     return [read(x) for x in graph.outputs]
 
@@ -184,8 +184,8 @@ def _scan(op: Scan, operands: list[Array], sizes: Sizes) -> list[Array]:
     body = Graph([*op.body.inputs, *weights], op.body.nodes, op.body.outputs)
     fixed = [*operands[first_fixed:], *weights.values()]
     for step in reversed(range(length)) if op.reverse else range(length):
-        items = [x[step : step + 1] for x in scanned]
-        results = _run(body, [*states, *items, *fixed], sizes)
+        slices = [x[step : step + 1] for x in scanned]
+        results = _run(body, [*states, *slices, *fixed], sizes)
         states = results[: op.states]
         for whole, piece in zip(joined, results[op.states :], strict=True):
             whole[step] = piece[0]

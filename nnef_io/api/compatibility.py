@@ -21,7 +21,7 @@ from nnef_io.frontends.nnef.reading import read
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph
-from nnef_io.model.repack import repair
+from nnef_io.model.repack import packing_problem
 from nnef_io.syntax import tree, walk
 
 MOST_BYTES = 64 << 20
@@ -39,11 +39,11 @@ def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
     source = model.source
     if source.missing:
         return Verdict(f"the tensor {source.missing[0]!r} has no file")
-    reason = _tract_refusal(model) if consumer == TRACT else _strict_refusal(model)
+    reason = _tract_refusal(model) if consumer == TRACT else _khronos_refusal(model)
     if consumer == KHRONOS and (model.dialect == TRACT or source.container.incompatibility):
         return Verdict(reason)  # its parser is given only folders, and reads only the standard
-    if hindrance := "as asked" if from_text else _hindrance(source, _MODULES[consumer]):
-        return Verdict(reason, f"from the text alone: {hindrance}")
+    if untried := "as asked" if from_text else _reason_not_to_load(source, _MODULES[consumer]):
+        return Verdict(reason, f"from the text alone: {untried}")
     from nnef_io.check import probe
 
     try:
@@ -55,7 +55,7 @@ def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
     return Verdict(reason or _with_advice(fault, model, consumer))
 
 
-def _hindrance(source: Source, module: str) -> str | None:
+def _reason_not_to_load(source: Source, module: str) -> str | None:
     if not find_spec(module):
         return f"the package {module} is not installed"
     size = sum(blob.size for blob in source.container.members.values())
@@ -84,12 +84,12 @@ def _tract_refusal(model: Model) -> str | None:
         return f"`{custom}` is declared without a body"
     missing = MISSING_IN_TRACT - ({"nearest_upsample"} if model.source.registries else set())
     reason = next((f"tract has no `{name}`" for name in called if name in missing), None)
-    if reason := reason or _misreading(model):
+    if reason := reason or _dialect_difference(model):
         return _with_advice(reason, model, TRACT)
     return _packing_refusal(model.source)
 
 
-def _misreading(model: Model) -> str | None:
+def _dialect_difference(model: Model) -> str | None:
     """Where a standard text means something else in tract's dialect."""
     if model.dialect == TRACT or model.obstacle:
         return None
@@ -115,7 +115,7 @@ def _steps(graph: Graph) -> Iterator[tuple[str, object]]:
     yield from zip(graph.output_names, (y.type for y in graph.outputs), strict=True)
 
 
-def _strict_refusal(model: Model) -> str | None:
+def _khronos_refusal(model: Model) -> str | None:
     source = model.source
     if model.dialect != TRACT:
         return _packing_refusal(source)
@@ -128,5 +128,5 @@ def _strict_refusal(model: Model) -> str | None:
 
 
 def _packing_refusal(source: Source) -> str | None:
-    reason = repair(source)
+    reason = packing_problem(source)
     return reason and f"{reason}; try: nnef-io pack"

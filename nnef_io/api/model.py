@@ -152,7 +152,7 @@ class Model(OpenedModel):
 
     def members(self) -> Members:
         """The paths and the unread contents of the files that `save` writes without a target."""
-        return self._storage.as_it_is()
+        return self._storage.members_to_copy()
 
     def reads(self) -> list[Path]:
         """The files that no output may replace. This is not part of the public interface."""
@@ -244,8 +244,8 @@ class Model(OpenedModel):
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{name}: {type or '?'}" for name, type in ends.items())
-            for ends in (self.inputs, self.outputs)
+            ", ".join(f"{name}: {type or '?'}" for name, type in types.items())
+            for types in (self.inputs, self.outputs)
         )
         return f"<Model {self.name!r} for {self.dialect} ({inputs}) -> ({outputs})>"
 

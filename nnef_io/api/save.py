@@ -78,7 +78,7 @@ def save_nnef(
         del source.container.members[_file(label)]
     notes = [f"No variable has the label {listed(unused)}, so that is left out."] if unused else []
     storage = Storage.of(source, reading)
-    written = storage.as_it_is()
+    written = storage.members_to_copy()
     (base._storage if base else storage).write(path, written, guard, compression_level, progress)
     stored = Storage(storage.name, dialect=reading.dialect)  # the base and the arrays may change
     stored.note_copy(path, written)

@@ -11,7 +11,7 @@ from nnef_io.api.model import Model
 from nnef_io.backends.tract.releases import oldest_release
 from nnef_io.ir import dims
 from nnef_io.ir.types import TensorType
-from nnef_io.model.weights import storage_of
+from nnef_io.model.weights import format_and_size
 from nnef_io.syntax.walk import calls
 
 
@@ -62,10 +62,10 @@ def summarize(model: Model, *, from_text: bool = False) -> Summary:
     source, inputs = model.source, model.inputs
     written = calls(statement.value for statement in model.document.graph.body)
     operations = Counter(call.name for call in written)
-    symbols = (dims.symbols_of([extent]) for type in inputs.values() for extent in type.shape)
+    symbols = (dims.symbols_of([size]) for type in inputs.values() for size in type.shape)
     parameters: dict[str, Share] = {}
     for weight in source.weights.values():
-        name, size = storage_of(weight.storage)
+        name, size = format_and_size(weight.storage)
         old = parameters.get(name, Share(0, 0, 0))
         parameters[name] = Share(old.tensors + 1, old.items + weight.size, old.bytes + size)
     verdicts = {
@@ -89,5 +89,5 @@ def summarize(model: Model, *, from_text: bool = False) -> Summary:
 def type_as_json(type: TensorType | None) -> dict[str, Any] | None:
     if type is None:
         return None
-    shape = [extent if isinstance(extent, int) else str(extent) for extent in type.shape]
+    shape = [size if isinstance(size, int) else str(size) for size in type.shape]
     return {"dtype": type.dtype.name, "shape": shape}

@@ -44,9 +44,9 @@ def _blocks(x: Value) -> BlockQuantized | None:
 
 
 def _codes_and_scales(weight: BlockQuantized) -> tuple[Weight, Weight]:
-    blocks, (_, bits, _, levels) = weight.blocks, weight.layout
+    blocks, (_, bits, _, unpack) = weight.blocks, weight.layout
     shape = *blocks.shape[:2], BLOCK_SIZE * bits // 8
-    codes = Rowwise(lambda data: pack_bits(levels(data), bits), [blocks], U8, shape)
+    codes = Rowwise(lambda data: pack_bits(unpack(data), bits), [blocks], U8, shape)
     return codes, Rowwise(scales_of, [blocks], F16, shape[:2])
 
 

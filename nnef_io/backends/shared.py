@@ -57,10 +57,10 @@ def mean_by_count(window: ops.Window, x: Value) -> Value:
 def unit_axes(longer: Sequence[Dim], shorter: Sequence[Dim]) -> list[int] | None:
     """The axes of extent 1 without which one shape is the other."""
     axes, rest = [], list(shorter)
-    for axis, extent in enumerate(longer):
-        if rest and rest[0] == extent:
+    for axis, size in enumerate(longer):
+        if rest and rest[0] == size:
             del rest[0]
-        elif extent == 1:
+        elif size == 1:
             axes.append(axis)
         else:
             return None
@@ -69,4 +69,4 @@ def unit_axes(longer: Sequence[Dim], shorter: Sequence[Dim]) -> list[int] | None
 
 def fields(op: Op, **names: str) -> dict[str, Any]:
     """The operation's fields under the names that a file gives them: `batch_dims="batch"`."""
-    return {spelled: getattr(op, field) for spelled, field in names.items()}
+    return {name: getattr(op, field) for name, field in names.items()}

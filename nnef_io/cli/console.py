@@ -22,7 +22,7 @@ DONE, FAILED, WRONG_USAGE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 130, 141
 
 # Every control character but the line feed, and the marks that reorder or break a line.
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
-_PATIENCE = 0.5  # seconds of work before a progress bar appears
+_BAR_DELAY = 0.5  # seconds of work before a progress bar appears
 
 
 def printable(text: str) -> str:
@@ -116,7 +116,7 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
         arguments = parser.parse_args(argv)
         if argv is None:  # the process is ours, and a graph is many objects that all stay alive
             gc.disable()
-        status = _guarded(arguments)
+        status = _run_command(arguments)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
@@ -129,7 +129,7 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
         return CLOSED_PIPE if error.errno in (22, 32) else FAILED
 
 
-def _guarded(arguments: argparse.Namespace) -> int:
+def _run_command(arguments: argparse.Namespace) -> int:
     from nnef_io.errors import NnefError, UsageError
 
     arguments.warnings = []
@@ -231,7 +231,7 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     with ExitStack() as stack:
 
         def report(done: int, total: int) -> None:
-            if not shown and done < total and time.monotonic() - start > _PATIENCE:
+            if not shown and done < total and time.monotonic() - start > _BAR_DELAY:
                 shown.append(_start_bar(stack, total))
             for update in shown:
                 update(done)

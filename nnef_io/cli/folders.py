@@ -20,7 +20,7 @@ from nnef_io.frontends.onnx.source import open_source
 from nnef_io.model.options import WriteOptions
 from nnef_io.passes import enabled_passes
 
-_Scoped = dict[str, list[Any]]
+_FlagValues = dict[str, list[Any]]
 """The values of the flags that name parts of a model, by their names among the arguments."""
 
 
@@ -34,11 +34,11 @@ def convert_folder(arguments: Namespace) -> int:
     enabled_passes(arguments.skip)
 
     sources = _models_in(folder)
-    fitting = {source: _fitting_values(arguments, source) for source in sources}
+    matching = {source: _matching_values(arguments, source) for source in sources}
     records = []
     for source in sources:
         arguments.warnings = []
-        own = Namespace(**vars(arguments) | _values_for(arguments, source, fitting))
+        own = Namespace(**vars(arguments) | _values_for(arguments, source, matching))
         records.append(_convert(own, source, out / f"{source.stem}.nnef.tgz"))
         gc.collect()  # the commands turn the collector off
 
@@ -67,25 +67,25 @@ def _models_in(folder: Path) -> list[Path]:
     return sources
 
 
-def _fitting_values(arguments: Namespace, source: Path) -> _Scoped:
+def _matching_values(arguments: Namespace, source: Path) -> _FlagValues:
     """Return the values of `--set`, `-i` and `--keep-weights` that name something in a model."""
-    fitting: _Scoped = {"set": [], "input": [], "keep_weights": []}
-    if not any(vars(arguments)[flag] for flag in fitting):
-        return fitting
+    matching: _FlagValues = {"set": [], "input": [], "keep_weights": []}
+    if not any(vars(arguments)[flag] for flag in matching):
+        return matching
     with suppress(NnefError):  # its conversion will report that
         graph = open_source(source).model.graph
         prefixes = tuple(f"{x.name}:" for x in graph.inputs)
-        fitting["input"] = [spec for spec in arguments.input if spec.startswith(prefixes)]
+        matching["input"] = [spec for spec in arguments.input if spec.startswith(prefixes)]
         symbols = {size for x in graph.inputs for size in x.shape or ()}
         symbols.update(
-            word for spec in fitting["input"] for word in spec.replace(":", ",").split(",")
+            word for spec in matching["input"] for word in spec.replace(":", ",").split(",")
         )
-        fitting["set"] = [(name, size) for name, size in arguments.set if name in symbols]
+        matching["set"] = [(name, size) for name, size in arguments.set if name in symbols]
         names = set(_names_in(graph))
         for pattern in arguments.keep_weights or ():
             if pattern in names or any(fnmatchcase(name, pattern) for name in names):
-                fitting["keep_weights"].append(pattern)
-    return fitting
+                matching["keep_weights"].append(pattern)
+    return matching
 
 
 def _names_in(graph: messages.GraphMessage) -> Iterator[str]:
@@ -97,12 +97,14 @@ def _names_in(graph: messages.GraphMessage) -> Iterator[str]:
                 yield from _names_in(attribute.value)
 
 
-def _values_for(arguments: Namespace, source: Path, fitting: Mapping[Path, _Scoped]) -> _Scoped:
+def _values_for(
+    arguments: Namespace, source: Path, matching: Mapping[Path, _FlagValues]
+) -> _FlagValues:
     """Leave out the values that are meant for other models. One that fits none stays, and fails."""
-    values: _Scoped = {}
-    for flag, own in fitting[source].items():
+    values: _FlagValues = {}
+    for flag, own in matching[source].items():
         if given := vars(arguments)[flag]:
-            meant = {value for scoped in fitting.values() for value in scoped[flag]}
+            meant = {value for scoped in matching.values() for value in scoped[flag]}
             values[flag] = [value for value in given if value in own or value not in meant]
     return values
 

@@ -36,20 +36,20 @@ class Cut:
         """Return the part. Its inputs are the model's own that it needs, then the new ones."""
         whole, known = reading.graph, _tensors(reading)
         starts = _looked_up(self.inputs, known, "input_nodes")
-        ends = _looked_up(self.outputs, known, "output_nodes") or reading.outputs
-        results = [_known(name, y) for name, y in ends.items()]
-        given = {_known(name, x): name for name, x in starts.items()}
+        outputs = _looked_up(self.outputs, known, "output_nodes") or reading.outputs
+        results = [_require_known(name, y) for name, y in outputs.items()]
+        given = {_require_known(name, x): name for name, x in starts.items()}
         if len(given) < len(starts):
             raise UsageError(Message(Option("input_nodes"), ": two names stand for one tensor"))
 
-        nodes, needed = _computing(whole, given, results)
+        nodes, needed = _required_nodes(whole, given, results)
         if unused := [name for x, name in given.items() if x not in needed]:
             raise UsageError(
                 Message(Option("input_nodes"), f": no output depends on {unused[0]!r}")
             )
         own = dict(zip(whole.inputs, whole.input_names, strict=True))
         inputs = {x: name for x, name in own.items() if x in needed} | given
-        return _rebuilt(reading, inputs, nodes, dict(zip(ends, results, strict=True)))
+        return _rebuilt(reading, inputs, nodes, dict(zip(outputs, results, strict=True)))
 
 
 def _tensors(reading: Reading) -> dict[str, Value | None]:
@@ -73,20 +73,20 @@ def _looked_up(
     return found
 
 
-def _known(name: str, value: Value | None) -> Value:
+def _require_known(name: str, value: Value | None) -> Value:
     if value is None:
         raise UnsupportedError(f"{name!r} comes from an operation that is not known")
     return value
 
 
-def _computing(
+def _required_nodes(
     graph: Graph, starts: Collection[Value], results: Sequence[Value]
 ) -> tuple[list[Node], set[Value]]:
     """Return the nodes that compute the results from the starts, and every value that they need.
 
     A node needs its operands, and the input or the `Measure` that gives each size that it names.
     """
-    givers = _size_givers(graph, starts)
+    definers = _symbol_definers(graph, starts)
     nodes: dict[Node, None] = {}
     needed: set[Value] = set()
     pending = [(y, False) for y in reversed(results)]
@@ -101,28 +101,28 @@ def _computing(
         named = {source for size in node.op.symbols() for source in size.sources or [size]}
         if isinstance(node.op, ops.Measure):
             named.discard(node.op.measures)
-        if lost := sorted(size.name for size in named - givers.keys()):
+        if lost := sorted(size.name for size in named - definers.keys()):
             raise _needs_fixed_sizes(graph, f"it uses {lost[0]}")
-        operands = [*node.inputs, *(givers[size] for size in sorted(named, key=str))]
+        operands = [*node.inputs, *(definers[size] for size in sorted(named, key=str))]
         pending += [(value, True), *((x, False) for x in reversed(operands))]
     return list(nodes), needed
 
 
-def _size_givers(graph: Graph, starts: Collection[Value]) -> dict[Symbol, Value]:
+def _symbol_definers(graph: Graph, starts: Collection[Value]) -> dict[Symbol, Value]:
     """Map each symbol to the tensor that gives its value in the part.
 
     A symbol is lost if a start's shape holds it only inside a formula, as in `T//2`.
     """
-    givers = {size: x for x in reversed(graph.inputs) for size in dims.symbols_of(x.shape)}
+    definers = {size: x for x in reversed(graph.inputs) for size in dims.symbols_of(x.shape)}
     for node in graph.nodes:
         if isinstance(node.op, ops.Measure):
-            givers[node.op.measures] = node.outputs[0]
+            definers[node.op.measures] = node.outputs[0]
     for size in dims.symbols_of(size for x in starts for size in x.shape):
         for source in size.sources or [size]:
-            givers.pop(source, None)
+            definers.pop(source, None)
     for x in starts:
-        givers |= dict.fromkeys(dims.symbols_of(filter(_is_plain, x.shape)), x)
-    return givers
+        definers |= dict.fromkeys(dims.symbols_of(filter(_is_plain, x.shape)), x)
+    return definers
 
 
 def _rebuilt(
@@ -155,9 +155,9 @@ def _rebuilt(
             new.name = new.name or old.name
             copies.setdefault(old, new)
 
-    ends = [copy_of(y) for y in outputs.values()]
-    starts, nodes = [copies[x] for x in inputs], live_nodes(b.nodes, ends)
-    part = Graph(starts, nodes, ends, list(inputs.values()), list(outputs), reading.graph.name)
+    ys = [copy_of(y) for y in outputs.values()]
+    xs, nodes = [copies[x] for x in inputs], live_nodes(b.nodes, ys)
+    part = Graph(xs, nodes, ys, list(inputs.values()), list(outputs), reading.graph.name)
     entries = {copies[x]: entry for x, entry in reading.entries.items() if x in copies}
     return replace(reading, graph=part, entries=entries)
 

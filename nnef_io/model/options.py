@@ -128,7 +128,7 @@ class WriteOptions:
         record = next((text for text in comments if text.startswith(_RECORD)), None)
         try:
             if record is None:
-                return cls.of(_told_by_older_file(source, dialect))
+                return cls.of(_options_of_older_file(source, dialect))
             known = cls.given(json.loads(record.removeprefix(_RECORD)))
             return cls.of(known) if known.get("target") == dialect else cls.of({"target": dialect})
         except (ValueError, AttributeError, RecursionError, UsageError) as error:
@@ -187,18 +187,18 @@ def _implied_target(given: Mapping[str, Any], earlier: WriteOptions) -> str:
     return "khronos" if given.get("quantization") == "annotate" else earlier.target
 
 
-def _told_by_older_file(source: Source, dialect: str) -> dict[str, Any]:
+def _options_of_older_file(source: Source, dialect: str) -> dict[str, Any]:
     """Read the options of a file without a record from its other comments and its graph.quant."""
-    told: dict[str, Any] = {"target": dialect}
+    options: dict[str, Any] = {"target": dialect}
     if dialect == "khronos":
         if source.is_quantized:
-            told["quantization"] = "annotate"
-        return told
+            options["quantization"] = "annotate"
+        return options
     from nnef_io.backends.tract.releases import stated_release
     from nnef_io.backends.tract.streaming.pulses import stated_pulses
 
     if release := stated_release(source.document):
-        told["tract_version"] = str(release)
+        options["tract_version"] = str(release)
     if pulses := stated_pulses(source.document):
-        told["stream"] = source.originals.symbols.get(pulses.symbol, pulses.symbol)
-    return told
+        options["stream"] = source.originals.symbols.get(pulses.symbol, pulses.symbol)
+    return options

@@ -26,7 +26,7 @@ from nnef_io.weights.blobs import Blob, MemoryBlob
 Members = list[tuple[str, Blob]]
 
 
-def cleaned(source: Source) -> Members:
+def cleaned_members(source: Source) -> Members:
     """Every file, with text as UTF-8 and each tensor under exactly the name of its label."""
     members = source.container.members
     files: dict[str, Blob] = {
@@ -34,13 +34,13 @@ def cleaned(source: Source) -> Members:
     }
     for label, member in source.files.items():
         files[normalise(label + TENSOR_SUFFIX) or member] = with_current_header(members[member])
-    for name, blob in _others(source).items():
+    for name, blob in _other_files(source).items():
         files.setdefault(name, blob)
     return list(files.items())
 
 
-def repair(source: Source) -> str | None:
-    """Something that `cleaned` mends and that the consumers would not read, if there is any."""
+def packing_problem(source: Source) -> str | None:
+    """Describe a defect that consumers cannot read and `cleaned_members` fixes, or return None."""
     container = source.container
     for name in container.members.keys() & {GRAPH, QUANT}:
         if source.text(name).encode() != container.members[name].read():
@@ -50,7 +50,7 @@ def repair(source: Source) -> str | None:
             return f"the label {label!r} does not match its file, {member!r}"
         if with_current_header(blob := container.members[member]) is not blob:
             return f"{member!r} has an outdated header"
-    if container.members.keys() - kept(source):
+    if container.members.keys() - kept_members(source):
         return f"it holds a {TENSOR_SUFFIX} file that is no tensor"
     return container.incompatibility
 
@@ -97,7 +97,7 @@ def with_metadata(
     source: Source, dialect: str, metadata: Mapping[str, str]
 ) -> tuple[Members, list[str]]:
     """Every file, with other metadata, and notes."""
-    files = dict(cleaned(source))
+    files = dict(cleaned_members(source))
     if files.pop(originals.MEMBER, None) and source.originals == originals.Originals():
         raise FileError(f"{source.name}: metadata would replace its own {originals.MEMBER}")
     files.update(replace(source.originals, metadata=dict(metadata)).members())
@@ -121,21 +121,21 @@ def with_side_files(source: Source, written: Members) -> Members:
     if source.originals != originals.Originals():
         taken.add(originals.MEMBER)
     inlined = _submodel_files(source)
-    for name, blob in _others(source).items():
+    for name, blob in _other_files(source).items():
         if name.lower() not in taken and name not in inlined:
             files[name] = blob
     return list(files.items())
 
 
-def needed(source: Source) -> set[str]:
+def needed_members(source: Source) -> set[str]:
     """The members that make the model."""
     known = source.container.members.keys() & {GRAPH, QUANT, originals.MEMBER}
     return {*known, *source.files.values(), *_submodel_files(source)}
 
 
-def kept(source: Source) -> set[str]:
+def kept_members(source: Source) -> set[str]:
     """The members that saving does not leave out."""
-    return {GRAPH, QUANT, *source.files.values(), *_others(source)}
+    return {GRAPH, QUANT, *source.files.values(), *_other_files(source)}
 
 
 def _submodel_files(source: Source) -> set[str]:
@@ -144,7 +144,7 @@ def _submodel_files(source: Source) -> set[str]:
     return {x for x in source.container.members if x in archives or x.startswith(folders)}
 
 
-def _others(source: Source) -> dict[str, Blob]:
+def _other_files(source: Source) -> dict[str, Blob]:
     """The files that the graph does not name, less the false tensor files that tract fails on."""
     used = {GRAPH, QUANT, *source.files.values()}
     others = {}

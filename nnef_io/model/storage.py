@@ -106,23 +106,23 @@ class Storage:
         self.members = self.document = None
         del self._copies[copy]
 
-    def as_it_is(self) -> Members:
+    def members_to_copy(self) -> Members:
         """The files of a true copy."""
         self._refresh()
         if self.members is not None:
             return self.members
-        from nnef_io.model.repack import cleaned
+        from nnef_io.model.repack import cleaned_members
 
-        return cleaned(self.source())
+        return cleaned_members(self.source())
 
     def reads(self) -> list[Path]:
         """The files that make the model. A side file is not among them."""
         self._refresh()
         if self.members is not None:
             return list(self.inputs)
-        from nnef_io.model.repack import needed
+        from nnef_io.model.repack import needed_members
 
-        return self.source().container.paths(needed(self.source()))
+        return self.source().container.paths(needed_members(self.source()))
 
     def guard(self, path: Path, force: bool, also_reads: Sequence[Path] = ()) -> Guard:
         """Prepare to write the model to `path`, or raise `FileError`."""
@@ -131,9 +131,9 @@ class Storage:
             guard = Guard(reads, force=force)
             check_destination(path, guard)
             return guard
-        from nnef_io.model.repack import kept
+        from nnef_io.model.repack import kept_members
 
-        container, keeps = self.source().container, kept(self.source())
+        container, keeps = self.source().container, kept_members(self.source())
         place = container.place_of(path)
         if place == ".":
             lost = container.left_out or min(container.members.keys() - keeps, default=None)
@@ -186,7 +186,7 @@ class Storage:
             self.opened.container.close()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Storage, (self.name, self.as_it_is(), None, self.dialect)
+        return Storage, (self.name, self.members_to_copy(), None, self.dialect)
 
 
 def _any_changed(files: Sequence[DiskFile]) -> bool:

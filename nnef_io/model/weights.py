@@ -24,17 +24,17 @@ def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]
     sizes: Counter[str] = Counter()
     for path, blob in members:
         if path.endswith(TENSOR_SUFFIX):
-            format, size = storage_of(open_tensor(blob, path))
+            format, size = format_and_size(open_tensor(blob, path))
             sizes[format] += size
     parts = ", ".join(f"{show_size(size)} of {format}" for format, size in sizes.most_common())
-    total = show_size(sum(storage_of(weight)[1] for weight in given))
+    total = show_size(sum(format_and_size(weight)[1] for weight in given))
     return [
         f"The weights took {total}, and are now {parts or 'all in the text'}.",
         *(f"Weights {how}: {listed(names)}." for how, names in stored.exceptions.items()),
     ]
 
 
-def storage_of(weight: Weight) -> tuple[str, int]:
+def format_and_size(weight: Weight) -> tuple[str, int]:
     """The name of its format, and its bytes in that."""
     if isinstance(weight, BlockQuantized):
         return weight.layout.name.lower(), weight.blocks.nbytes

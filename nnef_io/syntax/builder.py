@@ -11,7 +11,7 @@ from nnef_io.syntax.tree import Expr
 Children = list[Any]
 
 
-class Builder:
+class TreeBuilder:
     """lark calls a method with the children of its rule; tokens arrive as a subclass of `str`."""
 
     escapes = True
@@ -132,7 +132,7 @@ class Builder:
         return tree.Argument(name and _name(name), value)
 
 
-class RawStringBuilder(Builder):
+class RawStringTreeBuilder(TreeBuilder):
     """For strings as Khronos reads them, where a backslash is an ordinary character."""
 
     escapes = False

@@ -28,10 +28,10 @@ def content(fragment: tree.Fragment, fragments: Mapping[str, tree.Fragment]) -> 
     reached, lines = [fragment], []
     seen = set()
     for part in reached:
-        lines += [",".join(p.name for p in ends) for ends in (part.parameters, part.results)]
+        lines += [",".join(p.name for p in group) for group in (part.parameters, part.results)]
         for statement in part.body or ():
             lines.append(f"{format_expr(statement.target)}={format_expr(statement.value)}")
-        for expr in walk.everything(statement.value for statement in part.body or ()):
+        for expr in walk.subexpressions(statement.value for statement in part.body or ()):
             name = expr.name if isinstance(expr, tree.Call) else getattr(expr, "value", None)
             if isinstance(name, str) and name in fragments and name not in seen:
                 seen.add(name)  # a scan names its body in a string

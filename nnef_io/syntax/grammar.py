@@ -14,7 +14,7 @@ from lark import Lark, UnexpectedCharacters, UnexpectedToken
 from lark.lexer import PatternRE, TerminalDef
 
 from nnef_io import __version__
-from nnef_io.syntax.builder import Builder, RawStringBuilder
+from nnef_io.syntax.builder import RawStringTreeBuilder, TreeBuilder
 from nnef_io.syntax.faults import Fault
 from nnef_io.syntax.limits import check_piece
 from nnef_io.syntax.table_cache import cached_parser
@@ -39,7 +39,7 @@ _LOCK = threading.Lock()
 
 
 def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
-    """The node that `Builder` makes of `code` by `rule`. Raises `Fault`."""
+    """The node that `TreeBuilder` makes of `code` by `rule`. Raises `Fault`."""
     check_piece(code, ESCAPED_STRING if escapes else RAW_STRING)
     with _LOCK:
         parser = _parser(escapes)
@@ -63,10 +63,10 @@ def _parser(escapes: bool) -> Lark:
     grammar = _definition()
     options: dict[str, Any] = {"parser": "lalr", "start": _START_RULES}
     if not escapes:
-        options |= {"transformer": RawStringBuilder(), "edit_terminals": _without_escapes}
+        options |= {"transformer": RawStringTreeBuilder(), "edit_terminals": _without_escapes}
         return Lark(grammar, **options)
     key = repr((grammar, options, lark.__version__, __version__))
-    return cached_parser(key, lambda: Lark(grammar, transformer=Builder(), **options))
+    return cached_parser(key, lambda: Lark(grammar, transformer=TreeBuilder(), **options))
 
 
 def _without_escapes(terminal: TerminalDef) -> None:

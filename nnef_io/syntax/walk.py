@@ -30,7 +30,7 @@ def parts(expr: tree.Expr) -> Sequence[tree.Expr]:
     return [*(source for _, source in expr.loops), *filter(None, (expr.condition, expr.item))]
 
 
-def everything(roots: Iterable[tree.Expr]) -> Iterator[tree.Expr]:
+def subexpressions(roots: Iterable[tree.Expr]) -> Iterator[tree.Expr]:
     """Each expression, followed by those inside it."""
     for root in roots:
         pending = [root]
@@ -40,12 +40,12 @@ def everything(roots: Iterable[tree.Expr]) -> Iterator[tree.Expr]:
 
 
 def calls(roots: Iterable[tree.Expr]) -> Iterator[tree.Call]:
-    return (expr for expr in everything(roots) if isinstance(expr, tree.Call))
+    return (expr for expr in subexpressions(roots) if isinstance(expr, tree.Call))
 
 
 def names(root: tree.Expr) -> list[str]:
     """The identifiers in an expression or in the target of an assignment."""
-    return [expr.name for expr in everything([root]) if isinstance(expr, tree.Identifier)]
+    return [expr.name for expr in subexpressions([root]) if isinstance(expr, tree.Identifier)]
 
 
 def reached(document: tree.Document) -> Iterator[tree.Expr]:
@@ -56,7 +56,7 @@ def reached(document: tree.Document) -> Iterator[tree.Expr]:
     bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
     blocks = [document.graph.body]
     while blocks:
-        for expr in everything(statement.value for statement in blocks.pop()):
+        for expr in subexpressions(statement.value for statement in blocks.pop()):
             if isinstance(expr, tree.Call) and expr.name in bodies:
                 blocks.append(bodies[expr.name])
                 bodies[expr.name] = ()

@@ -117,7 +117,7 @@ def test_colour(monkeypatch, no_color, coloured):
 )
 def test_the_progress_bar_is_for_terminals(monkeypatch, tmp_path, stream, quiet, shown):
     monkeypatch.setattr(sys, "stderr", stream())
-    monkeypatch.setattr(console, "_PATIENCE", -1)
+    monkeypatch.setattr(console, "_BAR_DELAY", -1)
     monkeypatch.setenv("TERM", "xterm")
     with console.progress_bar(quiet) as progress:
         nnef_io.convert(FIXTURES / "transformer.onnx", tmp_path / "m.tar", progress=progress)

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Graph, Value, live_nodes
 from nnef_io.ir.op import Op
@@ -35,17 +35,17 @@ def call(function: Callable[..., Value], *operands: Value, **settings: Hashable)
 @lru_cache(maxsize=256)
 def _traced(
     function: Callable[..., Value], types: tuple[TensorType, ...], **settings: Hashable
-) -> Call:
+) -> FragmentCall:
     b, names = Builder(), inspect.signature(function).parameters
     inputs = [b.input(type, name) for type, name in zip(types, names, strict=False)]
     outputs = [function(*inputs, **settings)]
     body = Graph(inputs, live_nodes(b.nodes, outputs), outputs)
-    return Call(body, function.__name__, (function.__doc__ or "").partition("\n")[0])
+    return FragmentCall(body, function.__name__, (function.__doc__ or "").partition("\n")[0])
 
 
 def rounds(op: Op) -> bool:
     """Return whether the operation is a call of the `round_even` formula."""
-    return isinstance(op, Call) and op.name == round_even.__name__
+    return isinstance(op, FragmentCall) and op.name == round_even.__name__
 
 
 def erf(x: Value) -> Value:

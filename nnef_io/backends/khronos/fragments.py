@@ -7,7 +7,7 @@ from nnef_io.backends.khronos import doubles, integers, quantization
 from nnef_io.backends.khronos.guards import has_guard
 from nnef_io.backends.khronos.operations import as_f32, as_typed, is_integer
 from nnef_io.backends.khronos.ranges import EXACT, Range
-from nnef_io.backends.nnef.fragments import Call, call_of, inline
+from nnef_io.backends.nnef.fragments import FragmentCall, call_of, inline
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Value
@@ -54,7 +54,9 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
         slices = [ops.narrow(x, 0, step, step + 1) for x in operands[op.states : fixed]]
         given = [*states, *slices, *operands[fixed:]]
         results = (
-            [*b.apply_all(Call(op.body, "step"), *given)] if calls else b.inline(op.body, given)
+            [*b.apply_all(FragmentCall(op.body, "step"), *given)]
+            if calls
+            else b.inline(op.body, given)
         )
         states = results[: op.states]
         pieces.append(results[op.states :])
@@ -65,8 +67,8 @@ def unroll(site: Site[ops.Scan], *operands: Value) -> Outcome:
     return [*states, *(ops.concat(parts, 0) for parts in zip(*in_order, strict=True))]
 
 
-@RULES.add("nested-fragment", Call)
-def inline_nested(site: Site[Call], *operands: Value) -> Outcome:
+@RULES.add("nested-fragment", FragmentCall)
+def inline_nested(site: Site[FragmentCall], *operands: Value) -> Outcome:
     """Inline a fragment that another fragment calls, or that contains a run-time check.
 
     A consumer then need expand only the fragments that the graph names, and every guard can reach

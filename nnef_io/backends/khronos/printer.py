@@ -23,10 +23,10 @@ from nnef_io.backends.khronos.operations import (
 )
 from nnef_io.backends.nnef import calls
 from nnef_io.backends.nnef.calls import call
-from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.document import DocumentState
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.nnef.names import plain
-from nnef_io.backends.nnef.printer import Printer, item_type
+from nnef_io.backends.nnef.printer import Printer, nnef_type_name
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import is_small
@@ -34,15 +34,15 @@ from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Elementwise
 
 PRINTED = (
-    Annotate, Call, Convert, Linear, LiteralVector, QuantizedVariable, Take, Upsample, ops.Unary,
-    ops.Binary, ops.Select, ops.Reshape, ops.Transpose, ops.Tile, ops.Concat, ops.Slice, ops.Pad,
-    ops.Reduce, ops.ArgReduce, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool, ops.Softmax,
+    Annotate, FragmentCall, Convert, Linear, LiteralVector, QuantizedVariable, Take, Upsample,
+    ops.Unary, ops.Binary, ops.Select, ops.Reshape, ops.Transpose, ops.Tile, ops.Concat, ops.Slice,
+    ops.Pad, ops.Reduce, ops.ArgReduce, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool, ops.Softmax,
     ops.LeakyRelu, ops.Elu,
 )  # fmt: skip
 
 
 class KhronosPrinter(Printer):
-    def __init__(self, document: Document, caller: Printer | None = None) -> None:
+    def __init__(self, document: DocumentState, caller: Printer | None = None) -> None:
         super().__init__(document, caller)
         self.entries: dict[str, tree.Call] = {}  # of graph.quant
         self._made: dict[Hashable, tree.Expr] = {}  # conversions and small constants
@@ -56,7 +56,7 @@ class KhronosPrinter(Printer):
         super().print_graph(graph, results)
 
     def external(self, value: Value) -> tree.Expr:
-        return call(f"external<{item_type(value.dtype)}>", shape=list(value.type.fixed_shape))
+        return call(f"external<{nnef_type_name(value.dtype)}>", shape=list(value.type.fixed_shape))
 
     def constant(self, value: Value) -> tree.Expr:
         """Return a literal for a single number, and the name of a variable for anything else."""
@@ -111,7 +111,7 @@ class KhronosPrinter(Printer):
             name = self.written.setdefault(y, self.operand(x))
             if isinstance(op, Annotate) and isinstance(name, tree.Identifier):
                 self.entries[name.name] = op.entry
-        elif (key := (self.operand(x), item_type(y.dtype))) in self._made:
+        elif (key := (self.operand(x), nnef_type_name(y.dtype))) in self._made:
             self.written[y] = self._made[key]
         else:
             self.define([y], _converted(op, self.operand(x), x, y))
@@ -173,7 +173,9 @@ class KhronosPrinter(Printer):
 def _passes_on(node: Node) -> bool:
     """Return whether the node changes nothing in the file, and so needs no statement."""
     is_marker = isinstance(node.op, Convert | Annotate)
-    return is_marker and item_type(node.inputs[0].dtype) == item_type(node.outputs[0].dtype)
+    return is_marker and nnef_type_name(node.inputs[0].dtype) == nnef_type_name(
+        node.outputs[0].dtype
+    )
 
 
 def _is_shared(entry: Node, uses: Counter[Value]) -> bool:
@@ -197,7 +199,7 @@ def _converted(op: Op, operand: tree.Expr, x: Value, y: Value) -> tree.Call:
         return call("select", operand, 1.0, 0.0)
     if kinds == ("f", "b") and not isinstance(op, StandardCast):
         return call("ne", operand, 0.0)
-    return call(f"cast<{item_type(y.dtype)}>", operand)
+    return call(f"cast<{nnef_type_name(y.dtype)}>", operand)
 
 
 def _reshaped(operand: tree.Expr, rank: int, shape: Sequence[int]) -> tree.Call:

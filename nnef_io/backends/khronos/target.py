@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from nnef_io.backends.khronos import growth, limits, stages
 from nnef_io.backends.khronos.printer import PRINTED, KhronosPrinter
-from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
@@ -52,7 +52,7 @@ class Khronos(NnefTarget):
     def prints(self, op: Op) -> bool:
         return isinstance(op, PRINTED)
 
-    def printer(self, document: Document) -> Printer:
+    def printer(self, document: DocumentState) -> Printer:
         return KhronosPrinter(document)
 
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
@@ -65,7 +65,7 @@ class Khronos(NnefTarget):
     def interface_dtype(self, dtype: DType) -> DType:
         return {"f": F32, "b": BOOL}.get(dtype.kind, I64)
 
-    def extensions(self, document: Document) -> list[tree.Extension]:
+    def extensions(self, document: DocumentState) -> list[tree.Extension]:
         return [tree.Extension("KHR_enable_fragment_definitions")] if document.fragments else []
 
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:

@@ -18,7 +18,7 @@ from nnef_io.weights.tensors import InMemory, Weight
 
 
 @dataclass
-class Document:
+class DocumentState:
     """The fragments and tensor files gathered so far."""
 
     model: Graph

@@ -12,7 +12,7 @@ from nnef_io.ir.types import TensorType
 
 
 @dataclass(frozen=True)
-class Call(Nested):
+class FragmentCall(Nested):
     """`comment` stands above the fragment. That of a `composite` is its signature."""
 
     name: str
@@ -23,12 +23,14 @@ class Call(Nested):
         return tuple(y.type for y in self.body.outputs)
 
 
-def call_of(op: Composite, operands: Sequence[Value]) -> Call:
-    return Call(op.body(*(x.type for x in operands)), op.name, op.signature(), composite=True)
+def call_of(op: Composite, operands: Sequence[Value]) -> FragmentCall:
+    return FragmentCall(
+        op.body(*(x.type for x in operands)), op.name, op.signature(), composite=True
+    )
 
 
-@rewrite("flat", Call)
-def inline(site: Site[Call], *operands: Value) -> Outcome:
+@rewrite("flat", FragmentCall)
+def inline(site: Site[FragmentCall], *operands: Value) -> Outcome:
     """The body's nodes just as they are, so that a flat file computes the very same bits."""
     if site.report.blockers:  # which may be that there are too many
         return None

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from nnef_io.backends.nnef.calls import call
-from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.document import DocumentState
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.nnef.names import plain
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir.graph import Graph, Node, Origin, Value
@@ -16,7 +16,7 @@ from nnef_io.syntax import tree
 from nnef_io.weights.tensors import DType
 
 
-def item_type(dtype: DType) -> str:
+def nnef_type_name(dtype: DType) -> str:
     """NNEF's word for an item type."""
     return {"f": "scalar", "b": "logical"}.get(dtype.kind, "integer")
 
@@ -24,7 +24,7 @@ def item_type(dtype: DType) -> str:
 class Printer(ABC):
     """The statements of the graph or of a fragment, and what each value is called in them."""
 
-    def __init__(self, document: Document, caller: Printer | None = None) -> None:
+    def __init__(self, document: DocumentState, caller: Printer | None = None) -> None:
         self.document = document
         self.caller = caller
         self.statements: list[tree.Assignment] = []
@@ -50,7 +50,7 @@ class Printer(ABC):
 
     @abstractmethod
     def print_node(self, node: Node) -> None:
-        """Add the statements that define the results of a node that is not a `Call`."""
+        """Add the statements that define the results of a node that is not a `FragmentCall`."""
 
     def receive(self, value: Value, name: tree.Identifier) -> None:
         """Make an input or a parameter known."""
@@ -68,7 +68,7 @@ class Printer(ABC):
             self._origin = node.origin or self._origin
             self._stem = node.origin.name if node.origin else ""
             try:
-                if isinstance(op := node.op, Call):
+                if isinstance(op := node.op, FragmentCall):
                     fragment, constants = self.fragment(op.name, op.body, op.comment, op.composite)
                     operands = map(self.operand, [*node.inputs, *constants])
                     self.define(node.outputs, call(fragment.name, *operands))
@@ -106,7 +106,9 @@ class Printer(ABC):
         hint = value.name or f"{self._stem}/constant"
         label, shape = self.document.store(value.data, hint)
         if label not in self._variables:
-            declared = call(f"variable<{item_type(value.dtype)}>", label=label, shape=list(shape))
+            declared = call(
+                f"variable<{nnef_type_name(value.dtype)}>", label=label, shape=list(shape)
+            )
             self._variables[label] = self.assign(declared, hint)
         stored = self._variables[label]
         if shape == value.shape:
@@ -135,8 +137,10 @@ class Printer(ABC):
             self.receive(value, tree.Identifier(parameter))
         self.print_graph(body, [tree.Identifier(result) for result, _ in results])
         takes, gives = (
-            tuple(tree.Parameter(label, tree.TensorOf(item_type(x.dtype))) for label, x in ends)
-            for ends in (self.parameters, results)
+            tuple(
+                tree.Parameter(label, tree.TensorOf(nnef_type_name(x.dtype))) for label, x in group
+            )
+            for group in (self.parameters, results)
         )
         return tree.Fragment(name, takes, gives, tuple(self.statements))
 

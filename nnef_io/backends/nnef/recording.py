@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.container.dat import open_tensor
@@ -169,7 +169,7 @@ class _Recorder:
         legal = printed[0].producer
         if legal is None or legal.outputs != tuple(printed) or not _reads_back(node):
             return False
-        if isinstance(node.op, Composite) and isinstance(legal.op, Call):
+        if isinstance(node.op, Composite) and isinstance(legal.op, FragmentCall):
             _, passed_constants = self._printer.document.printed[legal.op.body]
             is_same = legal.op.comment == node.op.signature() and not passed_constants
         else:

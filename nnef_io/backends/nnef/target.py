@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.recording import with_records
@@ -52,7 +52,7 @@ class NnefTarget(Target):
         return all(self.interface_dtype(dtype) == dtype for dtype in DTYPES.values())
 
     @abstractmethod
-    def printer(self, document: Document) -> Printer:
+    def printer(self, document: DocumentState) -> Printer:
         """For the graph's own block."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ class NnefTarget(Target):
         """The item type that an input or output has in the file."""
 
     @abstractmethod
-    def extensions(self, document: Document) -> list[tree.Extension]:
+    def extensions(self, document: DocumentState) -> list[tree.Extension]:
         """The extension lines of the finished document."""
 
     @abstractmethod
@@ -91,10 +91,12 @@ class NnefTarget(Target):
         """
         report = RewriteReport(followed=graph)
         legal = self.legalize(graph, report, source)
-        document = Document(graph, legal, report, _spell_symbols(graph), self.extended_identifiers)
+        document = DocumentState(
+            graph, legal, report, _symbol_identifiers(graph), self.extended_identifiers
+        )
         printer = self.printer(document)
-        ends = self.interface(graph, printer.names)
-        inputs, outputs = ends[: len(graph.inputs)], ends[len(graph.inputs) :]
+        interface = self.interface(graph, printer.names)
+        inputs, outputs = interface[: len(graph.inputs)], interface[len(graph.inputs) :]
         for value, name in zip(legal.inputs, inputs, strict=True):
             printer.statements.append(tree.Assignment(name, printer.external(value)))
             printer.receive(value, name)
@@ -111,7 +113,7 @@ class NnefTarget(Target):
         originals = Originals(
             self._changed(inputs, graph.input_names, graph.inputs, legal.inputs),
             self._changed(outputs, graph.output_names, graph.outputs, legal.outputs),
-            {spelling: name for name, spelling in document.symbols.items() if spelling != name},
+            {written: name for name, written in document.symbols.items() if written != name},
             dict(metadata or {}),
         )
         beside = self.finish(printer, text)
@@ -167,13 +169,13 @@ def _caller_level() -> int:
     return next((level for level, name in enumerate(packages, 1) if name != "nnef_io"), 1)
 
 
-def _spell_symbols(graph: Graph) -> dict[str, str]:
+def _symbol_identifiers(graph: Graph) -> dict[str, str]:
     """A tensor of the same name would hide a symbol."""
-    extents = [extent for value in graph.inputs for extent in value.shape]
+    sizes = [size for value in graph.inputs for size in value.shape]
     for node in graph.nodes:
         if isinstance(node.op, Stateful):  # the length of a cache or of a stream
-            extents += node.op.expressions()
-    found = [s.name for extent in extents for s in sorted(symbols_of([extent]), key=str)]
+            sizes += node.op.expressions()
+    found = [s.name for size in sizes for s in sorted(symbols_of([size]), key=str)]
     names = Names([*graph.input_names, *graph.output_names])
     ordinary_first = sorted(dict.fromkeys(found), key=lambda name: plain(name) != name)
     return {name: names.claim(plain(name)) for name in ordinary_first}

@@ -10,8 +10,8 @@ from typing import Any
 from nnef_io import ops
 from nnef_io.backends.nnef import calls
 from nnef_io.backends.nnef.calls import Attribute, call, expression
-from nnef_io.backends.nnef.document import Document
-from nnef_io.backends.nnef.printer import Printer, item_type
+from nnef_io.backends.nnef.document import DocumentState
+from nnef_io.backends.nnef.printer import Printer, nnef_type_name
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.backends.tract.operations import (
     Barrier,
@@ -48,7 +48,10 @@ FORMS: dict[type[Op], _Form] = {}
 
 class TractPrinter(Printer):
     def __init__(
-        self, document: Document, caller: TractPrinter | None = None, release: Release | None = None
+        self,
+        document: DocumentState,
+        caller: TractPrinter | None = None,
+        release: Release | None = None,
     ) -> None:
         super().__init__(document, caller)
         self.release: Release | None = caller.release if caller else release
@@ -59,7 +62,7 @@ class TractPrinter(Printer):
     def external(self, value: Value) -> tree.Expr:
         shape = self.shape(value.shape)
         if value.dtype in (F32, I64, BOOL):
-            return call(f"external<{item_type(value.dtype)}>", shape=shape)
+            return call(f"external<{nnef_type_name(value.dtype)}>", shape=shape)
         return call("tract_core_external", datum_type=type_name(value.dtype), shape=shape)
 
     def constant(self, value: Value) -> tree.Expr:

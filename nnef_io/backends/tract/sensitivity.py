@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.operations import Einsum, Native
 from nnef_io.backends.tract.quantized import rounds_exact_quotient
 from nnef_io.ir.composite import COMPOSITES
@@ -19,7 +19,7 @@ from nnef_io.ir.rules import Site
 from nnef_io.ops.elementwise import COMPARISONS
 
 _ROUNDINGS = tuple(map(ops.Unary, ("floor", "ceil", "round_even", "sign")))
-_LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Einsum, Native, Call
+_LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Einsum, Native, FragmentCall
 # The levels of sensitivity. One layer can be exact, as a matmul that picks columns is. After two,
 # the last bits depend on the order of their sums, which differs between runtimes anyway.
 BEFORE_A_LAYER, COMPARED, ROUNDED = 1, 2, 3
@@ -59,7 +59,7 @@ class _Sensitivity:
             level = own
         elif isinstance(op, _LAYERS) and not _is_activation(op):
             level = BEFORE_A_LAYER if level > BEFORE_A_LAYER else 0
-        if isinstance(op, Call) and not _is_activation(op):
+        if isinstance(op, FragmentCall) and not _is_activation(op):
             self._visit(op.body, [0] * len(results))
             return [max(level, self.of(x)) for x in op.body.inputs]
         return [level] * len(node.inputs)
@@ -93,7 +93,7 @@ def _is_activation(op: Op) -> bool:
     """Say whether this calls an activation function, which is continuous whatever it compares."""
     if isinstance(op, Native):
         return op.name == "leaky_relu"
-    kind = COMPOSITES.get(op.name) if isinstance(op, Call) else None
+    kind = COMPOSITES.get(op.name) if isinstance(op, FragmentCall) else None
     return kind is not None and Trait.ELEMENTWISE in kind.traits
 
 

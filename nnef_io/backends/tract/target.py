@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from nnef_io.advice import SIZE, Message, Option
 from nnef_io.backends.nnef import fragments
-from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.nnef.names import plain
 from nnef_io.backends.nnef.printer import Printer
 from nnef_io.backends.nnef.target import NnefTarget
@@ -169,9 +169,9 @@ class Tract(NnefTarget):
         return with_pulse_guard(self, graph)
 
     def prints(self, op: Op) -> bool:
-        return type(op) in FORMS or isinstance(op, fragments.Call)
+        return type(op) in FORMS or isinstance(op, fragments.FragmentCall)
 
-    def printer(self, document: Document) -> Printer:
+    def printer(self, document: DocumentState) -> Printer:
         return TractPrinter(document, release=self.release)
 
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
@@ -187,7 +187,7 @@ class Tract(NnefTarget):
     def interface_dtype(self, dtype: DType) -> DType:
         return dtype
 
-    def extensions(self, document: Document) -> list[tree.Extension]:
+    def extensions(self, document: DocumentState) -> list[tree.Extension]:
         nodes = [node for graph in with_bodies(document.graph) for node in graph.nodes]
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
         is_narrow = not called.isdisjoint(releases.NARROW_READERS)

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 from nnef_io import ops
 from nnef_io.advice import Message, Option
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract import q4
 from nnef_io.backends.tract.narrow import narrowed
 from nnef_io.backends.tract.operations import Native, barrier, native
@@ -215,7 +215,7 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
     )
     for x, name in zip(body.inputs, op.operands, strict=False):
         x.name = name
-    return site.b.apply(Call(body, op.name, op.signature(), composite=True), *operands)
+    return site.b.apply(FragmentCall(body, op.name, op.signature(), composite=True), *operands)
 
 
 @rule(SELECT, "expand-on-loading", ops.Cast(F32))

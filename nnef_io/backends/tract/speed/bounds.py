@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from nnef_io import ops
-from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.sizes import at_risk, nests_quotients, shielded_quotients
 from nnef_io.ir import dims
@@ -22,7 +22,7 @@ from nnef_io.ir.graph import Graph, Node, with_bodies
 _MOST = 2**20  # tract needs the product of the upper bounds, often three, to fit in an i64
 
 
-def assertions(document: Document, streamed: str | None) -> list[str]:
+def assertions(document: DocumentState, streamed: str | None) -> list[str]:
     """Return the text of each `tract_assert` line for the inputs' symbols.
 
     Each symbol is at least 0, which releases before 0.23 need to know in order to clamp a slice.

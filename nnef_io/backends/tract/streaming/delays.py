@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 from nnef_io import ops
 from nnef_io.advice import Message, Option, either
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.operations import Barrier, Einsum, Native
 from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.errors import UnsupportedError
@@ -55,7 +55,7 @@ class Delays:
         for node in nodes:
             origin, op = node.origin or outer, node.op
             try:
-                if isinstance(op, Call):
+                if isinstance(op, FragmentCall):
                     self._call(op.body, node, read, origin)
                 elif self._is_streamed(node):
                     self.of |= dict.fromkeys(node.outputs, self._delay(node, read))

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from nnef_io import ops
 from nnef_io.advice import Option
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.operations import Native, native
 from nnef_io.backends.tract.releases import SINCE, Release, may_write
 from nnef_io.backends.tract.streaming.stream import Stream
@@ -27,7 +27,7 @@ def _streamed_nodes(
     stream: Stream, graph: Graph, outer: Origin | None = None
 ) -> Iterator[tuple[Node, Origin | None]]:
     for node in graph.nodes:
-        if isinstance(node.op, Call):
+        if isinstance(node.op, FragmentCall):
             yield from _streamed_nodes(stream, node.op.body, node.origin or outer)
         elif stream.axes(node.outputs[0]):
             yield node, node.origin or outer

@@ -8,7 +8,7 @@ from functools import partial
 
 from nnef_io import ops
 from nnef_io.advice import Message, Option
-from nnef_io.backends.nnef.document import Document
+from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.tract.releases import Release
 from nnef_io.backends.tract.streaming import older_pulses, rules
 from nnef_io.backends.tract.streaming.delays import Delays
@@ -22,7 +22,7 @@ from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.rules import Outcome, Rule, Site
 
 
-def pulses_for(stream: Stream, document: Document) -> Pulses:
+def pulses_for(stream: Stream, document: DocumentState) -> Pulses:
     graph = document.graph
     delays = Delays(stream, graph, RewriteReport())
     shortest = math.ceil(delays.shortest / delays.period) * delays.period

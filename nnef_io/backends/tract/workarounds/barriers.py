@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.operations import Barrier, Native, barrier
 from nnef_io.backends.tract.stages import BARRIERS, EXPAND, rule
 from nnef_io.backends.tract.workarounds import workaround
@@ -16,7 +16,7 @@ from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import BOOL, I32, I64
 from nnef_io.ops.elementwise import COMPARISONS, MUL
 
-_PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, Call, Native
+_PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, FragmentCall, Native
 _SOURCES = ops.Iota, ops.Measure, Dimensions
 _MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", "min", "max", *COMPARISONS)))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.shared import computed_in
 from nnef_io.backends.tract.operations import barrier
 from nnef_io.backends.tract.sensitivity import COMPARED, sensitivity
@@ -64,7 +64,7 @@ def keep_factors_apart(site: Site[Op], x: Value, y: Value) -> Outcome:
 def _is_product(x: Value) -> bool:
     """Say whether a multiplication or a division gives `x`, as the last step of a fragment too."""
     node = x.producer
-    if node and isinstance(node.op, Call):
+    if node and isinstance(node.op, FragmentCall):
         return _is_product(node.op.body.outputs[node.outputs.index(x)])
     return bool(node and node.op in (MUL, DIV))
 

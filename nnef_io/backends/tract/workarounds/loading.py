@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.dynamic_slices import stated_slice
 from nnef_io.backends.tract.operations import barrier
 from nnef_io.backends.tract.sizes import nests_quotients
@@ -35,7 +35,11 @@ def hide_wide_concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
 
     A concat of constants is left alone, since tract folds it first.
     """
-    if len(parts) <= _MOST_PARTS or site.result.dtype.kind != "f" or isinstance(site.parent, Call):
+    if (
+        len(parts) <= _MOST_PARTS
+        or site.result.dtype.kind != "f"
+        or isinstance(site.parent, FragmentCall)
+    ):
         return None
     if not site.parent and site.original.outputs[0] not in site.analysis(varying):
         return None

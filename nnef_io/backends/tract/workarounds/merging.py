@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from string import ascii_uppercase
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.operations import Einsum, barrier
 from nnef_io.backends.tract.stages import MERGE
 from nnef_io.backends.tract.workarounds import workaround
@@ -26,8 +26,8 @@ def merge_first(site: Site[Op], *operands: Value) -> Outcome:
     return site.state(common_subexpressions).apply(site, *operands)
 
 
-@workaround(MERGE, "equal-nodes", Call, seen_in="0.23.9")
-def keep_calls_apart(site: Site[Call], *operands: Value) -> Outcome:
+@workaround(MERGE, "equal-nodes", FragmentCall, seen_in="0.23.9")
+def keep_calls_apart(site: Site[FragmentCall], *operands: Value) -> Outcome:
     """Where two fragments hold the equal nodes, the second gets a copy of an operand."""
     earlier = site.state(_EarlierCalls)
     seen, copies = earlier.joins, earlier.copies

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import reduce
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.stages import RECURRENCES, rule
 from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
@@ -22,8 +22,8 @@ from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.ir.types import F32
 
 
-@rule(RECURRENCES, "pulsed-recurrence", ops.Scan, Call, needs=(ops.Scan,))
-def restart_at_first_frame(site: Site[ops.Scan | Call], *operands: Value) -> Outcome:
+@rule(RECURRENCES, "pulsed-recurrence", ops.Scan, FragmentCall, needs=(ops.Scan,))
+def restart_at_first_frame(site: Site[ops.Scan | FragmentCall], *operands: Value) -> Outcome:
     op = site.op
     if site.parent:
         return None
@@ -40,10 +40,12 @@ def restart_at_first_frame(site: Site[ops.Scan | Call], *operands: Value) -> Out
     return site.b.apply_all(replace(op, body=body), *operands)
 
 
-def _pulsable(node: Node, site: Site[ops.Scan | Call], backwards: Collection[Symbol]) -> list[Node]:
+def _pulsable(
+    node: Node, site: Site[ops.Scan | FragmentCall], backwards: Collection[Symbol]
+) -> list[Node]:
     """The node itself, or those of its fragment. tract pulses no scan whose last state is read."""
     nodes, read = [node], [y for y in node.outputs if site.uses(y)]
-    if isinstance(node.op, Call):
+    if isinstance(node.op, FragmentCall):
         body = node.op.body
         read = [inner for y, inner in zip(node.outputs, body.outputs, strict=True) if y in read]
         nodes = live_nodes(body.nodes, read)

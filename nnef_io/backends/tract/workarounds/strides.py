@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnef_io import ops
-from nnef_io.backends.nnef.fragments import Call
+from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.operations import LengthCheck, Native
 from nnef_io.backends.tract.stages import ANALYZE, EXPAND
 from nnef_io.backends.tract.workarounds import workaround
@@ -61,7 +61,7 @@ def _separable(graph: Graph) -> set[Value]:
 
 
 def _is_pointwise(op: Op) -> bool:
-    if isinstance(op, Call):
+    if isinstance(op, FragmentCall):
         return all(
             _is_pointwise(node.op) or _is_parameter(node.outputs[0]) for node in op.body.nodes
         )
