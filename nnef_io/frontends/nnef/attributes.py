@@ -73,7 +73,7 @@ def scalar(r: Context, term: Term) -> float:
     raise Mismatch
 
 
-def _logical(r: Context, term: Term) -> bool:
+def _boolean(r: Context, term: Term) -> bool:
     number = _number(term)
     if isinstance(number, bool) or (r.is_tract and isinstance(number, int)):
         return bool(number)
@@ -94,16 +94,18 @@ def _tensor(r: Context, term: Term) -> Value:
     return r.tensor(term)
 
 
-def _array(item: Callable[[Context, Term], T]) -> Callable[[Context, Term], list[T]]:
+def _array(convert_element: Callable[[Context, Term], T]) -> Callable[[Context, Term], list[T]]:
     def convert(r: Context, term: Term) -> list[T]:
         if isinstance(term, list | tuple):
             r.spend(len(term))
-            return [item(r, part) for part in term]
+            return [convert_element(r, part) for part in term]
         if not r.is_tract:
             raise Mismatch
         if isinstance(term, Value) and term.rank and is_small(term.type):
-            return [item(r, ops.pick(term, 0, i)) for i in range(term.type.fixed_shape[0])]
-        return [item(r, term)]
+            return [
+                convert_element(r, ops.pick(term, 0, i)) for i in range(term.type.fixed_shape[0])
+            ]
+        return [convert_element(r, term)]
 
     return convert
 
@@ -128,9 +130,9 @@ def _pair(r: Context, term: Term) -> tuple[Dim, Dim]:
     return pair[0], pair[1]
 
 
-def _per_axis(item: Converter) -> Converter:
+def _per_axis(convert_element: Converter) -> Converter:
     """An array that has at most one item for each axis of some tensor."""
-    array = _array(item)
+    array = _array(convert_element)
 
     def convert(r: Context, term: Term) -> Any:
         if isinstance(term, list) and len(term) > limits.RANK:
@@ -169,7 +171,7 @@ _PLAIN: dict[object, ParameterType] = {
     Value: ParameterType(_tensor, "a tensor"),
     int: ParameterType(integer, "an integer"),
     float: ParameterType(scalar, "a scalar"),
-    bool: ParameterType(_logical, "true or false"),
+    bool: ParameterType(_boolean, "true or false"),
     str: ParameterType(string, "a string"),
 }
 

@@ -57,15 +57,17 @@ class Composites:
         }
         try:
             op = Composite.from_signature(signature)
-            meant = op.infer(*types)
+            expected = op.infer(*types)
             with r.b.region():
-                said = r.expand(fragment, scope)
+                actual = r.expand(fragment, scope)
         except (NnefError, ValueError, TypeError, LookupError):
             return None  # a later release wrote it, or these operands do not fit
-        return op if len(said) == len(meant) and all(map(_fits, said, meant)) else None
+        return (
+            op if len(actual) == len(expected) and all(map(_has_type, actual, expected)) else None
+        )
 
 
-def _fits(term: Term, type: TensorType) -> bool:
+def _has_type(term: Term, type: TensorType) -> bool:
     if not isinstance(term, Value) or (term.dtype, term.rank) != (type.dtype, type.rank):
         return False
     return not any(map(dims.never_equal, term.shape, type.shape))

@@ -105,20 +105,20 @@ class Context(ABC):
         self.shared.placeholders[value] = f"{self.place()}: {reason}"
         return value
 
-    def quantized(self, raw: Value, levels: QuantizedType) -> Quantized:
+    def quantized(self, raw: Value, type: QuantizedType) -> Quantized:
         self.shared.plain = False
-        return Quantized(raw, levels)
+        return Quantized(raw, type)
 
-    def declare(self, spelling: str) -> Dim:
+    def declare(self, identifier: str) -> Dim:
         """The symbol with this spelling, under its original name."""
-        if spelling not in self.symbols:
-            found = Symbol(self.source.originals.symbols.get(spelling, spelling))
+        if identifier not in self.symbols:
+            found = Symbol(self.source.originals.symbols.get(identifier, identifier))
             if self.arguments is not None:  # it must not be mistaken for one of the outer model
                 found = Symbol(f"{self.source.name}/{found.name}")
-            self.symbols[spelling] = self.shared.sizes.get(found.name, dims.of_atom(found))
+            self.symbols[identifier] = self.shared.sizes.get(found.name, dims.of_atom(found))
             self.b.symbol_names.add(found.name)
-            self._unbound[found] = spelling
-        return self.symbols[spelling]
+            self._unbound[found] = identifier
+        return self.symbols[identifier]
 
     def bind_symbols(self, shape: Sequence[Dim]) -> None:
         """An input's shape gives its symbols their values."""
@@ -164,24 +164,26 @@ class Context(ABC):
         return self._stacked(term)
 
     def _stacked(self, array: list[Term]) -> Value:
-        shape, items = [len(array)], array
-        while items and all(isinstance(item, list) for item in items):
-            rows = [item for item in items if isinstance(item, list)]
+        shape, elements = [len(array)], array
+        while elements and all(isinstance(element, list) for element in elements):
+            rows = [element for element in elements if isinstance(element, list)]
             if any(len(row) != len(rows[0]) for row in rows) or len(shape) == limits.RANK:
                 raise ShapeError("the rows of an array that is used as a tensor differ in length")
             shape.append(len(rows[0]))
             self.spend(len(rows) * (shape[-1] + 1))
-            items = [item for row in rows for item in row]
-        self.spend(len(items))
-        kinds = {type(item) for item in items}
+            elements = [element for row in rows for element in row]
+        self.spend(len(elements))
+        kinds = {type(element) for element in elements}
         if kinds <= _LITERAL_TYPES.keys():
             dtype = F32 if float in kinds or not kinds else I64 if int in kinds else BOOL
-            numbers = [_wrapped(item) for item in items if isinstance(item, int | float)]
+            numbers = [
+                _wrapped(element) for element in elements if isinstance(element, int | float)
+            ]
             return self.b.constant(np.array(numbers, object).reshape(shape), dtype)
-        self.spend(limits.NODE * len(items))
+        self.spend(limits.NODE * len(elements))
         if kinds <= {int, Expr}:
-            return ops.reshape(self.b.extents([n for n in items if isinstance(n, Dim)]), shape)
-        parts = [self.tensor(item) for item in items]
+            return ops.reshape(self.b.extents([n for n in elements if isinstance(n, Dim)]), shape)
+        parts = [self.tensor(element) for element in elements]
         dtype = next((x for x in parts if not x.is_constant), parts[0]).dtype
         joined = ops.stack([ops.cast(part, dtype) for part in parts], 0)
         return ops.reshape(joined, [*shape, *joined.shape[1:]])

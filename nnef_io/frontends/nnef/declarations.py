@@ -19,22 +19,26 @@ _KINDS = {"f": "scalar", "b": "logical", "i": "integer", "u": "integer"}
 def check_terms(r: Context, declared: tuple[tree.Parameter, ...], scope: Bindings) -> None:
     """Check parameters or results, and deduce the generic item type from them."""
     for parameter in declared:
-        if not _fits(r, scope[parameter.name], parameter.type, scope):
-            expected = _spelled(parameter.type).replace(GENERIC, str(scope.get(GENERIC, GENERIC)))
+        if not _has_type(r, scope[parameter.name], parameter.type, scope):
+            expected = _format_type(parameter.type).replace(
+                GENERIC, str(scope.get(GENERIC, GENERIC))
+            )
             given = describe(scope[parameter.name])
             raise GraphError(f"{parameter.name!r} must be of type {expected}, not {given}")
 
 
-def _fits(r: Context, term: Term, spec: tree.TypeSpec, scope: Bindings) -> bool:
+def _has_type(r: Context, term: Term, spec: tree.TypeSpec, scope: Bindings) -> bool:
     r.spend(1)
     if isinstance(term, Opaque):
         return True
     if isinstance(spec, tree.ArrayOf):
-        return isinstance(term, list) and all(_fits(r, item, spec.item, scope) for item in term)
+        return isinstance(term, list) and all(
+            _has_type(r, element, spec.item, scope) for element in term
+        )
     if isinstance(spec, tree.TupleOf):
         if not isinstance(term, tuple) or len(term) != len(spec.items):
             return False
-        return all(_fits(r, *pair, scope) for pair in zip(term, spec.items, strict=True))
+        return all(_has_type(r, *pair, scope) for pair in zip(term, spec.items, strict=True))
     wanted = spec.item if isinstance(spec, tree.TensorOf) else spec.name
     if isinstance(term, Value):
         actual = _KINDS[term.dtype.kind] if isinstance(spec, tree.TensorOf) else None
@@ -45,9 +49,9 @@ def _fits(r: Context, term: Term, spec: tree.TypeSpec, scope: Bindings) -> bool:
     return actual == (scope.setdefault(GENERIC, actual) if wanted == GENERIC else wanted)
 
 
-def _spelled(spec: tree.TypeSpec) -> str:
+def _format_type(spec: tree.TypeSpec) -> str:
     if isinstance(spec, tree.ArrayOf):
-        return f"{_spelled(spec.item)}[]"
+        return f"{_format_type(spec.item)}[]"
     if isinstance(spec, tree.TupleOf):
-        return f"({', '.join(map(_spelled, spec.items))})"
+        return f"({', '.join(map(_format_type, spec.items))})"
     return f"tensor<{spec.item or ''}>" if isinstance(spec, tree.TensorOf) else spec.name

@@ -20,27 +20,29 @@ _TENSORS = ("zero_point", "scale", "min", "max")
 
 def decoded(r: Context, stored: Value, method: str, entry: Bindings) -> Value:
     """The real values of a variable that is stored as the levels of a quantization."""
-    if method == ZERO_POINT and (grid := _grid(r, stored, entry, stored.dtype)):
-        axis, *parameters = grid
+    if method == ZERO_POINT and (
+        onnx_parameters := _onnx_parameters(r, stored, entry, stored.dtype)
+    ):
+        axis, *parameters = onnx_parameters
         return r.b.apply(ops.Dequantize("f32", axis), stored, *parameters)
 
     def parameter(name: str) -> Value:
         return _parameter(r, stored, entry, name)
 
-    levels = ops.cast(stored, F32)
+    integers = ops.cast(stored, F32)
     if method == ZERO_POINT:
-        return (levels - parameter("zero_point")) * parameter("scale")
+        return (integers - parameter("zero_point")) * parameter("scale")
     count = 2.0 ** parameter("bits")
     if method == "logarithmic_quantize":
         top = ops.ceil(ops.log(parameter("max")) / math.log(2))
-        return 2.0 ** (levels + top - (count - 1))
+        return 2.0 ** (integers + top - (count - 1))
     if method not in ("linear_quantize", "min_max_linear_quantize"):
         raise UnsupportedError(f"the quantization {method} is not known")
     signed = bool(entry.get("signed"))
     symmetric = signed and bool(entry.get("symmetric"))
     lowest = count / 2 - symmetric if signed else 0
     low, high = parameter("min"), parameter("max")
-    return (levels + lowest) / (count - 1 - symmetric) * (high - low) + low
+    return (integers + lowest) / (count - 1 - symmetric) * (high - low) + low
 
 
 def rounded(r: Context, x: Value, method: str, entry: Bindings) -> Value:
@@ -48,17 +50,17 @@ def rounded(r: Context, x: Value, method: str, entry: Bindings) -> Value:
     bits, signed = entry.get("bits"), entry.get("signed") is True
     if method == ZERO_POINT and type(bits) is int and 1 < bits <= 16:
         dtype = DTYPES[f"{'i' if signed else 'u'}{8 if bits <= 8 else 16}"]
-        if grid := _grid(r, x, entry, dtype):
-            axis, *parameters = grid
+        if onnx_parameters := _onnx_parameters(r, x, entry, dtype):
+            axis, *parameters = onnx_parameters
             high = 2 ** (bits - signed) - 1
             low = -high - (not entry.get("symmetric")) if signed else 0
-            levels = r.b.apply(ops.Quantize(low, high, axis), x, *parameters)
-            return r.b.apply(ops.Dequantize("f32", axis), levels, *parameters)
+            integers = r.b.apply(ops.Quantize(low, high, axis), x, *parameters)
+            return r.b.apply(ops.Dequantize("f32", axis), integers, *parameters)
     named = entry | {name: _parameter(r, x, entry, name) for name in _TENSORS if name in entry}
     return r.tensor(OPERATIONS[method](r, Arguments([x], named)))
 
 
-def keeps_its_entry(x: Value) -> bool:
+def is_dequantized(x: Value) -> bool:
     """Whether the graph holds the entry of a tensor that one of these functions gave."""
     return x.producer is not None and isinstance(x.producer.op, ops.Dequantize)
 
@@ -67,25 +69,27 @@ def _parameter(r: Context, x: Value, entry: Bindings, name: str) -> Value:
     if name not in entry:
         raise GraphError(f"its entry in graph.quant lacks the argument {name!r}")
     try:
-        items = r.b.constant(entry[name], F32)
+        elements = r.b.constant(entry[name], F32)
     except (TypeError, ValueError):
         raise GraphError(f"{name!r} of its entry in graph.quant is no array of numbers") from None
-    if items.rank == 1 and x.rank > 1 and items.shape[0] != x.shape[0]:
-        items = ops.unsqueeze(items, 0)  # a bias has its channels on axis 1
-    return aligned(items, x)[0]
+    if elements.rank == 1 and x.rank > 1 and elements.shape[0] != x.shape[0]:
+        elements = ops.unsqueeze(elements, 0)  # a bias has its channels on axis 1
+    return aligned(elements, x)[0]
 
 
-def _grid(r: Context, x: Value, entry: Bindings, dtype: DType) -> tuple[int, Value, Value] | None:
+def _onnx_parameters(
+    r: Context, x: Value, entry: Bindings, dtype: DType
+) -> tuple[int, Value, Value] | None:
     """The axis, the scale and the zero point, if they are such as ONNX has for these levels."""
     scale, zero = (_parameter(r, x, entry, name).data for name in ("scale", "zero_point"))
     assert scale is not None and zero is not None
     varying = {(i, n) for p in (scale, zero) for i, n in enumerate(p.shape) if n != 1}
-    (axis, extent), *others = varying or [(0, 1)]
-    if others or not extent or (varying and x.shape[axis : axis + 1] != (extent,)):
+    (axis, dim), *others = varying or [(0, 1)]
+    if others or not dim or (varying and x.shape[axis : axis + 1] != (dim,)):
         return None
-    scales, zeros = (p.read().reshape(-1).repeat(extent // p.size) for p in (scale, zero))
+    scales, zeros = (p.read().reshape(-1).repeat(dim // p.size) for p in (scale, zero))
     is_wide = dtype.itemsize > 2 and (dtype != DTYPES["i32"] or zeros.any())
     if is_wide or not (ops.lowest(dtype) <= zeros.min() <= zeros.max() <= ops.highest(dtype)):
         return None
-    shape = [extent] * bool(varying)
+    shape = [dim] * bool(varying)
     return axis, r.b.constant(scales.reshape(shape)), r.b.constant(zeros.reshape(shape), dtype)

@@ -19,7 +19,7 @@ from nnef_io.frontends.nnef.context import Context, Shared
 from nnef_io.frontends.nnef.declarations import GENERIC, check_terms
 from nnef_io.frontends.nnef.invocation import first_opaque, invoke, opaque
 from nnef_io.frontends.nnef.operations import OPERATIONS, REGISTRIES
-from nnef_io.frontends.nnef.signatures import Arguments, bound_by_tract, match
+from nnef_io.frontends.nnef.signatures import Arguments, bind_as_tract, match
 from nnef_io.frontends.nnef.source import Source
 from nnef_io.frontends.nnef.terms import Bindings, Opaque, QuantizedType, Term, describe
 from nnef_io.ir.graph import Origin, Value
@@ -56,7 +56,7 @@ class Expansion(Context):
         """Read the graph's body, or these statements, and return the terms of the outputs."""
         graph = self.source.document.graph
         try:
-            _finish(self._block(body or graph.body, self.scope, self.arguments is None))
+            _run(self._block(body or graph.body, self.scope, self.arguments is None))
         except NnefError as error:
             raise self._located(error) from None
         except RecursionError:
@@ -82,11 +82,11 @@ class Expansion(Context):
     def fragment(self, name: str) -> tree.Fragment:
         fragment = self._fragments.get(name)
         if fragment is None or fragment.body is None:
-            raise GraphError(f"there is no fragment {name!r}{_nearest(name, self._fragments)}")
+            raise GraphError(f"there is no fragment {name!r}{_suggestion(name, self._fragments)}")
         return fragment
 
     def expand(self, fragment: tree.Fragment, scope: Bindings) -> list[Term]:
-        _finish(self._body(fragment, scope))
+        _run(self._body(fragment, scope))
         return [scope[result.name] for result in fragment.results]
 
     def submodel(self, label: str, arguments: Sequence[Term]) -> list[Term]:
@@ -101,7 +101,7 @@ class Expansion(Context):
         entry = self.source.quant.get(self.target)
         if entry is None:
             return None
-        named = {str(a.name): _finish(self._evaluate(a.value, {})) for a in entry.call.arguments}
+        named = {str(a.name): _run(self._evaluate(a.value, {})) for a in entry.call.arguments}
         return entry.call.name, named
 
     def quant_type(self) -> QuantizedType | None:
@@ -111,11 +111,11 @@ class Expansion(Context):
             if listed[0] not in quantization.ENTRIES:
                 raise GraphError(f"tract does not read {listed[0]}")
             name = quantization.ENTRIES[listed[0]](self, Arguments([], listed[1]))
-            levels = quantization.item_type(str(name))
+            quantized_type = quantization.parse_type(str(name))
         except GraphError as error:
             raise GraphError(f"{QUANT}:{self.source.quant[self.target].line}: {error}") from None
-        assert isinstance(levels, QuantizedType)
-        return levels
+        assert isinstance(quantized_type, QuantizedType)
+        return quantized_type
 
     def _located(self, error: NnefError) -> NnefError:
         """The same kind of error, with the place and the statement in front."""
@@ -145,7 +145,7 @@ class Expansion(Context):
                 term = yield from self._call(value, scope)
             else:
                 term = yield from self._evaluate(value, scope)
-            for name, part in self._pairs(target, term):
+            for name, part in self._unpack(target, term):
                 if name in scope and not self.is_tract:
                     raise GraphError(f"{name!r} is already assigned")
                 if quantizes:
@@ -159,7 +159,7 @@ class Expansion(Context):
         self.target = outer_target
         return ()
 
-    def _pairs(self, target: tree.Expr, term: Term) -> list[tuple[str, Term]]:
+    def _unpack(self, target: tree.Expr, term: Term) -> list[tuple[str, Term]]:
         """Each name in a target, with its part of the term."""
         if type(target) is tree.Identifier:
             return [(target.name, term)]
@@ -171,15 +171,15 @@ class Expansion(Context):
         if len(parts) != count:
             raise GraphError(f"{count} names are assigned {len(parts)} values")
         return [
-            pair for both in zip(target.items, parts, strict=True) for pair in self._pairs(*both)
+            pair for both in zip(target.items, parts, strict=True) for pair in self._unpack(*both)
         ]
 
     def _requantized(self, name: str, term: Term) -> Term:
         self.target, self._is_nested = name, False
-        levels = self.quant_type()
-        if levels is None or isinstance(term, Opaque):
+        quantized_type = self.quant_type()
+        if quantized_type is None or isinstance(term, Opaque):
             return term
-        return quantization.convert(self, term, levels)
+        return quantization.convert(self, term, quantized_type)
 
     def _with_entry(self, statement: tree.Assignment, name: str, x: Value) -> Value:
         """An entry of graph.quant rounds in a quantized model, and is only noted in any other."""
@@ -194,7 +194,7 @@ class Expansion(Context):
                 x = entries.rounded(self, x, *listed)
             elif x in self._assigned:  # that of a copy must not reach its original
                 (x,) = self.b.add(ops.Cast(x.dtype), (x,), [x.type])
-            if not ((rounds or is_decoded) and entries.keeps_its_entry(x)):
+            if not ((rounds or is_decoded) and entries.is_dequantized(x)):
                 self.entries[x] = entry.call
         self._assigned.add(x)
         return x
@@ -211,13 +211,15 @@ class Expansion(Context):
             return (yield from self._call(expr, scope))
         if isinstance(expr, tree.ArrayExpr | tree.TupleExpr):
             self.spend(len(expr.items))
-            items: list[Term] = []
+            elements: list[Term] = []
             for x in expr.items:
-                item = x.value if type(x) is tree.Literal else (yield from self._evaluate(x, scope))
-                items.append(item)
-            return items if isinstance(expr, tree.ArrayExpr) else tuple(items)
+                element = (
+                    x.value if type(x) is tree.Literal else (yield from self._evaluate(x, scope))
+                )
+                elements.append(element)
+            return elements if isinstance(expr, tree.ArrayExpr) else tuple(elements)
         if isinstance(expr, tree.Conditional):
-            holds = _truth((yield from self._evaluate(expr.condition, scope)))
+            holds = _condition((yield from self._evaluate(expr.condition, scope)))
             return (yield from self._evaluate(expr.then if holds else expr.otherwise, scope))
         if isinstance(expr, tree.Comprehension):
             return (yield from self._comprehension(expr, scope))
@@ -255,7 +257,7 @@ class Expansion(Context):
         if self._declares:
             self.detect_tract()
             return self.declare(name)
-        raise GraphError(f"{name!r} is not defined{_nearest(name, scope)}")
+        raise GraphError(f"{name!r} is not defined{_suggestion(name, scope)}")
 
     def _comprehension(self, expr: tree.Comprehension, scope: Bindings) -> Steps:
         arrays = []
@@ -269,13 +271,13 @@ class Expansion(Context):
         if any(len(array) != len(arrays[0]) for array in arrays):
             raise GraphError("the loops of a comprehension must run over arrays of one length")
         self.spend(len(scope) + limits.STEP * len(arrays) * len(arrays[0]))
-        inner, items = dict(scope), []
+        inner, elements = dict(scope), []
         for row in zip(*arrays, strict=True):
-            for (target, _), item in zip(expr.loops, row, strict=True):
-                inner.update(self._pairs(target, item))
-            if not expr.condition or _truth((yield from self._evaluate(expr.condition, inner))):
-                items.append((yield from self._evaluate(expr.item, inner)))
-        return items
+            for (target, _), element in zip(expr.loops, row, strict=True):
+                inner.update(self._unpack(target, element))
+            if not expr.condition or _condition((yield from self._evaluate(expr.condition, inner))):
+                elements.append((yield from self._evaluate(expr.item, inner)))
+        return elements
 
     # Calls
 
@@ -289,9 +291,9 @@ class Expansion(Context):
             fragment = None
         given: Iterable[tuple[str | None, tree.Expr]] = ((a.name, a.value) for a in call.arguments)
         if self.is_tract and fragment:
-            given = bound_by_tract(self, call, _parameters(fragment), positional=False)
+            given = bind_as_tract(self, call, _parameters(fragment), positional=False)
         elif self.is_tract and operation and operation.parameters:
-            given = bound_by_tract(self, call, operation.parameters, operation.positional)
+            given = bind_as_tract(self, call, operation.parameters, operation.positional)
         for key, value in given:
             if type(value) is tree.Identifier:
                 term = self._lookup(value.name, scope)
@@ -309,7 +311,7 @@ class Expansion(Context):
         generic = scope.get(GENERIC) if call.generic == GENERIC else call.generic
         self.generic = generic if isinstance(generic, str) else None
         if fragment:
-            return (yield self._invoke(fragment, arguments))
+            return (yield self._call_fragment(fragment, arguments))
         if not self.is_tract and name.startswith(_TRACT_ONLY):
             self.detect_tract()
         if operation:
@@ -328,10 +330,10 @@ class Expansion(Context):
         known = [*OPERATIONS, *self._fragments]
         if name.startswith("tract_") and self.is_tract:  # a newer tract may have it
             reason = f"{name} cannot be run: nnef_io does not know this operation of tract"
-            return opaque(self, reason + _nearest(name, known))
-        raise GraphError(f"there is no operation or fragment {name!r}{_nearest(name, known)}")
+            return opaque(self, reason + _suggestion(name, known))
+        raise GraphError(f"there is no operation or fragment {name!r}{_suggestion(name, known)}")
 
-    def _invoke(self, fragment: tree.Fragment, arguments: Arguments) -> Steps:
+    def _call_fragment(self, fragment: tree.Fragment, arguments: Arguments) -> Steps:
         generic = self.generic
         names = _parameters(fragment)
         required = [p.name for p in fragment.parameters if p.default is None]
@@ -369,7 +371,7 @@ class Expansion(Context):
         return ()
 
 
-def _finish(steps: Steps) -> Term:
+def _run(steps: Steps) -> Term:
     """Run steps to their end, and likewise the steps that they yield."""
     stack: list[Steps] = [steps]
     result: Any = None
@@ -399,7 +401,7 @@ def _parameters(fragment: tree.Fragment) -> Collection[str]:
     return dict.fromkeys(parameter.name for parameter in fragment.parameters)
 
 
-def _truth(term: Term) -> bool:
+def _condition(term: Term) -> bool:
     if not isinstance(term, bool):
         raise GraphError(f"a condition must be true or false, not {describe(term)}")
     return term
@@ -420,7 +422,7 @@ def _origin(name: str, statement: tree.Assignment, scope: Bindings) -> Origin:
     return Origin(name, f"{value.name}, line {statement.line}", inputs)
 
 
-def _nearest(name: str, known: Iterable[str]) -> str:
+def _suggestion(name: str, known: Iterable[str]) -> str:
     recent = [other for other in list(known)[-1000:] if len(other) < 200]
     close = difflib.get_close_matches(name[:200], recent, 1, 0.75)
     return f"; did you mean {close[0]!r}?" if close else ""

@@ -42,10 +42,10 @@ def on_sizes(r: Context, name: str, a: Dim, b: Dim) -> Dim | None:
         largest = dims.maximum(a, b)
         r.maxima[largest] = a, b
         return largest
-    return _least(r, a, b) if name == "min" else None
+    return _minimum(r, a, b) if name == "min" else None
 
 
-def _least(r: Context, a: Dim, b: Dim) -> Dim:
+def _minimum(r: Context, a: Dim, b: Dim) -> Dim:
     if b == _BARRIER and isinstance(a, Expr):
         return a
     if a in r.maxima and isinstance(b, Expr) and b == dims.product(r.maxima[a]):
@@ -73,7 +73,7 @@ def _bounded(size: Dim) -> Dim:
 def binary(r: Context, symbol: str, a: Term, b: Term) -> Term | None:
     """The result of an operator, or None where it stands for an operation on tensors."""
     if symbol == "in":
-        return any(_equal(r, a, item) for item in _sequence(b, "what follows 'in'"))
+        return any(_equal(r, a, element) for element in _sequence(b, "what follows 'in'"))
     if isinstance(a, Dim) and isinstance(b, Dim) and is_size(a) and is_size(b):
         result = on_sizes(r, BINARY[symbol], a, b)
         if result is not None or Expr in (type(a), type(b)):
@@ -152,16 +152,16 @@ def _index(r: Context, term: Term, last: int) -> int:
 def subscript(r: Context, base: Term, index: Term) -> Term:
     if isinstance(base, Value) and r.is_tract and base.rank and isinstance(base.shape[0], int):
         return ops.pick(base, 0, _index(r, index, base.shape[0] - 1))
-    items = _sequence(base, "what is indexed")
-    return items[_index(r, index, len(items) - 1)]
+    elements = _sequence(base, "what is indexed")
+    return elements[_index(r, index, len(elements) - 1)]
 
 
 def span(r: Context, base: Term, begin: Term | None, end: Term | None) -> Term:
-    items = _sequence(base, "what is indexed")
-    first = 0 if begin is None else _index(r, begin, len(items))
-    last = len(items) if end is None else _index(r, end, len(items))
+    elements = _sequence(base, "what is indexed")
+    first = 0 if begin is None else _index(r, begin, len(elements))
+    last = len(elements) if end is None else _index(r, end, len(elements))
     r.spend(abs(last - first))
-    return items[first:last]
+    return elements[first:last]
 
 
 def _range_of(r: Context, term: Term) -> Term:
@@ -177,7 +177,7 @@ def _shape_of(r: Context, term: Term) -> Term:
 def _integer(r: Context, term: Term) -> Term:
     if isinstance(term, Expr):
         return term
-    number = _plain(term)
+    number = _number(term)
     if not math.isfinite(number):
         raise GraphError(f"{number} cannot be converted to an integer")
     return _bounded(int(number))
@@ -186,11 +186,11 @@ def _integer(r: Context, term: Term) -> Term:
 def _string(r: Context, term: Term) -> Term:
     if isinstance(term, str):
         return term
-    number = _plain(term)
+    number = _number(term)
     return f"{number:f}" if isinstance(number, float) else str(number).lower()
 
 
-def _plain(term: Term) -> float:
+def _number(term: Term) -> float:
     if isinstance(term, int | float):
         return term
     try:
@@ -206,7 +206,7 @@ BUILT_INS: dict[str, Callable[[Context, Term], Term]] = {
     "range_of": _range_of,
     "shape_of": _shape_of,
     "integer": _integer,
-    "scalar": lambda r, term: float(_plain(term)),
-    "logical": lambda r, term: bool(term if isinstance(term, str) else _plain(term)),
+    "scalar": lambda r, term: float(_number(term)),
+    "logical": lambda r, term: bool(term if isinstance(term, str) else _number(term)),
     "string": _string,
 }

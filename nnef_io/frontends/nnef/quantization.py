@@ -22,7 +22,7 @@ STANDARD = {
 _NAME = re.compile(r"q(i8|u8|i32)\((?:z:(\S+) s:(\S+)|min:(\S+) max:(\S+))\)")
 
 
-def item_type(name: str) -> DType | QuantizedType:
+def parse_type(name: str) -> DType | QuantizedType:
     """The type that tract calls `f32`, `TDim` or `QU8(Z:3 S:0.5)`."""
     lower = name.lower()
     if lower in DTYPES:
@@ -35,14 +35,14 @@ def item_type(name: str) -> DType | QuantizedType:
         raise GraphError(f"{name!r} is not an item type, such as 'f32', 'i64' or 'bool'")
     if parts[2]:
         return QuantizedType(DTYPES[parts[1]], int(parts[2]), float(parts[3]))
-    return _between(DTYPES[parts[1]], float(parts[4]), float(parts[5]))
+    return _type_for_range(DTYPES[parts[1]], float(parts[4]), float(parts[5]))
 
 
 def storage(type: DType | QuantizedType) -> DType:
     return type.dtype if isinstance(type, QuantizedType) else type
 
 
-def _between(dtype: DType, low: float, high: float) -> QuantizedType:
+def _type_for_range(dtype: DType, low: float, high: float) -> QuantizedType:
     scale = float(np.float32((high - low) / 255))
     return QuantizedType(dtype, math.trunc(-(low + high) / (2 * scale)), scale)
 
@@ -70,10 +70,12 @@ ENTRIES = {
 
 
 def real(x: Quantized) -> Value:
-    b, levels = x.raw.builder, x.type
-    fits = ops.lowest(levels.dtype) <= levels.zero <= ops.highest(levels.dtype)
+    b, quantized_type = x.raw.builder, x.type
+    fits = (
+        ops.lowest(quantized_type.dtype) <= quantized_type.zero <= ops.highest(quantized_type.dtype)
+    )
     wide = x.raw if fits else ops.cast(x.raw, I32)
-    scale, zero = b.constant(levels.scale, F32), b.constant(levels.zero, wide.dtype)
+    scale, zero = b.constant(quantized_type.scale, F32), b.constant(quantized_type.zero, wide.dtype)
     return b.apply(ops.Dequantize(), wide, scale, zero)
 
 

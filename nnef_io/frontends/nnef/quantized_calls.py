@@ -45,11 +45,11 @@ def call(r: Context, operation: Operation, arguments: Arguments) -> Term:
         raise UnsupportedError("tract miscomputes it on a quantized tensor; cast that to f32 first")
     if name in _BINARY and len(terms) == 2:
         terms = _with_constant_converted(r, *terms)
-    unwrap = unwrapped if name in _FILLING else _real
+    unwrap = unwrapped if name in _FILLING else _dequantized
     given = [unwrap(term) for term in terms]
     count = len(positional)
     result = operation(r, Arguments(given[:count], dict(zip(named, given[count:], strict=True))))
-    first = next((x for x in leaves(r, terms) if isinstance(x, Quantized) or _is_real(x)), None)
+    first = next((x for x in leaves(r, terms) if isinstance(x, Quantized) or _is_float(x)), None)
     if not isinstance(first, Quantized):
         return result
     to = (r.quant_type() if name in _USING_ENTRY else None) or first.type
@@ -84,17 +84,17 @@ def _with_constant_converted(r: Context, x: Term, y: Term) -> list[Term]:
     return [x, y]
 
 
-def _is_real(term: Term) -> bool:
+def _is_float(term: Term) -> bool:
     return isinstance(term, Value) and term.dtype.kind == "f"
 
 
-def _real(term: Term) -> Term:
+def _dequantized(term: Term) -> Term:
     if isinstance(term, list | tuple):
-        return type(term)(map(_real, term))
+        return type(term)(map(_dequantized, term))
     return quantization.real(term) if isinstance(term, Quantized) else term
 
 
 def _quantized(r: Context, term: Term, to: QuantizedType) -> Term:
     if isinstance(term, list | tuple):
         return type(term)(_quantized(r, part, to) for part in term)
-    return quantization.convert(r, term, to) if _is_real(term) else term
+    return quantization.convert(r, term, to) if _is_float(term) else term

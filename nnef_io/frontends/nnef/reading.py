@@ -97,11 +97,13 @@ def finish(r: Expansion, terms: list[Term]) -> Reading:
 
 def _outputs(r: Expansion, terms: list[Term]) -> Named:
     """tract's writer may list one tensor several times. Each repeat gets a number."""
-    spellings = [name.name for name in r.source.document.graph.outputs]
-    ends = [r.source.originals.outputs.get(spelling, (spelling, None)) for spelling in spellings]
-    names = Names(name for name, _ in ends)
+    identifiers = [name.name for name in r.source.document.graph.outputs]
+    originals = [
+        r.source.originals.outputs.get(identifier, (identifier, None)) for identifier in identifiers
+    ]
+    names = Names(name for name, _ in originals)
     outputs: Named = {}
-    for (name, dtype), term in zip(ends, terms, strict=True):
+    for (name, dtype), term in zip(originals, terms, strict=True):
         try:
             value = None if isinstance(term, Opaque) else r.tensor(term)
         except NnefError as error:

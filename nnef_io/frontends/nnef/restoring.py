@@ -109,9 +109,9 @@ class _Restorer:
             if not size.least <= fixed <= size.most:
                 raise ValueError(f"the model does not accept {size.name} = {fixed}")
             self._fixed[size] = fixed
-        for spelling, declared in r.symbols.items():
+        for identifier, declared in r.symbols.items():
             if declared == dims.symbol(size.name):
-                r.symbols[spelling] = dims.of_atom(size)
+                r.symbols[identifier] = dims.of_atom(size)
 
     def _open_body(self, call: Any) -> list[Value]:
         """Send the following nodes to a body, up to the record that names the body's results."""

@@ -114,7 +114,7 @@ def match(
     return matched
 
 
-def bound_by_tract(
+def bind_as_tract(
     r: Context, call: tree.Call, parameters: Collection[str], positional: bool
 ) -> Iterable[tuple[str, tree.Expr]]:
     """tract looks each parameter up by its name, then by its position, and ignores the rest."""

@@ -37,7 +37,7 @@ def attention(
 ) -> Value:
     if not 3 <= q.rank == k.rank == v.rank <= 4:
         raise ShapeError(f"{q.type}, {k.type} and {v.type} must all have rank 3 or 4")
-    dtype = quantization.storage(quantization.item_type(acc_datum_type))
+    dtype = quantization.storage(quantization.parse_type(acc_datum_type))
     heads = [
         ops.widened(ops.cast(x if x.rank == 4 else ops.unsqueeze(x, 1), dtype)) for x in (q, k, v)
     ]
@@ -97,8 +97,8 @@ def gated_delta_rule(
     )
     q, k = (x * ops.recip(ops.sqrt(ops.reduce("sum", x * x, [3]) + 1e-6)) for x in (q, k))
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        q, k, v, decay, rate = (ops.move_axis(x, 0, 2) for x in items)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        q, k, v, decay, rate = (ops.move_axis(x, 0, 2) for x in slices)
         state = states[0] * ops.exp(decay)
         state = state + ops.move_axis(k, 2, 3) * ((v - ops.matmul(k, state)) * rate)
         return [state], [ops.move_axis(ops.matmul(q, state), 2, 0)]

@@ -30,14 +30,14 @@ class _Chunking(NamedTuple):
         if size == 1:
             return x
         count = dims.ceil_divide(x.shape[0], size)
-        spare = count * size - x.shape[0]
-        x = ops.pad_axis(x, 0, *((0, spare) if self.chunk > 0 else (spare, 0)))
+        padding = count * size - x.shape[0]
+        x = ops.pad_axis(x, 0, *((0, padding) if self.chunk > 0 else (padding, 0)))
         return ops.reshape(x, [count, size, *x.shape[1:]])
 
-    def item(self, step: Value) -> Value:
+    def body_input(self, step: Value) -> Value:
         return ops.move_axis(step if abs(self.chunk) == 1 else ops.squeeze(step, 0), 0, self.axis)
 
-    def piece(self, result: Value) -> Value:
+    def body_output(self, result: Value) -> Value:
         moved = ops.move_axis(result, self.axis, 0)
         return moved if moved.shape[0] == 1 else ops.unsqueeze(moved, 0)
 
@@ -45,7 +45,7 @@ class _Chunking(NamedTuple):
         return ops.move_axis(ops.flatten(pieces, 0, 1 + pieces.rank - rank), 0, self.axis)
 
 
-def _entries(r: Context, name: str, given: Terms, *annotations: object) -> list[Any]:
+def _tuples(r: Context, name: str, given: Terms, *annotations: object) -> list[Any]:
     """The tuples of one of a scan's lists."""
     entries, types = [], list(map(attributes.parameter_type, annotations))
     for entry in given:
@@ -59,17 +59,17 @@ def _entries(r: Context, name: str, given: Terms, *annotations: object) -> list[
     return entries
 
 
-def _declared(name: str, names: Sequence[str]) -> str:
+def _declared_name(name: str, names: Sequence[str]) -> str:
     """tract's writer may have replaced the odd characters in the fragment's copy of a name."""
     plain = "".join(c if c.isalnum() else "_" for c in name)
-    for spelling in name, plain, f"_{plain}":
-        if spelling in names:
-            return spelling
+    for candidate in name, plain, f"_{plain}":
+        if candidate in names:
+            return candidate
     raise GraphError(f"the body has no parameter or result {name!r}")
 
 
-def _like(model: Term, x: Value) -> Term:
-    return Quantized(x, model.type) if isinstance(model, Quantized) else x
+def _like(original: Term, x: Value) -> Term:
+    return Quantized(x, original.type) if isinstance(original, Quantized) else x
 
 
 @reads("tract_core_scan", raw=True)
@@ -88,21 +88,21 @@ def scan(
     parameters, results = ([p.name for p in ps] for ps in (fragment.parameters, fragment.results))
     r.spend(len(parameters + results) ** 2)
     scanned = {
-        _declared(name, parameters): (x, _Chunking(axis, chunk))
-        for name, x, axis, chunk in _entries(r, "scan", scan, str, Term, Axis, int)
+        _declared_name(name, parameters): (x, _Chunking(axis, chunk))
+        for name, x, axis, chunk in _tuples(r, "scan", scan, str, Term, Axis, int)
     }
-    fixed = {_declared(n, parameters): x for n, x in _entries(r, "full", full, str, Term)}
-    states = _entries(r, "state", state, str, Term, str)
-    initial = {_declared(name, parameters): x for name, x, _ in states}
-    fed_back = {_declared(name, results) for *_, name in states}
+    fixed = {_declared_name(n, parameters): x for n, x in _tuples(r, "full", full, str, Term)}
+    states = _tuples(r, "state", state, str, Term, str)
+    initial = {_declared_name(name, parameters): x for name, x, _ in states}
+    fed_back = {_declared_name(name, results) for *_, name in states}
     output = [(*x, 1) if isinstance(x, tuple) and len(x) == 3 else x for x in output]
     wanted = [
         (
-            _declared(name, results),
+            _declared_name(name, results),
             attributes.one_of("an output", kind, ("full", "last")),
             _Chunking(*along),
         )
-        for name, kind, *along in _entries(r, "output", output, str, str, Axis, int)
+        for name, kind, *along in _tuples(r, "output", output, str, str, Axis, int)
     ]
     if unbound := [name for name in parameters if name not in (*scanned, *fixed, *initial)]:
         raise GraphError(f"nothing is given for the body's parameter {unbound[0]!r}")
@@ -116,13 +116,13 @@ def scan(
     if len(carried) == len(initial):
         initial = {name: initial[name] for name in parameters if name in initial}
     else:  # its writer can list a result twice, and then only the names tell
-        carried = [_declared(name, results) for *_, name in states]
+        carried = [_declared_name(name, results) for *_, name in states]
     keeps_state = bool(initial) and not (reset_every_turn or external_state)
     if skip and initial and not keeps_state:
         raise UnsupportedError("it skips the start of a stream, but clears its state at every call")
     loop = _Loop(r, body, scanned, fixed, initial, carried, keeps_state, skip if initial else 0)
-    lasts = initial and r.shared.scans and not reset_every_turn
-    return tuple(loop.unstepped(wanted) if lasts else loop.outputs(wanted))
+    keeps_state_in_scan = initial and r.shared.scans and not reset_every_turn
+    return tuple(loop.invariant_outputs(wanted) if keeps_state_in_scan else loop.outputs(wanted))
 
 
 class _Loop(NamedTuple):
@@ -136,7 +136,7 @@ class _Loop(NamedTuple):
     skip: int
     """The first steps of a stream leave the states alone, and their outputs may hold anything."""
 
-    def unstepped(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
+    def invariant_outputs(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
         """Inside another scan, a state may last only if no result depends on it or on the steps."""
         r, scope = self.r, dict(self.fixed)
         stepped = self.initial | {name: x for name, (x, _) in self.scanned.items()}
@@ -166,16 +166,16 @@ class _Loop(NamedTuple):
         def in_order(x: Value, along: _Chunking) -> Value:
             return x if (along.chunk < 0) == reverse else ops.reverse(x, 0)
 
-        def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-            for (name, model), x in zip(self.initial.items(), states, strict=True):
-                scope[name] = _like(model, x)
-            for (name, (model, along)), x in zip(self.scanned.items(), items, strict=True):
-                scope[name] = _like(model, along.item(x))
+        def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+            for (name, original), x in zip(self.initial.items(), states, strict=True):
+                scope[name] = _like(original, x)
+            for (name, (original, along)), x in zip(self.scanned.items(), slices, strict=True):
+                scope[name] = _like(original, along.body_input(x))
             for result in r.expand(fragment, scope):
                 if isinstance(result, Opaque):
                     raise UnsupportedError(result.reason)
             return [r.tensor(scope[name]) for name in self.carried], [
-                along.piece(x) if kind == "full" else ops.unsqueeze(x, 0)
+                along.body_output(x) if kind == "full" else ops.unsqueeze(x, 0)
                 for name, kind, along in collected
                 for x in [r.tensor(scope[name])]
             ]
@@ -208,9 +208,9 @@ class _Loop(NamedTuple):
 def _skipping(step: Step) -> Step:
     """Add a last state that counts down. Until it reaches 0, the other states stay as they are."""
 
-    def skipping(states: list[Value], items: list[Value]) -> tuple[list[Value], Sequence[Value]]:
+    def skipping(states: list[Value], slices: list[Value]) -> tuple[list[Value], Sequence[Value]]:
         *before, waiting = states
-        after, pieces = step(before, items)
+        after, pieces = step(before, slices)
         kept = [ops.where(waiting > 0, old, new) for old, new in zip(before, after, strict=True)]
         return [*kept, ops.maximum(waiting - 1, 0)], pieces
 

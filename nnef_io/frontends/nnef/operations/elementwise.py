@@ -42,7 +42,7 @@ def retyped(x: Value, dtype: DType) -> Value:
     return x.builder.constant(Recipe(np.asarray, [x.data], dtype, x.data.shape), name=x.name)
 
 
-def _alike(r: Context, left: Term, right: Term) -> tuple[Value, Value]:
+def _of_one_dtype(r: Context, left: Term, right: Term) -> tuple[Value, Value]:
     """Two operands in one item type. A constant takes the other's, and sizes are 64 bits wide."""
     x, y = r.tensor(left), r.tensor(right)
     if x.dtype == y.dtype:
@@ -69,7 +69,7 @@ def _binary(name: str, r: Context, x: Term, y: Term) -> Term:
         size = on_sizes(r, name, x, y)
         if size is not None:
             return size
-    a, b = aligned(*_alike(r, x, y))
+    a, b = aligned(*_of_one_dtype(r, x, y))
     if a.dtype == BOOL and name in COMPARISONS[:4]:
         a, b = ops.cast(a, U8), ops.cast(b, U8)
     return r.b.apply(ops.Binary(name.removeprefix("bit") if a.dtype == BOOL else name), a, b)
@@ -83,7 +83,7 @@ for _name in ("shl", "shr"):
     reads(f"tract_{_name}", positional=True)(partial(_binary, _name))
 
 
-def _function(build: Callable[[Value], Value], r: Context, x: Value) -> Value:
+def _float_function(build: Callable[[Value], Value], r: Context, x: Value) -> Value:
     """tract computes a real function of integers in f32."""
     if x.dtype.kind in "iu" and r.is_tract:
         y = build(ops.cast(x, F32))
@@ -133,7 +133,7 @@ _EXACT: dict[str, Callable[[Value], Value]] = {
     "square": lambda x: x * x,
     "tract_core_bitnot": lambda x: ~x,
 }
-for _rule, _table in (_function, _FUNCTIONS), (_rounding, _ROUNDINGS), (_exact, _EXACT):
+for _rule, _table in (_float_function, _FUNCTIONS), (_rounding, _ROUNDINGS), (_exact, _EXACT):
     for _name, _build in _table.items():
         reads(_name, positional=True)(partial(_rule, _build))
 
@@ -145,7 +145,7 @@ def select(r: Context, condition: Value, true_value: Term, false_value: Term) ->
         symbol = symbol[0]
     if isinstance(symbol, Expr) and r.is_unbound(symbol):
         return _failing_where(r, condition, str(symbol), false_value)
-    x, y = _alike(r, true_value, false_value)
+    x, y = _of_one_dtype(r, true_value, false_value)
     if true_value is false_value and condition.dtype == BOOL and not condition.rank:
         return _after(condition, x)
     return r.b.apply(ops.Select(), *aligned(condition, x, y))
@@ -230,7 +230,7 @@ def clamped_swiglu(gate: Value, up: Value, alpha: float, limit: float) -> Value:
 
 @reads("tract_core_pow_const")
 def pow_const(r: Context, input: Value, exponent: float) -> Value:
-    return _function(lambda x: x**exponent, r, input)
+    return _float_function(lambda x: x**exponent, r, input)
 
 
 @reads("tract_core_is_inf")
@@ -238,7 +238,7 @@ def is_inf(input: Value, detect_positive: bool = True, detect_negative: bool = T
     return ops.is_inf(input, detect_positive, detect_negative)
 
 
-def _highest_level(bits: int) -> float:
+def _max_unsigned(bits: int) -> float:
     if not 1 <= bits <= 64:
         raise GraphError(f"'bits' must be from 1 to 64, not {bits}")
     return 2.0**bits - 1
@@ -249,9 +249,9 @@ def min_max_linear_quantize(
     x: Value, min: Value, max: Value, bits: int, signed: bool, symmetric: bool
 ) -> Value:
     x, low, high = aligned(x, min, max)
-    steps = _highest_level(bits) - (signed and symmetric)
-    level = ops.round_half_away((ops.clamp(x, low, high) - low) / (high - low) * steps)
-    return level / steps * (high - low) + low
+    steps = _max_unsigned(bits) - (signed and symmetric)
+    quantized = ops.round_half_away((ops.clamp(x, low, high) - low) / (high - low) * steps)
+    return quantized / steps * (high - low) + low
 
 
 @reads("linear_quantize")
@@ -264,7 +264,7 @@ def zero_point_linear_quantize(
     x: Value, zero_point: Value, scale: Value, bits: int, signed: bool, symmetric: bool
 ) -> Value:
     x, zero, step = aligned(x, ops.cast(zero_point, x.dtype), scale)
-    high = _highest_level(bits) // (1 + signed)
+    high = _max_unsigned(bits) // (1 + signed)
     low = -high - (not symmetric) if signed else 0
     return (ops.clamp(ops.round_half_away(x / step) + zero, low, high) - zero) * step
 
@@ -274,5 +274,5 @@ def logarithmic_quantize(x: Value, max: Value, bits: int) -> Value:
     x, largest = aligned(x, max)
     top, exponent = ops.ceil(_FUNCTIONS["log2"](largest)), _FUNCTIONS["log2"](abs(x))
     return ops.sign(x) * 2.0 ** ops.round_half_away(
-        ops.clamp(exponent, top - _highest_level(bits), top)
+        ops.clamp(exponent, top - _max_unsigned(bits), top)
     )

@@ -25,9 +25,11 @@ def gather(input: Value, indices: Value, axis: Axis = 0) -> Value:
 def gather_as(
     r: Context, input: Value, indices: Value, axis: Axis, datum_type: str | None = None
 ) -> Term:
-    items = ops.gather(input, ops.cast(indices, I64), axis)
+    elements = ops.gather(input, ops.cast(indices, I64), axis)
     return (
-        quantization.convert(r, items, quantization.item_type(datum_type)) if datum_type else items
+        quantization.convert(r, elements, quantization.parse_type(datum_type))
+        if datum_type
+        else elements
     )
 
 
@@ -41,7 +43,7 @@ def gather_nd(input: Value, indices: Value, batch_dims: Axis = 0) -> Value:
     return ops.gather_nd(input, ops.cast(indices, I64), batch_dims)
 
 
-def _widest(x: Value, updates: Value) -> tuple[Value, Value]:
+def _promoted(x: Value, updates: Value) -> tuple[Value, Value]:
     dtype = np.promote_types(x.dtype, updates.dtype)
     return ops.cast(x, dtype), ops.cast(updates, dtype)
 
@@ -50,14 +52,14 @@ def _widest(x: Value, updates: Value) -> tuple[Value, Value]:
 def scatter_elements(
     input: Value, indices: Value, updates: Value, axis: Axis, reduction: str = "none"
 ) -> Value:
-    x, updates = _widest(input, updates)
+    x, updates = _promoted(input, updates)
     one_of("'reduction'", reduction, REDUCTIONS)
     return ops.scatter_elements(x, ops.cast(indices, I64), updates, axis, reduction)
 
 
 @reads("tract_core_scatter_nd")
 def scatter_nd(input: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
-    x, updates = _widest(input, updates)
+    x, updates = _promoted(input, updates)
     one_of("'reduction'", reduction, REDUCTIONS)
     return ops.scatter_nd(x, ops.cast(indices, I64), updates, reduction)
 

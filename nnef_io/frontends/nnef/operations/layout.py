@@ -40,7 +40,7 @@ def reshape(input: Value, shape: Dims, axis_start: Axis = 0, axis_count: int = -
         raise ShapeError(
             f"a 0 in the shape {show_shape(shape)} has no extent of {input.type} to copy"
         )
-    new = [old[i] if extent == 0 and i < len(old) else extent for i, extent in enumerate(shape)]
+    new = [old[i] if dim == 0 and i < len(old) else dim for i, dim in enumerate(shape)]
     return ops.reshape_inferring(input, [*input.shape[:axis_start], *new, *input.shape[stop:]])
 
 
@@ -59,29 +59,29 @@ def transpose(input: Value, axes: Axes) -> Value:
     return ops.transpose(input, [*axes, *range(len(axes), input.rank)])
 
 
-def _of_one_type(r: Context, values: Tensors) -> Tensors:
+def _of_one_dtype(r: Context, values: Tensors) -> Tensors:
     r.spend(limits.NODE // 8 * len(values))
     return [ops.cast(x, values[0].dtype) for x in values] if r.is_tract else values
 
 
 @reads("concat")
 def concat(r: Context, values: Tensors, axis: Axis) -> Value:
-    return ops.concat(_of_one_type(r, values), axis)
+    return ops.concat(_of_one_dtype(r, values), axis)
 
 
 @reads("stack")
 def stack(r: Context, values: Tensors, axis: Axis) -> Value:
     r.spend(limits.NODE * len(values))
-    return ops.stack(_of_one_type(r, values), axis)
+    return ops.stack(_of_one_dtype(r, values), axis)
 
 
 @reads("unstack")
 def unstack(r: Context, value: Value, axis: Axis) -> Term:
-    extent = value.shape[value.axis(axis)]
-    if not isinstance(extent, int):
+    dim = value.shape[value.axis(axis)]
+    if not isinstance(dim, int):
         raise ShapeError(f"axis {axis} of {value.type} must have a fixed extent")
-    r.spend(limits.NODE * extent)
-    parts: list[Term] = [ops.pick(value, axis, index) for index in range(extent)]
+    r.spend(limits.NODE * dim)
+    parts: list[Term] = [ops.pick(value, axis, index) for index in range(dim)]
     return tuple(parts) if r.is_tract else parts
 
 

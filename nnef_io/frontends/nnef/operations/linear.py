@@ -19,14 +19,14 @@ from nnef_io.ir.types import F32, F64, I32
 from nnef_io.weights.packed import BlockQuantized
 from nnef_io.weights.tensors import DType
 
-_PLAIN_PRODUCT = re.compile(r"(\w*)(\w)(\w),\3(\w),,,,\4?,,,->\1\2\4")
+_PLAIN_MATMUL = re.compile(r"(\w*)(\w)(\w),\3(\w),,,,\4?,,,->\1\2\4")
 
 
 @reads("matmul", raw=True)
 def matmul(
     r: Context, A: Term, B: Term, transposeA: bool = False, transposeB: bool = False
 ) -> Term:
-    y = _product(r, A, B, transposeA, transposeB)
+    y = _matmul(r, A, B, transposeA, transposeB)
     if not isinstance(y, Quantized):
         return y
     if r.quant_type():
@@ -34,7 +34,7 @@ def matmul(
     return requantized_sum(r, y.raw, y.type)
 
 
-def _product(r: Context, A: Term, B: Term, transposeA: bool, transposeB: bool) -> Value | Quantized:
+def _matmul(r: Context, A: Term, B: Term, transposeA: bool, transposeB: bool) -> Value | Quantized:
     """Multiply two matrices. Quantized ones give exact sums, whose scale is that of both."""
     a, b = r.tensor(A), r.tensor(B)
     if (a.rank != b.rank and not r.is_tract) or min(a.rank, b.rank) < 2:
@@ -47,16 +47,16 @@ def _product(r: Context, A: Term, B: Term, transposeA: bool, transposeB: bool) -
             return r.quantized(total, QuantizedType(I32, 0, p.scale * q.scale))
         a, b = (r.tensor(quantization.convert(r, x, F32)) for x in (A, B))
     if r.is_tract:
-        if _is_in_blocks(a):  # tract sums along the blocks, whatever the call says
+        if _is_block_quantized(a):  # tract sums along the blocks, whatever the call says
             transposeA = False
-        elif _is_in_blocks(b):
+        elif _is_block_quantized(b):
             transposeB = True
         dtype = b.dtype if a.is_constant and not b.is_constant else a.dtype
         a, b = retyped(a, dtype), retyped(b, dtype)
     return ops.matmul(a, b, transposeA, transposeB)
 
 
-def _is_in_blocks(x: Value) -> bool:
+def _is_block_quantized(x: Value) -> bool:
     return x.data is not None and isinstance(x.data.storage, BlockQuantized)
 
 
@@ -64,12 +64,12 @@ def quantized_type_of(r: Context, x: Term) -> QuantizedType:
     return x.type if isinstance(x, Quantized) else QuantizedType(r.tensor(x).dtype, 0, 1.0)
 
 
-def requantized_sum(r: Context, total: Value, levels: QuantizedType) -> Term:
+def requantized_sum(r: Context, total: Value, sum_type: QuantizedType) -> Term:
     """An exact sum of products, in the type that graph.quant asks for."""
     to = r.quant_type()
     if to is None:
-        return r.quantized(total, levels)
-    scale, zero = r.b.constant(levels.scale / to.scale, F32), r.b.constant(to.zero, I32)
+        return r.quantized(total, sum_type)
+    scale, zero = r.b.constant(sum_type.scale / to.scale, F32), r.b.constant(to.zero, I32)
     return rescaled(r, total, scale, zero, to)
 
 
@@ -91,7 +91,7 @@ def linear(r: Context, input: Term, filter: Term, bias: Term = 0.0) -> Term:
     if x.rank != weights.rank or x.rank < 2:
         raise ShapeError(f"the shapes of {x.type} and {weights.type} must have one rank")
     if isinstance(input, Quantized) or isinstance(filter, Quantized):
-        y = _product(r, input, filter, False, True)
+        y = _matmul(r, input, filter, False, True)
     else:
         y = ops.matmul(x, retyped(weights, x.dtype), transpose_b=True)
     if isinstance(y, Quantized):
@@ -104,7 +104,7 @@ def linear(r: Context, input: Term, filter: Term, bias: Term = 0.0) -> Term:
     return y + offset
 
 
-def _axes(expr: str, operands: int) -> tuple[list[str], str]:
+def _parse_equation(expr: str, operands: int) -> tuple[list[str], str]:
     """The letters of each operand and of the result, which tract deduces where there are none."""
     left, _, right = expr.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -133,8 +133,8 @@ def _contracted(terms: Sequence[str], result: str, operands: Sequence[Value]) ->
 @reads("tract_core_einsum")
 def einsum(r: Context, inputs: Tensors, expr: str, acc: str, output: str = "") -> Value:
     r.spend(len(expr) * len(inputs))
-    dtype = quantization.storage(quantization.item_type(acc))
-    return _contracted(*_axes(expr, len(inputs)), [retyped(x, dtype) for x in inputs])
+    dtype = quantization.storage(quantization.parse_type(acc))
+    return _contracted(*_parse_equation(expr, len(inputs)), [retyped(x, dtype) for x in inputs])
 
 
 @reads("tract_core_einsum_q", raw=True)
@@ -154,13 +154,13 @@ def quantized_einsum(
 ) -> Term:
     if len(inputs) != 2:
         raise GraphError(f"'inputs' must be two tensors, not {len(inputs)}")
-    terms, result = _axes(expr, 9)
+    terms, result = _parse_equation(expr, 9)
     a, b = inputs
 
     def placed(index: int, x: Value, letters: str, dtype: DType) -> Value:
         return ops.contract([terms[index]], letters, [ops.cast(x, dtype)])
 
-    if _PLAIN_PRODUCT.fullmatch(expr) and a.dtype.itemsize == b.dtype.itemsize == 1:
+    if _PLAIN_MATMUL.fullmatch(expr) and a.dtype.itemsize == b.dtype.itemsize == 1:
         total = r.b.apply(ops.IntegerMatMul(), a, b, _narrowed(a0, a), _narrowed(b0, b))
     else:
         a = ops.cast(a, I32) - placed(3, a0, terms[0], I32)
@@ -170,7 +170,7 @@ def quantized_einsum(
         total = total + placed(2, bias, result, I32)
     scale = placed(4, a_scale, result, F32) * placed(6, b_scale, result, F32)
     scale = scale / placed(8, c_scale, result, F32)
-    return rescaled(r, total, scale, placed(7, c0, result, I32), quantization.item_type(output))
+    return rescaled(r, total, scale, placed(7, c0, result, I32), quantization.parse_type(output))
 
 
 def _narrowed(zero: Value, x: Value) -> Value:
@@ -197,7 +197,9 @@ def _legacy_expression(axes: Axes, rank: int) -> str:
 
 @reads("tract_core_matmul")
 def legacy_matmul(A: Value, B: Value, axes: Axes) -> Value:
-    return _contracted(*_axes(_legacy_expression(axes, A.rank), 2), [A, retyped(B, A.dtype)])
+    return _contracted(
+        *_parse_equation(_legacy_expression(axes, A.rank), 2), [A, retyped(B, A.dtype)]
+    )
 
 
 @reads("tract_core_qmatmul", raw=True)

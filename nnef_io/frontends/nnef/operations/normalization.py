@@ -124,4 +124,4 @@ def scaled_rms_norm(
 ) -> Term:
     y = rms_norm(r, ops.widened(input), axis, eps)
     y = y * ops.on_axis(retyped(scale, y.dtype), axis, y.rank)
-    return quantization.convert(r, y, quantization.item_type(out_dt) if out_dt else input.dtype)
+    return quantization.convert(r, y, quantization.parse_type(out_dt) if out_dt else input.dtype)

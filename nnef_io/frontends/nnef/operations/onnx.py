@@ -13,7 +13,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I32, I64
 
 
-def _counted(r: Context, x: Value, axis: int, symbol: str | None) -> Value:
+def _with_named_size(r: Context, x: Value, axis: int, symbol: str | None) -> Value:
     """`x`, whose extent on an axis later statements may call by a symbol."""
     if symbol is not None:
         r.solved(r.declare(symbol), x.shape[axis])
@@ -22,7 +22,7 @@ def _counted(r: Context, x: Value, axis: int, symbol: str | None) -> Value:
 
 @reads("tract_onnx_non_zero")
 def non_zero(r: Context, input: Value, count_symbol: str | None = None) -> Value:
-    return _counted(r, ops.non_zero(input), 1, count_symbol)
+    return _with_named_size(r, ops.non_zero(input), 1, count_symbol)
 
 
 @reads("tract_onnx_non_max_suppression")
@@ -42,7 +42,7 @@ def non_max_suppression(
     most = ops.where(ops.equal(most, 0), r.b.extents(boxes.shape[1]), most)  # 0 is no limit
     threshold = score_threshold and number(score_threshold)
     kept = ops.non_max_suppression(boxes, scores, most, overlap, threshold, center_point_box)
-    return _counted(r, kept, 0, "n")
+    return _with_named_size(r, kept, 0, "n")
 
 
 @reads("tract_onnx_random")
@@ -56,10 +56,10 @@ def random(
 ) -> Value:
     if len(parameters) != 2:
         raise GraphError(f"'parameters' must be two numbers, not {len(parameters)}")
-    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
         raise ShapeError("'shape' has a negative extent")
     one_of("'dist'", dist, ("uniform", "normal"))
-    dtype = quantization.storage(quantization.item_type(datum_type))
+    dtype = quantization.storage(quantization.parse_type(datum_type))
     return r.b.apply(ops.Random(dist, (parameters[0], parameters[1]), tuple(shape), dtype, seed))
 
 

@@ -58,7 +58,7 @@ class _SlidingWindow:
             x, window = bordered(x, window, padding_mode(r, border))
         return ops.patches(x, window, ignored)
 
-    def spread(
+    def apply_transposed(
         self,
         r: Context,
         x: Value,
@@ -70,8 +70,8 @@ class _SlidingWindow:
         """A transposed operation, which `deconv` does on a batch of single channels."""
         if len(shape) not in (0, len(self._still + self.axes)):
             raise ShapeError(f"the output shape {show_shape(shape)} has the wrong rank")
-        extents = _picked(shape, self.axes) if shape else ()
-        padded, window = transposed(r, x, self.window, border, is_padded, extents)
+        sizes = _picked(shape, self.axes) if shape else ()
+        padded, window = transposed(r, x, self.window, border, is_padded, sizes)
         y = deconv(ops.unsqueeze(ops.flatten(padded, 0, 2), 1), window)
         y = self.leave(ops.reshape(y, [*x.shape[:2], *y.shape[2:]]))
         return ops.coerce_shape(y, shape) if shape else y
@@ -135,7 +135,7 @@ def rms_pool(
     return ops.sqrt(avg_pool(r, input * input, size, border, padding, stride, dilation))
 
 
-def _for_maximum(r: Context, border: str) -> str:
+def _border_for_maximum(r: Context, border: str) -> str:
     """In tract, padding never competes."""
     return "ignore" if r.is_tract and border == "constant" else border
 
@@ -152,7 +152,7 @@ def max_pool(
 ) -> Value:
     slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
     x, window = slide.enter(input), slide.window
-    if _for_maximum(r, border) != "ignore":
+    if _border_for_maximum(r, border) != "ignore":
         x, window = bordered(x, window, padding_mode(r, border))
     return slide.leave(ops.pool("max", x, window))
 
@@ -169,7 +169,7 @@ def argmax_pool(
 ) -> Value:
     """The position of each maximum in its window."""
     slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
-    cells = slide.patches(r, input, _for_maximum(r, border), ops.lowest(input.dtype))
+    cells = slide.patches(r, input, _border_for_maximum(r, border), ops.lowest(input.dtype))
     return slide.leave(ops.squeeze(ops.arg_reduce("max", cells, -1), -1))
 
 
@@ -229,7 +229,9 @@ def debox(
     def deconv(x: Value, window: ops.Window) -> Value:
         return ops.deconv(x, ops.full(share, (1, 1, *window.size), x), None, window)
 
-    return slide.spread(r, slide.enter(input), border, bool(padding), output_shape, deconv)
+    return slide.apply_transposed(
+        r, slide.enter(input), border, bool(padding), output_shape, deconv
+    )
 
 
 @reads("desample")
@@ -256,4 +258,6 @@ def desample(
         return ops.deconv(ops.where(chosen, x, 0), places, None, window)
 
     padding_mode(r, border)
-    return slide.spread(r, slide.enter(input), "constant", bool(padding), output_shape, deconv)
+    return slide.apply_transposed(
+        r, slide.enter(input), "constant", bool(padding), output_shape, deconv
+    )

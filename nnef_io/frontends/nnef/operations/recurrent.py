@@ -84,7 +84,7 @@ def stft(
     frames = ops.frames(input, input.axis(axis), frame, stride)
     if window is not None:
         weights = ops.flatten(retyped(window, input.dtype))
-        spare = frame - weights.shape[0]
-        centred = ops.pad_axis(weights, 0, spare // 2, spare - spare // 2)
+        padding = frame - weights.shape[0]
+        centred = ops.pad_axis(weights, 0, padding // 2, padding - padding // 2)
         frames = frames * ops.on_axis(centred, axis + 1, frames.rank)
     return fft(r, frames, axis + 1, inverse=False)

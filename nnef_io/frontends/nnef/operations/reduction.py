@@ -15,11 +15,11 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, I64
 
-_ON_LOGICALS = {"min": "all", "max": "any"}
+_ON_BOOLS = {"min": "all", "max": "any"}
 
 
 def _reduce(name: str, input: Value, axes: Axes) -> Value:
-    return ops.reduce(_ON_LOGICALS.get(name, name) if input.dtype == BOOL else name, input, axes)
+    return ops.reduce(_ON_BOOLS.get(name, name) if input.dtype == BOOL else name, input, axes)
 
 
 for _name in ("min", "max", "any", "all"):
@@ -56,7 +56,7 @@ def _arg_reduce(name: str, last: bool, input: Value, axes: Axes) -> Value:
         return ops.arg_reduce(name, input, chosen[0], last)
     others = [axis for axis in range(input.rank) if axis not in chosen]
     rows = ops.flatten(ops.transpose(input, others + chosen), len(others))
-    shape = [1 if axis in chosen else extent for axis, extent in enumerate(input.shape)]
+    shape = [1 if axis in chosen else dim for axis, dim in enumerate(input.shape)]
     return ops.reshape(ops.arg_reduce(name, rows, -1, last), shape)
 
 

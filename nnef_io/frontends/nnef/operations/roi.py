@@ -44,8 +44,8 @@ def _pool(
         begin, length = (ops.on_axis(vector, 0, rank) for vector in span)
         length = ops.cast(length, I64)
         start = ops.cast(begin, I64) + ops.iota(r.b, cells, rank - 2, rank) * (length / cells)
-        item = ops.iota(r.b, x.shape[-1], rank - 1, rank)
-        inside = (item >= start) & (item < start + (length + (cells - 1)) / cells)
+        position = ops.iota(r.b, x.shape[-1], rank - 1, rank)
+        inside = (position >= start) & (position < start + (length + (cells - 1)) / cells)
         count = ops.reduce("sum", ops.cast(inside, x.dtype), [-1])
         outside = ops.lowest(x.dtype) if name == "max" else 0
         total = ops.reduce(name, ops.where(inside, x, outside), [-1])

@@ -43,7 +43,7 @@ def area_downsample(r: Context, input: Value, factor: Integers) -> Value:
 
 
 def _upsampled(x: Value, factors: Sequence[int], mode: str, coordinates: str) -> Value:
-    sizes = tuple(extent * factor for extent, factor in zip(x.shape, factors, strict=True))
+    sizes = tuple(dim * factor for dim, factor in zip(x.shape, factors, strict=True))
     op = ops.Resize(sizes, tuple(map(float, factors)), mode, coordinates, "floor")
     return x.builder.apply(op, x)
 
@@ -121,31 +121,34 @@ def _resize(coordinates: str, mode: str, rounding: str) -> ops.Resize:
 
 def _numbers(x: Value, count: int) -> list[float | Value]:
     x = ops.coerce_shape(ops.cast(x, F32), [count])
-    items = (ops.pick(x, 0, index) for index in range(count))
-    return [item if item.scalar is None else item.scalar for item in items]
+    elements = (ops.pick(x, 0, index) for index in range(count))
+    return [element if element.scalar is None else element.scalar for element in elements]
 
 
 def _by_scales(op: ops.Resize, x: Value, scales: Value, roi: Value | None) -> Value:
     factors = _numbers(scales, x.rank)
-    ends = [] if roi is None else _numbers(roi, 2 * x.rank)
+    bounds = [] if roi is None else _numbers(roi, 2 * x.rank)
     op = replace(op, sizes=tuple(ops.scaled_extent(x, *pair) for pair in enumerate(factors)))
-    region: list[tuple[Operand, Operand]] = list(zip(ends, ends[x.rank :], strict=False))
+    region: list[tuple[Operand, Operand]] = list(zip(bounds, bounds[x.rank :], strict=False))
     if op.coordinates == "align_corners":
-        reaches = list(map(partial(_reach, x), x.shape, op.sizes, factors))
-        if any(reach != 1 for reach in reaches):
-            op, region = replace(op, coordinates="tf_crop_and_resize"), [(0.0, n) for n in reaches]
+        fractions = list(map(partial(_covered_fraction, x), x.shape, op.sizes, factors))
+        if any(fraction != 1 for fraction in fractions):
+            op, region = (
+                replace(op, coordinates="tf_crop_and_resize"),
+                [(0.0, n) for n in fractions],
+            )
     return op.applied(x, list(factors), region)
 
 
-def _reach(x: Value, old: Dim, new: Dim, scale: float | Value) -> float | Value:
+def _covered_fraction(x: Value, old: Dim, new: Dim, scale: float | Value) -> float | Value:
     """How much of an axis the result spans: tract aligns the corner of the unrounded extent."""
     if isinstance(scale, float) and scale.is_integer():
         return 1.0
     wanted = ops.cast(x.builder.extents(old), F32) * scale
     steps = ops.cast(x.builder.extents(new - 1), F32)
-    reach = ops.minimum(steps / ops.maximum(wanted - 1, 1), 1 - 2**-23)
-    reach = ops.where(ops.equal(steps + 1, wanted), 1, reach)
-    return reach if reach.scalar is None else reach.scalar
+    fraction = ops.minimum(steps / ops.maximum(wanted - 1, 1), 1 - 2**-23)
+    fraction = ops.where(ops.equal(steps + 1, wanted), 1, fraction)
+    return fraction if fraction.scalar is None else fraction.scalar
 
 
 @reads("tract_core_grid_sample", "tract_onnx_grid_sample")
@@ -162,7 +165,7 @@ def grid_sample(
     op = ops.GridSample(_MODES[one_of("'mode'", mode, _MODES)], padding_mode, align_corners)
     if (op.mode, op.padding, grid.rank) == ("cubic", "border", input.rank):
         # tract first moves a point that is outside the image to the centre of the nearest item.
-        extents = ops.cast(r.b.extents(input.shape[:1:-1]), grid.dtype)
-        edge = ops.like(1, grid) if align_corners else 1 - 1 / extents
+        sizes = ops.cast(r.b.extents(input.shape[:1:-1]), grid.dtype)
+        edge = ops.like(1, grid) if align_corners else 1 - 1 / sizes
         grid = ops.where(ops.reduce("any", abs(grid) > 1, [-1]), ops.clamp(grid, -edge, edge), grid)
     return r.b.apply(op, input, grid)

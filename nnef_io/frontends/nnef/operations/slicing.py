@@ -28,10 +28,10 @@ def slice_(
         raise GraphError("'axes', 'begin', 'end' and 'stride' must have one length")
     if 0 in strides:
         raise GraphError("'stride' cannot be 0")
-    cut = _as_tract if r.is_tract else _as_khronos
+    cut = _slice_as_tract if r.is_tract else _slice_as_khronos
     for axis, first, last, step in zip(axes, begins, ends, strides, strict=True):
-        extent = input.shape[input.axis(axis)]
-        input = cut(input, axis, _bound(r, first, extent), _bound(r, last, extent), step)
+        dim = input.shape[input.axis(axis)]
+        input = cut(input, axis, _bound(r, first, dim), _bound(r, last, dim), step)
     return input
 
 
@@ -43,25 +43,25 @@ def _bounds(r: Context, name: str, term: Term) -> Terms:
     return term
 
 
-def _bound(r: Context, term: Term, extent: Dim) -> Dim:
+def _bound(r: Context, term: Term, dim: Dim) -> Dim:
     """A bound that is data is clamped before it is measured, since sizes are never negative."""
     if isinstance(term, Value):
         term = ops.cast(ops.reshape(term, []), I64)
         if ops.known_dims(term)[0] is None:
-            term = ops.minimum(ops.from_front(term, extent), extent)
+            term = ops.minimum(ops.from_front(term, dim), dim)
     return attributes.size(r, term)
 
 
-def _as_khronos(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Value:
+def _slice_as_khronos(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Value:
     return ops.slice_clamped(x, axis, begin, None if end == 0 and step == 1 else end, step)
 
 
-def _as_tract(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Value:
+def _slice_as_tract(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Value:
     """Symbolic bounds are taken as they are, `[0:0]` is empty, and a stride follows the cut."""
-    extent = x.shape[axis]
+    dim = x.shape[axis]
     if isinstance(begin, int) and isinstance(end, int) and end == 0 < abs(begin):
-        end = extent
-    first, last = (_inside(bound, extent) for bound in (begin, end))
+        end = dim
+    first, last = (_from_start(bound, dim) for bound in (begin, end))
     if isinstance(first, int) and isinstance(last, int) and last < first:
         return ops.slice_clamped(x, axis, begin, end, step)
     if step > 0:
@@ -69,14 +69,14 @@ def _as_tract(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Value:
     return downsample(ops.narrow(x, axis, first, last), axis, step)
 
 
-def _inside(bound: Dim, extent: Dim) -> Dim:
+def _from_start(bound: Dim, dim: Dim) -> Dim:
     if isinstance(bound, Expr):
         return bound
-    if isinstance(extent, int):
-        return max(bound + extent, 0) if bound < 0 else min(bound, extent)
+    if isinstance(dim, int):
+        return max(bound + dim, 0) if bound < 0 else min(bound, dim)
     if abs(bound) >= _TO_THE_END:
-        return extent if bound > 0 else 0
-    return extent + bound if bound < 0 else bound
+        return dim if bound > 0 else 0
+    return dim + bound if bound < 0 else bound
 
 
 @reads("tract_core_downsample")
@@ -84,26 +84,26 @@ def downsample(input: Value, axis: Axis, stride: int, modulo: Axis = 0) -> Value
     if stride == 0:
         raise GraphError("'stride' cannot be 0")
     x = input if stride > 0 else ops.reverse(input, axis)
-    extent = x.shape[x.axis(axis)]
-    return ops.narrow(x, axis, dims.minimum(modulo, extent), extent, abs(stride))
+    dim = x.shape[x.axis(axis)]
+    return ops.narrow(x, axis, dims.minimum(modulo, dim), dim, abs(stride))
 
 
 @reads("tract_core_dyn_slice")
 def dyn_slice(r: Context, input: Value, start: Value, end: Value, len: Dim, axis: Axis) -> Value:
     """tract checks the length when it runs, which makes this an assertion too."""
-    extent = input.shape[input.axis(axis)]
+    dim = input.shape[input.axis(axis)]
     start, end = (ops.cast(ops.reshape(bound, []), I64) for bound in (start, end))
     (first,), (last,) = ops.known_dims(start), ops.known_dims(end)
-    if (first, len, extent) == (0, 1, 1) and input.is_constant:
+    if (first, len, dim) == (0, 1, 1) and input.is_constant:
         return ops.require(input, _is_one(end), _UNMET)
-    if first != 0 and last == len == extent:
+    if first != 0 and last == len == dim:
         return ops.require(input, ops.equal(start, 0), _UNMET)
     if first is not None and last is not None:
         length = r.solved(len, last - first)
         return ops.coerce(ops.narrow(input, axis, first, last), axis, length)
     if r.is_unbound(len):
         len = r.solved(len, ops.measure(end - start)[0])
-    fits = (start >= 0) & (end <= extent) & ops.equal(end - start, len)
+    fits = (start >= 0) & (end <= dim) & ops.equal(end - start, len)
     start = ops.require(start, fits, f"the bounds do not give {len} items of axis {axis}")
     return ops.gather(input, ops.iota(r.b, len) + start, axis)
 

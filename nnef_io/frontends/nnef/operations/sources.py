@@ -21,29 +21,29 @@ from nnef_io.ir.types import BOOL, F32, I64, Shape, TensorType, show_shape
 from nnef_io.weights.packed import BlockQuantized
 from nnef_io.weights.tensors import DType, Recipe, Weight
 
-_ITEM_TYPES = {"scalar": F32, "integer": I64, "logical": BOOL}
+_GENERIC_DTYPES = {"scalar": F32, "integer": I64, "logical": BOOL}
 
 
-def _generic(r: Context) -> DType:
+def _generic_dtype(r: Context) -> DType:
     if r.generic == "string":
         raise UnsupportedError("tensors of strings are not supported")
-    return _ITEM_TYPES[r.generic or "scalar"]
+    return _GENERIC_DTYPES[r.generic or "scalar"]
 
 
-def _checked(shape: Dims) -> Shape:
-    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+def _checked_shape(shape: Dims) -> Shape:
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
         raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
     return tuple(shape)
 
 
 @reads("external")
 def external(r: Context, shape: Dims) -> Term:
-    return _input(r, _generic(r), _checked(shape))
+    return _input(r, _generic_dtype(r), _checked_shape(shape))
 
 
 @reads("tract_core_external")
 def typed_external(r: Context, datum_type: str, shape: Dims) -> Term:
-    return _input(r, quantization.item_type(datum_type), _checked(shape))
+    return _input(r, quantization.parse_type(datum_type), _checked_shape(shape))
 
 
 def _input(r: Context, type: DType | QuantizedType, shape: Shape) -> Term:
@@ -69,10 +69,10 @@ def _argument(r: Context, declared: TensorType) -> Value:
     if (x.dtype, x.rank) != (declared.dtype, declared.rank):
         raise ShapeError(f"the submodel takes {declared}, not {x.type}")
     solved: dict[dims.Dim, dims.Dim] = {}
-    for axis, extent in enumerate(declared.shape):
-        if extent not in solved:
-            solved[extent] = r.solved(extent, x.shape[axis])
-        x = ops.coerce(x, axis, solved[extent])
+    for axis, dim in enumerate(declared.shape):
+        if dim not in solved:
+            solved[dim] = r.solved(dim, x.shape[axis])
+        x = ops.coerce(x, axis, solved[dim])
     return x
 
 
@@ -83,14 +83,14 @@ def variable(r: Context, shape: Dims, label: str) -> Term:
         fault = f"the tensor file {label.lstrip('/') + '.dat'!r} is missing"
         if r.shared.needs_weights:
             raise FileError(fault)
-        return r.placeholder(TensorType(_generic(r), _checked(shape)), fault)
+        return r.placeholder(TensorType(_generic_dtype(r), _checked_shape(shape)), fault)
     if weight.shape != tuple(shape):
         if not isinstance(weight, BlockQuantized) or weight.size != dims.product(shape):
             raise ShapeError(
                 f"the shape is {show_shape(shape)}, but the tensor file {label!r}"
                 f" has the shape {show_shape(weight.shape)}"
             )
-        fixed = TensorType(weight.dtype, _checked(shape)).fixed_shape
+        fixed = TensorType(weight.dtype, _checked_shape(shape)).fixed_shape
         weight = r.source.weights[label] = weight.reshaped(fixed)
     if r.is_tract:
         return r.b.constant(weight, name=label)
@@ -99,7 +99,7 @@ def variable(r: Context, shape: Dims, label: str) -> Term:
 
 def _as_declared(r: Context, weight: Weight, label: str) -> Value:
     """Standard NNEF has one type of each kind, whatever the file stores."""
-    dtype = _generic(r)
+    dtype = _generic_dtype(r)
     if dtype == F32 and weight.dtype.kind in "iu" and (listed := r.quant_entry()):
         return entries.decoded(r, r.b.constant(weight, name=label), *listed)
     if weight.dtype.kind.replace("u", "i") != dtype.kind:
@@ -111,16 +111,16 @@ def _as_declared(r: Context, weight: Weight, label: str) -> Value:
 
 @reads("constant")
 def constant(r: Context, shape: Dims, value: Terms) -> Value:
-    numbers = [item for item in value if isinstance(item, int | float)]
+    numbers = [element for element in value if isinstance(element, int | float)]
     if len(numbers) != len(value):
         raise GraphError("'value' must be an array of literals")
     deduced = BOOL if numbers and isinstance(numbers[0], bool) else F32
-    items = r.b.constant(numbers, _generic(r) if r.generic else deduced)
+    elements = r.b.constant(numbers, _generic_dtype(r) if r.generic else deduced)
     if len(numbers) == 1:
-        return ops.broadcast_to(ops.reshape(items, []), shape)
+        return ops.broadcast_to(ops.reshape(elements, []), shape)
     if len(numbers) != dims.product(shape):
         raise ShapeError(f"{len(numbers)} values do not fill the shape {show_shape(shape)}")
-    return ops.reshape(items, shape)
+    return ops.reshape(elements, shape)
 
 
 @reads("update")
@@ -141,12 +141,12 @@ def copy(r: Context, x: Term) -> Term:
 def cast(r: Context, input: Value) -> Value:
     if r.generic is None:
         raise GraphError("cast needs an item type, as in cast<integer>(x)")
-    return ops.cast(input, _generic(r))
+    return ops.cast(input, _generic_dtype(r))
 
 
 @reads("tract_core_cast", raw=True)
 def cast_to(r: Context, input: Term, to: str | None = None) -> Term:
-    named, listed = None if to is None else quantization.item_type(to), r.quant_type()
+    named, listed = None if to is None else quantization.parse_type(to), r.quant_type()
     if listed and (named is None or quantization.storage(named) == listed.dtype):
         named = listed
     if named is None:
@@ -188,7 +188,7 @@ def resource(r: Context, label: str, key: str) -> Term:
 
 def _from_json(found: Any) -> Term:
     if isinstance(found, list):
-        return [_from_json(item) for item in found]
+        return [_from_json(element) for element in found]
     if not isinstance(found, int | float | str):
         raise GraphError("a resource must be a number, a logical, a string or an array of them")
     return found

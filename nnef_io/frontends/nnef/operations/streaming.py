@@ -66,9 +66,9 @@ def running_sum(
     """The first `skip` frames of the stream count as 0."""
     x = ops.move_axis(input, axis, 0)
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         before, waiting = states
-        total = ops.where(waiting > 0, before, before + items[0])
+        total = ops.where(waiting > 0, before, before + slices[0])
         return [total, ops.maximum(waiting - 1, 0)], [before if exclusive else total]
 
     first = [ops.full(0, [1, *x.shape[1:]], x), r.b.constant([skip], F32)]
@@ -144,9 +144,9 @@ def _running_mean(
     """The exponential moving average at each position. The first `skip` leave it as it is."""
     x = ops.move_axis(x, axis, 0)
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         old, waiting = states
-        mean = ops.where(waiting > 0, old, items[0] * (1 - alpha) + old * alpha)
+        mean = ops.where(waiting > 0, old, slices[0] * (1 - alpha) + old * alpha)
         return [mean, ops.maximum(waiting - 1, 0)], [mean]
 
     first = [ops.broadcast_to(state, [1, *x.shape[1:]]), r.b.constant([skip], F32)]

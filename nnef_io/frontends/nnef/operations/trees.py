@@ -72,8 +72,8 @@ def _walk(r: Context, x: Value, roots: Array, table: Array) -> Value:
         r.warn("tract takes a node of a tree that compares by >= for a leaf, which is not copied")
     if_true, if_false = (np.where(branches, table[:, column], own) for column in (1, 2))
 
-    def column(items: Array) -> Value:
-        return ops.gather(r.b.constant(items), at)
+    def column(elements: Array) -> Value:
+        return ops.gather(r.b.constant(elements), at)
 
     at = ops.broadcast_to(r.b.constant(roots, I64), [x.shape[0], len(roots)])
     frontier = roots

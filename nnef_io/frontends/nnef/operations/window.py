@@ -23,12 +23,12 @@ from nnef_io.weights.tensors import DType, Recipe
 
 
 def window_of(
-    extents: Sequence[Dim], size: Integers, padding: Padding, stride: Integers, dilation: Integers
+    shape: Sequence[Dim], size: Integers, padding: Padding, stride: Integers, dilation: Integers
 ) -> ops.Window:
     """A window over these extents. Empty lists mean ones, and padding that keeps the size."""
-    count = len(extents)
+    count = len(shape)
     if len(size) != count:
-        raise ShapeError(f"the window {list(size)} does not fit the shape {show_shape(extents)}")
+        raise ShapeError(f"the window {list(size)} does not fit the shape {show_shape(shape)}")
     for name, entries in ("padding", padding), ("stride", stride), ("dilation", dilation):
         if len(entries) not in (0, count):
             raise ShapeError(f"{name!r} must have {count} entries, not {len(entries)}")
@@ -36,7 +36,7 @@ def window_of(
     window = ops.Window(tuple(size), tuple(stride) or ones, tuple(dilation) or ones, tuple(padding))
     if min((*window.size, *window.stride, *window.dilation), default=1) < 1:
         raise ShapeError("a window's size, stride and dilation must be positive")
-    return window if padding else window.keeping_size(extents)
+    return window if padding else window.keeping_size(shape)
 
 
 def bordered(x: Value, window: ops.Window, mode: str) -> tuple[Value, ops.Window]:
@@ -44,7 +44,7 @@ def bordered(x: Value, window: ops.Window, mode: str) -> tuple[Value, ops.Window
     return ops.pad(x, [(0, 0), (0, 0), *window.padding], mode), window.unpadded()
 
 
-def _size(x: Value, filter: Value) -> Integers:
+def _kernel_shape(x: Value, filter: Value) -> Integers:
     if x.rank != filter.rank or x.rank < 3:
         raise ShapeError(
             f"the shapes of {x.type} and the filter {filter.type} need one rank above 2"
@@ -56,8 +56,8 @@ def _bias(bias: Value | None, dtype: DType) -> Value | None:
     return None if bias is None or bias.scalar == 0 else retyped(bias, dtype)
 
 
-def _fixed(extent: Dim) -> int:
-    return TensorType(F32, (extent,)).fixed_shape[0]
+def _fixed(dim: Dim) -> int:
+    return TensorType(F32, (dim,)).fixed_shape[0]
 
 
 @reads("conv", raw=True)
@@ -73,7 +73,7 @@ def conv(
     groups: Axis = 1,
 ) -> Term:
     x, weights = r.tensor(input), r.tensor(filter)
-    window = window_of(x.shape[2:], _size(x, weights), padding, stride, dilation)
+    window = window_of(x.shape[2:], _kernel_shape(x, weights), padding, stride, dilation)
     groups = groups or _fixed(x.shape[1]) // max(_fixed(weights.shape[1]), 1)
     if (mode := padding_mode(r, border)) != "constant":
         x, window = bordered(x, window, mode)
@@ -130,7 +130,7 @@ def quantized_conv(
     """`a` is the filter, and `b` the input."""
     if border != "constant":
         raise GraphError(f"'border' must be 'constant', not {border!r}")
-    window = window_of(input.shape[2:], _size(input, filter), padding, stride, dilation)
+    window = window_of(input.shape[2:], _kernel_shape(input, filter), padding, stride, dilation)
     groups = groups or group or _fixed(input.shape[1]) // max(_fixed(filter.shape[1]), 1)
     of_filter, of_input, zero = (ops.cast(r.tensor(term), I32) for term in (a0, b0, c0))
     total = _integer_conv(input, filter, of_input, ops.flatten(of_filter), bias, window, groups)
@@ -139,7 +139,7 @@ def quantized_conv(
         for term in (a_scale, b_scale, c_scale)
     )
     if output_dt:
-        to = quantization.item_type(output_dt)
+        to = quantization.parse_type(output_dt)
     elif zero.scalar is None or c.scalar is None:
         raise GraphError("without 'output_dt', 'c0' and 'c_scale' must be constants")
     else:
@@ -160,7 +160,7 @@ def deconv(
     output_shape: Dims = (),
     groups: Axis = 1,
 ) -> Value:
-    window = window_of(input.shape[2:], _size(input, filter), padding, stride, dilation)
+    window = window_of(input.shape[2:], _kernel_shape(input, filter), padding, stride, dilation)
     rows, columns = filter.type.fixed_shape[:2]
     if not r.is_tract and rows != input.shape[1] == columns * (groups or rows):
         r.detect_tract()
@@ -180,18 +180,18 @@ def deconv(
 
 
 def transposed(
-    r: Context, x: Value, window: ops.Window, border: str, is_padded: bool, extents: Dims
+    r: Context, x: Value, window: ops.Window, border: str, is_padded: bool, shape: Dims
 ) -> tuple[Value, ops.Window]:
     """The operand and the window of a transposed operation that gives these extents, if any."""
     counts = x.shape[2:]
     if not is_padded:
-        extents = extents or [n * step for n, step in zip(counts, window.stride, strict=True)]
-        window = window.keeping_size(extents)
-    if extents:
-        if any(map(dims.never_equal, window.positions(extents), counts)):
-            raise ShapeError(f"the output shape {show_shape(extents)} does not fit {x.type}")
-        ends = zip(window.padding, spread(window.unpadded(), counts), extents, strict=True)
-        window = window._replace(padding=tuple((a, whole - a - n) for (a, _), whole, n in ends))
+        shape = shape or [n * step for n, step in zip(counts, window.stride, strict=True)]
+        window = window.keeping_size(shape)
+    if shape:
+        if any(map(dims.never_equal, window.positions(shape), counts)):
+            raise ShapeError(f"the output shape {show_shape(shape)} does not fit {x.type}")
+        axes = zip(window.padding, spread(window.unpadded(), counts), shape, strict=True)
+        window = window._replace(padding=tuple((a, whole - a - n) for (a, _), whole, n in axes))
     if (mode := padding_mode(r, border)) == "constant":
         return x, window
     margins = [-(-span // step) for span, step in zip(window.spans, window.stride, strict=True)]
