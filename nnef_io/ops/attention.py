@@ -44,7 +44,7 @@ class Attention(Composite):
         wide = widened(q) if self.scale == 1 else widened(q) * self.scale
         scaled = grouped_matmul(wide, cast(k, wide.dtype), transpose_b=True)
         capped = tanh(scaled / self.softcap) * self.softcap if self.softcap else scaled
-        scores = capped if mask is None else masked(capped, mask)
+        scores = capped if mask is None else apply_mask(capped, mask)
         if sinks is None:
             return scaled, capped, scores, softmax(scores, [3])
         column = broadcast_to(on_axis(cast(sinks, wide.dtype), 1, 4), [*scores.shape[:3], 1])
@@ -76,7 +76,7 @@ class RotaryEmbedding(Composite):
         return concat([y, narrow(x, -1, width, whole)], -1) if self.width else y
 
 
-def masked(scores: Value, mask: Value) -> Value:
+def apply_mask(scores: Value, mask: Value) -> Value:
     """The scores plus a mask, or with `-inf` where a logical mask is false."""
     if mask.dtype == BOOL:
         return where(mask, scores, -math.inf)
@@ -101,7 +101,7 @@ def heads_per_group(heads: Dim, groups: Dim) -> Dim:
     return share
 
 
-def prepared(
+def prepare_attention(
     q: Value, k: Value, v: Value, scale: float | None, softcap: float = 0.0
 ) -> tuple[Attention, Value, Value, Value]:
     """The operation, and operands whose extents agree. The default scale is 1 / sqrt(width)."""

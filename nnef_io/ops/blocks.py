@@ -45,29 +45,29 @@ class DequantizeBlocks(Composite):
     def decompose(self, codes: Value, scales: Value, zero_points: Value | None = None) -> Value:
         axis = codes.rank - 2
         if self.bits == 8:
-            items = cast(codes, F32) - 128 if zero_points is None else cast(codes, F32)
+            elements = cast(codes, F32) - 128 if zero_points is None else cast(codes, F32)
         else:
             table = _byte_values(self.bits, self.codebook, zero_points is None)
             table_value = codes.builder.constant(table, name=self.codebook or f"int{self.bits}")
-            items = flatten(gather(table_value, cast(codes, I64)), axis + 1)
+            elements = flatten(gather(table_value, cast(codes, I64)), axis + 1)
         if zero_points is not None:
-            items = items - unsqueeze(cast(zero_points, F32), -1)
-        items = flatten(items * unsqueeze(cast(scales, F32), -1), axis)
-        return narrow(items, axis, 0, self.length)
+            elements = elements - unsqueeze(cast(zero_points, F32), -1)
+        elements = flatten(elements * unsqueeze(cast(scales, F32), -1), axis)
+        return narrow(elements, axis, 0, self.length)
 
     def evaluate(self, codes: Array, scales: Array, zero_points: Array | None = None) -> Array:
         table = _byte_values(self.bits, self.codebook, zero_points is None).read()
-        items = table.take(codes, 0).reshape(*scales.shape, -1)
+        elements = table.take(codes, 0).reshape(*scales.shape, -1)
         if zero_points is not None:
-            items -= zero_points[..., None]
-        items *= scales[..., None]
-        return items.reshape(*scales.shape[:-1], -1)[..., : self.length]
+            elements -= zero_points[..., None]
+        elements *= scales[..., None]
+        return elements.reshape(*scales.shape[:-1], -1)[..., : self.length]
 
 
 @cache
 def _byte_values(bits: int, codebook: str, centred: bool) -> Weight:
     """A row of items for each byte."""
-    levels = unpack_bits(np.arange(256, dtype=np.uint8)[:, None], bits)
+    quantized = unpack_bits(np.arange(256, dtype=np.uint8)[:, None], bits)
     if codebook:
-        return InMemory(np.array(_CODEBOOKS[codebook], F32)[levels[:, ::-1]].copy())
-    return InMemory(levels.astype(F32) - (2 ** (bits - 1) if centred else 0))
+        return InMemory(np.array(_CODEBOOKS[codebook], F32)[quantized[:, ::-1]].copy())
+    return InMemory(quantized.astype(F32) - (2 ** (bits - 1) if centred else 0))

@@ -11,7 +11,13 @@ from nnef_io.ir.dims import Dim, Expr, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.types import Shape
-from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds, reach, satisfying
+from nnef_io.ops.conditions import (
+    clamped_symbols,
+    conditions,
+    find_valid_sizes,
+    lower_bounds,
+    needed_length,
+)
 from nnef_io.ops.control import Scan
 from nnef_io.ops.elementwise import DIV, equal, full, minimum, where
 from nnef_io.ops.indexing import gather
@@ -25,7 +31,7 @@ from nnef_io.ops.window import Conv, Deconv
 _LARGE_LAYER = 1 << 16  # weights
 
 
-def guarded(
+def inline_guarded(
     graph: Graph, arguments: Sequence[Value], wanted: Value, facts: Sequence[Dim]
 ) -> list[Value]:
     """Inline a graph so that no check, index, division or size can fail unless `wanted` is true.
@@ -45,7 +51,7 @@ def guarded(
         length = where(wanted, b.extents(dims.of_atom(old)), safe[old])
         if old in raised:
             length = require(length, length >= raised[old].least, "an input is too short")
-        sizes[old] = _measured(length, raised.get(old, old).least)
+        sizes[old] = _new_measured_size(length, raised.get(old, old).least)
 
     def harmless(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         op = node.op.bound(sizes) if sizes else node.op
@@ -61,7 +67,7 @@ def guarded(
             x = operands[0]
             fits = equal(b.extents(x.shape[op.axis]), op.extent) | ~wanted
             x = require(x, fits, f"axis {op.axis} of {x.type} must have extent {op.extent}")
-            return [fitted(x, x.type.with_extent(op.axis, op.extent).shape)]
+            return [crop_or_pad(x, x.type.with_extent(op.axis, op.extent).shape)]
         elif isinstance(step := op, Scan):
             types = [x.type.with_shape(resized(x)) for x in step.body.inputs]
             body, captured = b.trace(types, lambda *xs: b.inline(step.body, xs, harmless))
@@ -69,19 +75,19 @@ def guarded(
         return [*map(coerce_shape, b.apply_all(op, *operands), map(resized, node.outputs))]
 
     def resized(x: Value) -> Shape:
-        return tuple(dims.substitute(extent, sizes) for extent in x.shape)
+        return tuple(dims.substitute(dim, sizes) for dim in x.shape)
 
-    return b.inline(graph, [fitted(x, resized(x)) for x in arguments], harmless)
+    return b.inline(graph, [crop_or_pad(x, resized(x)) for x in arguments], harmless)
 
 
 def _needs_no_guard(op: Op, x: Value, indices: Value, *_: Value) -> bool:
     """Constant indices into one axis fit it, or will once it has a safe size."""
     if not indices.is_constant or (axis := getattr(op, "axis", None)) is None:
         return False
-    return not dims.at_least(reach(indices), x.shape[axis] + 1)
+    return not dims.at_least(needed_length(indices), x.shape[axis] + 1)
 
 
-def needs(graph: Graph) -> list[Expr]:
+def guard_conditions(graph: Graph) -> list[Expr]:
     """Sizes that must not be negative for a guarded graph to run."""
     nodes = list(graph.nodes)
     for node in nodes:  # the sizes that a scan measures are guarded too
@@ -97,23 +103,26 @@ def _own_conditions(nodes: Sequence[Node]) -> list[Expr]:
 
 def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> dict[Symbol, Dim]:
     """Values for the symbols that the graph measures, and for the others that can make it fail."""
-    extents = [extent for x in graph.inputs for extent in x.shape]
-    known = [*facts, *extents]
-    raised = lower_bounds(known, _sources(known))
+    axis_sizes = [dim for x in graph.inputs for dim in x.shape]
+    known = [*facts, *axis_sizes]
+    raised = lower_bounds(known, _base_symbols(known))
     bounded: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
 
     def is_open(size: Dim, values: Mapping[Symbol, Dim]) -> bool:
         return size not in known and not dims.at_least(dims.substitute(size, values), 0)
 
-    sizes: list[Dim] = [*needs(graph), *extents]
+    sizes: list[Dim] = [*guard_conditions(graph), *axis_sizes]
     costly = _costly_symbols(graph) - {*own}
-    risky = costly | _sources([size for size in sizes if is_open(size, bounded)])
+    risky = costly | _base_symbols([size for size in sizes if is_open(size, bounded)])
     if not risky:
         return {}
-    while linked := _sources([n for n in sizes if not risky.isdisjoint(_sources([n]))]) - risky:
+    while (
+        linked := _base_symbols([n for n in sizes if not risky.isdisjoint(_base_symbols([n]))])
+        - risky
+    ):
         risky |= linked
-    sizes = [size for size in sizes if not risky.isdisjoint(_sources([size]))]
-    if (safe := satisfying(sizes, sorted(risky, key=str))) is None:
+    sizes = [size for size in sizes if not risky.isdisjoint(_base_symbols([size]))]
+    if (safe := find_valid_sizes(sizes, sorted(risky, key=str))) is None:
         raise UnsupportedError(
             "NNEF runs a branch that is not taken too, and no sizes were found at which it can."
         )
@@ -133,15 +142,17 @@ def _costly_symbols(graph: Graph) -> set[Symbol]:
             continue
         x, weights = node.inputs[:2]
         if isinstance(count := weights.type.size, int) and count >= _LARGE_LAYER:
-            found |= _sources(x.shape[1:]) - _sources(x.shape[:1]) or _sources(x.shape[:1])
+            found |= _base_symbols(x.shape[1:]) - _base_symbols(x.shape[:1]) or _base_symbols(
+                x.shape[:1]
+            )
     return found
 
 
-def _sources(sizes: Sequence[Dim]) -> set[Symbol]:
+def _base_symbols(sizes: Sequence[Dim]) -> set[Symbol]:
     return {symbol for symbol in dims.symbols_of(sizes) if symbol.definition is None}
 
 
-def _measured(length: Value, least: int = 0) -> Expr:
+def _new_measured_size(length: Value, least: int = 0) -> Expr:
     """A new symbol, even for a known size: one that hangs on a condition is hard to reason with."""
     (new,) = length.builder.new_symbol("size").symbols
     new = replace(new, least=least)
@@ -149,7 +160,7 @@ def _measured(length: Value, least: int = 0) -> Expr:
     return dims.of_atom(new)
 
 
-def fitted(x: Value, shape: Sequence[Dim]) -> Value:
+def crop_or_pad(x: Value, shape: Sequence[Dim]) -> Value:
     """`x`, cropped or padded with zeros at the end of each axis."""
     for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
         if old == new:
@@ -169,16 +180,16 @@ class BranchSelector:
 
     def __init__(self, condition: Value) -> None:
         self.condition = reshape(condition, [])
-        self._extents: dict[tuple[Dim, Dim], Dim] = {}
+        self._sizes: dict[tuple[Dim, Dim], Dim] = {}
 
     def of(self, x: Value, y: Value, first: Shape, second: Shape) -> Value:
         """`x` and `y` have these shapes where they are chosen."""
         if x is y:
             return x
-        shape = [*map(self._extent, first, second, x.shape, y.shape)]
-        return where(self.condition, fitted(x, shape), fitted(y, shape))
+        shape = [*map(self._size, first, second, x.shape, y.shape)]
+        return where(self.condition, crop_or_pad(x, shape), crop_or_pad(y, shape))
 
-    def _extent(self, first: Dim, second: Dim, of_x: Dim, of_y: Dim) -> Dim:
+    def _size(self, first: Dim, second: Dim, of_x: Dim, of_y: Dim) -> Dim:
         """Often the condition is that the two differ, as in resizing unless the size is right."""
         b, holds = self.condition.builder, known_dims(self.condition)
         same = equal(b.extents(first), second)
@@ -186,6 +197,8 @@ class BranchSelector:
             return second
         if holds == known_dims(~same):
             return first
-        if (first, second) not in self._extents:
-            self._extents[first, second] = _measured(where(self.condition, b.extents(of_x), of_y))
-        return self._extents[first, second]
+        if (first, second) not in self._sizes:
+            self._sizes[first, second] = _new_measured_size(
+                where(self.condition, b.extents(of_x), of_y)
+            )
+        return self._sizes[first, second]

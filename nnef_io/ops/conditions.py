@@ -11,7 +11,7 @@ from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Trait
 from nnef_io.ops.control import Scan
-from nnef_io.ops.indexing import ScatterElements, indexed_extents
+from nnef_io.ops.indexing import ScatterElements, indexed_dims
 from nnef_io.ops.layout import Broadcast, Coerce, Slice
 from nnef_io.ops.padding import Pad
 from nnef_io.ops.reduction import ArgReduce, TopK
@@ -23,11 +23,11 @@ _LARGEST_BOUND = 1 << 24
 
 def conditions(nodes: Iterable[Node]) -> list[Expr]:
     """Sizes that cannot be negative unless one of the nodes fails, in the nodes' order."""
-    found = dict.fromkeys(size + 0 for node in nodes for size in _of_node(node))
+    found = dict.fromkeys(size + 0 for node in nodes for size in _node_conditions(node))
     return [size for size in found if isinstance(size, Expr) and not dims.at_least(size, 0)]
 
 
-def _of_node(node: Node) -> Iterator[Dim]:
+def _node_conditions(node: Node) -> Iterator[Dim]:
     op, operands, y = node.op, node.inputs, node.outputs[0]
     if isinstance(op, Scan):
         length = operands[op.states].shape[0]
@@ -35,7 +35,7 @@ def _of_node(node: Node) -> Iterator[Dim]:
         yield from (size * length for size in conditions(op.body.nodes) if size.symbols <= outer)
     if all(x.type.is_fixed for x in (*operands, *node.outputs)) and not op.symbols():
         return
-    yield from (extent for result in node.outputs for extent in result.shape)
+    yield from (dim for result in node.outputs for dim in result.shape)
     yield from kernel_conditions(node)
     if isinstance(op, Composite):
         yield from conditions(op.body(*(x.type for x in operands)).nodes)
@@ -50,14 +50,14 @@ def _of_node(node: Node) -> Iterator[Dim]:
     elif isinstance(op, ArgReduce):
         yield (operands[0].shape[op.axis] - 1) * y.type.size
     elif isinstance(op, Pad) and op.mode != "constant":
-        for extent, amounts in zip(operands[0].shape, op.amounts, strict=True):
+        for dim, amounts in zip(operands[0].shape, op.amounts, strict=True):
             if any(amounts):
-                yield extent - 1 - (max(amounts) if op.mode == "reflect" else 0)
+                yield dim - 1 - (max(amounts) if op.mode == "reflect" else 0)
     elif Trait.INDEXES in op.traits:
         x, indices = operands[:2]
-        extents = indexed_extents(op, x.type, indices.type)
-        for extent, needed in zip(extents, _reaches(indices, len(extents)), strict=True):
-            yield (extent - needed) * indices.type.size
+        sizes = indexed_dims(op, x.type, indices.type)
+        for dim, needed in zip(sizes, _needed_lengths(indices, len(sizes)), strict=True):
+            yield (dim - needed) * indices.type.size
     elif isinstance(op, Broadcast) or Trait.ELEMENTWISE in op.traits:
         for x in operands:
             for own, joint in zip(x.shape, y.shape, strict=True):
@@ -72,22 +72,22 @@ def kernel_conditions(node: Node) -> Iterator[Dim]:
     elif isinstance(op, WindowedFft):  # a signal is at least as long as one frame
         yield from (count - 1 for count in node.inputs[0].shape[1:-2])
     elif isinstance(op, Pool | Deconv):
-        yield from (extent - 1 for extent in node.inputs[0].shape[2:])
+        yield from (dim - 1 for dim in node.inputs[0].shape[2:])
     elif isinstance(op, ScatterElements):
         pairs = enumerate(zip(node.inputs[0].shape, node.inputs[1].shape, strict=True))
-        yield from (extent - count for axis, (extent, count) in pairs if axis != op.axis)
+        yield from (dim - count for axis, (dim, count) in pairs if axis != op.axis)
 
 
 def _equal(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return a - b, b - a
 
 
-def reach(indices: Value) -> int:
+def needed_length(indices: Value) -> int:
     """How long an axis must be for these indices."""
-    return _reaches(indices, 1)[0]
+    return _needed_lengths(indices, 1)[0]
 
 
-def _reaches(indices: Value, count: int) -> list[int]:
+def _needed_lengths(indices: Value, count: int) -> list[int]:
     """Return how long each axis must be, for indices that are tuples of `count` coordinates."""
     if indices.data is None or not indices.data.size:
         return [1] * count
@@ -112,20 +112,22 @@ def clamped_symbols(nodes: Sequence[Node]) -> set[Symbol]:
 def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symbol, Symbol]:
     """Those of the symbols that must be larger than they say, if none of the sizes is negative."""
     raised: dict[Symbol, Symbol] = {}
-    smallest = _smallest(dims.symbols_of(sizes), raised)
+    smallest = _smallest_values(dims.symbols_of(sizes), raised)
     for size in sizes:
         if dims.bounds(dims.substitute(size, smallest))[0] >= 0:
             continue
         for symbol in sorted(dims.symbols_of([size]).intersection(symbols), key=str):
             known: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
             current = raised.get(symbol, symbol)
-            if (least := _least(dims.substitute(size, known), current)) > current.least:
+            if (least := _lower_bound(dims.substitute(size, known), current)) > current.least:
                 raised[symbol] = replace(symbol, least=least)
-                smallest = _smallest(smallest.keys(), raised)
+                smallest = _smallest_values(smallest.keys(), raised)
     return raised
 
 
-def _smallest(symbols: Collection[Symbol], raised: Mapping[Symbol, Symbol]) -> dict[Symbol, Dim]:
+def _smallest_values(
+    symbols: Collection[Symbol], raised: Mapping[Symbol, Symbol]
+) -> dict[Symbol, Dim]:
     """The least value of each symbol, and what the defined ones then are."""
     values: dict[Symbol, Dim] = {s: raised.get(s, s).least for s in symbols if s.definition is None}
     for symbol in dims.definitions(symbols):
@@ -133,7 +135,7 @@ def _smallest(symbols: Collection[Symbol], raised: Mapping[Symbol, Symbol]) -> d
     return values
 
 
-def _least(size: Dim, symbol: Symbol) -> int:
+def _lower_bound(size: Dim, symbol: Symbol) -> int:
     """By bisection: below the result, the size is negative whatever the other symbols are."""
 
     def fails(low: int, high: int) -> bool:
@@ -148,26 +150,26 @@ def _least(size: Dim, symbol: Symbol) -> int:
     return least if least < _LARGEST_BOUND else symbol.least
 
 
-def satisfying(sizes: Sequence[Dim], symbols: Sequence[Symbol]) -> dict[Symbol, Dim] | None:
+def find_valid_sizes(sizes: Sequence[Dim], symbols: Sequence[Symbol]) -> dict[Symbol, Dim] | None:
     """Small values of the symbols at which no size is negative, if a search finds any."""
     raised = lower_bounds(sizes, symbols)
     values: dict[Symbol, Dim] = {
         s: max(raised.get(s, s).least, int(not s.measured)) for s in symbols
     }  # kernels are surer of one item than of none
 
-    def faults(trial: dict[Symbol, Dim]) -> int:
-        return sum(dims.bounds(dims.substitute(size, trial))[1] < 0 for size in sizes)
+    def faults(candidate: dict[Symbol, Dim]) -> int:
+        return sum(dims.bounds(dims.substitute(size, candidate))[1] < 0 for size in sizes)
 
     left = faults(values)
     while left:
         numbers = sorted({*range(17), *(n for n in values.values() if isinstance(n, int))})
         groups = [*([s] for s in symbols), symbols]
-        trials = (
+        candidates = (
             values | {s: max(n, raised.get(s, s).least) for s in group}
             for group in groups
             for n in numbers
         )
-        values = min(trials, key=faults, default=values)
+        values = min(candidates, key=faults, default=values)
         if faults(values) >= left:
             return None
         left = faults(values)

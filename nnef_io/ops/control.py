@@ -63,12 +63,12 @@ def scan(
 
     def body(*given: Value) -> list[Value]:
         after, pieces = step(list(given[:count]), list(given[count:]))
-        return [*kept_shapes(states, after), *(coerce(piece, 0, 1) for piece in pieces)]
+        return [*coerce_states(states, after), *(coerce(piece, 0, 1) for piece in pieces)]
 
     types = [x.type for x in states] + [x.type.with_extent(0, 1) for x in scanned]
     graph, captured = b.trace(types, body)
     own = {node.op.measures for node in graph.nodes if isinstance(node.op, Measure)}
-    if own & dims.symbols_of(extent for y in graph.outputs for extent in y.shape):
+    if own & dims.symbols_of(dim for y in graph.outputs for dim in y.shape):
         raise UnsupportedError("The shape of a loop's result depends on the data of each step.")
     op = Scan(graph, count, len(scanned), reverse, keeps_state)
     if scanned[0].shape[0] == 0:
@@ -77,7 +77,7 @@ def scan(
     return list(results[:count]), list(results[count:])
 
 
-def kept_shapes(before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
+def coerce_states(before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
     """A loop's new states, which must have the types of the old ones."""
     for old, new in zip(before, after, strict=True):
         same_kind = (old.dtype, old.rank) == (new.dtype, new.rank)

@@ -103,7 +103,7 @@ def check_same_dtype(name: str, *types: TensorType) -> None:
         raise ShapeError(f"{name} needs one item type, not {' and '.join(map(str, types))}")
 
 
-def _joint(*types: TensorType) -> tuple[Dim, ...]:
+def _broadcast_shape(*types: TensorType) -> tuple[Dim, ...]:
     if any(type.rank != types[0].rank for type in types):
         raise ShapeError(f"{' and '.join(map(str, types))} must have equal ranks")
     return joint_shape(*[type.shape for type in types])
@@ -137,7 +137,7 @@ class Binary(Op):
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
         check_same_dtype(self.name, x, y)
         check_kind(self.name, x, BINARY[self.name][1])
-        return TensorType(BOOL if self.name in COMPARISONS else x.dtype, _joint(x, y))
+        return TensorType(BOOL if self.name in COMPARISONS else x.dtype, _broadcast_shape(x, y))
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return BINARY[self.name][0](x, y)
@@ -155,7 +155,7 @@ class Select(Op):
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
         check_kind("a condition", condition, "b")
         check_same_dtype("select", x, y)
-        return x.with_shape(_joint(condition, x, y))
+        return x.with_shape(_broadcast_shape(condition, x, y))
 
     def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
@@ -182,7 +182,7 @@ class Cast(Op):
         return np.where(wide >= limits.max, np.array(limits.max, self.to), inside)
 
     def propagate(self, x: Array) -> Array:
-        return map_elements(lambda item: symbolic.cast(item, self.to), x)
+        return map_elements(lambda element: symbolic.cast(element, self.to), x)
 
 
 ADD, SUB, MUL, DIV, POW = map(Binary, ("add", "sub", "mul", "div", "pow"))

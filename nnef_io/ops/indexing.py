@@ -31,7 +31,7 @@ def _check_elements(x: TensorType, indices: TensorType, axis: int) -> None:
         raise ShapeError(f"{x} and its indices {indices} must have equal ranks")
 
 
-def _addressed(x: TensorType, indices: TensorType, batch: int) -> TensorType:
+def _addressed_type(x: TensorType, indices: TensorType, batch: int) -> TensorType:
     """The type of what index tuples address."""
     _check_indices(indices)
     depth = indices.shape[-1] if indices.rank > batch else None
@@ -98,7 +98,7 @@ class GatherND(Op):
     traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
-        return _addressed(x, indices, self.batch)
+        return _addressed_type(x, indices, self.batch)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         grid = np.indices(indices.shape[:-1], sparse=True)[: self.batch]
@@ -131,7 +131,7 @@ class ScatterND(Op):
     traits = Trait.INDEXES
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
-        if updates != _addressed(x, indices, 0):
+        if updates != _addressed_type(x, indices, 0):
             raise ShapeError(f"the updates {updates} do not fit {x} and the indices {indices}")
         return x
 
@@ -144,7 +144,7 @@ class ScatterND(Op):
         return self.evaluate(x, indices.astype(np.int64), updates)
 
 
-def indexed_extents(op: Op, x: TensorType, indices: TensorType) -> Shape:
+def indexed_dims(op: Op, x: TensorType, indices: TensorType) -> Shape:
     """Return the dimensions of `x` that an indexing operation's indices address.
 
     There are several only where the last axis of the indices holds coordinates.
@@ -175,16 +175,16 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
     """Take one element of `x` for each index along an axis, as ONNX's GatherElements does."""
     axis, indices = x.axis(axis), _indices(indices)
     _check_elements(x.type, indices.type, axis)
-    for other, extent in enumerate(indices.shape):
+    for other, dim in enumerate(indices.shape):
         if other != axis:
-            x = narrow(x, other, 0, extent)
+            x = narrow(x, other, 0, dim)
     return x.builder.apply(GatherElements(axis), x, indices)
 
 
 def gather_nd(x: Value, indices: Value, batch: int = 0) -> Value:
     """Take the slices of `x` whose coordinates are on the last axis of the indices."""
     indices = _indices(indices)
-    _addressed(x.type, indices.type, batch)
+    _addressed_type(x.type, indices.type, batch)
     for axis in range(batch):
         x, indices = agree((x, axis), (indices, axis))
     return x.builder.apply(GatherND(batch), x, indices)
@@ -205,5 +205,5 @@ def scatter_nd(x: Value, indices: Value, updates: Value, reduction: str = "none"
     """Return `x` with the slices at the indices updated, as ONNX's ScatterND does."""
     check_same_dtype("scatter", x.type, updates.type)
     indices = _indices(indices)
-    updates = coerce_shape(updates, _addressed(x.type, indices.type, 0).shape)
+    updates = coerce_shape(updates, _addressed_type(x.type, indices.type, 0).shape)
     return x if 0 in updates.shape else x.builder.apply(ScatterND(reduction), x, indices, updates)

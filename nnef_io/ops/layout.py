@@ -28,8 +28,8 @@ def check_axes(x: TensorType, *axes: int) -> None:
         raise ShapeError(f"axes {list(axes)} are not distinct axes of {x}")
 
 
-def _check_extents(shape: Shape) -> None:
-    if any(isinstance(extent, int) and extent < 0 for extent in shape):
+def _check_dims(shape: Shape) -> None:
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
         raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
 
 
@@ -39,8 +39,8 @@ class Rearrangement(Op):
 
     traits = Trait.MOVES_ELEMENTS
 
-    def propagate(self, *items: Array) -> Array | None:
-        return np.asarray(self.evaluate(*items), object)
+    def propagate(self, *elements: Array) -> Array | None:
+        return np.asarray(self.evaluate(*elements), object)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Reshape(Rearrangement):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        _check_extents(self.shape)
+        _check_dims(self.shape)
         if dims.product(self.shape) != x.size:
             raise ShapeError(f"{x} cannot be reshaped to {show_shape(self.shape)}")
         return x.with_shape(self.shape)
@@ -81,7 +81,7 @@ class Broadcast(Rearrangement):
     shape: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        _check_extents(self.shape)
+        _check_dims(self.shape)
         if x.rank != len(self.shape) or any(
             dims.never_equal(old, new) and dims.never_equal(old, 1)
             for old, new in zip(x.shape, self.shape, strict=True)
@@ -100,7 +100,7 @@ class Tile(Rearrangement):
     repeats: Shape
 
     def infer(self, x: TensorType) -> TensorType:
-        _check_extents(self.repeats)
+        _check_dims(self.repeats)
         if len(self.repeats) != x.rank:
             raise ShapeError(f"{x} needs {x.rank} repeats, not {show_shape(self.repeats)}")
         return x.with_shape(a * b for a, b in zip(x.shape, self.repeats, strict=True))
@@ -195,20 +195,18 @@ def coerce_shape(x: Value, shape: Sequence[Dim]) -> Value:
     """`x`, which must have this shape when the model runs."""
     if x.rank != len(shape) or any(map(dims.never_equal, x.shape, shape)):
         raise ShapeError(f"expected the shape {show_shape(shape)}, not {x.type}")
-    for axis, extent in enumerate(shape):
-        x = coerce(x, axis, extent)
+    for axis, dim in enumerate(shape):
+        x = coerce(x, axis, dim)
     return x
 
 
 def agree(*sides: tuple[Value, int]) -> list[Value]:
     """The values, with one extent on the given axis of each: the simplest among them."""
-    extents = [x.shape[axis] for x, axis in sides]
-    simplest = min(
-        extents, key=lambda e: (not isinstance(e, int), dims.is_measured(e), len(str(e)))
-    )
-    for (x, axis), extent in zip(sides, extents, strict=True):
-        if extent != simplest and dims.never_equal(extent, simplest):
-            other, other_axis = sides[extents.index(simplest)]
+    sizes = [x.shape[axis] for x, axis in sides]
+    simplest = min(sizes, key=lambda e: (not isinstance(e, int), dims.is_measured(e), len(str(e))))
+    for (x, axis), dim in zip(sides, sizes, strict=True):
+        if dim != simplest and dims.never_equal(dim, simplest):
+            other, other_axis = sides[sizes.index(simplest)]
             raise ShapeError(
                 f"axis {other_axis} of {other.type} and axis {axis} of {x.type} must be equal"
             )
@@ -231,9 +229,9 @@ def reshape(x: Value, shape: Iterable[Dim]) -> Value:
 
 def _coerce_size(x: Value, shape: Shape) -> Value:
     size = dims.product(shape)
-    for axis, extent in enumerate(x.shape):
+    for axis, dim in enumerate(x.shape):
         needed = dims.exact_quotient(size, x.type.with_extent(axis, 1).size)
-        if not isinstance(extent, int) and needed is not None:
+        if not isinstance(dim, int) and needed is not None:
             return coerce(x, axis, needed)
     return coerce(reshape(x, [x.type.size]), 0, size)
 
@@ -258,7 +256,7 @@ def squeeze(x: Value, *axes: int) -> Value:
     gone = sorted({x.axis(axis) for axis in axes})
     for axis in gone:
         x = coerce(x, axis, 1)
-    return reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in gone])
+    return reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -301,11 +299,11 @@ def joint_shape(*shapes: Shape) -> Shape:
     for shape in shapes:
         if shape != joint:
             padded = (1,) * (len(joint) - len(shape)) + shape
-            extents = [dims.broadcast(a, b) for a, b in zip(joint, padded, strict=True)]
-            if None in extents:
+            sizes = [dims.broadcast(a, b) for a, b in zip(joint, padded, strict=True)]
+            if None in sizes:
                 shown = " and ".join(map(show_shape, shapes))
                 raise ShapeError(f"the shapes {shown} do not broadcast")
-            joint = tuple(extent for extent in extents if extent is not None)
+            joint = tuple(dim for dim in sizes if dim is not None)
     return joint
 
 
@@ -371,28 +369,28 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
     axis = x.axis(axis)
     if step == 0:
         raise ShapeError("a slice cannot have a step of 0")
-    extent = dims.known_at_least(x.shape[axis], 0)
+    dim = dims.known_at_least(x.shape[axis], 0)
 
     def position(bound: Dim | None, default: Dim, shift: int) -> Dim:
         """From the front, and not yet clamped."""
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= 2**31 - 1:  # how models write "to the end"
-            return extent if bound > 0 else 0
+            return dim if bound > 0 else 0
         if dims.at_least(bound, 0):
             return bound + shift if shift else bound
         is_negative = dims.minimum(bound + 1, 0) - dims.minimum(bound, 0)
         if isinstance(is_negative, int):
-            return bound + is_negative * extent + shift
-        return bound + dims.named(dims.known_at_least(is_negative, 0)) * extent + shift
+            return bound + is_negative * dim + shift
+        return bound + dims.named(dims.known_at_least(is_negative, 0)) * dim + shift
 
     if step > 0:
-        low, high = position(begin, 0, 0), position(end, extent, 0)
+        low, high = position(begin, 0, 0), position(end, dim, 0)
     else:  # ONNX clamps a start before the first item onto that item
-        low, high = position(end, 0, 1), dims.maximum(position(begin, extent, 1), 1)
+        low, high = position(end, 0, 1), dims.maximum(position(begin, dim, 1), 1)
     low = dims.maximum(low, 0)
-    length = dims.within_budget(dims.maximum(dims.minimum(high, extent) - low, 0))
-    low = dims.within_budget(dims.minimum(low, extent)) + 0  # drops its hint
+    length = dims.within_budget(dims.maximum(dims.minimum(high, dim) - low, 0))
+    low = dims.within_budget(dims.minimum(low, dim)) + 0  # drops its hint
     high = low + length
     if abs(step) >= 2**31 - 1:
         count = dims.minimum(high - low, 1)

@@ -68,14 +68,14 @@ def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = Fa
     if b.rank == 1:
         return squeeze(matmul(a, unsqueeze(b, 1), transpose_a), -1)
     a, b = agree((a, a.axis(-1 - transpose_a)), (b, b.axis(-2 + transpose_b)))
-    a, b = with_batch(a, b)
+    a, b = broadcast_batch(a, b)
     op = MatMul(transpose_a, transpose_b)
     if a.shape[-1 - transpose_a] == 0:
         return full(0, op.infer(a.type, b.type).shape, a)
     return a.builder.apply(op, a, b)
 
 
-def with_batch(a: Value, b: Value) -> tuple[Value, Value]:
+def broadcast_batch(a: Value, b: Value) -> tuple[Value, Value]:
     """Two stacks of matrices at equal rank, whose leading extents are the other's or 1."""
     batch = joint_shape(a.shape[:-2], b.shape[:-2])
 
@@ -112,36 +112,36 @@ def contract(terms: Sequence[str], result: str, operands: Sequence[Value]) -> Va
             raise ShapeError(f"the axes {term!r} do not fit {x.type}")
     if len(set(result)) < len(result):
         raise ShapeError(f"the result {result!r} names an axis twice")
-    letters, total = _simplified(terms[0], operands[0], result + "".join(terms[1:]))
+    letters, total = _simplify_operand(terms[0], operands[0], result + "".join(terms[1:]))
     for i in range(1, len(terms)):
         later = result + "".join(terms[i + 1 :])
-        term, x = _simplified(terms[i], operands[i], later + letters)
-        letters, total = _multiplied(letters, total, term, x, later)
+        term, x = _simplify_operand(terms[i], operands[i], later + letters)
+        letters, total = _contract_pair(letters, total, term, x, later)
     total = transpose(total, [letters.index(c) for c in result if c in letters])
     return unsqueeze(total, *(i for i, c in enumerate(result) if c not in letters))
 
 
-def _simplified(term: str, x: Value, needed: str) -> tuple[str, Value]:
+def _simplify_operand(term: str, x: Value, needed: str) -> tuple[str, Value]:
     """Take diagonals, and sum over the axes that nothing else needs."""
     while twice := next((c for c in term if term.count(c) > 1), None):
         first, last = term.index(twice), term.rindex(twice)
         others = [axis for axis in range(x.rank) if axis not in (first, last)]
-        extent = x.shape[first]
-        x = coerce(x, last, extent)
+        dim = x.shape[first]
+        x = coerce(x, last, dim)
         x = flatten(transpose(x, [*others, first, last]), len(others))
-        x = _diagonal(x, extent)
+        x = _diagonal(x, dim)
         term = "".join(term[axis] for axis in others) + twice
     summed = [axis for axis, c in enumerate(term) if c not in needed]
     return "".join(c for c in term if c in needed), squeeze(reduce("sum", x, summed), *summed)
 
 
-def _diagonal(flat: Value, extent: dims.Dim) -> Value:
-    if isinstance(extent, int):
-        return narrow(flat, -1, 0, extent * extent, extent + 1)
-    return gather(flat, iota(flat.builder, extent) * (extent + 1), -1)
+def _diagonal(flat: Value, dim: dims.Dim) -> Value:
+    if isinstance(dim, int):
+        return narrow(flat, -1, 0, dim * dim, dim + 1)
+    return gather(flat, iota(flat.builder, dim) * (dim + 1), -1)
 
 
-def _multiplied(p: str, a: Value, q: str, b: Value, needed: str) -> tuple[str, Value]:
+def _contract_pair(p: str, a: Value, q: str, b: Value, needed: str) -> tuple[str, Value]:
     batch = [c for c in p if c in q and c in needed]
     inner = [c for c in p if c in q and c not in needed]
     rows, columns = [c for c in p if c not in q], [c for c in q if c not in p]

@@ -62,7 +62,7 @@ def pad(
             and before + after != 0
             and not (is_signed and dims.at_least(left, 0))
         ):
-            x = _shifted(x, axis, *pair, fill)
+            x = _pad_and_crop(x, axis, *pair, fill)
             continue
         x = narrow(x, axis, before - pair[0], x.shape[axis] - (after - pair[1]))
         if before == after == 0:
@@ -83,26 +83,26 @@ def pad(
     return x.builder.apply(Pad(tuple(fixed), mode, fill.scalar or 0), x)
 
 
-def _up_to_even(amount: Dim, extent: Dim) -> Dim:
+def _up_to_even(amount: Dim, dim: Dim) -> Dim:
     """Rewrite an amount of `extent % 2`, so that half of the padded size is a single quotient."""
-    if isinstance(amount, int) or amount != extent % 2:
+    if isinstance(amount, int) or amount != dim % 2:
         return amount
-    return dims.known_at_least(2 * dims.ceil_divide(extent, 2) - extent, 0)
+    return dims.known_at_least(2 * dims.ceil_divide(dim, 2) - dim, 0)
 
 
-def pad_to(x: Value, axis: int, before: Value, extent: Dim, fill: Operand) -> Value:
+def pad_to(x: Value, axis: int, before: Value, dim: Dim, fill: Operand) -> Value:
     """Pad or crop an axis to a known extent, with an amount in front that is data."""
-    sources = clamp(iota(x.builder, extent) - before, -1, x.shape[axis])
+    sources = clamp(iota(x.builder, dim) - before, -1, x.shape[axis])
     return gather(pad_axis(x, axis, 0, 1, fill), sources, axis)
 
 
-def _shifted(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
+def _pad_and_crop(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
     """For amounts of either sign, or that may crop more than `x` has, and so its padding too."""
-    extent = x.shape[axis]
+    dim = x.shape[axis]
     if isinstance(before, int) and isinstance(after, int):
         padded, begin = pad_axis(x, axis, max(before, 0), max(after, 0), fill), max(-before, 0)
-        return narrow(padded, axis, begin, begin + before + extent + after)
-    return pad_to(x, axis, x.builder.extents(before), before + extent + after, fill)
+        return narrow(padded, axis, begin, begin + before + dim + after)
+    return pad_to(x, axis, x.builder.extents(before), before + dim + after, fill)
 
 
 def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: Operand = 0) -> Value:
@@ -111,11 +111,11 @@ def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: Operand = 0) -
     return pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.rank)], value=value)
 
 
-def fold_positions(positions: Value, extent: Dim, mode: str) -> Value:
+def fold_positions(positions: Value, dim: Dim, mode: str) -> Value:
     """Bring integer positions outside an axis into it, as this mode of padding does."""
     if mode == "edge":
-        return clamp(positions, 0, extent - 1)
-    lengths = {"wrap": extent, "symmetric": 2 * extent, "reflect": 2 * extent - 2}
+        return clamp(positions, 0, dim - 1)
+    lengths = {"wrap": dim, "symmetric": 2 * dim, "reflect": 2 * dim - 2}
     period = maximum(like(lengths[mode], positions), 1)
     phase = positions - positions / period * period + period
     phase = phase - phase / period * period

@@ -17,7 +17,7 @@ from nnef_io.ops.sizes import iota
 from nnef_io.ops.window import Window, conv
 
 
-def spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
+def align_parameter(parameter: Value, x: Value, axis: int, block: int) -> Value:
     """A scale or zero point, for the tensor, each position of an axis or each block of one."""
     if parameter.type.size == 1:
         return reshape(parameter, [])
@@ -42,12 +42,13 @@ class Quantize(Composite):
     def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
         wide = widened(x) if x.dtype.kind == "f" else cast(x, F32)
         step, zero = (
-            cast(spread(p, x, self.axis, self.block), wide.dtype) for p in (scale, zero_point)
+            cast(align_parameter(p, x, self.axis, self.block), wide.dtype)
+            for p in (scale, zero_point)
         )
-        levels = round_even(wide / step) + zero
+        quantized = round_even(wide / step) + zero
         if (self.low, self.high) != (lowest(zero_point.dtype), highest(zero_point.dtype)):
-            levels = clamp(levels, self.low, self.high)  # otherwise the cast saturates
-        return cast(levels, zero_point.dtype)
+            quantized = clamp(quantized, self.low, self.high)  # otherwise the cast saturates
+        return cast(quantized, zero_point.dtype)
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,13 @@ class Dequantize(Composite):
     foldable = False
 
     def decompose(self, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
-        step = widened(spread(scale, x, self.axis, self.block))
-        levels = cast(x, step.dtype)
+        step = widened(align_parameter(scale, x, self.axis, self.block))
+        quantized = cast(x, step.dtype)
         if zero_point is not None:
-            levels = levels - cast(spread(zero_point, x, self.axis, self.block), step.dtype)
-        return cast(levels * step, DTYPES[self.to])
+            quantized = quantized - cast(
+                align_parameter(zero_point, x, self.axis, self.block), step.dtype
+            )
+        return cast(quantized * step, DTYPES[self.to])
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,8 @@ class FakeQuantize(Composite):
     high: int
 
     def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
-        levels = x.builder.apply(Quantize(self.low, self.high, 0), x, scale, zero_point)
-        return x.builder.apply(Dequantize(type_name(x.dtype), 0), levels, scale, zero_point)
+        quantized = x.builder.apply(Quantize(self.low, self.high, 0), x, scale, zero_point)
+        return x.builder.apply(Dequantize(type_name(x.dtype), 0), quantized, scale, zero_point)
 
 
 @dataclass(frozen=True)
@@ -113,9 +116,9 @@ class IntegerConv(Composite):
     def decompose(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
         largest_sum = 255 * 255 * math.prod(w.type.fixed_shape[1:])
         exact = F32 if largest_sum < 2**24 else F64
-        return cast(self.products(*(cast(v, exact) for v in (x, w, x_zero, w_zero))), I32)
+        return cast(self.sums_in_floats(*(cast(v, exact) for v in (x, w, x_zero, w_zero))), I32)
 
-    def products(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
+    def sums_in_floats(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
         """The same sums, of floats."""
-        image, filters = x - reshape(x_zero, []), w - spread(w_zero, w, 0, 0)
+        image, filters = x - reshape(x_zero, []), w - align_parameter(w_zero, w, 0, 0)
         return round_even(conv(image, filters, None, self.window, self.groups))

@@ -71,12 +71,12 @@ class Recurrence(Composite):
             lengths = checked_lengths(lengths, projected.shape[0])
             scanned.append(iota(projected.builder, projected.shape[0], 0, 3) < lengths)
 
-        def step(before: list[Value], items: list[Value]) -> tuple[Sequence[Value], list[Value]]:
-            after = cell(items[0], *before)
+        def step(before: list[Value], slices: list[Value]) -> tuple[Sequence[Value], list[Value]]:
+            after = cell(slices[0], *before)
             if lengths is None:
                 return after, [after[0]]
-            kept = [where(items[1], new, old) for new, old in zip(after, before, strict=True)]
-            return kept, [where(items[1], after[0], 0)]
+            kept = [where(slices[1], new, old) for new, old in zip(after, before, strict=True)]
+            return kept, [where(slices[1], after[0], 0)]
 
         last, (every,) = scan(step, states, scanned, self.reverse)
         if lengths is None and dims.at_least(projected.shape[0], 1):

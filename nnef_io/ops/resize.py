@@ -143,8 +143,8 @@ class Resize(Composite):
         if self.mode == "nearest":
             return gather(x, clamp(cast(ROUNDINGS[self.rounding](position), I64), 0, last), axis)
         squeeze = minimum(factor, 1) if self.antialias else like(1, position)
-        reach = self._reach(x, axis, squeeze, scale)
-        offsets = iota(x.builder, 2 * reach, 1, 2, F32) + (1 - reach)
+        half_width = self._reach(x, axis, squeeze, scale)
+        offsets = iota(x.builder, 2 * half_width, 1, 2, F32) + (1 - half_width)
         taps = on_axis(floor(position), 0, 2) + offsets
         distance = abs(taps - on_axis(position, 0, 2)) * squeeze
         linear = self.mode == "linear"
@@ -154,13 +154,13 @@ class Resize(Composite):
         if self.exclude_outside or self.antialias:
             weights = weights / reduce("sum", weights, [1])
         indices, weights = clamp(cast(taps, I64), 0, last), cast(weights, x.dtype)
-        if not isinstance(reach, int):
+        if not isinstance(half_width, int):
             weights = reshape(weights, [*weights.shape, *[1] * (x.rank - 1 - axis)])
             total = reduce("sum", gather(x, indices, axis) * weights, [axis + 1])
             return reshape(total, x.type.with_extent(axis, self.sizes[axis]).shape)
         first, *others = (
             gather(x, pick(indices, 1, tap), axis) * on_axis(pick(weights, 1, tap), axis, x.rank)
-            for tap in range(2 * reach)
+            for tap in range(2 * half_width)
         )
         return sum(others, first)
 
@@ -168,14 +168,14 @@ class Resize(Composite):
         """Return the number of taps on each side. Antialiasing scales distances by `squeeze`."""
         radius, new = 1 if self.mode == "linear" else 2, self.sizes[axis]
         if squeeze.scalar is not None:
-            reach = math.ceil(radius / squeeze.scalar)
-            if 2 * reach > _MOST_TAPS:
+            half_width = math.ceil(radius / squeeze.scalar)
+            if 2 * half_width > _MOST_TAPS:
                 raise UnsupportedError(
-                    f"Its antialiasing filter has {2 * reach:,} taps, and the limit is "
+                    f"Its antialiasing filter has {2 * half_width:,} taps, and the limit is "
                     f"{_MOST_TAPS:,}.",
                     "resize in two steps",
                 )
-            return reach
+            return half_width
         if scale == 0 and isinstance(new, int):
             return radius * x.shape[axis] // max(new, 1) + radius
         return measure(ceil(radius / squeeze))[0]
@@ -183,13 +183,13 @@ class Resize(Composite):
 
 def scaled_extent(x: Value, axis: int, scale: float | Value) -> Dim:
     """`floor(extent * scale)`, with the product rounded to single precision."""
-    extent = x.shape[axis]
+    dim = x.shape[axis]
     if not isinstance(scale, Value):
         if not 0 < scale < math.inf:
             raise ShapeError(f"a scale must be positive, not {scale}")
-        if isinstance(extent, int):
-            return int(np.float32(extent) * np.float32(scale))
+        if isinstance(dim, int):
+            return int(np.float32(dim) * np.float32(scale))
         simple = Fraction(scale).limit_denominator(1024)
         if simple <= scale and np.float32(float(simple)) == np.float32(scale):
-            return extent * simple.numerator // simple.denominator
-    return measure(floor(cast(x.builder.extents(extent), F32) * scale))[0]
+            return dim * simple.numerator // simple.denominator
+    return measure(floor(cast(x.builder.extents(dim), F32) * scale))[0]

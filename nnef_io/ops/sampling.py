@@ -35,8 +35,8 @@ def corners(
     weighted = []
     for corner in itertools.product(*axes):
         index, weight = images, like(1, x)
-        for (tap, share), extent in zip(corner, x.shape[2:], strict=True):
-            index, weight = index * extent + tap, weight * share
+        for (tap, share), dim in zip(corner, x.shape[2:], strict=True):
+            index, weight = index * dim + tap, weight * share
         weighted.append(gather(rows, index) * unsqueeze(weight, -1))
     return weighted
 
@@ -49,7 +49,7 @@ def sample(
     return sum(others, first)
 
 
-def _taps(position: Value, extent: Dim, mode: str, edge: str) -> list[tuple[Value, Value]]:
+def _taps(position: Value, dim: Dim, mode: str, edge: str) -> list[tuple[Value, Value]]:
     position = clamp(position, -(2.0**30), 2.0**30)
     base = round_even(position) if mode == "nearest" else floor(position)
     taps = []
@@ -59,8 +59,8 @@ def _taps(position: Value, extent: Dim, mode: str, edge: str) -> list[tuple[Valu
         weight = like(1, position) if mode == "nearest" else weight
         tap = cast(base, I64) + offset
         if edge == "zeros":
-            weight = where((tap >= 0) & (tap < extent), weight, 0)
-        taps.append((fold_positions(tap, extent, "edge" if edge == "zeros" else edge), weight))
+            weight = where((tap >= 0) & (tap < dim), weight, 0)
+        taps.append((fold_positions(tap, dim, "edge" if edge == "zeros" else edge), weight))
     return taps
 
 
@@ -88,9 +88,9 @@ class GridSample(Composite):
         images = iota(x.builder, x.shape[0], 0, x.rank - 1)
         return cast(move_axis(sample(wide, images, positions, self.mode, edge), -1, 1), x.dtype)
 
-    def _position(self, normalized: Value, extent: Dim) -> Value:
+    def _position(self, normalized: Value, dim: Dim) -> Value:
         """Like onnxruntime, this moves NaN and positions too large for an i64 to the near edge."""
-        size = like(extent, normalized)
+        size = like(dim, normalized)
         if self.align_corners:
             position, edge = (normalized + 1) * 0.5 * maximum(size - 1, 0), 0.0
         else:

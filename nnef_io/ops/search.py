@@ -89,8 +89,8 @@ def _sorted_order(rows: Value) -> Value:
     if rows.shape[1] == 1:
         return top_k(squeeze(rows, 1), 0, size, largest=False)[1]
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        keys = gather(squeeze(items[0], 0), states[0])
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        keys = gather(squeeze(slices[0], 0), states[0])
         return [gather(states[0], top_k(keys, 0, size, largest=False)[1])], []
 
     return scan(step, [iota(rows.builder, size)], [transpose(rows, [1, 0])], reverse=True)[0][0]
@@ -127,8 +127,8 @@ def non_max_suppression(
     candidates = reshape(reduce("max", reduce("sum", cast(live, I64), [2])), [])
     (steps,) = measure(maximum(minimum(most, candidates), 1))
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        alive = states[0] & (items[0] < most)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        alive = states[0] & (slices[0] < most)
         best = reduce("max", where(alive, scores, float("-inf")), [2])
         winner = arg_reduce("max", cast(alive & ~(scores < best), I64), 2)
         t, le, bo, r, own = (gather_elements(x, winner, 2) for x in (*edges, area))

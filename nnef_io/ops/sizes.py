@@ -80,25 +80,25 @@ def iota(b: Builder, length: Dim, axis: int = 0, rank: int = 1, dtype: DType = I
 
 def shape_of(x: Value) -> Value:
     """Return the shape of `x` as an int64 vector."""
-    return x.builder.extents([dims.known_at_least(extent, 0) for extent in x.shape])
+    return x.builder.extents([dims.known_at_least(dim, 0) for dim in x.shape])
 
 
 def known_dims(x: Value) -> list[Dim | None]:
     """The items of an integer tensor, with None for those that only running the model gives."""
     if x.dtype.kind not in "iub":
         x = cast(x, I64)
-    return [item if isinstance(item, Dim) else None for item in elements_of(x).flat]
+    return [element if isinstance(element, Dim) else None for element in elements_of(x).flat]
 
 
 def measure(x: Value) -> list[Dim]:
     """The items of a tensor of sizes. One that is data becomes a symbol, and 0 if negative."""
     b, x = x.builder, x if x.dtype.kind in "iu" else cast(x, I64)
     sizes: list[Dim] = []
-    for position, item in enumerate(elements_of(x).flat):
-        if isinstance(item, Dim):
-            sizes.append(item)
+    for position, element in enumerate(elements_of(x).flat):
+        if isinstance(element, Dim):
+            sizes.append(element)
             continue
-        place = item.place if isinstance(item, Unknown) else Place(x, position)
+        place = element.place if isinstance(element, Unknown) else Place(x, position)
         if place not in b.measured:
             length = cast(pick(flatten(place.value), 0, place.position), I64)
             size = b.new_symbol("size")
@@ -113,14 +113,14 @@ def reshape_inferring(x: Value, shape: Sequence[Dim]) -> Value:
     """A reshape in which one extent may be -1, which stands for whatever is left."""
     if -1 not in shape:
         return reshape(x, shape)
-    others = [extent for extent in shape if extent != -1]
+    others = [dim for dim in shape if dim != -1]
     if len(others) < len(shape) - 1 or 0 in others:
         raise ShapeError(f"the -1 in {show_shape(shape)} cannot be inferred from {x.type}")
     known = list(x.shape)
-    for extent in list(others):
-        if extent in known:
-            known.remove(extent)
-            others.remove(extent)
+    for dim in list(others):
+        if dim in known:
+            known.remove(dim)
+            others.remove(dim)
     size, divisor = dims.product(known), dims.product(others)
     rest = dims.exact_quotient(size, divisor)
     if rest is None and isinstance(divisor, int):
@@ -130,4 +130,4 @@ def reshape_inferring(x: Value, shape: Sequence[Dim]) -> Value:
     elif rest is None:
         b = x.builder
         (rest,) = measure(b.extents(size) / maximum(b.extents(divisor), 1))
-    return reshape(x, [rest if extent == -1 else extent for extent in shape])
+    return reshape(x, [rest if dim == -1 else dim for dim in shape])

@@ -44,8 +44,8 @@ class Memory:
         self.names = Names([*graph.input_names, *graph.output_names])
         self.initial: dict[Value, Weight] = {}
         self.following: dict[Value, Value] = {}
-        extents = (extent for x in graph.inputs for extent in x.shape)
-        self._symbols = Names(symbol.name for symbol in dims.symbols_of(extents))
+        sizes = (dim for x in graph.inputs for dim in x.shape)
+        self._symbols = Names(symbol.name for symbol in dims.symbols_of(sizes))
         self._inputs: dict[Value, Value] = {}  # by the value that `recall` returned
         self._has_started: Value | None = None
 
@@ -57,10 +57,10 @@ class Memory:
         b, shape = first.builder, first.shape if shape is None else shape
         name = self.names.claim(name or f"state_{len(self.initial)}")
         # An initial value has a fixed shape. It is stretched along axes such as a symbolic batch.
-        fixed = [extent if isinstance(extent, int) else 1 for extent in first.shape]
+        fixed = [dim if isinstance(dim, int) else 1 for dim in first.shape]
         declared = list(shape)
-        for axis, extent in enumerate(first.shape):
-            if not isinstance(extent, int):
+        for axis, dim in enumerate(first.shape):
+            if not isinstance(dim, int):
                 declared[axis] = dims.symbol(self._symbols.claim(f"{name}_dim{axis}"))
         given = b.input(first.type.with_shape(declared), name)
         constant = _repeated_constant(first, fixed)

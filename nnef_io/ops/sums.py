@@ -23,11 +23,11 @@ def known_sum(x: Value, positions: Sequence[int]) -> Dim | None:
         if not pending:
             return None if any(unknown.values()) else total
         place, sign = pending.pop()
-        item = elements_of(place.value).flat[place.position]
-        if isinstance(item, Dim):
-            total += item * sign
-        elif isinstance(item, Unknown) and item.place != place:
-            pending.append((item.place, sign))
+        element = elements_of(place.value).flat[place.position]
+        if isinstance(element, Dim):
+            total += element * sign
+        elif isinstance(element, Unknown) and element.place != place:
+            pending.append((element.place, sign))
         elif terms := _terms(place):
             pending += [(term, sign * own_sign) for term, own_sign in terms]
         else:

@@ -59,16 +59,16 @@ _INTEGER: dict[str, Callable[[Dim, Dim], Dim | None]] = {
 }
 
 
-def _ratio(item: Element) -> Ratio | None:
-    if isinstance(item, float) and math.isfinite(item) and abs(item) <= 2**24:
-        fraction = Fraction(item)
+def _ratio(element: Element) -> Ratio | None:
+    if isinstance(element, float) and math.isfinite(element) and abs(element) <= 2**24:
+        fraction = Fraction(element)
         return Ratio(*fraction.as_integer_ratio()) if fraction.denominator <= _FINEST else None
-    return item if isinstance(item, Ratio) else None
+    return element if isinstance(element, Ratio) else None
 
 
-def _exact(item: Element) -> Ratio | None:
+def _exact(element: Element) -> Ratio | None:
     """The item as a ratio, unless it has been rounded."""
-    ratio = _ratio(item)
+    ratio = _ratio(element)
     return ratio if ratio and _FINEST % ratio.denominator == 0 else None
 
 

@@ -41,18 +41,18 @@ class Window(NamedTuple):
         if min(*self.size, *self.stride, *self.dilation) < 1:
             raise ShapeError("a window's size, stride and dilation must be positive")
 
-    def positions(self, extents: Sequence[Dim]) -> Shape:
+    def positions(self, sizes: Sequence[Dim]) -> Shape:
         """How many times the window fits on each axis."""
-        steps = zip(extents, self.padding, self.spans, self.stride, strict=True)
+        steps = zip(sizes, self.padding, self.spans, self.stride, strict=True)
         counts = tuple((n + a + b - span) // s + 1 for n, (a, b), span, s in steps)
         if any(isinstance(count, int) and count < 0 for count in counts):
-            raise ShapeError(f"a window of {self.spans} does not fit in {list(extents)}")
+            raise ShapeError(f"a window of {self.spans} does not fit in {list(sizes)}")
         return counts
 
-    def keeping_size(self, extents: Sequence[Dim], odd_first: bool = False) -> Window:
+    def keeping_size(self, sizes: Sequence[Dim], odd_first: bool = False) -> Window:
         """This window, padded so that it fits `ceil(extent / stride)` times."""
         padding = []
-        for n, span, s in zip(extents, self.spans, self.stride, strict=True):
+        for n, span, s in zip(sizes, self.spans, self.stride, strict=True):
             total = dims.maximum((dims.ceil_divide(n, s) - 1) * s + span - n, 0)
             least, most = ((end + odd_first) // 2 for end in (max(span - s, 0), span - 1))
             before = least if least == most else (total + odd_first) // 2
@@ -134,8 +134,8 @@ class Deconv(Op):
         if self.groups < 1 or x.shape[1] != weights.shape[0] or x.shape[1] % self.groups:
             raise ShapeError(f"{x} does not fit the filter {weights} in {self.groups} groups")
         _check_bias(weights.shape[1] * self.groups, bias)
-        extents = spread(self.window, x.shape[2:])
-        return x.with_shape((x.shape[0], weights.shape[1] * self.groups, *extents))
+        sizes = deconv_sizes(self.window, x.shape[2:])
+        return x.with_shape((x.shape[0], weights.shape[1] * self.groups, *sizes))
 
     def evaluate(self, x: Array, weights: Array, *bias: Array) -> Array:
         batch, channels, *counts = x.shape
@@ -143,7 +143,7 @@ class Deconv(Op):
         filters = _wide(weights).reshape(self.groups, channels // self.groups, -1).swapaxes(1, 2)
         shares = filters @ _wide(x).reshape(batch, self.groups, filters.shape[2], math.prod(counts))
         shares = shares.reshape(batch, out, cells, *counts)
-        whole = np.array(spread(self.window.unpadded(), counts), int)
+        whole = np.array(deconv_sizes(self.window.unpadded(), counts), int)
         y = np.zeros((batch, out, *whole), shares.dtype)
         for cell, tap in enumerate(_taps(self.window, counts)):
             y[tap] += shares[:, :, cell]
@@ -151,11 +151,11 @@ class Deconv(Op):
         return _biased(y[(slice(None), slice(None), *kept)], bias)
 
 
-def spread(window: Window, extents: Sequence[Dim]) -> Shape:
+def deconv_sizes(window: Window, sizes: Sequence[Dim]) -> Shape:
     """The extents that a transposed convolution gives."""
-    steps = zip(extents, window.padding, window.spans, window.stride, strict=True)
+    steps = zip(sizes, window.padding, window.spans, window.stride, strict=True)
     result = tuple((n - 1) * s + span - a - b for n, (a, b), span, s in steps)
-    if any(isinstance(extent, int) and extent < 0 for extent in result):
+    if any(isinstance(dim, int) and dim < 0 for dim in result):
         raise ShapeError(f"the padding {list(window.padding)} is larger than the result")
     return result
 

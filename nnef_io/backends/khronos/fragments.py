@@ -13,7 +13,7 @@ from nnef_io.ir.composite import Composite
 from nnef_io.ir.graph import Graph, Value
 from nnef_io.ir.rules import Outcome, Rules, Site
 from nnef_io.ir.types import BOOL, F32, F64
-from nnef_io.ops.quantized import spread
+from nnef_io.ops.quantized import align_parameter
 from nnef_io.ops.state import Stateful, has_state
 
 LOOPS, RULES = Rules(), Rules()
@@ -132,10 +132,13 @@ def fragment(site: Site[Composite], *operands: Value) -> Outcome:
 
 def _integer_conv(site: Site[Composite], op: ops.IntegerConv, operands: list[Value]) -> Value:
     """Convolve 8-bit tensors in f32, with a guard if the sums can reach 2^24."""
-    sums, limit = op.products(*operands), integers.largest_sum(site.node)
+    sums, limit = op.sums_in_floats(*operands), integers.largest_sum(site.node)
     if limit < EXACT:
         return as_typed(site.result, sums, Range(-limit, limit))
     x, weights, x_zero, weights_zero = operands
-    image, filters = x - ops.reshape(x_zero, []), weights - spread(weights_zero, weights, 0, 0)
+    image, filters = (
+        x - ops.reshape(x_zero, []),
+        weights - align_parameter(weights_zero, weights, 0, 0),
+    )
     largest = ops.conv(abs(image), abs(filters), None, op.window, op.groups)
     return integers.checked(site, sums, [], largest)

@@ -260,7 +260,7 @@ def float_accumulator(site: Site[Op], total: Value) -> Outcome:
         return None
     x, weights, x_zero, weights_zero = (ops.cast(operand, F32) for operand in node.inputs)
     if isinstance(op, ops.IntegerConv):
-        sums = op.products(x, weights, x_zero, weights_zero)
+        sums = op.sums_in_floats(x, weights, x_zero, weights_zero)
     else:
         rows = ops.unsqueeze(x_zero, 1) if x_zero.rank == 1 and x.rank > 1 else x_zero
         sums = ops.matmul(x - rows, weights - weights_zero)

@@ -12,7 +12,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F32, type_name
-from nnef_io.ops.indexing import indexed_extents
+from nnef_io.ops.indexing import indexed_dims
 
 
 @rule(EXPAND, "symbolic-padding", ops.Conv, ops.Pool)
@@ -71,7 +71,7 @@ def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
 def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
     if indices.data is not None and (indices.data.read() >= 0).all():
         return None
-    extents = site.b.extents(indexed_extents(site.op, x.type, indices.type))
+    extents = site.b.extents(indexed_dims(site.op, x.type, indices.type))
     return site.rebuilt([x, ops.from_front(indices, extents), *updates])
 
 

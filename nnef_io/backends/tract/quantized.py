@@ -20,7 +20,7 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, F64, I8, I32, U8
 from nnef_io.ops.elementwise import ADD
-from nnef_io.ops.quantized import FakeQuantize, spread
+from nnef_io.ops.quantized import FakeQuantize, align_parameter
 from nnef_io.passes.patterns import beside_constant, operands_of
 
 _EXACT = 2**24
@@ -206,7 +206,7 @@ def conv(site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero:
     return _product(
         partial(ops.conv, bias=None, window=site.op.window, groups=site.op.groups),
         _Factor(x, ops.reshape(x_zero, []), [1]),
-        _Factor(w, spread(w_zero, w, 0, 0), range(1, w.rank)),
+        _Factor(w, align_parameter(w_zero, w, 0, 0), range(1, w.rank)),
     )
 
 

@@ -16,7 +16,7 @@ from nnef_io.ir.graph import Graph, Node, Value, with_bodies
 from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ops.elementwise import DIV
-from nnef_io.ops.indexing import indexed_extents
+from nnef_io.ops.indexing import indexed_dims
 from nnef_io.passes.patterns import operands_of
 
 _WORTH_REDUCING = 16  # elements along an axis
@@ -39,7 +39,7 @@ def guard_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> 
     """An index out of range would abort tract, so it is made to raise an error first."""
     if not _has_doubtful_indices(site, site.node):
         return None
-    extents, b = indexed_extents(site.op, x.type, indices.type), site.b
+    extents, b = indexed_dims(site.op, x.type, indices.type), site.b
     limit = b.extents(extents if len(extents) > 1 else extents[0])
     axes = axes_to_reduce(site, indices, keeps_last=len(extents) > 1)
     is_bad = (ops.reduce("max", indices, axes) >= limit) | (
@@ -53,7 +53,7 @@ def guard_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> 
 
 def _has_doubtful_indices(site: Site[Op], node: Node) -> bool:
     x, indices = node.inputs[:2]
-    extents = indexed_extents(node.op, x.type, indices.type)
+    extents = indexed_dims(node.op, x.type, indices.type)
     if 0 in indices.shape:
         return False
     if indices.data is not None:  # against a symbolic dimension, a size guard checks these

@@ -11,7 +11,7 @@ from nnef_io.frontends.nnef.terms import Term
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32
-from nnef_io.ops.attention import RotaryEmbedding, heads_per_group, masked, prepared
+from nnef_io.ops.attention import RotaryEmbedding, apply_mask, heads_per_group, prepare_attention
 
 
 def _for_each_head(x: Value, heads: dims.Dim) -> Value:
@@ -41,13 +41,13 @@ def attention(
     heads = [
         ops.widened(ops.cast(x if x.rank == 4 else ops.unsqueeze(x, 1), dtype)) for x in (q, k, v)
     ]
-    op, queries, keys, values = prepared(heads[0], heads[1], heads[2], scale)
+    op, queries, keys, values = prepare_attention(heads[0], heads[1], heads[2], scale)
     if mask is not None:
         mask = ops.with_rank(mask if q.rank == 4 or mask.rank < 3 else ops.unsqueeze(mask, 1), 4)
     if is_causal:
         rows, columns = queries.shape[2], keys.shape[2]
         past = ops.iota(r.b, columns, 3, 4) <= ops.iota(r.b, rows, 2, 4) + (columns - rows)
-        mask = past if mask is None else masked(masked(ops.like(0, queries), past), mask)
+        mask = past if mask is None else apply_mask(apply_mask(ops.like(0, queries), past), mask)
     y = r.b.apply(op, queries, keys, values, *filter(None, [mask]))
     return ops.cast(y if q.rank == 4 else ops.squeeze(y, 1), q.dtype)
 
@@ -56,7 +56,7 @@ def attention(
 def scaled_masked_softmax(
     input: Value, mask: Value, scale: float, post_softmax_mask: bool = False
 ) -> Value:
-    weights = ops.softmax(masked(input * scale, mask), [-1])
+    weights = ops.softmax(apply_mask(input * scale, mask), [-1])
     return ops.where(mask, weights, 0) if post_softmax_mask else weights
 
 

@@ -18,7 +18,7 @@ from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, F64, I32, TensorType, show_shape
-from nnef_io.ops.window import spread
+from nnef_io.ops.window import deconv_sizes
 from nnef_io.weights.tensors import DType, Recipe
 
 
@@ -190,7 +190,7 @@ def transposed(
     if shape:
         if any(map(dims.never_equal, window.positions(shape), counts)):
             raise ShapeError(f"the output shape {show_shape(shape)} does not fit {x.type}")
-        axes = zip(window.padding, spread(window.unpadded(), counts), shape, strict=True)
+        axes = zip(window.padding, deconv_sizes(window.unpadded(), counts), shape, strict=True)
         window = window._replace(padding=tuple((a, whole - a - n) for (a, _), whole, n in axes))
     if (mode := padding_mode(r, border)) == "constant":
         return x, window

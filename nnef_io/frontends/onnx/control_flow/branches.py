@@ -21,7 +21,7 @@ from nnef_io.frontends.onnx.control_flow.stacks import EarlierElements, Parts, S
 from nnef_io.frontends.onnx.pins import pins
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Graph, Node, Value, with_bodies
-from nnef_io.ops.branches import BranchSelector, guarded, needs
+from nnef_io.ops.branches import BranchSelector, guard_conditions, inline_guarded
 
 _MANY_NODES, _MANY_WEIGHTS = 50, 1 << 16
 
@@ -74,11 +74,11 @@ def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) ->
     if tails:
         traced = [(_without_tails(branch, tails), wanted) for branch, wanted in traced]
         (first, _), (second, _) = traced
-    of_second = set(needs(second.graph))
-    facts = [*b.facts, *(size for size in needs(first.graph) if size in of_second)]
+    of_second = set(guard_conditions(second.graph))
+    facts = [*b.facts, *(size for size in guard_conditions(first.graph) if size in of_second)]
     try:
         xs, ys = (
-            _regrouped(results, guarded(graph, captured, wanted, facts))
+            _regrouped(results, inline_guarded(graph, captured, wanted, facts))
             for (graph, captured, results), wanted in traced
         )
     except UnsupportedError as error:

@@ -14,7 +14,7 @@ from nnef_io.frontends.onnx.control_flow.steps import Steps, Trips, is_random, r
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Value
-from nnef_io.ops.branches import fitted
+from nnef_io.ops.branches import crop_or_pad
 
 
 class StateAxis(NamedTuple):
@@ -43,7 +43,7 @@ def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Val
         lengths = dict(zip(ragged, _lengths(steps, trips, ragged), strict=True))
         widths = {n: _longest(lengths[n]) for n in ragged}
         steps = steps.with_pieces(
-            lambda xs: [fitted(x, [widths.get(n, n) for n in x.shape]) for x in xs]
+            lambda xs: [crop_or_pad(x, [widths.get(n, n) for n in x.shape]) for x in xs]
         )
     last, pieces = run(steps, trips)
     for (state, axis), length in zip(changing.values(), last[count:], strict=True):
@@ -66,7 +66,7 @@ def _with_padded_states(
     def packed(states: Sequence[Value]) -> list[Value]:
         shapes = ([dims.substitute(n, capacities) for n in x.shape] for x in steps.before)
         sizes = (b.extents(axis.of(states)) for axis in changing.values())
-        return [*map(fitted, states, shapes), *sizes]
+        return [*map(crop_or_pad, states, shapes), *sizes]
 
     def step(index: Value, *given: Value) -> list[Value]:
         states = list(given[:count])

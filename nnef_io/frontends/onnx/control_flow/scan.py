@@ -12,7 +12,7 @@ from nnef_io.frontends.onnx.control_flow.steps import Trips, traced
 from nnef_io.frontends.onnx.lower.operands import Ints
 from nnef_io.frontends.onnx.registry import lowers
 from nnef_io.ir.graph import Value
-from nnef_io.ops.control import kept_shapes
+from nnef_io.ops.control import coerce_states
 
 
 @lowers("Scan", since=9)
@@ -56,7 +56,7 @@ def _scanned(
 
     def by_index(index: Value, *states: Value) -> list[Value]:
         results = b.inline(graph, [*states, *(ops.gather(x, index) for x in scanned), *outer])
-        return [b.constant(True), *kept_shapes(states, results[:count]), *results[count:]]
+        return [b.constant(True), *coerce_states(states, results[:count]), *results[count:]]
 
     if not any(isinstance(node.op, ops.Measure) for node in graph.nodes):
         return ops.scan(step, first, scanned)

@@ -11,7 +11,7 @@ from nnef_io.frontends.onnx.pins import pins
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
-from nnef_io.ops.branches import fitted
+from nnef_io.ops.branches import crop_or_pad
 
 LONGEST = 4096
 """The most items of a sequence that can each be a tensor of their own."""
@@ -86,7 +86,7 @@ def merged(parts: Parts) -> Stack:
     ]
     shape = [dims.maximum(*column) for column in sizes]
     return Stack(
-        ops.concat([fitted(x.padded, [x.count, *shape]) for x in found], 0),
+        ops.concat([crop_or_pad(x.padded, [x.count, *shape]) for x in found], 0),
         {axis: ops.concat([x.lengths_on(axis) for x in found], 0) for axis in ragged},
     )
 

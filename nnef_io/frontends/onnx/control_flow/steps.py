@@ -12,7 +12,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Value, draws_numbers, live_nodes
 from nnef_io.ir.types import I64, TensorType
-from nnef_io.ops.branches import guarded
+from nnef_io.ops.branches import inline_guarded
 
 _MOST_MASKED = 4096  # up to this bound, a loop that may end early still takes every step
 _DOUBLINGS = 40
@@ -123,7 +123,7 @@ class Steps(NamedTuple):
             return self
         ranges = [node.outputs[0] for node in lifted]
         part = Graph([], live_nodes(nodes, ranges), ranges)
-        guarded(*b.trace([], lambda: b.inline(part, [])), starts, facts)
+        inline_guarded(*b.trace([], lambda: b.inline(part, [])), starts, facts)
         rest = live_nodes([node for node in nodes if node not in lifted], self.graph.outputs)
         return self._replace(graph=Graph(self.graph.inputs, rest, self.graph.outputs))
 

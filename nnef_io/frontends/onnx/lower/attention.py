@@ -15,7 +15,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import BOOL, F64
-from nnef_io.ops.attention import grouped_matmul, prepared
+from nnef_io.ops.attention import grouped_matmul, prepare_attention
 from nnef_io.ops.recurrent import checked_lengths
 
 
@@ -112,7 +112,7 @@ def flex_attention(
     softmax_precision: int = 0,
 ) -> Value:
     """Lower FlexAttention, whose subgraphs edit the scores before and after the softmax."""
-    op, q, k, v = prepared(q, k, v, scale)
+    op, q, k, v = prepare_attention(q, k, v, scale)
     dtype = elements.holder(softmax_precision) if softmax_precision else ops.widened(q).dtype
     if not (score_mod or prob_mod or dtype == F64):
         return b.apply(op, q, k, v)

@@ -10,7 +10,7 @@ from nnef_io.frontends.onnx.lower.operands import check_rank, divide_size
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32
-from nnef_io.ops.attention import RotaryEmbedding, prepared
+from nnef_io.ops.attention import RotaryEmbedding, prepare_attention
 
 
 def split_heads(x: Value, heads: Dim) -> Value:
@@ -73,7 +73,7 @@ def attend(
 
     The masks are added up. With `may_hide_all`, a query whose keys are all masked gives zeros.
     """
-    op, q, k, v = prepared(q, k, v, scale, softcap)
+    op, q, k, v = prepare_attention(q, k, v, scale, softcap)
     masks = [broadcast_mask(mask, q, k.shape[2]) for mask in masks]
     mask = sum(masks[1:], masks[0]) if masks else None
     stages = list(op.stages(q, k, mask, sinks))

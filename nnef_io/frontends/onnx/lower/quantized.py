@@ -14,7 +14,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, I32, U8, type_name
 from nnef_io.ops.dynamic_quantization import dynamic_range
 from nnef_io.ops.qlinear import QLinearConv, QLinearMatMul
-from nnef_io.ops.quantized import spread
+from nnef_io.ops.quantized import align_parameter
 
 
 def scalar_if_single(parameter: Value) -> Value:
@@ -46,7 +46,9 @@ def quantize_linear(
     if precision:
         x, scale = (casts.cast(b, v, to=precision) for v in (x, scale))
     if dtype.kind == "f":
-        step, offset = (ops.cast(spread(p, x, axis, block_size), F32) for p in (scale, zero))
+        step, offset = (
+            ops.cast(align_parameter(p, x, axis, block_size), F32) for p in (scale, zero)
+        )
         y = casts.to_narrow_float(ops.cast(x, F32) / step + offset, element, bool(saturate))
     else:
         y = b.apply(

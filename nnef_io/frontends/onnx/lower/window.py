@@ -30,7 +30,7 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F64, I64
-from nnef_io.ops.window import spread
+from nnef_io.ops.window import deconv_sizes
 
 
 @lowers("Conv")
@@ -71,7 +71,7 @@ def conv_transpose(
     keeps_size = one_of(auto_pad or "NOTSET", AUTO_PADS, "auto_pad").startswith("SAME")
     size = filter_size(weights, kernel_shape)
     window = window_of(x.shape[2:], size, strides, dilations, () if auto_pad == "VALID" else pads)
-    whole, padding = spread(window.unpadded(), x.shape[2:]), []
+    whole, padding = deconv_sizes(window.unpadded(), x.shape[2:]), []
     for axis, (before, after) in enumerate(window.padding):
         extra = output_padding[axis] if output_padding else 0
         if output_shape or keeps_size:
@@ -201,7 +201,7 @@ def max_unpool(
     strides: Ints = (),
 ) -> Value:
     window = window_of(x.shape[2:], kernel_shape, strides, (), pads)
-    natural = [*x.shape[:2], *spread(window, x.shape[2:])]
+    natural = [*x.shape[:2], *deconv_sizes(window, x.shape[2:])]
     shape = natural if output_shape is None else sizes(output_shape, "output shape")
     zeros = ops.full(0, [dims.product(shape)], x)
     places = forbid_negative(ops.flatten(indices), zeros.shape[0])
@@ -229,7 +229,7 @@ def col2im(
     columns = ops.reshape(real, [x.shape[0] * channels, cells, *counts])
     check_table_size(cells * cells)
     filters = b.constant(np.eye(cells).reshape(cells, 1, *size), real.dtype)
-    rows = zip(window.padding, spread(window.unpadded(), counts), spatial, strict=True)
+    rows = zip(window.padding, deconv_sizes(window.unpadded(), counts), spatial, strict=True)
     padding: list[tuple[Dim, Dim]] = [(pair[0], whole - pair[0] - n) for pair, whole, n in rows]
     image = ops.deconv(columns, filters, None, window._replace(padding=tuple(padding)))
     return ops.cast(ops.reshape(image, [x.shape[0], channels, *spatial]), x.dtype)
