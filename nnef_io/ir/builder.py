@@ -29,7 +29,7 @@ _MOST_FLOATS = 8  # a longer tensor of floats holds positions, not a shape that 
 
 
 class Builder:
-    """Owns the values of one model. New nodes go to the innermost open region."""
+    """Creates the values and nodes of one model. New nodes go to the innermost open `region`."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -38,14 +38,16 @@ class Builder:
         self.symbol_names: set[str] = set()
 
     def input(self, type: TensorType, name: str = "") -> Value:
-        """A value that the graph under construction will be given."""
+        """Return a new value without a producer, to serve as an input of a graph or of a body."""
         for size in type.shape:
             if isinstance(size, Expr):
                 self.symbol_names.update(found.name for found in size.symbols)
         return Value(self, type, name)
 
     def constant(self, data: Any, dtype: DType | None = None, name: str = "") -> Value:
-        """A constant, from a lazy weight or from anything that numpy makes an array of."""
+        """Return a constant, from a lazy weight or from anything that numpy can make an array
+        of.
+        """
         if not isinstance(data, Weight):
             with np.errstate(all="ignore"):
                 data = InMemory(np.asarray(data, dtype))
@@ -54,13 +56,13 @@ class Builder:
         return value
 
     def extents(self, dims: Dim | Sequence[Dim], dtype: DType = I64) -> Value:
-        """One dimension as a tensor of rank 0, or several as a vector."""
+        """Return one dimension as a tensor of rank 0, or a sequence of them as a vector."""
         if isinstance(dims, Sequence):
             return self._known(element_array(dims, (len(dims),)), dtype)
         return self._known(element_array([dims], ()), dtype)
 
     def new_symbol(self, stem: str) -> Expr:
-        """A measured symbol whose name no other has."""
+        """Return a new measured symbol, whose name starts with `stem` and is not yet in use."""
         number = len(self.symbol_names)
         while f"{stem}_{number}" in self.symbol_names:
             number += 1
@@ -68,11 +70,11 @@ class Builder:
         return symbol(f"{stem}_{number}", measured=True)
 
     def apply(self, op: Op, *inputs: Value) -> Value:
-        """The result of an operation that has one."""
+        """Apply an operation that has one result, and return that result."""
         return self.apply_all(op, *inputs)[0]
 
     def apply_all(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
-        """The results of an operation, with a node for it unless they are known already."""
+        """Apply an operation and return its results. No node is added if they are known already."""
         inferred = op.infer(*[x.type for x in inputs])
         types = inferred if isinstance(inferred, tuple) else (inferred,)
         if types and len(types[0].shape) > MOST_AXES:
@@ -99,7 +101,7 @@ class Builder:
 
     @contextmanager
     def region(self) -> Iterator[list[Node]]:
-        """Send new nodes to a list of their own. They may read every value made so far."""
+        """Collect new nodes in a list of their own. They may use every value made so far."""
         outer = self.nodes, self.measured
         self.nodes, self.measured = [], dict(self.measured)
         try:
@@ -110,7 +112,10 @@ class Builder:
     def trace(
         self, types: Sequence[TensorType], build: Callable[..., Sequence[Value]]
     ) -> tuple[Graph, list[Value]]:
-        """The graph of a function, and the outer values it reads, which become further inputs."""
+        """Call `build` on new inputs of these types, and return the graph that it made.
+
+        The outer values that it uses become further inputs of that graph, and are returned too.
+        """
         inputs = [self.input(type) for type in types]
         with self.region() as nodes:
             outputs = list(build(*inputs))
@@ -130,7 +135,10 @@ class Builder:
         arguments: Sequence[Value],
         rule: Callable[[Node, Sequence[Value]], Sequence[Value] | None] | None = None,
     ) -> list[Value]:
-        """Repeat a graph's nodes here. `rule` may replace a node, given its operands."""
+        """Add a graph's nodes here, with `arguments` as its inputs, and return its outputs.
+
+        `rule` gets each node and its new operands, and may return results to use instead.
+        """
         copies = dict(zip(graph.inputs, arguments, strict=True))
 
         def copy_of(value: Value) -> Value:
@@ -152,7 +160,7 @@ class Builder:
     def add(
         self, op: Op, inputs: tuple[Value, ...], types: Sequence[TensorType]
     ) -> tuple[Value, ...]:
-        """A node with results of these types, and nothing inferred or folded."""
+        """Add a node whose results have these types, without inferring or folding anything."""
         node = Node(op, inputs, tuple([Value(self, type) for type in types]), self.origin)
         for result in node.outputs:
             result.producer = node
@@ -174,6 +182,9 @@ class Builder:
         return tuple(self.constant(a, t.dtype) for a, t in zip(arrays, types, strict=True))
 
     def _propagate(self, op: Op, inputs: tuple[Value, ...], type: TensorType) -> Array | None:
+        """Return the symbolic elements of a small result, or None if they are not worth
+        following.
+        """
         follows = type.dtype.kind == "i" or any(x.elements is not None for x in inputs)
         if not (follows and op.propagate and inputs) or op.symbols():
             return None
@@ -192,6 +203,7 @@ class Builder:
         return element_array(kept, type.fixed_shape)
 
     def _known(self, elements: Array, dtype: DType) -> Value:
+        """Return a value whose elements are these dimensions: a constant if all are numbers."""
         if all(isinstance(element, int) for element in elements.flat):
             wrapped = [element % 2**64 for element in elements.flat]
             array = np.array(wrapped, np.uint64).view(np.int64).reshape(elements.shape)

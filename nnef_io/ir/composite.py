@@ -1,4 +1,4 @@
-"""Operations that are defined by others, and stay whole until a target asks."""
+"""Operations that are defined by other operations, and stay whole until a back end expands them."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ COMPOSITES: dict[str, type[Composite]] = {}
 
 @dataclass(frozen=True)
 class Composite(Op):
-    """An operation whose `decompose` method builds it from others.
+    """An operation whose `decompose` method builds it from other operations.
 
-    `name` becomes the name of its NNEF fragment, and `operands` those of the parameters.
-    Attributes are numbers, strings, logicals and tuples of them. No size may be measured inside.
+    `name` becomes the name of its NNEF fragment, and `operands` those of the parameters. Attributes
+    are numbers, strings, booleans and tuples of them. The decomposition may not use `Measure`.
     """
 
     name: ClassVar[str]
@@ -37,13 +37,15 @@ class Composite(Op):
         return self.operands
 
     def signature(self) -> str:
-        """The name and the attributes, as a Python call. Files hold it: never rename a field."""
+        """Return the name and attributes as a Python call. Files store it, so never rename a
+        field.
+        """
         attributes = (f"{key}={_bare(value)!r}" for key, value in vars(self).items())
         return f"{self.name}({', '.join(attributes)})"
 
     @staticmethod
     def from_signature(text: str) -> Composite:
-        """Raises `ValueError`, `TypeError` or `KeyError` unless it is one of ours."""
+        """Parse a `signature`. Any other text raises `ValueError`, `TypeError` or `KeyError`."""
         try:
             call = ast.parse(text, mode="eval").body
         except (SyntaxError, RecursionError, MemoryError):
@@ -57,7 +59,9 @@ class Composite(Op):
         return tuple(result.type for result in self.body(*types).outputs)
 
     def body(self, *types: TensorType) -> Graph:
-        """The decomposition for operands of these types. It is shared: do not change it."""
+        """Return the decomposition for operands of these types. It is cached, so do not change
+        it.
+        """
         return _body(self, types)
 
 

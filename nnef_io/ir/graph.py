@@ -1,4 +1,4 @@
-"""Values, nodes and graphs."""
+"""Values, nodes and graphs, and the functions that walk a graph."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class Value:
-    """A tensor: an input, a constant (it has `data`), or a result (it has a `producer`).
+    """A tensor: an input, a constant (it has `data`), or a node's result (it has a `producer`).
 
-    Python's operators build element-wise nodes, with numpy's broadcasting. A number takes the
-    item type of the other operand. `==` stays identity, so that values can be keys.
+    Python's operators build element-wise nodes, with numpy's broadcasting. A number takes the dtype
+    of the other operand. `==` compares identity, so that values can be dictionary keys.
     """
 
     __slots__ = ("builder", "data", "elements", "name", "producer", "type")
@@ -34,8 +34,8 @@ class Value:
         self.name = name
         self.producer: Node | None = None
         self.data: Weight | None = None
-        # What is known of a small tensor; see `ir.items`. An item can lead back to its value, and
-        # Python would never collect such a cycle through a numpy array.
+        # What is known of a small tensor; see `symbolic_values`. This is a tuple because an element
+        # can refer back to its value, and Python never collects a cycle through a numpy array.
         self.elements: tuple[Element, ...] | None = None
 
     @property
@@ -56,11 +56,14 @@ class Value:
 
     @property
     def scalar(self) -> float | None:
-        """The number in a constant of one item, else None."""
+        """The number in a constant of one element, or None for any other tensor."""
         return self.data.read().item() if self.data is not None and self.data.size == 1 else None
 
     def axis(self, axis: int, extra: int = 0) -> int:
-        """An axis counted from the front. `extra` axes are about to be added."""
+        """Return an axis, which may be negative, counted from the front.
+
+        `extra` is the number of axes that are about to be added to the tensor.
+        """
         rank = self.rank + extra
         if not -rank <= axis < rank:
             raise ShapeError(f"axis {axis} is out of range for {self.type}")
@@ -88,7 +91,7 @@ class Value:
         return _binary("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
-        """Integers divide towards zero."""
+        """Divide element by element. The quotient of integers is rounded towards zero."""
         return _binary("div", self, other)
 
     def __rtruediv__(self, other: Operand) -> Value:
@@ -160,20 +163,22 @@ class Origin:
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One application of an operation to values."""
+
     op: Op
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     origin: Origin | None = None
 
     def symbols(self) -> set[Symbol]:
-        """The symbols that must have values for this node to run."""
+        """Return the symbols that must have values before this node can run."""
         sizes = (size for value in self.outputs for size in value.shape)
         return self.op.symbols() | symbols_of(sizes)
 
 
 @dataclass(eq=False, slots=True)
 class Graph:
-    """Nodes in the order they run. They read only the inputs, constants and earlier results."""
+    """A list of nodes in running order, which use only inputs, constants and earlier results."""
 
     inputs: list[Value]
     nodes: list[Node]
@@ -183,7 +188,7 @@ class Graph:
     name: str = ""
 
     def operands(self) -> Iterator[Value]:
-        """Each value once for every time that a node or the outputs read it."""
+        """Yield a value once for each use of it, by a node or as an output."""
         for node in self.nodes:
             yield from node.inputs
         yield from self.outputs
@@ -191,27 +196,27 @@ class Graph:
 
 @dataclass(frozen=True)
 class Nested(Op):
-    """An operation that runs a graph. Rewrites reach into that."""
+    """An operation that runs another graph, its `body`. Rules are applied inside the body too."""
 
     body: Graph
     foldable = False
 
     def symbols(self) -> set[Symbol]:
-        """Without those that the body measures itself, or defines by such."""
-        own = {size for node in self.body.nodes if (size := getattr(node.op, "measures", None))}
+        """Return the symbols that the body needs from outside, and does not measure itself."""
+        own = {size for node in self.body.nodes if (size := node.op.measured_symbol())}
         named = {found for node in self.body.nodes for found in node.symbols()}
         named |= set(definitions(named)) if own else set()
         return {found for found in named - own if own.isdisjoint(found.sources)}
 
 
 def draws_numbers(op: Op) -> bool:
-    """Whether the operation is random, or has a body with one that is."""
+    """Tell whether the operation gives random numbers, or has a body with one that does."""
     nodes = op.body.nodes if isinstance(op, Nested) else ()
     return Trait.RANDOM in op.traits or any(draws_numbers(node.op) for node in nodes)
 
 
 def with_bodies(graph: Graph) -> list[Graph]:
-    """The graph and every body inside it, each once."""
+    """Return the graph and every body inside it, at any depth, each once."""
     found, pending = {graph: None}, [graph]
     while pending:
         for node in pending.pop().nodes:
@@ -222,7 +227,7 @@ def with_bodies(graph: Graph) -> list[Graph]:
 
 
 def readers(graph: Graph) -> dict[Value, list[Node]]:
-    """The nodes that read each value, once for every time that they do."""
+    """Return the nodes that use each value, with a node repeated for each operand that it is."""
     found: dict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for x in node.inputs:
@@ -231,7 +236,7 @@ def readers(graph: Graph) -> dict[Value, list[Node]]:
 
 
 def downstream(graph: Graph, sources: Iterable[Value]) -> set[Value]:
-    """The sources, and every value that is computed from one."""
+    """Return the sources, and every value that is computed from any of them."""
     reached = set(sources)
     for node in graph.nodes:
         if not reached.isdisjoint(node.inputs):
@@ -240,7 +245,7 @@ def downstream(graph: Graph, sources: Iterable[Value]) -> set[Value]:
 
 
 def ancestry(x: Value) -> tuple[list[Node], list[Value]]:
-    """The nodes that lead to a value, in order, and the inputs that they start from."""
+    """Return the nodes that compute a value, in running order, and the inputs that they need."""
     nodes: dict[Node, None] = {}
     sources: dict[Value, None] = {}
     pending = [(x, False)]
@@ -256,10 +261,10 @@ def ancestry(x: Value) -> tuple[list[Node], list[Value]]:
 
 
 def live_nodes(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
-    """The nodes that the results need, for their data or for a measured symbol."""
+    """Return the nodes that the results need, for their data or for a measured symbol."""
     wanted = set(results)
     sizes: set[Symbol] = set()
-    measurers = {node: size for node in nodes if (size := getattr(node.op, "measures", None))}
+    measurers = {node: size for node in nodes if (size := node.op.measured_symbol())}
     kept = []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs) or (sizes and measurers.get(node) in sizes):

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 
 class Lineage:
-    """Knows which value stands for each result of the first graph, and which rules have fired."""
+    """Maps each value of the first graph to its replacement, and each node to the rules it met."""
 
     def __init__(self, graph: Graph | None = None) -> None:
-        """Without a graph, no value is followed."""
+        """Start at `graph`. Without one, no value is followed."""
         values = [*graph.inputs, *_results(graph)] if graph else []
         self._current = {value: value for value in values}
         self._rules: dict[int, dict[Rule, None]] = defaultdict(dict)  # by the id of an origin

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class Names:
-    """The names in use in one namespace."""
+    """Gives out names that are unique within one namespace."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._uses = dict.fromkeys(taken, 1)
@@ -15,7 +15,7 @@ class Names:
         return name in self._uses
 
     def claim(self, wanted: str) -> str:
-        """`wanted`, with a number if it is taken."""
+        """Reserve and return `wanted`, with a number added if that name is taken."""
         name = wanted
         while name in self._uses:
             self._uses[wanted] += 1

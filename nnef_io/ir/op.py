@@ -1,4 +1,4 @@
-"""The base of all operations."""
+"""The base class of all operations."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ _OpT = TypeVar("_OpT", bound="Op")
 
 
 class Trait(Flag):
-    """What rules may assume of an operation without knowing it."""
+    """A property that lets a rule handle an operation without knowing which one it is."""
 
     NONE = 0
     ELEMENTWISE = auto()
-    """Each part of the result depends only on the operands' parts at its position."""
+    """Each element of the result depends only on the operands' elements at the same position."""
     ALONG_AXES = auto()
-    """It works along the axes that its attributes name, and treats all others alike."""
+    """The operation works along the axes that its attributes name, and treats all others alike."""
     MOVES_ELEMENTS = auto()
-    """The result's parts are those of the operands, whatever their values."""
+    """The operation only copies its operands' elements to other positions."""
     INDEXES = auto()
     """The second operand holds indices into the first, which can be out of range."""
     RANDOM = auto()
-    """Two nodes that are alike give different results."""
+    """Two nodes with the same operands give different results, so they cannot be merged."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Op:
 
     - `infer` maps types to the result's type, or a tuple of them, and raises `ShapeError`.
     - `evaluate` does the same for numpy arrays. Its attributes hold no symbols by then.
-    - `propagate`, optionally, does it for the symbolic parts of small tensors.
+    - `propagate`, optionally, does it for the symbolic elements of small tensors.
     """
 
     infer: ClassVar[Callable[..., TensorType | tuple[TensorType, ...]]]
@@ -51,15 +51,19 @@ class Op:
     """Whether the result may be computed ahead of time from constant operands."""
 
     def symbols(self) -> set[Symbol]:
-        """The symbols that the attributes name."""
+        """Return the symbols that appear in the attributes."""
         return symbols_of(self.expressions())
 
+    def measured_symbol(self) -> Symbol | None:
+        """Return the symbol to which this operation gives its value, if there is one."""
+        return None
+
     def expressions(self) -> Iterator[Expr]:
-        """The symbolic sizes among the attributes."""
+        """Yield the symbolic dimensions among the attributes."""
         return _expressions(tuple(vars(self).values()))
 
     def bound(self: _OpT, values: Mapping[Symbol, Dim]) -> _OpT:
-        """The same operation with these symbols replaced in its attributes."""
+        """Return the same operation with these symbols replaced in its attributes."""
         return _bind(self, values)
 
 

@@ -1,4 +1,4 @@
-"""What rules did, declined and refused, and what they want the user to know."""
+"""Collects what rules did, declined and refused, and their notes for the user."""
 
 from __future__ import annotations
 
@@ -16,10 +16,15 @@ _NAMED = 5
 
 
 class RewriteReport:
-    """Gathers places in the model, which are put into words only if somebody listens."""
+    """The outcome of all the sweeps over one model.
+
+    It keeps the nodes concerned, and formats their names only if a message is needed.
+    """
 
     def __init__(self, followed: Graph | None = None) -> None:
-        """The `lineage` follows the values of that graph through a back end's stages."""
+        """Start an empty report. Its `lineage` follows the values of the graph `followed`, if
+        any.
+        """
         self.lineage = Lineage(followed)
         self.done: dict[str, list[Location]] = defaultdict(list)
         self.declined: dict[tuple[str, str], list[Location]] = defaultdict(list)
@@ -28,7 +33,7 @@ class RewriteReport:
         self.notes: list[str] = []
 
     def note(self, text: str) -> None:
-        """Something that whoever deploys the model should know."""
+        """Add a note for whoever deploys the model, unless it is there already."""
         if text not in self.notes:
             self.notes.append(text)
 
@@ -42,8 +47,10 @@ class RewriteReport:
         self.blockers.setdefault(origin.name, blocker)
 
     def log(self, logger: logging.Logger, rules: Iterable[str]) -> None:
-        """Say where each of these rules was applied, and why it declined elsewhere."""
-        for rule in dict.fromkeys(rules) if logger.isEnabledFor(logging.INFO) else ():
+        """Log the nodes that each of these rules rewrote, and why it declined others."""
+        if not logger.isEnabledFor(logging.INFO):
+            return
+        for rule in dict.fromkeys(rules):
             done = dict.fromkeys(map(_name, self.done[rule]))
             if done:
                 logger.info("%s: applied to %s", rule, listed(done))
@@ -57,7 +64,7 @@ def place_of(node: Node) -> Location:
 
 
 def listed(places: Iterable[Location | str]) -> str:
-    """The first few names, and how many more there are."""
+    """Return the quoted names of the first few nodes, and the number of the others."""
     names = list(dict.fromkeys(map(_name, places)))
     more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
     return ", ".join(map(repr, names[:_NAMED])) + more

@@ -1,4 +1,4 @@
-"""The driver: applies rules to every node of a graph, in one walk from inputs to outputs."""
+"""Applies rewrite rules to every node of a graph, in one walk from the inputs to the outputs."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ _T = TypeVar("_T")
 
 
 def _counted_as(value: Value) -> Hashable:
+    """Return the key under which a value's uses are counted. Views of a constant share one."""
     return value if value.data is None else value.data.storage
 
 
 class Sweep:
-    """One walk, and the `Site` that its rules see. The given graph is left as it is.
+    """One walk over a graph with a list of rules. It is also the `Site` that those rules get.
 
-    The nodes that a rule builds are visited next, so rewrites follow on from each other. A rule is
-    not offered the operation that it has just wrapped in others. Use counts are kept up to date,
-    but only guards rely on them: what stays is decided by liveness.
+    The given graph is not changed. The nodes that a rule builds are visited next, so one rewrite
+    can lead to another, but a rule is never offered a copy of the node that it has just replaced.
+    Use counts serve only the rules' conditions: a node is kept if an output needs it.
     """
 
     b: Builder
@@ -55,7 +56,7 @@ class Sweep:
 
     @cached_property
     def _uses(self) -> Counter[Hashable]:
-        """Counted when a rule first asks or rewrites, since many sweeps change nothing."""
+        """The number of uses of each value, counted on demand since many sweeps change nothing."""
         operands = (x for graph in self._graphs for x in graph.operands())
         return Counter(map(_counted_as, map(self.current, operands)))
 
@@ -98,11 +99,12 @@ class Sweep:
             self.report.narrowed[reason].append(self._origin)
 
     def run(self, constants: Mapping[Value, Value] | None = None) -> Graph:
-        """The rewritten graph, in which these constants have been exchanged first."""
+        """Return the rewritten graph. Each key of `constants` is first replaced by its value."""
         self._replaced.update(constants or {})
         return self._swept(self._graphs[0], None)
 
     def _swept(self, graph: Graph, parent: Nested | None) -> Graph:
+        """Rewrite one graph or body, and drop the nodes that the rewrites have made unnecessary."""
         nodes = self._visited(graph, parent) if graph.nodes else []
         outputs = [self.current(x) for x in graph.outputs]
         if self.changed:
@@ -117,6 +119,7 @@ class Sweep:
         return replace(graph, nodes=nodes, outputs=outputs)
 
     def _visited(self, graph: Graph, parent: Nested | None) -> list[Node]:
+        """Offer each node to the rules, and return the nodes that are left."""
         b = graph.nodes[0].outputs[0].builder
         kept, pending, outer = [], graph.nodes[::-1], (b.origin, self._origin)
         with b.region() as made:
@@ -137,7 +140,7 @@ class Sweep:
         return kept
 
     def _updated(self, node: Node) -> Node:
-        """The node, or a copy of it if an operand or its body has changed."""
+        """Return the node, or a copy of it if an operand or its body has been rewritten."""
         op = node.op
         if isinstance(op, Nested):
             if op.body not in self._bodies:
@@ -164,7 +167,10 @@ class Sweep:
         return rules
 
     def _rewritten(self, node: Node, applied: list[Rule], made: list[Node]) -> list[Node] | None:
-        """The nodes that take this one's place, from the first rule that gives any results."""
+        """Try the rules in order, and return the nodes with which the first replaces this one.
+
+        `applied` are the rules to skip, and `made` receives the nodes that a rule builds.
+        """
         for rule in self._rules_at(node.op):
             try:
                 outcome = None if applied and rule in applied else rule.apply(self, *node.inputs)
@@ -196,6 +202,7 @@ class Sweep:
         return None
 
     def _exchange(self, node: Node, results: Sequence[Value], added: Sequence[Node]) -> None:
+        """Put the new results in the place of the node's own, and update the use counts."""
         self.changed = True
         self._uses.update(_counted_as(x) for new in added for x in new.inputs)
         for old, new in zip(node.outputs, results, strict=True):
@@ -212,4 +219,5 @@ class Sweep:
 
 
 def _repeats(new: Node, old: Node) -> bool:
+    """Tell whether a new node is the old operation again, on operands of the same types."""
     return new.op == old.op and [x.type for x in new.inputs] == [x.type for x in old.inputs]

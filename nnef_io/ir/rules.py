@@ -1,4 +1,4 @@
-"""What a rewrite rule is, and what it may ask about the graph."""
+"""Defines a rewrite rule, and the `Site` through which it looks at the graph."""
 
 from __future__ import annotations
 
@@ -16,26 +16,26 @@ _T = TypeVar("_T")
 
 
 class Declined(NamedTuple):
-    """The pattern is there, but rewriting it would be wrong or wasteful."""
+    """A rule's answer if its pattern is there, but rewriting it would be wrong or wasteful."""
 
     reason: str
 
 
 class Site(Protocol[_OpT]):
-    """The node that a rule is looking at."""
+    """The node that a rule has been offered, with its surroundings and the sweep's services."""
 
     report: RewriteReport
     target: Any
     """The back end's `Target`, which holds the file's options. It is None in the optimizer."""
     b: Builder
     graph: Graph
-    """The graph or body that it is in."""
+    """The graph or body that holds the node."""
     parent: Nested | None
-    """The operation whose body that is."""
+    """The loop or fragment whose body is `graph`, or None in the outermost graph."""
     node: Node
-    """With the operands that earlier rewrites have left it."""
+    """The node, with the operands that earlier rewrites have left it."""
     original: Node
-    """As it was before rules changed its operands. Analyses know it, unless a rule made it."""
+    """The node as it was when the sweep began, which is how an `analysis` knows it."""
 
     @property
     def op(self) -> _OpT:
@@ -46,10 +46,12 @@ class Site(Protocol[_OpT]):
         """The node's first result."""
 
     def uses(self, value: Value) -> int:
-        """How often nodes and graph outputs read the value, or any view of a constant."""
+        """Count the uses of a value by nodes and as an output, including all views of a
+        constant.
+        """
 
     def analysis(self, function: Callable[[Graph], _T], across_bodies: bool = False) -> _T:
-        """Return a function of `graph` as it was when the sweep began, computed once.
+        """Return `function(graph)` for the graph as it was when the sweep began. It is cached.
 
         With `across_bodies`, the function gets the model's outermost graph instead.
         """
@@ -61,13 +63,13 @@ class Site(Protocol[_OpT]):
         """
 
     def current(self, value: Value) -> Value:
-        """What rewrites have put in the place of a value that an analysis gave."""
+        """Return the value that has replaced one from an analysis, or the same if none has."""
 
     def rebuilt(self, operands: Iterable[Value]) -> tuple[Value, ...]:
-        """The results of the same operation on other operands."""
+        """Apply the node's operation to other operands, and return the results."""
 
     def copied(self, operands: Iterable[Value]) -> tuple[Value, ...]:
-        """Like `rebuilt`, for operands that leave the results' types alone. Nothing is folded."""
+        """Copy the node onto other operands, with results of the same types and nothing folded."""
 
     def lose_precision(self, reason: str) -> None:
         """Record that the node is computed in a narrower type than the model asks for."""
@@ -79,23 +81,24 @@ Root = Op | type[Op] | Trait
 
 @dataclass(frozen=True)
 class Rule:
-    """`apply(site, *operands)` builds a node's results anew, declines, or sees no pattern.
+    """A named function that rewrites the nodes whose operation matches one of its `roots`.
 
-    It may also give the node's own results, to keep later rules away, or refuse the node by
-    raising `UnsupportedError`.
+    `apply(site, *operands)` returns new results of the same types, `Declined`, or None if its
+    pattern is not there. It may also return the node's own results, to keep later rules away, or
+    refuse the node by raising `UnsupportedError`.
     """
 
     name: str
     roots: tuple[Root, ...]
     apply: Callable[..., Outcome]
     needs: tuple[Root, ...] = field(default=(), kw_only=True)
-    """It can fire only in a graph that has one of these, if any are given."""
+    """If any are given, the rule is used only for a graph that has one of these operations."""
 
     def is_needed(self, present: Collection[Op]) -> bool:
         return not self.needs or any(_matches(op, kind) for op in present for kind in self.needs)
 
     def concerns(self, present: Collection[Op]) -> bool:
-        """Whether it may fire in a graph of these operations."""
+        """Tell whether the rule could apply in a graph that has these operations."""
         return self.is_needed(present) and any(map(self.starts_at, present))
 
     def starts_at(self, op: Op) -> bool:
@@ -111,15 +114,15 @@ def _matches(op: Op, root: Root) -> bool:
 def rewrite(
     name: str, *roots: Root, needs: tuple[Root, ...] = ()
 ) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Make a function a rule, for the nodes with these operations, classes or traits."""
+    """Return a decorator that makes a rule for nodes with these operations, classes or traits."""
     return lambda function: Rule(name, roots, function, needs=needs)
 
 
 class Rules(list[Rule]):
-    """Rules in the order in which they are defined, and tried."""
+    """A list of rules, which are tried in the order in which they were added."""
 
     def add(self, name: str, *roots: Root) -> Callable[[Callable[..., Outcome]], Rule]:
-        """Like `rewrite`, and the rule joins the list."""
+        """Return a decorator like `rewrite`, which also appends the rule to this list."""
         return lambda function: self.listed(Rule(name, roots, function))
 
     def listed(self, rule: Rule) -> Rule:

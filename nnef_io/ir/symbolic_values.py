@@ -1,8 +1,8 @@
-"""What is known of the elements of a small tensor before the model runs.
+"""Tracks what is known of the elements of small tensors before the model runs.
 
-Models compute shapes with ordinary operators. Following those elements turns
-`Reshape(x, Concat(Shape(x)[0], -1))` into a reshape to `[N, ...]`. Items live in numpy object
-arrays, and each is a `Dim` (logicals are 0 and 1), a `Ratio`, a `float` constant or `Unknown`.
+Models compute shapes with ordinary operators. Following those elements turns `Reshape(x,
+Concat(Shape(x)[0], -1))` into a reshape to `[N, ...]`. Elements are held in numpy object arrays,
+and each is a `Dim` (booleans are 0 and 1), a `Ratio`, a `float` or `Unknown`.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import Array, DType
 
 SMALL = 64
-"""Tensors of at most this many elements are computed, or followed, while the graph is built."""
+"""A tensor of at most this many elements is folded or tracked while the graph is built."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +32,15 @@ class Ratio:
 
 
 class Place(NamedTuple):
+    """One element of a tensor, by its position in row-major order."""
+
     value: Value
     position: int
 
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    """An element that only running the model gives: the one at `place`."""
+    """An element that is known only when the model runs, and equals the one at `place`."""
 
     place: Place
 
@@ -48,7 +50,7 @@ Element = Dim | Ratio | float | Unknown
 
 @dataclass(frozen=True)
 class Dimensions(Op):
-    """Dimensions as data."""
+    """An operation without operands that gives symbolic dimensions as a tensor."""
 
     dims: tuple[Dim, ...]
     shape: tuple[int, ...]
@@ -71,7 +73,7 @@ def is_small(type: TensorType) -> bool:
 
 
 def elements_of(value: Value) -> Array:
-    """The elements of a value of fixed shape."""
+    """Return an object array of what is known of each element of a value of fixed shape."""
     shape = value.type.fixed_shape
     if value.elements is not None:
         return element_array(value.elements, shape)
@@ -86,7 +88,7 @@ def element_array(elements: Iterable[Any], shape: tuple[int, ...]) -> Array:
 
 
 def map_elements(rule: Callable[..., Element | None], *operands: Array) -> Array:
-    """Apply a rule element by element. It gives None for an element that it cannot tell."""
+    """Apply a function element by element, with broadcasting. None marks an unknown result."""
     arrays = np.broadcast_arrays(*operands)
     rows = zip(*(array.flat for array in arrays), strict=True)
     return element_array((rule(*row) for row in rows), arrays[0].shape)

@@ -1,4 +1,4 @@
-"""Item types and tensor types."""
+"""The dtypes of the IR, and the type of a tensor."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Shape = tuple[Dim, ...]
 
 
 def type_name(dtype: DType) -> str:
-    """The short name of an item type: `f32`, `i64`, `bool`."""
+    """Return the short name of a dtype, such as `f32`, `i64` or `bool`."""
     return "bool" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
 
 
@@ -34,7 +34,7 @@ def show_shape(shape: Iterable[Dim]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """A numpy item type and a shape whose extents may be symbolic."""
+    """A numpy dtype and a shape, whose dimensions may be symbolic."""
 
     dtype: DType
     shape: Shape

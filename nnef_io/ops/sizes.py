@@ -40,6 +40,9 @@ class Measure(Op):
     measures: Symbol
     foldable = False
 
+    def measured_symbol(self) -> Symbol:
+        return self.measures
+
     def infer(self, length: TensorType) -> TensorType:
         if length != TensorType(I64, ()):
             raise ShapeError(f"a length must be one i64, not {length}")

@@ -1,4 +1,17 @@
-"""x"""
+"""Symbolic dimensions, such as `2*T + (H + 1)//2`.
+
+A dimension is a plain `int` or an `Expr`: a polynomial with integer coefficients whose variables
+are *atoms*. An atom is a `Symbol`, a `Quotient` (a floor division by a number) or a `Choice` (a
+minimum, a maximum or a broadcast). A minimum or maximum is also called a *clamp*. Every result is
+in one canonical form, so `==` proves that two dimensions are always equal.
+
+Symbols are never negative. Most come from the shapes of the model's inputs. A *measured* symbol
+gets its value while the model runs, either from data or from a *definition*: an expression that had
+grown too large, and was given a name.
+
+`polynomials` has the classes, `proofs` compares dimensions, `budget` names the large ones, and
+`arithmetic` has the operations that need those two.
+"""
 
 from nnef_io.ir.dims.arithmetic import (
     broadcast,

@@ -1,4 +1,4 @@
-"""x"""
+"""Floor division, minimum, maximum, broadcasting and substitution of symbolic dimensions."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def ceil_divide(dim: Dim, divisor: int) -> Dim:
 
 
 def minimum(*dims: Dim) -> Dim:
-    """Of two, what they share is taken out, so that `min(T - 2, 0)` is `min(T, 2) - 2`."""
+    """Return the smallest of the dimensions, in canonical form.
+
+    What two dimensions have in common is moved outside, so `min(T - 2, 0)` is `min(T, 2) - 2`.
+    """
     kept = _contenders("min", dims, lambda a, b: at_least(b, a))
     if len(kept) != 2:
         return _choice("min", kept)
@@ -46,7 +49,10 @@ def minimum(*dims: Dim) -> Dim:
 
 
 def maximum(*dims: Dim) -> Dim:
-    """Of two it is their sum less their minimum, so that `T - min(T, 2)` is `max(T - 2, 0)`."""
+    """Return the largest of the dimensions, in canonical form.
+
+    For two it is their sum less their minimum, so `max(T - 2, 0)` equals `T - min(T, 2)`.
+    """
     kept = _contenders("max", dims, at_least)
     larger = kept[0] + kept[1] - minimum(*kept) if len(kept) == 2 else _choice("max", kept)
     low = max(bounds(dim)[0] for dim in kept)
@@ -54,7 +60,7 @@ def maximum(*dims: Dim) -> Dim:
 
 
 def broadcast(a: Dim, b: Dim) -> Dim | None:
-    """The extent that `a` and `b` broadcast to, or None where they never can."""
+    """Return the dimension that `a` and `b` broadcast to, or None if they never can."""
     if a == b or b == 1:
         return a
     if a == 1:
@@ -67,7 +73,7 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
-    """The dimension with some or all of its symbols replaced."""
+    """Return the dimension with some or all of its symbols replaced by these values."""
     if isinstance(dim, int) or dim.symbols.isdisjoint(values):
         return dim
     if defined := definitions(dim.symbols, values):
@@ -97,6 +103,7 @@ def _substitute_atom(atom: Atom, values: Mapping[Symbol, Dim]) -> Dim:
 
 
 def floor_divide(dim: Dim, divisor: int) -> Dim:
+    """Return `dim // divisor` in canonical form, for a positive divisor."""
     if isinstance(dim, int):
         return dim // divisor
     if divisor == 1:
@@ -126,7 +133,7 @@ def floor_divide(dim: Dim, divisor: int) -> Dim:
 
 
 def _contenders(kind: str, dims: Iterable[Dim], beats: Callable[[Dim, Dim], bool]) -> list[Dim]:
-    """The options that no other beats."""
+    """Return the options of a choice, without those that another option provably `beats`."""
 
     def pruned(options: Iterable[Dim]) -> list[Dim]:
         kept: list[Dim] = []
@@ -144,7 +151,7 @@ def _choice(kind: str, options: list[Dim]) -> Dim:
 
 
 def _decides_broadcast(a: Dim, b: Dim) -> bool:
-    """Whether `a` is 1 only where `b` is too, so that `a` is the joint extent."""
+    """Tell whether broadcasting `a` with `b` always gives `a`, as it is 1 only where `b` is."""
     if never_equal(a, 1) or (at_least(a, b) and at_least(b, minimum(a, 1))):
         return True
     atom = a.atom if isinstance(a, Expr) else None

@@ -1,4 +1,8 @@
-"""x"""
+"""Replaces a large size expression by a symbol that it defines.
+
+So no expression grows with the depth of a model, and tract, whose simplifier takes exponential time
+in nested clamps and quotients, loads the file promptly.
+"""
 
 from __future__ import annotations
 
@@ -30,12 +34,12 @@ _LONGEST_NAME = 200
 
 
 def within_budget(dim: Dim) -> Dim:
-    """The dimension, or one that is `named` if it is a sum that is too large."""
+    """Return the dimension, or a defined symbol for it if it is a sum that has grown too large."""
     return named(dim) if len(terms(dim)) > 1 and exceeds_budget([dim]) else dim
 
 
 def exceeds_budget(dims: Iterable[Dim]) -> bool:
-    """Whether the sizes have too many atoms, clamps or quotients between them."""
+    """Tell whether the dimensions together have too many atoms, clamps or quotients."""
     atoms = [atom for dim in dims for monomial in terms(dim) for atom in monomial]
     quotients = {atom for atom in atoms if isinstance(atom, Quotient)}
     clamps = sum(map(_is_clamp, atoms)) + 2 * sum(map(_is_defined, set(atoms)))
@@ -53,7 +57,10 @@ def _is_defined(atom: Atom) -> bool:
 
 
 def named(dim: Dim) -> Dim:
-    """The same value, from symbols that are defined by it."""
+    """Return an equal dimension in which a defined symbol stands for the expression.
+
+    Symbols are never negative, so an expression that can be takes an offset or two symbols.
+    """
     if isinstance(dim, int):
         return dim
     low, high = bounds(dim)
@@ -68,6 +75,7 @@ def named(dim: Dim) -> Dim:
 
 
 def _defined(definition: Dim, least: int, most: float = math.inf) -> Expr:
+    """Return the symbol that `definition` defines, which is known to lie within these bounds."""
     name = str(definition)
     if len(name) > _LONGEST_NAME:
         name = f"size_{blake2s(name.encode(errors='replace'), digest_size=8).hexdigest()}"
@@ -76,7 +84,10 @@ def _defined(definition: Dim, least: int, most: float = math.inf) -> Expr:
 
 
 def definitions(symbols: Iterable[Symbol], known: Container[Symbol] = ()) -> list[Symbol]:
-    """The defined symbols that these lead to, apart from the known, each after those it needs."""
+    """Return the defined symbols among these and in their definitions, apart from `known` ones.
+
+    Each comes after the symbols that its own definition needs.
+    """
     found: dict[Symbol, None] = {}
     pending = [(size, False) for size in sorted(symbols, key=str)]
     while pending:
@@ -90,7 +101,7 @@ def definitions(symbols: Iterable[Symbol], known: Container[Symbol] = ()) -> lis
 
 
 def named_if_nested(dim: Expr) -> Dim:
-    """tract's time to simplify an atom grows exponentially with the choices inside it."""
+    """Return a dimension of one atom as it is, or as a defined symbol if it nests too deeply."""
     atom, *inner = atoms_of(dim)
     builds_on_name = any(map(_is_defined, inner)) and (_is_clamp(atom) or len(inner) > 1)
     is_deep = builds_on_name or (_is_clamp(atom) and len(parts(atom)) > 2)

@@ -1,4 +1,4 @@
-"""x"""
+"""The classes that represent a symbolic dimension, with their sums, products and text."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ MAX_TEXT = 20_000
 
 
 class SizeLimitError(LimitError):
+    """A symbolic dimension has become too long an expression."""
+
     advice = Message("fix the sizes that it comes from, with ", Option("symbols"))
 
     def __init__(
@@ -23,9 +25,10 @@ class SizeLimitError(LimitError):
 
 @dataclass(frozen=True, slots=True)
 class Symbol:
-    """A size. It comes from an input's shape, or is `measured` while the model runs.
+    """A named size between `least` and `most`, which usually comes from an input's shape.
 
-    A measured one comes from data, or from its `definition` over the symbols in `sources`.
+    A `measured` symbol gets its value while the model runs: from data, or from its `definition`, an
+    expression of the symbols in `sources`.
     """
 
     name: str
@@ -44,7 +47,7 @@ class Symbol:
 
 @dataclass(frozen=True, slots=True)
 class Quotient:
-    """`numerator // divisor`, where each coefficient of the numerator is below the divisor."""
+    """The floor of `numerator / divisor`. The numerator's coefficients are below the divisor."""
 
     numerator: Expr
     divisor: int
@@ -56,7 +59,7 @@ class Quotient:
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """The `min`, the `max` or the `broadcast` of two or more dimensions."""
+    """The "min", the "max" or the "broadcast" of two or more dimensions, as `kind` says."""
 
     kind: str
     options: tuple[Dim, ...]
@@ -67,10 +70,15 @@ class Choice:
 
 Atom = Symbol | Quotient | Choice
 Monomial = tuple[Atom, ...]
+"""A product of atoms. The empty one stands for the constant term."""
 
 
 class Expr:
-    """A dimension that is not a constant. `str()` gives it in Python's notation."""
+    """A dimension that is not a constant. `str()` gives it in Python's notation.
+
+    `terms` maps each monomial to its coefficient. `least` is a lower bound that the terms alone do
+    not show, if one is known.
+    """
 
     __slots__ = ("_hash", "_text", "least", "symbols", "terms")
 
@@ -87,7 +95,7 @@ class Expr:
 
     @property
     def atom(self) -> Atom | None:
-        """The atom that this expression consists of, if it is nothing more."""
+        """The single atom that this expression consists of, or None if it is anything more."""
         monomial, coefficient = next(iter(self.terms.items()))
         return monomial[0] if len(self.terms) == len(monomial) == coefficient == 1 else None
 
@@ -149,7 +157,7 @@ Dim = int | Expr
 
 
 def symbol(name: str, measured: bool = False) -> Expr:
-    """The dimension that is just one symbol."""
+    """Return the dimension that is just a symbol of this name."""
     return of_atom(Symbol(name, measured))
 
 
@@ -158,7 +166,7 @@ def of_atom(atom: Atom) -> Expr:
 
 
 def terms(dim: Dim) -> Mapping[Monomial, int]:
-    """The coefficient of each monomial; the constant's monomial is empty."""
+    """Return the coefficient of each monomial. The constant term has the empty monomial."""
     return dim.terms if isinstance(dim, Expr) else {(): dim}
 
 
@@ -172,24 +180,24 @@ def symbols_of(dims: Iterable[Dim]) -> set[Symbol]:
 
 
 def parts(atom: Atom) -> tuple[Dim, ...]:
-    """The sizes that an atom is made of."""
+    """Return the dimensions inside an atom: a quotient's numerator, or a choice's options."""
     if isinstance(atom, Symbol):
         return ()
     return (atom.numerator,) if isinstance(atom, Quotient) else atom.options
 
 
 def named_directly(dims: Iterable[Dim]) -> set[Symbol]:
-    """The symbols of the sizes, without those that only a definition names."""
+    """Return the symbols that appear in the dimensions, leaving out those inside a definition."""
     return {atom for dim in dims for atom in atoms_of(dim) if isinstance(atom, Symbol)}
 
 
 def is_linear(dim: Dim) -> bool:
-    """Whether it is a sum of multiples of symbols."""
+    """Tell whether the dimension is a constant plus multiples of symbols."""
     return all(len(m) < 2 and all(isinstance(atom, Symbol) for atom in m) for m in terms(dim))
 
 
 def is_measured(dim: Dim) -> bool:
-    """Whether the dimension depends on data, and not only on the inputs' shapes."""
+    """Tell whether the dimension has a symbol that gets its value only while the model runs."""
     return isinstance(dim, Expr) and any(found.measured for found in dim.symbols)
 
 
@@ -208,7 +216,7 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 
 def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
-    """`dim / divisor` where the division leaves no remainder whatever the symbols are."""
+    """Return `dim / divisor` if that leaves no remainder for any value of the symbols, or None."""
     if divisor == 0:
         return None
     lead, lead_coefficient = next(iter(terms(divisor).items()))
@@ -228,12 +236,13 @@ def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
 
 
 def choice_atom(kind: str, options: list[Dim]) -> Expr:
+    """Return the `Choice` of these options in canonical order, without simplifying it."""
     plain = [polynomial(terms(option)) for option in options]  # without their hints
     return of_atom(Choice(kind, (*sorted(plain, key=lambda n: (isinstance(n, int), str(n))),)))
 
 
 def atoms_of(dim: Dim) -> Iterator[Atom]:
-    """Those of a dimension, and those inside them."""
+    """Yield the atoms of a dimension, and the atoms inside those."""
     for atom in (atom for monomial in terms(dim) for atom in monomial):
         yield atom
         for part in parts(atom):
@@ -247,7 +256,7 @@ def _atom_symbols(atom: Atom) -> frozenset[Symbol]:
 
 
 def _order(monomial: Monomial) -> tuple[int, list[str]]:
-    """Graded lexicographic order, which long division needs."""
+    """Return a monomial's key in the graded lexicographic order, which long division needs."""
     return -len(monomial), [str(atom) for atom in monomial]
 
 
@@ -258,7 +267,10 @@ def _format(coefficients: Mapping[Monomial, int]) -> str:
         alone = bare and len(coefficients) == 1
         factors = [f"({a})" if _needs_brackets(a, bare, alone) else str(a) for a in monomial]
         term = "*".join(factors if abs(c) == 1 and factors else [str(abs(c)), *factors])
-        text += (" - " if c < 0 else " + ") + term if text else "-" * (c < 0) + term
+        if text:
+            text += f" - {term}" if c < 0 else f" + {term}"
+        else:
+            text = f"-{term}" if c < 0 else term
     return text
 
 

@@ -1,4 +1,7 @@
-"""x"""
+"""Finds the bounds of symbolic dimensions, and proves inequalities between them.
+
+A proof may fail although the inequality holds, so False means only that it is not known.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +25,12 @@ _PROOF_DEPTH = 5
 
 
 def known_at_least(dim: Dim, least: int) -> Dim:
-    """The same dimension, carrying a lower bound that its form alone does not show."""
+    """Return the same dimension, carrying a lower bound that its terms alone do not show."""
     return Expr(dim.terms, least) if isinstance(dim, Expr) and bounds(dim)[0] < least else dim
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
-    """An interval around the dimension."""
+    """Return a lower and an upper bound of the dimension, either of which may be infinite."""
     if isinstance(dim, int):
         return dim, dim
     low, high = _bounds(dim)
@@ -36,7 +39,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def _bounds(dim: Dim) -> tuple[float, float]:
-    """Without hints, since equal expressions share the cache."""
+    """Return the bounds that the terms imply. `Expr.least` is ignored, as it is no cache key."""
     low: float = 0
     high: float = 0
     for monomial, coefficient in terms(dim).items():
@@ -53,7 +56,7 @@ def _bounds(dim: Dim) -> tuple[float, float]:
 
 
 def at_least(a: Dim, b: Dim) -> bool:
-    """Whether `a >= b` can be proved."""
+    """Tell whether `a >= b` can be proved for all values of the symbols."""
     if bounds(a)[0] >= bounds(b)[1]:
         return True
     is_free = isinstance(b, Expr) and isinstance(free := b.atom, Symbol) and not free.sources
@@ -63,7 +66,7 @@ def at_least(a: Dim, b: Dim) -> bool:
 
 
 def never_equal(a: Dim, b: Dim) -> bool:
-    """Whether `a != b` can be proved."""
+    """Tell whether `a != b` can be proved for all values of the symbols."""
     if bounds(a)[0] > bounds(b)[1] or bounds(b)[0] > bounds(a)[1]:
         return True
     difference = a - b
@@ -76,7 +79,10 @@ def never_equal(a: Dim, b: Dim) -> bool:
 
 
 def options_of(kind: str, dim: Dim) -> list[Dim]:
-    """The sizes whose minimum, maximum or broadcast this one is. If it is none, itself."""
+    """Return the dimensions whose "min", "max" or "broadcast" this one is, or else just itself.
+
+    For example, `min(T, 2) + 1` is the minimum of `T + 1` and 3.
+    """
     found = [(m, c) for m, c in terms(dim).items() if any(isinstance(a, Choice) for a in m)]
     if len(found) != 1 or len(found[0][0]) != 1:
         return [dim]
@@ -92,6 +98,7 @@ def options_of(kind: str, dim: Dim) -> list[Dim]:
 
 @lru_cache(maxsize=16384)
 def _never_negative(dim: Dim, depth: int) -> bool:
+    """Try to prove `dim >= 0`, by replacing one atom after another, at most `depth` times."""
     if isinstance(dim, int):
         return dim >= 0
     low, high = _bounds(dim)
@@ -120,7 +127,11 @@ def _never_negative(dim: Dim, depth: int) -> bool:
 
 
 def _proof_order(atom: Atom, coefficient: int) -> int:
-    """Definitions, then choices whose every case must hold, then those of which one must."""
+    """Rank the atoms that a proof could replace, with the lowest rank first.
+
+    The order is: defined symbols, choices in which every option must pass, choices in which one
+    option is enough, quotients, and other symbols.
+    """
     if isinstance(atom, Choice):
         return 1 + (atom.kind == ("max" if coefficient > 0 else "min"))
     return 3 if isinstance(atom, Quotient) else 0 if atom.definition is not None else 4

@@ -16,7 +16,7 @@ from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.tract.operations import Native
 from nnef_io.backends.tract.sizes import at_risk, nests_quotients, shielded_quotients
 from nnef_io.ir import dims
-from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Quotient, Symbol
+from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, with_bodies
 
 _MOST = 2**20  # tract needs the product of the upper bounds, often three, to fit in an i64
@@ -50,7 +50,7 @@ def _exceptions(graph: Graph) -> tuple[set[str], set[str]]:
     may_be_zero = _joined_and_sliced(nodes)
     # The shield around a quotient is a minimum with a large number.
     unbounded = _names(quotient.numerator for quotient in shielded_quotients(graph))
-    for atom in {atom for size in sizes for atom in _atoms(size)}:
+    for atom in {atom for size in sizes for atom in dims.atoms_of(size)}:
         inside = _names(dims.parts(atom))
         if isinstance(atom, Quotient):
             if not dims.at_least(atom.numerator, 0):  # it is written with clamps and shields
@@ -72,14 +72,6 @@ def _sizes_of(node: Node) -> Iterator[Dim]:
     yield from node.op.expressions()
     for y in node.outputs:
         yield from y.shape
-
-
-def _atoms(size: Dim) -> Iterator[Atom]:
-    for monomial in dims.terms(size):
-        for atom in monomial:
-            yield atom
-            for part in dims.parts(atom):
-                yield from _atoms(part)
 
 
 def _names(sizes: Iterable[Dim]) -> set[str]:
