@@ -1,4 +1,8 @@
-"""The optimizer: named passes that make a graph smaller and faster, and keep its meaning."""
+"""The optimizer: named passes that make a graph smaller and faster, and keep its meaning.
+
+A pass is the rewrite rules that share a name, and a *sweep* tries them on every node once.
+`storage.py`, `int8.py` and `constant_sizes.py` are not passes: they run when a graph is written.
+"""
 
 from __future__ import annotations
 
@@ -32,17 +36,17 @@ PASSES = {
     "merge-slices": "make one slice of two on the same axis",
     "merge-casts": "make one cast of two, where the first loses nothing",
     "transpose": "move transposes past element-wise and axis operations, and cancel them",
-    "layer-norm": "recognise a spelled-out layer normalization",
-    "rms-norm": "recognise a spelled-out RMS normalization",
-    "gelu": "recognise a spelled-out GELU, by erf or by tanh",
+    "layer-norm": "recognise a layer normalization written as elementary operations",
+    "rms-norm": "recognise an RMS normalization written as elementary operations",
+    "gelu": "recognise a GELU written with erf or with tanh",
     "silu": "recognise x * sigmoid(x)",
     "pad-conv": "fold zero padding into the convolution after it",
     "conv-bn": "fold a batch normalization into the convolution before it",
     "conv-mul": "fold a factor for each channel into the convolution before it",
     "conv-add": "fold an addend for each channel into the convolution before it",
-    "matmul-bn": "fold a batch normalization into the matrix product before it",
-    "matmul-mul": "fold a factor for each column into the matrix product before it",
-    "matmul-add": "fold an addend for each column into the bias of a matrix product",
+    "matmul-bn": "fold a batch normalization into the matmul before it",
+    "matmul-mul": "fold a factor for each column into the matmul before it",
+    "matmul-add": "fold an addend for each column into the bias of a matmul",
     "matmul-scales": "scale only the queries, where the keys are scaled too",
     "grouped-heads": "multiply by the keys and values that heads share, without repeating them",
     "cse": "compute equal nodes once",
@@ -68,7 +72,7 @@ _LOGGER = logging.getLogger(__name__)
 
 
 def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
-    """An equivalent graph, by every pass but those in `skip`. The given graph stays as it is."""
+    """Return an equivalent graph, after every pass but those in `skip`. `graph` is not changed."""
     names = enabled_passes(skip)
     report, before = RewriteReport(), len(graph.nodes)
     if "dead-code" in names:
@@ -80,7 +84,9 @@ def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
         sweep = Sweep(graph, [rule for rule in rules if rule and rule.name in names], report)
         with np.errstate(all="ignore"):
             graph = sweep.run(duplicates)
-        retry = sweep.changed and sweep.declined  # a second reader may have gone
+        retry = (
+            sweep.changed and sweep.declined
+        )  # a rule may apply now that a value has fewer users
         duplicates = {}
         sink = transposes.sinking(graph, report) if "transpose" in names else None
         if not sink and not retry:
@@ -91,7 +97,7 @@ def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
 
 
 def enabled_passes(skip: Iterable[str] = ()) -> list[str]:
-    """The names of the passes that are not skipped. An unknown name is a `UsageError`."""
+    """Return the names of the passes that are not skipped. An unknown name is a `UsageError`."""
     skipped = [skip] if isinstance(skip, str) else list(skip)
     for name in skipped:
         if name not in PASSES:

@@ -1,4 +1,4 @@
-"""Recognises activation functions that an exporter has spelled out."""
+"""Recognises activation functions that an exporter has written as elementary operations."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from nnef_io.ops.elementwise import ADD, DIV, MUL, POW
 from nnef_io.passes.patterns import SHARED, operands_of
 
 _ERF, _TANH, _SIGMOID = map(ops.Unary, ("erf", "tanh", "sigmoid"))
-_DEPTH = 4  # of the longest spelling of a polynomial below
+_DEPTH = 4  # the deepest nesting of arithmetic in a known form of GELU
 _MAX_TERMS = 2
-_TOLERANCE = {2: 1e-3, 4: 1e-5, 8: 1e-12}  # of a coefficient, by the bytes in an item
+_TOLERANCE = {2: 1e-3, 4: 1e-5, 8: 1e-12}  # for a coefficient, by the dtype's itemsize
 _ROOT = math.sqrt(2 / math.pi)
 
 _Polynomial = dict[tuple[Value, ...], float]
-"""The coefficient of each product of values."""
+"""A polynomial in tensors, which maps the factors of each term to its coefficient."""
 
 
 @rewrite("silu", MUL)
 def silu(site: Site[Op], a: Value, b: Value) -> Outcome:
-    """x * sigmoid(x)"""
+    """x * sigmoid(x)  ->  silu(x)"""
     for x, gate in ((a, b), (b, a)):
         if operands_of(gate, _SIGMOID) == (x,):
             return SHARED if site.uses(gate) > 1 else x.builder.apply(ops.Silu(), x)
@@ -34,7 +34,7 @@ def silu(site: Site[Op], a: Value, b: Value) -> Outcome:
 
 @rewrite("gelu", MUL, DIV)
 def gelu(site: Site[Op], a: Value, b: Value) -> Outcome:
-    """x/2 * (1 + erf(x / sqrt(2))), or its approximation by tanh, in any order of factors"""
+    """x/2 * (1 + erf(x / sqrt(2)))  ->  gelu(x), in any order of factors, or in the tanh form"""
     if a.dtype.kind != "f" or any(x.data is not None and x.data.size != 1 for x in (a, b)):
         return None
     terms = _combined(site, site.op, a, b, _DEPTH)
@@ -63,7 +63,7 @@ def _close(found: _Polynomial, wanted: _Polynomial, x: Value) -> bool:
 
 
 def _expanded(site: Site[Op], value: Value, depth: int) -> _Polynomial:
-    """The value as a polynomial, through the arithmetic whose results nothing else reads."""
+    """Return a value as a polynomial, by expanding the arithmetic that has no other user."""
     if (number := value.scalar) is not None:
         return {(): number}
     node = value.producer

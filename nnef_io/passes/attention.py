@@ -1,4 +1,4 @@
-"""Spares attention the copies that exporters make of its cached keys and values."""
+"""Avoids the copies of attention's cached keys and values that exporters make."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnef_io.ops.attention import grouped_matmul
 from nnef_io.ops.elementwise import MUL
 from nnef_io.passes.patterns import SHARED, beside_constant, operands_of
 
-_DEPTH = 4  # of the steps between a repetition and its product
+_DEPTH = 4  # the most nodes that are searched between a repeat and its matmul
 
 
 @rewrite("matmul-scales", ops.MatMul)
@@ -22,7 +22,7 @@ def matmul_scales(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
         return None
     (q, s), (k, t) = beside_constant(*left), beside_constant(*right)
     if not all(factor.scalar and 1 / 16 <= factor.scalar <= 1 for factor in (s, t)):
-        return None  # their product could leave the range of the item type
+        return None  # their product could leave the range of the dtype
     if site.uses(a) > 1 or site.uses(b) > 1:
         return SHARED
     return site.rebuilt([q * (s * t), k])
@@ -38,7 +38,7 @@ def grouped_heads(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 
 
 def _unrepeated(y: Value, axis: int, depth: int) -> Value | None:
-    """The tensor that gives `y` when each position on the axis is repeated, if there is one."""
+    """If `y` repeats each slice of a tensor along an axis, return that tensor, or else None."""
     if y.producer is None or not depth:
         return None
     op, operands = y.producer.op, y.producer.inputs

@@ -1,6 +1,6 @@
-"""Folds the data-dependent sizes that are constant.
+"""Replaces the data-dependent sizes that depend only on constants with their values.
 
-The standard has only fixed shapes. tract computes such a size while it loads the model, and then
+Khronos NNEF has only fixed shapes. tract computes such a size while it loads the model, and then
 misses its symbol when it runs.
 """
 
@@ -16,13 +16,13 @@ from nnef_io.ir.builder import Builder
 from nnef_io.ir.dims import Dim, Symbol
 from nnef_io.ir.graph import Graph, Node, Value, downstream, draws_numbers, live_nodes
 
-_MOST_ELEMENTS = 2**26  # that are computed to find one size
+_MOST_ELEMENTS = 2**26  # the most elements that are computed to find one size
 
 
 def fold_constant_sizes(graph: Graph) -> Graph:
-    """The graph with a number for each such size.
+    """Return the graph with a number for each data-dependent size that is in fact constant.
 
-    Older exporters write `arange(n)` as the positions of the items of `ones(n)` that are not 0.
+    For example, older exporters write `arange(n)` as `nonzero(ones(n))`.
     """
     lengths = [node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Measure)]
     if not lengths or _varying(graph).issuperset(lengths):
@@ -49,7 +49,7 @@ def fold_constant_sizes(graph: Graph) -> Graph:
 
 
 def _varying(graph: Graph) -> set[Value]:
-    """The values that depend on an input, on an input's size or on chance."""
+    """Return the values that depend on an input, on an input's size or on random numbers."""
     sources = [
         y
         for node in graph.nodes

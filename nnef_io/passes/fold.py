@@ -1,4 +1,4 @@
-"""Computes the nodes whose operands are all constant, when the weights are written."""
+"""Folds nodes whose operands are all constant. Large results are computed only when written."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from nnef_io.ir.rules import Declined, Outcome, Site, rewrite
 from nnef_io.ir.symbolic_values import is_small
 from nnef_io.weights.tensors import Array, Elementwise, InMemory, Recipe, Weight
 
-_MAX_STEPS = 32  # reading a recipe recurses through its operands
-_MAX_BYTES = 40 << 20  # of the operands and result of a recipe that cannot stream
+_MAX_STEPS = 32  # the longest chain of lazy computations, since reading one recurses
+_MAX_BYTES = 40 << 20  # for the operands and result of a fold that cannot run in chunks
 _MAX_PIECES = 64  # each slice of a weight reads all of it
 
 
@@ -56,7 +56,7 @@ def fold(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def too_costly(recipe: Weight, sources: Sequence[Weight]) -> Declined | None:
-    """Why a weight should not be computed from these while it is written."""
+    """Return why a lazy weight is too costly to compute from `sources`, or None if it is not."""
     if recipe.steps > _MAX_STEPS:
         return Declined("the weight has been through too many computations already")
     if not recipe.streams and sum(x.nbytes for x in (recipe, *sources)) > _MAX_BYTES:
@@ -69,14 +69,14 @@ def _bytes(values: Sequence[Value]) -> int:
 
 
 def _freed(site: Site[Op]) -> int:
-    """The bytes of the weights that only this node reads."""
+    """Return the bytes that folding a node saves: those of the weights that only it reads."""
     storages = [x.data.storage for x in site.node.inputs if x.data is not None]
     reads, operands = Counter(storages), dict(zip(storages, site.node.inputs, strict=True))
     return sum(weight.nbytes for weight, x in operands.items() if site.uses(x) == reads[weight])
 
 
 def _is_split(site: Site[Op]) -> bool:
-    """Whether the operand is read only by slices, which together are no larger than it."""
+    """Tell whether a slice's operand is read only by slices that together are no larger."""
     if not isinstance(site.op, ops.Slice):
         return False
     (whole,) = site.node.inputs

@@ -16,12 +16,12 @@ from nnef_io.weights.rows import Rowwise, Transposed, slabs
 from nnef_io.weights.tensors import Array, InMemory, Weight
 
 _LARGEST = 127
-_ZERO_POINT = 128  # that of `DequantizeBlocks`
+_ZERO_POINT = 128  # the default zero point of `DequantizeBlocks` at 8 bits
 _LONG_ROW = 32  # elements; a scale for a shorter row would take too much room
 
 
 class Channels(NamedTuple):
-    """A weight's shape, collapsed to the axes before its output channels, those, and the rest."""
+    """A weight's shape as three sizes: the axes before its output channels, those, and the rest."""
 
     before: int
     number: int
@@ -33,7 +33,7 @@ class Channels(NamedTuple):
 
     @classmethod
     def guessed(cls, shape: tuple[int, ...]) -> Channels:
-        """Take each long row for a channel, as in recurrent weights, or else the first axis."""
+        """Guess the channels: each long row, as in recurrent weights, or else the first axis."""
         if shape[-1] < _LONG_ROW:
             return cls.along(shape, 0)
         return cls(1, math.prod(shape[:-1]), shape[-1])
@@ -58,7 +58,7 @@ def channels_of(node: Node) -> tuple[Value, Channels] | None:
 
 
 class Int8Weight(NamedTuple):
-    """The quantized values, as one block for each channel, and the scale of each block."""
+    """A weight in 8 bits: one block of quantized values, and one scale, for each channel."""
 
     codes: Weight
     scales: Weight

@@ -1,4 +1,4 @@
-"""Folds what surrounds a convolution or a matrix product into its weights, bias and padding."""
+"""Folds the operations around a convolution or a matmul into its weights, bias and padding."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _MAX_SHIFT = 2.0**14  # `x + big - big` is a way to round, which must not be can
 
 @dataclass
 class Layer:
-    """A convolution with any transpose after it, or a matrix product with any constant addend."""
+    """A convolution and any transpose after it, or a matmul and any constant added to it."""
 
     node: Node
     result: Value
     bias: Value | None
-    axis: int  # of the result's channels
+    axis: int  # the result's channel axis
     transpose: ops.Transpose | None = None
 
     @property
@@ -37,18 +37,18 @@ class Layer:
         return isinstance(self.node.op, ops.MatMul)
 
     def per_channel(self, constant: Value) -> Array | None:
-        """The constant's number for each channel, if it varies along no other axis."""
+        """Return a constant as one number per channel, or None if it varies along another axis."""
         channels, own = self.result.shape[self.axis], constant.shape[self.axis]
         if not isinstance(channels, int) or own not in (1, channels) or own != constant.type.size:
             return None
         return np.broadcast_to(_numbers(constant), channels)
 
     def refusal(self, site: Site[Op]) -> Declined | None:
-        """Why nothing can be folded into this layer."""
+        """Return the reason why nothing can be folded into this layer, or None if it can be."""
         if site.uses(self.result) > 1 or site.uses(self.node.outputs[0]) > 1:
             return SHARED
         if self.result.dtype not in (F32, F64):
-            return Declined("only float32 and float64 have the range and digits to spare")
+            return Declined("only float32 and float64 have enough range and precision")
         if self.bias is not None and not self.bias.is_constant:
             return Declined("the bias is not constant")
         if 0 in self.result.shape or not isinstance(self.result.shape[self.axis], int):
@@ -58,7 +58,7 @@ class Layer:
     def affine(
         self, site: Site[Op], scale: Array | None, shift: Array | None, name: str
     ) -> Outcome:
-        """The layer that gives `result * scale + shift`. `name` is for a bias that is new."""
+        """Rebuild the layer to compute `result * scale + shift`. A new bias is called `name`."""
         x, weights = self.node.inputs[:2]
         bias = None if self.bias is None else _numbers(self.bias)
         if scale is not None:
@@ -168,7 +168,7 @@ def _arithmetic(
 
 
 def _biased_matmul(y: Value) -> Layer | None:
-    """Without a bias, a product has nothing to fold an addend into."""
+    """Match a matmul that has a bias, since an addend can only be folded into an existing one."""
     return _matmul(y) if y.producer is not None and y.producer.op == ADD else None
 
 

@@ -1,4 +1,4 @@
-"""Finds the matrices that products and lookups read, and exchanges constants for expressions."""
+"""Finds the weight matrices of matmuls and gathers, and replaces constants with expressions."""
 
 from __future__ import annotations
 
@@ -18,25 +18,25 @@ from nnef_io.weights.tensors import Weight
 
 
 class Matrix(NamedTuple):
-    """A weight as a node reads it: each row gives one result of a product, or is looked up."""
+    """The weight of a matmul or gather. Each row gives one output feature or one table entry."""
 
     source: Value
-    """A constant or the result of `DequantizeBlocks`, with two axes."""
+    """The two-dimensional constant, or result of `DequantizeBlocks`, that holds the weight."""
     transposed: bool
-    """Whether those rows are the source's columns."""
+    """Whether the weight's rows are the columns of `source`."""
     position: int
-    """Among the node's operands."""
+    """The index of the weight among the node's operands."""
 
     @property
     def stored(self) -> Weight:
-        """What tells one source from another."""
+        """Return the underlying stored tensor, which identifies the weight across its users."""
         held = self.source.producer.inputs[0] if self.source.producer else self.source
         assert held.data is not None
         return held.data.storage
 
 
 def matrix_of(node: Node) -> Matrix | None:
-    """The weight of a matrix product or of a gather, if it has one."""
+    """Return the weight matrix that a matmul or a gather reads, or None if it reads none."""
     op = node.op
     if isinstance(op, ops.Gather) and node.inputs[0].rank == 2:
         return _matrix_behind(node.inputs[0], op.axis == 1, 0)
@@ -49,7 +49,7 @@ def matrix_of(node: Node) -> Matrix | None:
 
 
 def _matrix_behind(x: Value, transposed: bool, position: int) -> Matrix | None:
-    """Looks past axes of extent 1, transposes, copies, and a cast to the type computed in."""
+    """Trace an operand back to its weight, past axes of size 1, transposes, copies and casts."""
     if x.dtype not in (F16, F32) or not x.type.is_fixed or _squeezed_shape(x) != x.shape[-2:]:
         return None
     dtype = x.dtype
@@ -74,7 +74,7 @@ def _matrix_behind(x: Value, transposed: bool, position: int) -> Matrix | None:
 
 
 def _rejoined(node: Node) -> Value | None:
-    """The constant that a concatenation puts together again from slices of its rows."""
+    """Return the constant whose row slices a concatenation joins again in order, or None."""
     parts = [x.producer for x in node.inputs if x.producer and isinstance(x.producer.op, ops.Slice)]
     if node.op != ops.Concat(0) or len(parts) < len(node.inputs):
         return None
@@ -91,7 +91,7 @@ def _squeezed_shape(x: Value) -> tuple[int, ...]:
 
 
 def blocks_of(x: Value) -> list[Weight]:
-    """The operands of the `DequantizeBlocks` that made the value, if all are constant."""
+    """Return the operands of the `DequantizeBlocks` that made `x` if all are constant, or []."""
     node = x.producer
     if node is None or not isinstance(node.op, DequantizeBlocks):
         return []
@@ -100,7 +100,7 @@ def blocks_of(x: Value) -> list[Weight]:
 
 
 def as_linear(node: Node, matrix: Matrix, multiply: Callable[[Value], Value]) -> Value:
-    """A matrix product's result, from a function that multiplies rows by the matrix's rows."""
+    """Rebuild a matmul from `multiply(x)`, which computes `x @ W.T` for its weight matrix W."""
     op, x = node.op, node.inputs[1 - matrix.position]
     assert isinstance(op, ops.MatMul)
     swaps = op.transpose_a if matrix.position else not op.transpose_b
@@ -111,9 +111,9 @@ def as_linear(node: Node, matrix: Matrix, multiply: Callable[[Value], Value]) ->
 def with_expressions(
     graph: Graph, expression: Callable[[Value], Value | None], rules: Sequence[Rule] = ()
 ) -> Graph:
-    """The graph in which nodes read the floats that `expression` gives for some constants.
+    """Return the graph with each float constant replaced by `expression(constant)`, unless None.
 
-    These have the constant's items, under any shape and float type.
+    A replacement holds the constant's elements, in any shape and float dtype.
     """
     made: dict[tuple[Graph, Weight], Value | None] = {}
 

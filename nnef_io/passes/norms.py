@@ -1,4 +1,4 @@
-"""Recognises normalizations that an exporter has spelled out."""
+"""Recognises normalizations that an exporter has written as elementary operations."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ _SQRT, _RECIP = ops.Unary("sqrt"), ops.Unary("recip")
 
 
 class _Quotient(NamedTuple):
-    """`x / sqrt(mean(x ** 2) + epsilon)`"""
+    """A match of the pattern `x / sqrt(mean(x ** 2) + epsilon)`."""
 
     x: Value
     mean: ops.Reduce
     epsilon: float
     steps: list[Value]  # every intermediate result
-    reads: int  # of `x`
+    reads: int  # how many times the pattern reads `x`
 
     def refusal(self, site: Site[Op]) -> Declined | None:
         shape, axes = self.x.shape, self.mean.axes
@@ -37,6 +37,7 @@ class _Quotient(NamedTuple):
 
 @rewrite("rms-norm", MUL, DIV)
 def rms_norm(site: Site[Op], a: Value, b: Value) -> Outcome:
+    """x / sqrt(mean(x ** 2) + epsilon)  ->  rms_norm(x)"""
     found = _quotient(site, a, b)
     if found is None:
         return None
@@ -46,7 +47,7 @@ def rms_norm(site: Site[Op], a: Value, b: Value) -> Outcome:
 
 @rewrite("layer-norm", MUL, DIV)
 def layer_norm(site: Site[Op], a: Value, b: Value) -> Outcome:
-    """The same quotient of `x - mean(x)`. Its scale is 1 until the next rule finds one."""
+    """d / sqrt(mean(d ** 2) + epsilon), where d = x - mean(x)  ->  layer_norm(x, 1)"""
     found = _quotient(site, a, b)
     if found is None or not (difference := operands_of(found.x, SUB)):
         return None
@@ -91,7 +92,7 @@ def _power(value: Value, exponent: float) -> list[Value]:
 
 
 def _root(value: Value) -> list[Value]:
-    """The values from a square root back to its radicand, or none if it is not one."""
+    """Return `[value, x]` if the value is the square root of some `x`, or else an empty list."""
     operands = operands_of(value, _SQRT)
     return [value, *operands] if operands else _power(value, 0.5)
 
@@ -105,7 +106,7 @@ def _inverse_root(value: Value) -> list[Value]:
 
 
 def _quotient_along(x: Value, path: list[Value]) -> _Quotient | None:
-    """The quotient of `x`, if the path ends in its mean square, with or without an epsilon."""
+    """Match an RMS normalization of `x`, if `path` ends in its mean square plus any epsilon."""
     if not path:
         return None
     epsilon: float | None = 0.0

@@ -1,4 +1,4 @@
-"""What the passes share to match a pattern."""
+"""Helps rewrite rules to match patterns of nodes."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ SHARED = Declined("an intermediate result is needed elsewhere")
 
 
 def operands_of(value: Value, op: Op) -> tuple[Value, ...]:
-    """The operands from which `op` made the value, or none if it did not."""
+    """Return the operands of a value's producer if its operation is `op`, or else `()`."""
     node = value.producer
     return node.inputs if node is not None and node.op == op else ()
 
 
 def beside_constant(x: Value, y: Value) -> tuple[Value, Value]:
-    """The operands of a commutative operation, with a constant one last."""
+    """Order the two operands of a commutative operation so that a constant comes last."""
     return (x, y) if x.data is None else (y, x)

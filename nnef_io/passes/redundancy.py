@@ -1,4 +1,4 @@
-"""Removes what is there twice, and what nothing needs."""
+"""Removes duplicate weights, duplicate nodes and the nodes that no output needs."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.weights.blobs import CHUNK
 from nnef_io.weights.tensors import Weight
 
-_FEW = 8  # constants of so few items are known by their content, and have no file to save
-_SAMPLE = 32  # items
+_FEW = 8  # constants up to this size are compared by content, and get no tensor file
+_SAMPLE = 32  # the elements in each sample that is compared
 
 
 def without_dead_code(graph: Graph, report: RewriteReport) -> Graph:
-    """The graph without the nodes that no output needs. Loop bodies are built without any."""
+    """Return the graph without the nodes that no output needs. Loop bodies never have any."""
     nodes = live_nodes(graph.nodes, graph.outputs)
     if len(nodes) < len(graph.nodes):
         live = set(nodes)
@@ -27,7 +27,7 @@ def without_dead_code(graph: Graph, report: RewriteReport) -> Graph:
 
 
 def common_subexpressions() -> Rule:
-    """The rule for one sweep, which gives a node the results of an earlier one like it."""
+    """Return a rule, good for one sweep, that replaces a node with an identical earlier one."""
     seen: dict[Hashable, Node] = {}
 
     def reuse(site: Site[Op], *operands: Value) -> Outcome:
@@ -46,7 +46,7 @@ def common_subexpressions() -> Rule:
 
 
 def identity(x: Value) -> Hashable:
-    """What is equal for two values only if their items are."""
+    """Return a key that is equal for two values only if they hold the same elements."""
     if (weight := x.data) is None:
         return x
     if weight.size <= _FEW:
@@ -55,9 +55,9 @@ def identity(x: Value) -> Hashable:
 
 
 def duplicate_weights(graph: Graph, report: RewriteReport) -> dict[Value, Value]:
-    """For each constant that repeats the bytes of an earlier one, a view of that one.
+    """Map each constant that repeats the bytes of an earlier one to a view of that earlier one.
 
-    A weight is read whole only if its type, its size and samples of it agree with another's.
+    A weight is read whole only if its dtype, its size and samples of it agree with another's.
     """
     views: dict[Weight, dict[Value, None]] = defaultdict(dict)
     for inner in with_bodies(graph):

@@ -21,7 +21,7 @@ _NEUTRAL = {
 
 @rewrite("no-op", ops.Reshape, ops.Cast, ops.Broadcast, ops.Tile, ops.Slice, ops.Pad, ops.Coerce)
 def same_type(site: Site[Op], x: Value) -> Outcome:
-    """These change nothing unless they change the type, apart from a slice that starts late."""
+    """Drop a reshape, cast, pad or the like that keeps the type, unless it is a shifted slice."""
     op = site.op
     moves = isinstance(op, ops.Slice) and (op.begin, op.stride) != (0, 1)
     return x if x.type == site.result.type and not moves else None
@@ -65,7 +65,7 @@ def settled_check(site: Site[Op], x: Value, condition: Value) -> Outcome:
 
 @rewrite("no-op", ops.Binary, ops.Select)
 def implied_broadcast(site: Site[Op], *operands: Value) -> Outcome:
-    """x + broadcast(y)  ->  x + y, where x has the extents that y was stretched to"""
+    """x + broadcast(y)  ->  x + y, where x already has the dimensions that y was broadcast to"""
     for index, wide in enumerate(operands):
         if wide.producer is None or not isinstance(wide.producer.op, ops.Broadcast):
             continue
@@ -81,7 +81,7 @@ def implied_broadcast(site: Site[Op], *operands: Value) -> Outcome:
 
 @rewrite("merge-reshapes", ops.Reshape)
 def merge_reshapes(site: Site[Op], y: Value) -> Outcome:
-    """A transpose that moves only extents of 1 counts as the first of the two."""
+    """reshape(reshape(x))  ->  reshape(x). The first may be a transpose of axes of size 1."""
     if y.producer is None or not isinstance(y.producer.op, ops.Reshape | ops.Transpose):
         return None
     first, (x,) = y.producer.op, y.producer.inputs
@@ -122,7 +122,7 @@ def merge_casts(site: Site[Op], y: Value) -> Outcome:
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
-    """Whether every value of one type is a value of another."""
+    """Tell whether the dtype `wide` can represent every value of the dtype `narrow` exactly."""
     if narrow.kind in "iu" and wide.kind == "f":  # numpy calls i64 to f64 safe
         return wide.itemsize > narrow.itemsize
     return bool(np.can_cast(narrow, wide))

@@ -114,7 +114,7 @@ class _Store:
         return new
 
     def _as_int8(self, key: Hashable) -> Int8Weight | str | None:
-        """Return the rounded weight, the reason why it cannot be, or None if it is that small."""
+        """Return a weight in int8, the reason why it cannot be, or None if it is packed already."""
         weight = self._sources[key].data
         if weight is None or isinstance(weight.storage, BlockQuantized):
             return None
@@ -159,7 +159,7 @@ def _is_large(x: Value) -> bool:
 
 
 def _as_weight(x: Value) -> Weight:
-    """Under a shape whose first axis is not 1, so that they can be read by rows."""
+    """Return a value's elements as a lazy weight without axes of size 1, to be read by rows."""
     if x.data is not None:
         return x.data.reshaped([n for n in x.data.shape if n != 1])
     assert x.producer is not None and isinstance(x.producer.op, DequantizeBlocks)
@@ -174,7 +174,7 @@ def _fits_q4_blocks(node: Node) -> bool:
 
 
 def _as_floats(weight: Weight, format: str, is_packed: bool = False) -> Weight | str | None:
-    """The weight in that format, the reason why it does not fit, or None if it has it already."""
+    """Return a weight in a float format, the reason why it does not fit, or None if unchanged."""
     dtype = DTYPES[format]
     if weight.dtype == dtype and not (is_packed or isinstance(weight.storage, BlockQuantized)):
         return None
@@ -203,9 +203,9 @@ def _fits_half(largest: float) -> bool:
 
 class _Uses(NamedTuple):
     weights: set[Value]
-    """What products, convolutions and lookups read, or what is moved or cast on its way there."""
+    """The values that a matmul, convolution or gather reads, directly or after moves and casts."""
     signals: set[Value]
-    """What is more than a factor of another tensor, as the cosines of a rotary embedding are."""
+    """The values that are used as more than an elementwise factor, unlike rotary cosine tables."""
 
 
 def _uses(graph: Graph, known: dict[Graph, _Uses]) -> _Uses:
@@ -218,13 +218,16 @@ def _uses(graph: Graph, known: dict[Graph, _Uses]) -> _Uses:
             body = op.body if isinstance(op, Nested) else op.body(*(x.type for x in operands))
             for own, inner in zip(uses, _uses(body, known), strict=True):
                 own.update(x for x, y in zip(operands, body.inputs, strict=False) if y in inner)
-                own.update(inner if isinstance(op, Nested) else ())
+                if isinstance(op, Nested):
+                    own.update(inner)
         elif isinstance(op, ops.Gather):
-            for own in uses if node.outputs[0] in signals else ():
-                own.add(operands[0])
+            if node.outputs[0] in signals:
+                weights.add(operands[0])
+                signals.add(operands[0])
         elif Trait.MOVES_ELEMENTS in op.traits or isinstance(op, ops.Cast):
             for own in uses:
-                own.update(operands if node.outputs[0] in own else ())
+                if node.outputs[0] in own:
+                    own.update(operands)
         elif op != MUL or operands[0] is operands[1] or any(x.is_constant for x in operands):
             signals.update(operands)
             if isinstance(op, ops.MatMul | ops.Conv | ops.Deconv):

@@ -1,4 +1,4 @@
-"""Finds the embedding table that an exporter stored a second time, transposed, for a product."""
+"""Finds an embedding table that an exporter stored a second time, transposed, for a matmul."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _tables(graph: Graph) -> dict[tuple[int, ...], list[Value]]:
 
 
 def _is_transpose(copy: Weight, table: Weight) -> bool:
-    """Both are read whole only if samples agree."""
+    """Tell whether `copy` equals `table` transposed. Both are read whole only if samples agree."""
     if copy.storage is table.storage or copy.dtype != table.dtype:
         return False
     if not (copy.streams and table.streams):

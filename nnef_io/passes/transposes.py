@@ -1,4 +1,4 @@
-"""Moves transposes past the operations that do not mind, where that leaves fewer of them."""
+"""Moves transposes past elementwise and axis operations, where that leaves fewer transposes."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def transposed_factor(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 
 @dataclass(eq=False)
 class _Group:
-    """Transposes by the same axes, and the connected nodes that they could be moved past."""
+    """Transposes with one permutation, and the connected nodes that they could be moved past."""
 
     axes: Axes
     sources: list[Node]
@@ -47,7 +47,7 @@ class _Group:
 
 
 def sinking(graph: Graph, report: RewriteReport) -> Rule | None:
-    """The rule for one sweep that moves transposes to the far edges of the groups that gain.
+    """Return a rule for one sweep that moves transposes later where that leaves fewer, or None.
 
     It puts each node between a transpose and its inverse, and `merge_transposes` does the rest.
     """
@@ -74,7 +74,7 @@ def _plan(graph: Graph, report: RewriteReport) -> Iterator[tuple[Node, Axes]]:
         if len(gone) <= added:
             reason = "moving it would not leave fewer transposes"
             report.declined["transpose", reason] += map(place_of, group.sources)
-        elif claimed.isdisjoint(gone):  # else a neighbour counts on them, and goes first
+        elif claimed.isdisjoint(gone):  # otherwise another group removes them first
             claimed |= gone
             yield from ((node, group.axes) for node in group.nodes)
 
@@ -103,7 +103,7 @@ def _groups(graph: Graph) -> list[_Group]:
 def _balance(
     group: _Group, read_by: Mapping[Value, Sequence[Node]], outputs: set[Value]
 ) -> tuple[set[Node], int]:
-    """The transposes that would go if the group's were moved, and how many new ones it takes."""
+    """Return the transposes that moving a group would remove, and how many it would add."""
     inside, undo = set(group.nodes), ops.Transpose(_inverse(group.axes))
     gone, added = set[Node](), 0
     for node in group.sources + group.nodes:
@@ -125,14 +125,14 @@ def _is_passable(op: Op) -> bool:
 
 
 def _aligned_operands(node: Node) -> Sequence[Value]:
-    """The leading operands, whose axes are those of the result."""
+    """Return the leading operands whose axes correspond to those of the node's result."""
     if isinstance(node.op, _QUANTIZATION):
         return () if node.op.block else node.inputs[:1]
     return node.inputs
 
 
 def _before(op: Any, axes: Axes) -> Op:
-    """The operation that does before a transpose what `op` does after it."""
+    """Return the operation that, applied before a transpose, does what `op` does after it."""
     if isinstance(op, ops.Reduce):
         return replace(op, axes=tuple(sorted(axes[axis] for axis in op.axes)))
     if isinstance(op, ops.Pad):
@@ -145,7 +145,7 @@ def _inverse(axes: Axes) -> Axes:
 
 
 def is_reshape(x: Value, axes: Axes) -> bool:
-    """Whether the transpose moves only extents of 1."""
+    """Tell whether transposing `x` by `axes` moves only axes of size 1, as a reshape could."""
     moved = [axis for axis in axes if x.shape[axis] != 1]
     return moved == sorted(moved)
 

@@ -1,1 +1,9 @@
-"""Scans an ONNX file, and lowers its nodes to a graph."""
+"""Reads an ONNX file, and converts its nodes to a graph of `nnef_io.ops`.
+
+To *lower* a node is to build it from those operations (`lower/`, `control_flow/`). A node that
+fails is a *blocker*: its outputs are *poisoned*, and lowering goes on to find the others. A *spec*
+is the user's type for an input, and can *pin* it to a constant.
+
+`source.py` opens the file, `importer.py` types its inputs, and `translate.py` lowers its nodes.
+`blockers.py`, `suggestions.py` and `pins.py` write the refusals and their advice.
+"""

@@ -21,7 +21,7 @@ from nnef_io.ops.symbolic import binary
 
 
 def asserted(x: Value, shape: Value) -> Value | None:
-    """Return `x` under the check that its new shape holds, or None if that is no such check."""
+    """If a Reshape to `shape` encodes a run-time check, return `x` with that check, else None."""
     own, zero = _operands(shape, ops.Binary("add")) or (None, None)
     if own is None or zero is None or ops.known_dims(own) != list(x.shape):
         return None

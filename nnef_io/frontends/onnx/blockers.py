@@ -26,7 +26,10 @@ _KINDS = {tuple: "(a sequence)", type(None): "(an empty optional)"}
 def origin_of(
     node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], outer: Origin | None = None
 ) -> Origin:
-    """Describe a node. One in a subgraph can be cut off only with the `outer` node around it."""
+    """Describe a node for messages. In a subgraph, it takes the cut of the `outer` node.
+
+    The cut is the tensors at which a user could end the model to leave the node out.
+    """
     operator = f"{node.domain}.{node.operator}" if node.domain else node.operator
     opset = f"opset {scope.opsets[node.domain]}" if node.domain in scope.opsets else "no opset"
     tensors = tuple([x for x in inputs if isinstance(x, Value)])
@@ -40,7 +43,7 @@ def origin_of(
 def blockers_for(
     node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], error: Exception, invalid: bool
 ) -> list[Blocker]:
-    """The node itself, or the nodes that failed inside it."""
+    """Describe why a node failed, or why the nodes in its subgraphs or its function did."""
     origin = origin_of(node, scope, inputs)
     cut = _cut(node, origin, scope)
     if isinstance(error, BlockedError):
@@ -66,18 +69,18 @@ def blockers_for(
 def refusal(
     source: str, found: Iterable[Blocker], sound: list[str], suggestions: Suggestions
 ) -> ConversionError:
-    """The error for a whole model, whose `sound` outputs need none of the nodes that failed."""
+    """Return the error that lists a model's failed nodes. `sound` outputs need none of them."""
     others = Message(Option("output_nodes", sound)) if sound else ""
     blockers = _with_advice(list(dict.fromkeys(found)), others)
     # Finding a spec takes time. A later node gets its own once the user has cut the model there.
     for position, x in enumerate(blockers[:_MOST_COMPLETED]):
         blockers[position] = replace(x, advice=edited(x.advice, suggestions.completed))
-    count = f"{len(blockers):,} node{'s' * (len(blockers) > 1)}"
+    count = f"{len(blockers):,} {'nodes' if len(blockers) > 1 else 'node'}"
     return ConversionError(f"{source}: {count} cannot be converted", blockers)
 
 
 def _with_advice(blockers: Sequence[Blocker], advice: str) -> list[Blocker]:
-    """Only the first gets advice that holds for all, since it may be as long as their list."""
+    """Add advice that holds for all blockers to the first one only, since it can be very long."""
     return [*(replace(x, advice=either(x.advice, advice)) for x in blockers[:1]), *blockers[1:]]
 
 

@@ -14,7 +14,7 @@ from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.schedule import reads
 
 CATEGORIES = "nnef_io.categories."
-"""With an input's name, the metadata key under which its categories are recorded, as JSON."""
+"""The prefix of the metadata key that lists a string input's categories, as JSON."""
 
 _KEYS = "cats_strings", "keys_strings", "keys_tensor", "classes_strings"
 _CONSTANTS = "value", "value_string", "value_strings"

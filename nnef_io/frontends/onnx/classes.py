@@ -1,4 +1,4 @@
-"""Strings and maps, which NNEF lacks, and the tensors that stand in for them."""
+"""Represents strings and maps, which NNEF lacks, as tensors over a fixed list of classes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nnef_io.ir.types import I64
 from nnef_io.weights.tensors import Array
 
 CLASSES = "nnef_io.classes."
-"""With an output's name, the metadata key under which its classes are recorded, as JSON."""
+"""The prefix of the metadata key that lists an output's classes, as JSON."""
 
 LOOKUPS = ("CategoryMapper", "LabelEncoder", "OneHotEncoder")
 """The operators whose lowerings take a `StandIn` for their strings."""
@@ -33,7 +33,7 @@ _MOST_SHOWN = 5
 
 @dataclass(frozen=True)
 class StandIn:
-    """Strings as their positions among the classes, or maps as a matrix with a column for each.
+    """A tensor that holds strings as indices into `classes`, or maps as one column per class.
 
     Strings that come from the model's inputs can also be -1, for a string that is not among the
     input's categories. `categories` then holds the strings that -1 is known to differ from.
@@ -45,7 +45,7 @@ class StandIn:
     categories: frozenset[str] | None = None
 
     def indices_of(self, keys: Sequence[str]) -> Array:
-        """Return the number that stands for each key. A key that cannot occur gets a new one."""
+        """Return each key's index among the classes. A key that cannot occur gets a new index."""
         if self.is_maps or not (self.categories is None or self.categories.issuperset(keys)):
             raise refusal([self])
         numbers = {text: i for i, text in enumerate(dict.fromkeys([*self.classes, *keys]))}
@@ -64,20 +64,19 @@ class StandIn:
 
 
 def shown(classes: Sequence[str | int]) -> str:
-    """List the first few classes."""
     listed = ", ".join(map(repr, classes[:_MOST_SHOWN]))
     return listed + ", ..." if len(classes) > _MOST_SHOWN else listed
 
 
 def strings(b: Builder, texts: Sequence[str], shape: Sequence[int] = (-1,)) -> StandIn:
-    """Return the stand-in for a constant tensor of strings."""
+    """Return a constant tensor of strings as indices into the list of its distinct strings."""
     positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
     table = np.reshape([positions[text] for text in texts], shape)
     return StandIn(b.constant(table, I64), tuple(positions))
 
 
 def moves_strings(node: messages.NodeMessage) -> bool:
-    """Whether a node's results hold only strings of its inputs, whatever those are."""
+    """Tell whether a node only copies or rearranges strings, without looking at them."""
     if node.operator == "Cast":
         return "to" in node.attributes and node.attributes["to"].value == elements.STRING
     return node.operator in _MOVERS
@@ -86,7 +85,7 @@ def moves_strings(node: messages.NodeMessage) -> bool:
 def passed_on(
     node: messages.NodeMessage, inputs: Sequence[Any], lower: Callable[..., Any]
 ) -> list[Any]:
-    """Return the results of a node that reads stand-ins. `lower` builds the node for tensors."""
+    """Lower a node that reads strings, by calling `lower` on their indices in a common list."""
     stand_ins = [x for x in inputs if isinstance(x, StandIn)]
     if node.operator in ("Identity", "Cast") and moves_strings(node):
         return list(stand_ins)

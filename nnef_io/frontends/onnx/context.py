@@ -1,4 +1,4 @@
-"""What the built-in lowerings are given beside tensors: their builder, and subgraphs."""
+"""Defines what the built-in lowerings receive besides tensors: their builder, and subgraphs."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Branch = Callable[[], Sequence[Held]]
 
 
 def tensors(values: Sequence[Held]) -> list[Value]:
-    """The values, none of which may be a sequence or an empty optional."""
+    """Return the values as tensors, and refuse a sequence or an empty optional among them."""
     found = [x for x in values if isinstance(x, Value)]
     if len(found) < len(values):
         raise UnsupportedError("It has a sequence or an empty optional where a tensor is needed.")
@@ -30,12 +30,15 @@ def tensors(values: Sequence[Held]) -> list[Value]:
 
 
 class OnnxBuilder(Builder):
-    """Remembers the tensors whose ONNX type NNEF lacks, and that are held in a wider one."""
+    """A graph builder that also tracks what lowerings need to know of the ONNX model.
+
+    `narrow` gives the ONNX type of each tensor that is held in a wider dtype, as int4 is in i8.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.narrow: dict[Value, int] = {}
-        self.masks: dict[Value, Value] = {}  # of each result of NonZero
+        self.masks: dict[Value, Value] = {}  # the input of the NonZero that gave each key
         self.kept_axes: dict[Value, tuple[int, ...]] = {}  # see kept_axes.py
         self.window_counts: set[Dim] = set()  # output sizes of convolutions and pools, never 0
         self.loop_depth = 0
@@ -45,7 +48,7 @@ class OnnxBuilder(Builder):
 
     @contextmanager
     def inside_loop(self, most: Dim | None) -> Iterator[None]:
-        """A body runs only if the loop may take a step."""
+        """Lower a loop's body in this context, which assumes that the limit `most` is over 0."""
         outer, self.loop_depth = self.facts, self.loop_depth + 1
         self.facts = outer if most is None else [*outer, most - 1]
         try:
@@ -59,11 +62,11 @@ class OnnxBuilder(Builder):
         return self.extents(dims.product(unsure)) > 0
 
     def element(self, x: Value) -> int:
-        """The ONNX element type of a tensor."""
+        """Return ONNX's number for a tensor's element type, which may be one that NNEF lacks."""
         return self.narrow.get(x) or elements.CODES[x.dtype]
 
     def as_element(self, x: Value, element: int) -> Value:
-        """The same items as a tensor of this element type, whose holder `x` has already."""
+        """Return `x` marked with an ONNX element type. Its dtype must be the one to hold that."""
         if self.element(x) == element:
             return x
         x = self.apply(Cast(x.dtype), x) if x.data is None else self.constant(x.data, name=x.name)
@@ -73,7 +76,7 @@ class OnnxBuilder(Builder):
 
 
 class Subgraph(NamedTuple):
-    """A graph attribute. `run(*inputs)` lowers it afresh, and raises `BlockedError`."""
+    """A node's graph attribute. Each `run(*inputs)` lowers it again, or raises `BlockedError`."""
 
     run: Callable[..., list[Held]]
     inputs: int
@@ -81,16 +84,16 @@ class Subgraph(NamedTuple):
 
 
 class BlockedError(NnefError):
-    """Nodes of a subgraph cannot be lowered. If `invalid`, running them could only fail."""
+    """Nodes of a subgraph cannot be lowered. If `invalid`, they would fail in ONNX too."""
 
     def __init__(self, blockers: Sequence[Blocker], invalid: bool) -> None:
         super().__init__("; ".join(blocker.reason for blocker in blockers))
         self.blockers, self.invalid = blockers, invalid
-        self.is_continuation = False  # whether they follow the node, and are not inside it
+        self.is_continuation = False  # true if the failed nodes follow an If, outside its branches
 
 
 class ForkError(NnefError):
-    """Two branches give results that cannot be merged, so what follows is needed for each."""
+    """An If's branches cannot be merged, so the nodes after it must be lowered for each branch."""
 
     def __init__(self, reason: str, condition: Value, then: Branch, otherwise: Branch) -> None:
         super().__init__(reason)

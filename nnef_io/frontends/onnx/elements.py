@@ -1,4 +1,4 @@
-"""ONNX's element types, and the NNEF types that hold them."""
+"""Maps ONNX's element types to the dtypes that hold them in NNEF."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ CODES = {dtype: code for code, dtype in PLAIN.items()}
 
 
 class Narrow(NamedTuple):
-    """A type that NNEF lacks, under its name in ml_dtypes. `holder` keeps its values exactly."""
+    """An ONNX type that NNEF lacks, named as in ml_dtypes. The dtype `holder` holds it exactly."""
 
     name: str
     bits: int
@@ -51,7 +51,7 @@ NARROW = {
 
 
 def holder(element: int) -> DType:
-    """The item type that holds an ONNX element type."""
+    """Return the dtype that holds an ONNX element type, or refuse a type that has none."""
     if element in PLAIN:
         return PLAIN[element]
     if element in NARROW:
@@ -61,7 +61,6 @@ def holder(element: int) -> DType:
 
 
 def integer_range(element: int) -> tuple[int, int]:
-    """The least and the greatest value of an integer type."""
     dtype = holder(element)
     bits = NARROW[element].bits if element in NARROW else 8 * dtype.itemsize
     return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)

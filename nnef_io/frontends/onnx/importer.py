@@ -27,7 +27,7 @@ from nnef_io.ir.types import I64, type_name
 from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds
 
 PINNED = "nnef_io.pinned."
-"""With an input's name, the metadata key under which its pinned value is recorded."""
+"""The prefix of the metadata key that records the constant to which the user fixed an input."""
 _MOST_LOWERINGS = 3
 _RANKS = range(7)
 
@@ -45,10 +45,10 @@ def import_model(
     input_nodes: Sequence[str] = (),
     output_nodes: Sequence[str] = (),
 ) -> Imported:
-    """Raises `ConversionError` with every node that cannot be lowered.
+    """Convert an ONNX model to a graph, or raise `ConversionError` with every node that fails.
 
     A graph can imply lower bounds for its symbols, as a convolution without padding does. Where
-    they would spare a clamp, it is lowered again with them.
+    they would avoid clamping a size, the model is lowered again with them.
     """
     least: dict[str, int] = {}
     for _ in range(_MOST_LOWERINGS):
@@ -164,10 +164,10 @@ def bind_inputs(
     tolerant: bool = False,
     least: Mapping[str, int] | None = None,
 ) -> tuple[Scope, dict[str, str]]:
-    """The main scope with its inputs, and the values of the pinned ones as JSON.
+    """Create the graph's inputs. Return the main scope, and the pinned inputs' values as JSON.
 
-    An input that has an initializer is a constant, unless a spec names it. If `tolerant`, one
-    that NNEF cannot hold is poisoned, and not an error.
+    An input that has an initializer is a constant, unless a spec names it. If `tolerant`, an input
+    that NNEF cannot hold is marked as failed, and raises no error.
     """
     b, graph, scope = translator.b, translator.source.model.graph, translator.main_scope()
     declared = with_separate_cache_lengths(graph, graph.inputs if declared is None else declared)
@@ -204,11 +204,13 @@ def bind_inputs(
 def _with_inferred_rank(
     source: OpenedOnnx, outputs: Sequence[str]
 ) -> list[messages.ValueInfo] | None:
-    """The inputs, if one declares no shape and the model is invalid at every rank but one."""
+    """Return the inputs with a rank for the one that has no shape, if only one rank is valid."""
     graph = source.model.graph
     shapeless = [x for x in graph.inputs if x.shape is None and x.name not in graph.initializers]
+    if len(shapeless) != 1 or shapeless[0].kind != "tensor":
+        return None
     possible = []
-    for rank in _RANKS if len(shapeless) == 1 and shapeless[0].kind == "tensor" else ():
+    for rank in _RANKS:
         declared = [x._replace(shape=[""] * rank) if x in shapeless else x for x in graph.inputs]
         translator = Translator(source)
         translator.lower(bind_inputs(translator, None, {}, declared)[0], outputs)
@@ -218,7 +220,7 @@ def _with_inferred_rank(
 
 
 def tensors_named(graph: messages.GraphMessage, names: Sequence[str], keyword: str) -> list[str]:
-    """The tensors that names stand for: each is a tensor's, or a node's for all its outputs."""
+    """Resolve the user's names to tensors. The name of a node stands for all its outputs."""
     if not names:
         return []
     known = {node.name: list(filter(None, node.outputs)) for node in graph.nodes if node.name}
@@ -239,7 +241,7 @@ def tensors_named(graph: messages.GraphMessage, names: Sequence[str], keyword: s
 def _cut_inputs(
     source: OpenedOnnx, specs: Specs | None, cuts: Sequence[str], outputs: Sequence[str]
 ) -> list[messages.ValueInfo]:
-    """The inputs of a part of the model: those still needed, then the tensors at the cut."""
+    """Return the inputs of a cut model: the original ones still needed, then the `cuts`."""
     graph = source.model.graph
     needed = {*outputs, *(x for node in schedule(graph, outputs, cuts) for x in reads(node))}
     kept = [x for x in graph.inputs if x.name in needed or x.name in cuts]
@@ -261,7 +263,7 @@ def _cut_inputs(
 
 
 def _inferred(source: OpenedOnnx, names: Sequence[str]) -> dict[str, messages.ValueInfo]:
-    """The types of inner tensors, where what leads to them can be lowered."""
+    """Return the types of those named tensors whose producing nodes can all be lowered."""
     translator = Translator(source)
     scope, _ = bind_inputs(translator, None, {}, tolerant=True)
     results = translator.lower(scope, names)

@@ -1,4 +1,4 @@
-"""The types of a model's inputs, from what it declares and what the user says."""
+"""Works out the types of a model's inputs, from its declarations and the user's options."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def input_types(
     symbols: Mapping[str, int],
     least: Mapping[str, int],
 ) -> list[TensorType]:
-    """A spec that fixes or renames a symbol does so in the other inputs too."""
+    """Return each input's type, with the user's specs and symbol sizes applied.
+
+    A spec that fixes or renames a symbol does so in the other inputs too.
+    """
     taken = {n for x in inputs for n in x.shape or () if isinstance(n, str)}
     given = (n for spec in specs.values() for n in spec.shape if n is not None)
     taken |= {size.name for size in dims.symbols_of(given)}
@@ -73,7 +76,7 @@ def _declared_shape(source: str, x: ValueInfo, spec: Spec | None, taken: set[str
     if x.shape is None and spec is None and x.kind == "tensor":
         raise ShapelessInputError(f"{source}: the input {x.name!r} has no declared shape")
     sizes = [""] * len(spec.shape if spec else ()) if x.shape is None else x.shape
-    only_type = spec is not None and not spec.shape  # `i64=16000` also pins a vector of one item
+    only_type = spec is not None and not spec.shape  # `i64=16000` also pins a vector of length 1
     if spec and not only_type and len(spec.shape) != len(sizes):
         raise UsageError(
             spec.option + f": the input {x.name!r} has {len(sizes)} axes, {list(sizes)}, "
@@ -116,7 +119,7 @@ def _dtype(source: str, x: ValueInfo, spec: Spec | None) -> DType:
 
 
 def _fixed_sizes(symbols: Mapping[str, int], found: set[Symbol]) -> dict[Symbol, Dim]:
-    """A symbol answers to its name, and to its spelling as an identifier."""
+    """Match the user's sizes to the model's symbols, by their ONNX names or their NNEF names."""
     sizes: dict[Symbol, Dim] = {}
     for name, size in symbols.items():
         option = Message(Option("symbols", {name: size}))

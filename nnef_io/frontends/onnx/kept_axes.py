@@ -27,7 +27,7 @@ _ALONG_ONE_AXIS = "ArgMax", "ArgMin", "Hardmax", "LayerNormalization", "LogSoftm
 
 
 def is_harmless(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], opset: int) -> bool:
-    """Whether a node computes the same elements with its inputs' kept axes as without them."""
+    """Tell whether a node computes the same elements whether or not a Squeeze kept its axes."""
     tensors = [x for x in inputs if isinstance(x, Value)]
     marked = [x for x in tensors if x in b.kept_axes]
     x, operator = marked[0], node.operator
@@ -53,13 +53,13 @@ def is_harmless(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], opset:
         return -x.rank < _attribute(node, "axis", -1 if is_last else 0) < 0
     if operator == "MatMul":
         return x.rank >= 2 and tensors[1].rank <= 2
-    if operator == "Gemm":  # which takes a vector for one row
+    if operator == "Gemm":  # Gemm reads a vector as a matrix of one row
         return x.rank == 2 and not _attribute(node, "transA", 0)
     return operator == "Expand"
 
 
 def pass_on(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], y: Value) -> Value:
-    """Return the result of a harmless node, marked with the axes that ONNX could drop from it."""
+    """Mark a node's result `y` with the axes that it inherits from a Squeeze that kept them."""
     tensors = [x for x in inputs if isinstance(x, Value)]
     x = next(x for x in tensors if x in b.kept_axes)
     axes, operator = b.kept_axes[x], node.operator
@@ -79,13 +79,13 @@ def pass_on(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], y: Value) 
 
 
 def kept_sizes(b: OnnxBuilder, held: Sequence[Any]) -> list[Dim]:
-    """Return the sizes of the axes that ONNX could drop from these values."""
+    """Return the sizes of these values' axes that a Squeeze kept, but ONNX would drop at 1."""
     tensors = (x for x in held if isinstance(x, Value))
     return [x.shape[axis] for x in tensors for axis in b.kept_axes.get(x, ())]
 
 
 def checked(b: OnnxBuilder, y: Any, sizes: Sequence[Dim]) -> Any:
-    """Return a tensor of a model that fails where one of the sizes is 1."""
+    """Return `y` with a run-time check that none of the sizes is 1, and add a note for each."""
     if not isinstance(y, Value):
         return y
     for size in dict.fromkeys(sizes):

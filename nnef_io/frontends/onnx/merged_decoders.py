@@ -1,4 +1,4 @@
-"""Decoders that optimum has merged: one branch takes the first step, and the other has a cache."""
+"""Handles optimum's merged decoders, in which an If chooses the first step or a cached step."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _FLAG = "use_cache_branch"
 def with_separate_cache_lengths(
     graph: GraphMessage, inputs: Sequence[ValueInfo]
 ) -> list[ValueInfo]:
-    """At the first step a cache is empty, though its length is named as the encoder's is."""
+    """Return the inputs with new names for the sizes that the caches share with other inputs.
+
+    The model names a cache's length like the encoder's, but the cache is empty at the first step.
+    """
     switches = [node for node in graph.nodes if (node.operator, node.inputs) == ("If", [_FLAG])]
     if not switches:
         return list(inputs)

@@ -10,16 +10,14 @@ from nnef_io.ir.symbolic_values import is_small
 
 
 def pins(x: Value, lead: str = "") -> str:
-    """Return the options after the leading words, or nothing if no option can fix `x`."""
+    """Return advice, starting with `lead`, on the options that make `x` constant, or else ""."""
     nodes, sources = ancestry(x)
     symbols = {found for node in nodes for found in node.symbols() if found.definition is None}
     given = getattr(x.builder, "given", ())
-    if (
-        x.is_constant
-        or any(found.measured for found in symbols)
-        or any(Trait.RANDOM in node.op.traits for node in nodes)
-        or not all(source in given and is_small(source.type) for source in sources)
-    ):
+    has_data_dependent_size = any(found.measured for found in symbols)
+    is_random = any(Trait.RANDOM in node.op.traits for node in nodes)
+    reads_only_small_inputs = all(source in given and is_small(source.type) for source in sources)
+    if x.is_constant or has_data_dependent_size or is_random or not reads_only_small_inputs:
         return ""
     options = []
     if symbols:

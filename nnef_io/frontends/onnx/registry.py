@@ -1,4 +1,4 @@
-"""The table of lowerings, and the decorator that adds to it."""
+"""Holds the table of the functions that lower ONNX operators, and the decorator that adds one."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Lowering:
-    """A function, and what its signature says that it handles."""
+    """A function that lowers an operator, with the inputs and attributes that it accepts."""
 
     def __init__(self, function: Callable[..., Any], since: int, any_values: bool) -> None:
         self.function, self.since, self.any_values = function, since, any_values
@@ -52,7 +52,7 @@ class Lowering:
         self.mandatory = [name for name, k in self.attributes.items() if k not in defaults]
 
     def check(self, inputs: Sequence[str], attributes: Mapping[str, Attribute]) -> None:
-        """Refuse a node that has anything the function would not look at."""
+        """Refuse a node whose inputs or attributes do not match the function's signature."""
         for name, attribute in attributes.items():
             if name not in self.attributes:
                 raise UnsupportedError(f"Its attribute {name!r} is not handled.")
@@ -71,7 +71,7 @@ class Lowering:
 
 
 def _expected_kind(value: object, hint: str) -> str | None:
-    """What an attribute should be by the annotation of its parameter, unless it is that."""
+    """Return what an attribute should be, such as "an integer", or None if it fits `hint`."""
     kind, types = _KINDS.get(hint.removesuffix(" | None"), ("", object))
     if kind.startswith("a list"):
         return (
@@ -82,7 +82,7 @@ def _expected_kind(value: object, hint: str) -> str | None:
 
 LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
 REFUSALS: dict[tuple[str, str], tuple[str, str]] = {}
-"""Why some operators have no lowering, and what to try. `*` stands for all of a domain."""
+"""The reason and the advice for each operator that is refused. `*` stands for a whole domain."""
 
 
 def lowers(
@@ -123,7 +123,7 @@ def load_built_ins() -> None:
 
 
 def find(domain: str, operator: str, opset: int) -> Lowering | None:
-    """The lowering in force at an opset. A user's own comes before any that is built in."""
+    """Return an operator's lowering at an opset, or None. A user's comes before a built-in one."""
     for lowering in LOWERINGS.get((domain, operator), ()):
         if lowering.since <= opset:
             return lowering
@@ -131,7 +131,10 @@ def find(domain: str, operator: str, opset: int) -> Lowering | None:
 
 
 def refusal(domain: str, operator: str, opset: int) -> UnsupportedError:
-    """Why there is no lowering. The onnx package's functions differ by release, so none is used."""
+    """Return the error for an operator that has no lowering.
+
+    The onnx package's function bodies are no fallback, because they differ between its releases.
+    """
     if known := REFUSALS.get((domain, operator)) or REFUSALS.get((domain, "*")):
         return UnsupportedError(*known)
     if opset > (newest := NEWEST.get(domain, opset)):

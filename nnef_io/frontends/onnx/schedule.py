@@ -1,4 +1,4 @@
-"""Which nodes of a graph are needed, and in what order."""
+"""Finds which nodes of an ONNX graph are needed, and sorts them topologically."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from nnef_io.frontends.onnx.protobuf.messages import GraphMessage, NodeMessage
 
 
 def label(node: NodeMessage) -> str:
-    """What messages call a node. One without a name goes by its first output."""
+    """Return a node's name for messages, or the name of its first output if it has none."""
     return node.name or next(filter(None, node.outputs), node.operator)
 
 
 def reads(node: NodeMessage) -> list[str]:
-    """The names that a node reads, with those that its subgraphs take from outside."""
+    """Return the names of the tensors that a node reads, including those its subgraphs capture."""
     names = [name for name in node.inputs if name]
     for attribute in node.attributes.values():
         if isinstance(graph := attribute.value, GraphMessage):
@@ -29,7 +29,7 @@ def reads(node: NodeMessage) -> list[str]:
 def schedule(
     graph: GraphMessage, wanted: Iterable[str], given: Collection[str] = ()
 ) -> list[NodeMessage]:
-    """The nodes that lead from `given` to `wanted`, in the file's order where that is valid."""
+    """Return the nodes that compute `wanted` from `given`, in the file's order where possible."""
     maker: dict[str, int] = {}
     for index, node in enumerate(graph.nodes):
         for name in filter(None, node.outputs):

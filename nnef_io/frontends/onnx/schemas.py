@@ -1,4 +1,4 @@
-"""What the onnx package knows of the standard's operators. Ordinary models never need it."""
+"""Asks the onnx package about operators' versions and types. Ordinary models never import it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from nnef_io.frontends.onnx.protobuf import messages
 from nnef_io.frontends.onnx.protobuf.wire import whole
 
 Described = tuple[int, Sequence[int | str | None]] | None
-"""The element type and the shape of a tensor."""
+"""A tensor's ONNX element type and shape, or None for a value that is not a known tensor."""
 
 
 def version_in_force(domain: str, operator: str, opset: int) -> int:
-    """The opset in which an operator last changed, up to this one."""
+    """Return the latest opset, up to `opset`, in which an operator's definition changed."""
     newest = onnx.defs.onnx_ml_opset_version() if domain else onnx.defs.onnx_opset_version()
     if opset > newest:
         raise UnsupportedError(
@@ -34,7 +34,7 @@ def inferred_outputs(
     opset: int,
     types: Sequence[Described],
 ) -> dict[str, messages.ValueInfo]:
-    """The types that onnx's own inference gives a node's outputs, as far as it can."""
+    """Return the types that onnx's shape inference finds for a node's outputs, by name."""
     return _inferred(node, attributes, opset, [_type(type) for type in types])
 
 
@@ -69,7 +69,7 @@ def _inferred(
 
 
 def _schema(domain: str, operator: str, opset: int) -> Any:
-    """The schema or None. The stubs of its class lack most of its members."""
+    """Return an operator's schema or None, as `Any` because onnx's stubs lack most members."""
     try:
         return onnx.defs.get_schema(operator, opset, domain)
     except (onnx.defs.SchemaError, TypeError):

@@ -1,4 +1,4 @@
-"""The names that a node can read."""
+"""Resolves the tensor names and attribute references in an ONNX graph or function."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ POISON = object()
 
 
 class Scope:
-    """The values of one graph. It sees those of the graphs around it, and may shadow them.
+    """Maps one graph's tensor names to values. It sees outer graphs' names, and may shadow them.
 
     `arguments` holds the attributes of the call when this is, or is inside, a function's body.
     """
@@ -30,7 +30,7 @@ class Scope:
         self.graph, self.opsets, self.outer = graph, opsets, outer
         self.values: dict[str, Any] = {}
         self.wanted: set[str] = set()
-        self.needed: set[str] = set()  # those, and what the nodes read
+        self.needed: set[str] = set()  # the wanted names, and those that the nodes read
         self.keeps_names = arguments is None
         self.is_main = self.keeps_names and outer is None
         self._constant, self._arguments = constant, arguments
@@ -52,12 +52,12 @@ class Scope:
                 scope.values[name] = self._constant(scope.graph.initializers[name])
                 return scope.values[name]
             scope = scope.outer
-        raise GraphError(f"nothing gives the tensor {name!r}")
+        raise GraphError(f"no input, initializer or node gives the tensor {name!r}")
 
     def resolve(
         self, attributes: Mapping[str, messages.Attribute]
     ) -> Mapping[str, messages.Attribute]:
-        """A node's attributes, with references to those of the call followed."""
+        """Return a node's attributes, with references replaced by the function call's values."""
         if (given := self._arguments) is None:
             return attributes
         return {

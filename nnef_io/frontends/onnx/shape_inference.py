@@ -1,4 +1,4 @@
-"""The type and the symbolic shape of every tensor of an ONNX model."""
+"""Infers the dtype and the symbolic shape of every tensor of an ONNX model."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class _Survey(Translator):
-    """Lowers every node, records what each gives, and stands in for the results that it cannot."""
+    """Lowers every node to record its results' types, with placeholders where a node fails."""
 
     def __init__(self, source: OpenedOnnx) -> None:
         super().__init__(source)
@@ -58,7 +58,7 @@ class _Survey(Translator):
             seen[name] = self.b.input(held.type.with_shape(shape))
 
     def give_up(self, node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any]) -> None:
-        """onnx's own inference, or else the file, may know the type and the rank of a result."""
+        """Give a failed node's outputs the types that onnx infers, or that the file declares."""
         graph, inferred = scope.graph, {}
         if POISON not in inputs and len(inputs) == len(node.inputs):
             attributes, opset = scope.resolve(node.attributes), scope.opsets.get(node.domain, 1)
@@ -100,10 +100,10 @@ class _Survey(Translator):
 def infer_shapes(
     source: OnnxSource, inputs: Specs | None = None, symbols: Mapping[str, int] | None = None
 ) -> dict[str, TensorType | None]:
-    """The type of each input and result of an ONNX model, by name, or None where it is unknown.
+    """Return the type of each tensor of an ONNX model, by name, or None where it is unknown.
 
-    Extents are expressions of the inputs' symbols; a size that depends on data is a symbol of its
-    own. A subgraph's tensors follow its node, and a name that is used again gets a number.
+    Dimensions are expressions of the inputs' symbols; a size that depends on data is a symbol of
+    its own. A subgraph's tensors follow its node, and a name that is used again gets a number.
     `inputs` and `symbols` are as for `convert`.
     """
     survey = _Survey(open_source(source))

@@ -28,7 +28,7 @@ _OTHER_FORMATS = {
 
 
 class OpenedOnnx(NamedTuple):
-    """An opened model. `name` is what messages call it."""
+    """A scanned ONNX model with access to its weights. Messages refer to it by `name`."""
 
     name: str
     model: messages.ModelMessage
@@ -37,11 +37,11 @@ class OpenedOnnx(NamedTuple):
     file: DiskFile | None
 
     def files(self) -> list[DiskFile]:
-        """Those that the weights opened so far are read from."""
+        """Return the model's file and the external data files that have been opened so far."""
         return [self.file, *self.weights.opened] if self.file else []
 
     def data_paths(self) -> list[Path]:
-        """The files of external data, needed or not."""
+        """Return the paths of the model's external data files, whether or not they were read."""
         if self.file is None:
             return []
         tensors = (
@@ -52,18 +52,18 @@ class OpenedOnnx(NamedTuple):
         return [*named, *(Path(file.name) for file in self.weights.opened)]
 
     def proto(self) -> ModelProto:
-        """The whole model in onnx's own form, without its external data."""
+        """Parse the whole model into an `onnx.ModelProto`, without loading its external data."""
         import onnx
 
         data = bytes(self.blob.read())
         try:
             return onnx.ModelProto.FromString(data)
-        except Exception as error:  # each protobuf backend has its own
+        except Exception as error:  # each protobuf backend has its own error type
             raise FileError(f"{self.name}: the ONNX model is damaged: {error}") from None
 
 
 def is_pipe(source: OnnxSource) -> bool:
-    """Whether it can be read only once, or only by this process."""
+    """Tell whether a source is a path that can be read only once, or only by this process."""
     if not isinstance(source, str | os.PathLike):
         return False
     with suppress(OSError, ValueError):
@@ -72,7 +72,7 @@ def is_pipe(source: OnnxSource) -> bool:
 
 
 def repeatable(source: OnnxSource) -> OnnxSource:
-    """The same model, for a job that opens it several times."""
+    """Return a source that can be opened several times, by reading a pipe into a ModelProto."""
     return open_source(source).proto() if is_pipe(source) else source
 
 
@@ -92,7 +92,7 @@ def open_source(source: OnnxSource) -> OpenedOnnx:
         raise UsageError(f"the source must be a path or a ModelProto, not {type(source).__name__}")
     try:
         model = messages.read_model(blob)
-        if not model.opsets:  # they follow the graph in the file
+        if not model.opsets:  # the opsets follow the graph, so a truncated file lacks them
             raise TruncatedError("it names no opset")
     except MalformedError as error:
         raise FileError(f"{name}: {_explain(blob.head(sniff.HEAD), error)}") from None

@@ -1,4 +1,4 @@
-"""Input specs in tract's syntax: `1,T,i64`, `2*N,_,float32`, `i64=16000`."""
+"""Parses input specs, which use tract's syntax: `1,T,i64`, `2*N,_,float32`, `i64=16000`."""
 
 from __future__ import annotations
 
@@ -26,12 +26,15 @@ _TYPES = {
 _LOOKS_LIKE_TYPE = re.compile(r"(b?f|[iu]|q[iu]|b?float|u?int|complex)\d+|string|str|long|int")
 _TOKEN = re.compile(r"\s*(?:([0-9]+)|([^\W\d][\w.]*)|(//|[-+*/()]))\s*")
 _LONGEST = 200
-_MOST_TERMS = 16  # a product of sums has exponentially many
+_MOST_TERMS = 16  # a product of sums has exponentially many terms
 _EXAMPLE = "a spec is sizes and an optional type, such as 1,T,i64"
 
 
 class Spec(NamedTuple):
-    """None leaves an extent or the type as the model has it. `values` pins the input's value."""
+    """The user's shape and dtype for an input, where None keeps what the model declares.
+
+    If there are `values`, they turn the input into a constant.
+    """
 
     text: str
     shape: list[Dim | None]
@@ -60,7 +63,10 @@ class Spec(NamedTuple):
 
 
 def assign(specs: Specs | None, ordered: Sequence[str], also: Sequence[str]) -> dict[str, Spec]:
-    """Each spec under the name of its input. Those in `also` can only be given by name."""
+    """Parse the specs, and return them by input name.
+
+    Specs without a name go to the `ordered` inputs in turn. Inputs in `also` must be named.
+    """
     known = [*ordered, *also]
     if isinstance(specs, Mapping):
         pairs = [(name, text) for name, text in specs.items()]
@@ -100,18 +106,19 @@ def _option(*texts: str) -> str:
 
 
 def _named(text: str, known: Sequence[str]) -> tuple[str, str]:
-    """A name may hold colons itself, as TensorFlow's do."""
+    """Split `name:spec` into its two parts. The name may contain colons, as TensorFlow's do."""
     name = max((name for name in known if text.startswith(f"{name}:")), key=len, default="")
     return (name, text[len(name) + 1 :]) if name else text.rpartition(":")[::2]
 
 
 def _check_is_single(text: str, names: Sequence[str]) -> None:
-    """Answer several specs in one flag with the flags that were meant."""
+    """Refuse a text that holds several specs, and suggest the separate ones that were meant."""
     groups: list[list[str]] = [[]]
     for word in text.partition("=")[0].replace(";", ",").split(","):
         dtype = _TYPES.get(word.strip().lower())
         groups[-1].append(type_name(dtype) if dtype else word.strip())
-        groups += [[]] if dtype else []
+        if dtype:
+            groups.append([])
     specs = [",".join(group) for group in groups if group]
     if len(specs) > 1:
         prefixes = [f"{name}:" for name in names] + [""] * len(specs)

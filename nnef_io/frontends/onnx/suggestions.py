@@ -87,7 +87,7 @@ class Suggestions:
         return {name: _spec(info, position) for position, (name, info) in enumerate(chosen.items())}
 
     def _best(self, name: str, chosen: Mapping[str, ValueInfo]) -> ValueInfo:
-        """Return the first candidate that makes the outputs most like their declarations."""
+        """Return the type for a tensor that makes the outputs most like their declarations."""
         best, fewest = chosen[name], None
         nodes = schedule(self._graph, self._outputs, chosen)
         needed = {x for node in nodes for x in reads(node)} - chosen.keys()
@@ -122,7 +122,7 @@ class Suggestions:
 
     @cached_property
     def _known(self) -> dict[str, ValueInfo]:
-        """The declared types, and those that the onnx package infers for one node at a time."""
+        """Return the tensors' declared types, completed by onnx's inference node by node."""
         from nnef_io.frontends.onnx import schemas
 
         known = dict(self._declared)
@@ -143,7 +143,7 @@ class Suggestions:
 
 
 def end_at_tensors(outputs: Mapping[str, Any], values: Mapping[str, Any]) -> str:
-    """Advise outputs in which the tensors of each sequence, named in `values`, replace it."""
+    """Return advice for outputs that are sequences: to make their tensors the outputs instead."""
     names = {x: name for name, x in values.items() if isinstance(x, Value)}
     advised: list[str] = []
     is_whole = True

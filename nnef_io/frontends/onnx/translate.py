@@ -1,4 +1,4 @@
-"""Lowers the nodes of ONNX graphs. A node that fails poisons its outputs, and the rest go on."""
+"""Lowers the nodes of ONNX graphs. A failed node's outputs are marked, and the rest go on."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeErro
 
 
 class Translator:
-    """`blockers` collects the nodes that fail, each with whether it is invalid in ONNX too."""
+    """Lowers the graphs of one ONNX model, node by node, into the builder `b`.
+
+    `blockers` collects the nodes that fail, each with whether it is invalid in ONNX too.
+    """
 
     def __init__(self, source: OpenedOnnx) -> None:
         registry.load_built_ins()
@@ -83,24 +86,27 @@ class Translator:
         return self.constant(tensor)
 
     def lower(self, scope: Scope, wanted: Sequence[str], given: Collection[str] = ()) -> list[Any]:
-        """What the wanted names of the scope's graph stand for, or `POISON`."""
+        """Lower the nodes that `wanted` need, and return their values, or `POISON` on failure."""
         return self._lower_nodes(schedule(scope.graph, wanted, given), scope, wanted)
 
     def define(self, scope: Scope, name: str, held: Held) -> None:
-        """Bind one of a node's outputs. An extent of very many terms gets a symbol of its own."""
-        for axis, size in enumerate(held.shape) if isinstance(held, Value) else ():
-            if isinstance(held, Value) and not isinstance(size, int):
+        """Give a name its value in a scope. A dimension with very many terms becomes a symbol."""
+        if not isinstance(held, Value):
+            scope.values[name] = held
+            return
+        for axis, size in enumerate(held.shape):
+            if not isinstance(size, int):
                 before, held = held, coerce(held, axis, dims.within_budget(size))
                 if before in self.b.kept_axes:
                     self.b.kept_axes[held] = self.b.kept_axes[before]
         scope.values[name] = held
-        if isinstance(held, Value) and held.producer and isinstance(held.producer.op, _WINDOWS):
+        if held.producer and isinstance(held.producer.op, _WINDOWS):
             self.b.window_counts.update(held.shape[2:])
-        if isinstance(held, Value) and not held.name and scope.keeps_names:
+        if not held.name and scope.keeps_names:
             held.name = name
 
     def give_up(self, node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any]) -> None:
-        """Bind the outputs of a node that has failed, or that follows one that has."""
+        """Mark as failed the outputs of a node that has failed, or that reads a failed result."""
         for name in node.outputs:
             scope.values.setdefault(name, POISON)
 
@@ -144,7 +150,7 @@ class Translator:
     def _results(
         self, node: messages.NodeMessage, scope: Scope, inputs: list[Any]
     ) -> Sequence[Any] | None:
-        """None where an input is poisoned, and nothing else is known to be wrong."""
+        """Lower one node and return its results, or None if one of its inputs has failed."""
         given_attributes = scope.resolve(node.attributes).items()
         attributes = {k: x for k, x in given_attributes if k not in _HINTS and k[:2] != "__"}
         opset = scope.opsets.get(node.domain, registry.NEWEST.get(node.domain, 1))
@@ -201,14 +207,16 @@ class Translator:
 
     def _pass_on_narrowness(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
         source = next((x for x in inputs if isinstance(x, Value) and x in self.b.narrow), None)
-        for y in results if source else ():
-            if isinstance(y, Value) and source and y.dtype == source.dtype and y not in inputs:
+        if source is None:
+            return
+        for y in results:
+            if isinstance(y, Value) and y.dtype == source.dtype and y not in inputs:
                 self.b.narrow.setdefault(y, self.b.narrow[source])
 
     def _bind(
         self, node: messages.NodeMessage, scope: Scope, results: Sequence[Any] | None
     ) -> None:
-        """In place of an output, a lowering may give the reason why there is none."""
+        """Name a node's results. A result may be an error, raised only if that output is used."""
         if results is None:
             return
         for name, result in zip(node.outputs, results, strict=False):
@@ -244,7 +252,7 @@ class Translator:
         return [kept_axes.checked(self.b, y, kept_axes.kept_sizes(self.b, [y])) for y in results]
 
     def described(self, inputs: Sequence[Any]) -> list[tuple[int, list[int | str | None]] | None]:
-        """The types of a node's inputs in ONNX's terms."""
+        """Return the ONNX element type and the shape of each input, or None for a non-tensor."""
         return [
             (self.b.element(x), [n if isinstance(n, int) else str(n) for n in x.shape])
             if isinstance(x, Value)
@@ -262,7 +270,9 @@ class Translator:
     ) -> list[Held] | None:
         body = function.body
         if any(x is not None for x in inputs[len(body.inputs) :]):
-            raise GraphError(f"It has {len(inputs)} inputs, and its function {len(body.inputs)}.")
+            raise GraphError(
+                f"It has {len(inputs)} inputs, but its function takes {len(body.inputs)}."
+            )
         if POISON in inputs:
             return None
         given = {k: x for k, x in {**function.defaults, **attributes}.items() if x is not None}
@@ -278,7 +288,7 @@ class Translator:
         return [next(results) if name else None for name, _ in pairs]
 
     def _lower_nested(self, lower: Callable[[], list[Any]]) -> list[Held]:
-        """Lower something nested, and raise its blockers instead of recording them."""
+        """Lower a subgraph or function body, and raise its failed nodes as one `BlockedError`."""
         if self._depth >= DEEPEST:
             raise LimitError(f"the model's functions and subgraphs nest more than {DEEPEST} deep")
         outer, self.blockers = self.blockers, []
@@ -302,14 +312,14 @@ class Translator:
         wanted: Sequence[str],
         branch: Branch,
     ) -> list[Held]:
-        """The graph's results where a forking node takes this branch."""
+        """Lower the `rest` of a graph as if the If `node` took `branch`, and return `wanted`."""
         own = scope.copy()
         self._bind(node, own, branch())
         results = self._lower_nested(partial(self._lower_nodes, rest, own, wanted))
+        if not (self._keeps_ranks and scope.is_main):
+            return results
         declared = {x.name: x.shape for x in scope.graph.outputs}
-        for name, y in (
-            zip(wanted, results, strict=True) if self._keeps_ranks and scope.is_main else ()
-        ):
+        for name, y in zip(wanted, results, strict=True):
             if isinstance(y, Value) and (shape := declared.get(name)) and len(shape) != y.rank:
                 reason = f"The output {name!r} would have {y.rank} axes, and not {len(shape)}."
                 raise BlockedError([Blocker(label(node), node.operator, (), reason, "")], True)
@@ -349,7 +359,7 @@ class Translator:
     def _as_declared(
         self, fork: ForkError, ways: tuple[Branch, Branch], node: messages.NodeMessage
     ) -> list[Held] | None:
-        """The results of the only way that gives the outputs the ranks that they declare."""
+        """Return the results of the one branch that gives the declared output ranks, or None."""
         self._keeps_ranks = True
         try:
             results = list(either(self.b, fork.condition, *ways))
@@ -366,7 +376,9 @@ class Translator:
     def _block(
         self, node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], error: Exception
     ) -> None:
-        invalid = getattr(error, "invalid", isinstance(error, ShapeError | RunError))
+        invalid = isinstance(error, ShapeError | RunError)
+        if isinstance(error, BlockedError):
+            invalid = error.invalid
         found = blockers_for(node, scope, inputs, error, invalid)
         self.blockers += [(blocker, invalid) for blocker in found]
 
@@ -379,13 +391,13 @@ def _is_unchanged(node: messages.NodeMessage, opset: int) -> bool:
 
 
 def _output_count(node: messages.NodeMessage) -> int:
-    """An empty name at the end is an absent output, but of Split it is a piece that is not read."""
+    """Count a node's outputs. Unnamed ones at the end are absent, but for Split only unused."""
     given = (i + 1 for i, name in enumerate(node.outputs) if name or node.operator == "Split")
     return max(given, default=0)
 
 
 def _without_inputs(graph: messages.GraphMessage, absent: set[str]) -> messages.GraphMessage:
-    """A function's body, or a graph in it, where the inputs that a call lacks have no name."""
+    """Return a function's body in which the inputs that a call leaves out have empty names."""
 
     def attribute(x: messages.Attribute) -> messages.Attribute:
         if not isinstance(inner := x.value, messages.GraphMessage):

@@ -1,4 +1,4 @@
-"""ONNX's tensors as lazy weights, wherever and however their items are stored."""
+"""Opens ONNX's tensors as lazy weights, however and wherever their elements are stored."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MOST_ELEMENTS = 2**40
 
 
 class Weights:
-    """Opens the tensors of one model. External data must lie in or under `folder`."""
+    """Opens the tensors of one model. External data must lie in or under the model's folder."""
 
     def __init__(self, source: str, path: Path | None) -> None:
         self._source = source
@@ -36,9 +36,9 @@ class Weights:
         self.opened: list[DiskFile] = []
 
     def path_of(self, location: str) -> Path:
-        """Where the external data of this name belongs."""
+        """Return the path of the external data file that a tensor's `location` names."""
         assert self._path is not None
-        written = PureWindowsPath(location)  # it takes both kinds of separator
+        written = PureWindowsPath(location)  # accepts both / and \ as separators
         return self._path.parent.joinpath(*() if written.anchor else written.parts)
 
     def open(self, tensor: Tensor | SparseTensor) -> Weight:
@@ -63,7 +63,7 @@ class Weights:
         else:
             unit = (U16 if bits == 16 else U8) if narrow or dtype in (F16, BOOL) else dtype
             blob = MemoryBlob(_integers(tensor, unit.newbyteorder("<")))
-            bits, size = (8, count) if bits == 6 else (bits, size)  # these are listed unpacked
+            bits, size = (8, count) if bits == 6 else (bits, size)  # int32_data is not packed
         if blob.size != size:
             raise MalformedError(f"its shape {tensor.shape} takes {size} bytes, not {blob.size}")
         if narrow and bits >= 8:
@@ -144,7 +144,7 @@ def _joined(pieces: list[Payload | int]) -> Blob:
 
 
 def _integers(tensor: Tensor, dtype: DType) -> bytes:
-    """Each piece of a field is one number, or many that are packed."""
+    """Return a tensor's integer fields as raw bytes. They hold single or packed numbers."""
     pieces = chain.from_iterable(tensor.stored.values())
     arrays: list[Array] = []
     for is_number, run in groupby(pieces, lambda piece: isinstance(piece, int)):

@@ -131,7 +131,7 @@ def test_loops_nest_as_deeply_as_they_can_be_read(tmp_path):
 
 
 def test_loops_that_unroll_inside_each_other_are_refused(monkeypatch):
-    monkeypatch.setattr("nnef_io.frontends.onnx.expansion._MOST_PASSES", 300)
+    monkeypatch.setattr("nnef_io.frontends.onnx.budget._MOST_PASSES", 300)
     source = nested(25, "top = ReduceMax(s1)  r0 = Concat<axis=0>(s1, top)")
     assert "300 times" in str(refusal(source))
 

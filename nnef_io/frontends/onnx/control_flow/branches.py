@@ -40,9 +40,10 @@ def if_(
 
 
 def either(b: OnnxBuilder, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Held]:
-    """The results of the branch that the condition picks.
+    """Lower two branches, and return the results of the one that the condition selects.
 
-    A branch whose shapes conflict could only fail, so the model checks that it is not picked.
+    A branch whose shapes conflict could only fail, so the model checks that it is not taken. Raises
+    `ForkError` if the two branches give results that cannot be merged.
     """
     condition = ops.reshape(condition, [])
     if condition.scalar is not None:
@@ -118,6 +119,7 @@ def _parts(held: Held) -> Parts:
 
 
 def _regrouped(pattern: Sequence[Held], tensors: Iterable[Value]) -> list[Held]:
+    """Group a flat list of tensors into the tensors, sequences and optionals of `pattern`."""
     rest = iter(tensors)
     return [
         next(rest) if isinstance(held, Value) else held and stacks.refilled(held, rest)
@@ -141,6 +143,7 @@ def _can_merge(x: Held, y: Held) -> bool:
 
 
 def _chosen(choice: BranchSelector, x: Held, y: Held, traced_x: Held, traced_y: Held) -> Held:
+    """Select between one result of each branch. The traced results give their true shapes."""
     if not _is_listed(x, y):
         return _chosen_sequence(choice, _parts(x), _parts(y))
     columns = (stacks.listed(_parts(held)) for held in (x, y, traced_x, traced_y))

@@ -20,14 +20,14 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 class Counter(NamedTuple):
-    """A number that is `first + step * i` at the start of iteration `i`."""
+    """An integer that equals `first + step * i` at the start of iteration `i`."""
 
     first: Value
     step: int
 
 
 class Limit(NamedTuple):
-    """A loop goes on after iteration `i` while `i * step < room`."""
+    """A condition that lets a loop continue after iteration `i` while `i * step < room`."""
 
     room: Value
     step: int
@@ -36,7 +36,10 @@ class Limit(NamedTuple):
 def trips_of(
     steps: Steps, most: Value | None, go: Value, changing: Collection[Symbol]
 ) -> tuple[Steps, Trips]:
-    """How often a loop runs. Where that is exact, the steps no longer compute a condition."""
+    """Return a loop's body, and what its limit `most` and its condition say of its trip count.
+
+    If the count is exact, the returned body no longer computes a condition.
+    """
     b, (index, *before), (condition, *rest) = steps.b, steps.graph.inputs, steps.graph.outputs
     counters = {index: Counter(b.extents(0), 1)}
     for first, old, new in zip(steps.first, before, steps.after, strict=True):
@@ -48,14 +51,14 @@ def trips_of(
     if None in found:
         return steps, Trips(go if most is None else go & (most > 0), most, bound, False)
     if bound is None:
-        raise UnsupportedError("It has neither a number of steps nor a condition, so never ends.")
+        raise UnsupportedError("It has neither a trip count nor a condition, so it never ends.")
     outputs = [b.constant(True), *rest]
     graph = Graph(steps.graph.inputs, live_nodes(steps.graph.nodes, outputs), outputs)
     return steps._replace(graph=graph), Trips.exactly(b, bound)
 
 
 def _bound(most: Value | None, go: Value, limits: Sequence[Limit]) -> Dim | None:
-    """The number of iterations, or the most that there can be."""
+    """Return the most iterations that the trip count and the limits allow, or None without any."""
     bounds, starts = [] if most is None else [most], ops.cast(go, I64)
     for room, step in limits:
         count = (room + (2 * step - 1)) / step
@@ -72,7 +75,7 @@ def _bound(most: Value | None, go: Value, limits: Sequence[Limit]) -> Dim | None
 
 
 def offset_from(place: Place) -> tuple[Place, int]:
-    """The earliest item that this one equals up to a constant, and that constant."""
+    """Trace an element back through additions of constants. Return its origin and their sum."""
     offset = 0
     while (node := place.value.producer) and place.value.type.size == 1:
         op, operands = node.op, node.inputs
@@ -95,14 +98,14 @@ def offset_from(place: Place) -> tuple[Place, int]:
 
 
 def _is_wide_cast(node: Node) -> bool:
-    """From an integer to a type that holds any count of steps."""
+    """Tell whether a node casts a signed integer to a dtype that can hold any step count."""
     to = node.outputs[0].dtype
     is_wide = to.itemsize >= 4 and to.kind != "u"
     return isinstance(node.op, ops.Cast) and node.inputs[0].dtype.kind == "i" and is_wide
 
 
 def _step_of(before: Value, after: Value) -> int | None:
-    """By how much a state grows in each iteration, if it is a counter."""
+    """Return the constant that each iteration adds to a state, or None if it is no counter."""
     if before.type.size != 1 or before.dtype.kind != "i" or after.type != before.type:
         return None
     root, offset = offset_from(Place(after, 0))
@@ -110,7 +113,7 @@ def _step_of(before: Value, after: Value) -> int | None:
 
 
 def _conjuncts(condition: Value) -> list[Value]:
-    """The logicals that must all hold for this one to."""
+    """Split a condition at its `and` nodes, and return the parts that are not always true."""
     found, pending = [], [condition]
     while pending:
         node = (x := pending.pop()).producer
@@ -127,7 +130,10 @@ def _limit_of(
     counters: Mapping[Value, Counter],
     varying: set[Value],
 ) -> Limit | None:
-    """What a comparison of a counter allows, computed outside the body that `nodes` make up."""
+    """Return the limit that `test` sets, if it compares a counter with a loop-invariant value.
+
+    That value is computed again outside the loop's body, whose nodes are `nodes`.
+    """
     node = test.producer
     if not node or not isinstance(node.op, ops.Binary) or node.op.name not in _MIRRORED:
         return None

@@ -1,4 +1,4 @@
-"""Proves how large the states of a loop can become."""
+"""Proves upper bounds for the dimensions of loop-carried values that change at each step."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_CASES = 256
 
 
 class _GrowthBound(NamedTuple):
-    """An extent is at most `amount` more than `earlier` was a step before, or else than 0."""
+    """A dimension's upper bound: `amount`, plus the previous step's size `earlier`, if any."""
 
     earlier: Symbol | None
     amount: Dim
@@ -29,7 +29,10 @@ def varies(size: Dim, varying: set[Symbol]) -> bool:
 def largest_sizes(
     steps: Steps, trips: Trips, first: Mapping[Symbol, Dim], after: Mapping[Symbol, Dim]
 ) -> dict[Symbol, Dim]:
-    """For those that have a proof. Each is `first` at the start, and `after` at a step's end."""
+    """Return an upper bound over all steps for each changing dimension for which one is proved.
+
+    `first` gives each dimension before the loop, and `after` gives it at the end of a step.
+    """
     (_, varying), nodes = steps.varying(first), steps.graph.nodes
     lengths = {
         node.op.measures: node.inputs[0] for node in nodes if isinstance(node.op, ops.Measure)
@@ -65,7 +68,7 @@ def largest_sizes(
 
 
 def _cases(size: Dim, lengths: Mapping[Symbol, Value], varying: set[Symbol]) -> list[Dim]:
-    """Sizes of which this is one at each step, without the choices between them."""
+    """Expand the minima, maxima and selections in a size into the expressions that it can equal."""
     cases, found = [size], []
     for case in cases:
         if len(cases) > _MOST_CASES:
@@ -81,6 +84,7 @@ def _cases(size: Dim, lengths: Mapping[Symbol, Value], varying: set[Symbol]) -> 
 
 
 def _options(atom: Atom, lengths: Mapping[Symbol, Value]) -> Sequence[Dim]:
+    """Return the sizes that a term of a dimension can equal, or nothing if they are unknown."""
     if isinstance(atom, Choice):
         return atom.options
     if not isinstance(atom, Symbol):

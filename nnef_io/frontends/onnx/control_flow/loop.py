@@ -1,4 +1,4 @@
-"""Loop, as a scan. One whose shapes change is unrolled where it can be, which keeps them fixed."""
+"""Lowers Loop to a scan, or unrolls it where that keeps changing shapes fixed at each step."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I64
 
 MOST_UNROLLED = 1024
-_MOST_NODES = 100_000  # of an unrolled loop
+_MOST_NODES = 100_000  # the most nodes that unrolling one loop may add
 
 
 @lowers("Loop", any_values=True)
@@ -35,7 +35,10 @@ def loop(
     body: Subgraph,
 ) -> list[Held]:
     if body.outputs <= len(states):
-        raise GraphError(f"its body gives {body.outputs} results for {len(states)} states")
+        raise GraphError(
+            f"its body has {body.outputs} outputs, too few for a condition and "
+            f"{len(states)} loop-carried values"
+        )
     most = None if most is None else ops.cast(scalar(most), I64)
     most = None if most is not None and (most.scalar or 0) >= 2**31 - 1 else most
     go = b.constant(True) if go is None else go
@@ -60,7 +63,10 @@ def loop(
 def _unrolled(
     b: OnnxBuilder, most: Value | None, go: Value, states: Sequence[Held], body: Subgraph
 ) -> list[Held] | None:
-    """None unless it is known, at each step, whether the loop goes on, and it is not too long."""
+    """Lower a loop's body once for each step, and return the loop's results.
+
+    Return None if the loop is too long, or if its condition is not a constant at every step.
+    """
     if most is not None and (most.scalar is None or most.scalar > MOST_UNROLLED):
         return None
     count, start = MOST_UNROLLED + 1 if most is None else int(most.scalar or 0), len(b.nodes)
@@ -83,10 +89,10 @@ def _unrolled(
 
 
 class _LoopAsScan:
-    """A loop whose body has been lowered once for all steps.
+    """A loop whose body has been lowered once for all steps, ready to run as a scan.
 
-    What a step appends to a sequence is a piece. If the body `reads_sequences`, each that starts
-    with any items is a state, which grows.
+    What a step appends to a sequence is collected like a scan output. With `reads_sequences`, each
+    sequence that does not start empty is instead a loop-carried tensor that grows.
     """
 
     def __init__(
@@ -117,13 +123,15 @@ class _LoopAsScan:
         self.steps, self.trips = trips_of(steps, most, scalar(go), self.changing)
 
     def _lower_until_stable(self, first: Sequence[Value]) -> Steps:
-        """Lower the body again until each axis that it changes has a symbol of its own."""
+        """Lower the body repeatedly, until each dimension that it changes has its own symbol."""
         types = [x.type for x in first]
         while True:
             steps = traced(self.b, self._step, first, types)
             for old, new in zip(first, steps.after, strict=True):
                 if (old.dtype, old.rank) != (new.dtype, new.rank):
-                    raise UnsupportedError(f"A state changes from {old.type} to {new.type}.")
+                    raise UnsupportedError(
+                        f"A loop-carried value changes from {old.type} to {new.type}."
+                    )
             axes = (StateAxis(i, axis) for i, x in enumerate(first) for axis in range(x.rank))
             changed = [x for x in axes if x.of(steps.before) != x.of(steps.after)]
             if not (changed := [x for x in changed if x not in self.changing.values()]):
@@ -141,7 +149,9 @@ class _LoopAsScan:
         self.appended = {}
         for i, (old, new) in enumerate(zip(given, results, strict=False)):
             if type(old) is not type(new):
-                raise UnsupportedError("A state changes between a tensor, a sequence and nothing.")
+                raise UnsupportedError(
+                    "A loop-carried value changes between tensor, sequence and empty optional."
+                )
             if i not in self.carried and isinstance(new, tuple) and new != old:
                 if new[:1] != old:
                     raise UnsupportedError("It changes a sequence other than by appending to it.")
@@ -154,7 +164,7 @@ class _LoopAsScan:
         ]
 
     def is_ragged(self) -> bool:
-        """Whether the scan would need sizes that depend on data."""
+        """Tell whether the scan would need data-dependent sizes, for its length or its shapes."""
         return self.trips.is_open or bool(self.steps.varying(self.changing)[1])
 
     def results(self) -> list[Held]:
@@ -175,7 +185,7 @@ def _as_tensor(held: Held) -> Value:
     if not isinstance(held, tuple):
         return tensors([held])[0]
     if (stack := stacks.merged(held)).lengths:
-        raise UnsupportedError("It reads a sequence that it changes, and whose items differ.")
+        raise UnsupportedError("It reads and changes a sequence whose tensors differ in shape.")
     return stack.padded
 
 
@@ -184,7 +194,10 @@ def _in_form_of(state: Held, x: Value) -> Held:
 
 
 def _flattened(steps: Stack, own: dict[int, Value]) -> Stack:
-    """The items of each step's stack, whose `own` lengths have been pieces too."""
+    """Join the stacks that the steps appended to a sequence into one stack of their elements.
+
+    `own` holds the elements' unpadded lengths by axis, which the loop has collected too.
+    """
     shape = steps.padded.shape[:2]
     shared = {
         axis - 1: ops.broadcast_to(ops.unsqueeze(x, 1), shape)

@@ -1,4 +1,4 @@
-"""Loops whose states or pieces change their extents. A scan's cannot, so they are padded."""
+"""Runs loops whose shapes change from step to step, by padding them, since a scan's cannot."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnef_io.ops.branches import crop_or_pad
 
 
 class StateAxis(NamedTuple):
-    """One of a state."""
+    """An axis of a loop-carried value, which `state` names by its position."""
 
     state: int
     axis: int
@@ -28,11 +28,11 @@ class StateAxis(NamedTuple):
 
 
 Changing = Mapping[Symbol, StateAxis]
-"""The axes that change their extent, by the symbol that the body has for it."""
+"""The axes whose size changes between steps, by the symbol that the body has for that size."""
 
 
 def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Value], list[Stack]]:
-    """The last states, and the pieces of all steps."""
+    """Run a loop whose shapes may change. Return its final states and its padded scan outputs."""
     count, (_, varying) = len(steps.first), steps.varying(changing)
     if changing:
         steps = _with_padded_states(steps, changing, _capacities(steps, trips, changing))
@@ -60,7 +60,7 @@ def run_padded(steps: Steps, trips: Trips, changing: Changing) -> tuple[list[Val
 def _with_padded_states(
     steps: Steps, changing: Changing, capacities: Mapping[Symbol, Dim]
 ) -> Steps:
-    """The states are padded to their capacities, and followed by their real extents."""
+    """Return a body that carries its states padded to `capacities`, and then their true sizes."""
     b, count = steps.b, len(steps.first)
 
     def packed(states: Sequence[Value]) -> list[Value]:
@@ -80,7 +80,10 @@ def _with_padded_states(
 
 
 def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, Dim]:
-    """Where none can be proved, the loop is tried with twice the room until its states fit."""
+    """Return a size for each changing axis that is large enough at every step of the loop.
+
+    Where none can be proved, the model reruns the loop with twice the room until its states fit.
+    """
     b, first = steps.b, {size: axis.of(steps.first) for size, axis in changing.items()}
     after = {size: axis.of(steps.after) for size, axis in changing.items()}
     proved = largest_sizes(steps, trips, first, after)
@@ -92,7 +95,7 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
         return proved | {size: ops.measure(x)[0] for size, x in zip(unknown, room, strict=True)}
 
     def enough(states: Sequence[Value], room: Sequence[Value]) -> tuple[Value, list[Value]]:
-        """Whether the states fit, and the room to try next."""
+        """Return whether the states fit in their padded sizes, and the sizes to try next."""
         lengths = dict(zip(changing, states[len(steps.first) :], strict=True))
         pairs = [(lengths[size], x) for size, x in zip(unknown, room, strict=True)]
         fits = reduce(Value.__and__, (length <= x for length, x in pairs))
@@ -114,7 +117,7 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
 
 
 def _lengths(steps: Steps, trips: Trips, sizes: Sequence[Dim]) -> list[Value]:
-    """The value of each extent at each step, from a loop that computes nothing else."""
+    """Return each size's value at every step, from a copy of the loop that computes only those."""
     steps = steps.with_pieces(lambda _: [steps.b.extents(n) for n in sizes])
     return run(_repeatable(steps.with_states(steps.needed_states())), trips)[1]
 

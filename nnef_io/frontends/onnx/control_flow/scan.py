@@ -80,7 +80,7 @@ def scan_in_batches(
     num_scan_inputs: int,
     directions: Ints = (),
 ) -> list[Value]:
-    """In opset 8 every tensor has a batch axis first, whose rows are scanned one by one."""
+    """Lower opset 8's Scan, whose tensors have a leading batch axis, one batch row at a time."""
     if lengths is not None:
         raise UnsupportedError(
             "Its sequence lengths are not handled.", "export at opset 9 or later"

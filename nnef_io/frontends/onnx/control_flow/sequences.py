@@ -1,4 +1,4 @@
-"""Sequences and optionals, which are tuples and None while the model is converted."""
+"""Lowers the operators on sequences and optionals, which are tuples and None during conversion."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import I64
 
-_FEW = 64  # so many items are each a tensor of their own
+_FEW = 64  # a sequence up to this length is kept as separate tensors
 
 
 @lowers("SequenceEmpty", any_values=True)
@@ -65,7 +65,7 @@ def sequence_at(b: Builder, parts: Parts, position: Value) -> Value:
 @lowers("SequenceInsert", any_values=True)
 def sequence_insert(b: Builder, parts: Parts, x: Value, position: Value | None = None) -> Parts:
     if len(parts) >= LONGEST:
-        raise UnsupportedError(f"Its sequence has more items than the limit, {LONGEST:,}.")
+        raise UnsupportedError(f"Its sequence has more tensors than the limit of {LONGEST:,}.")
     if position is None:
         return (*parts, x)
     if position.scalar == 0:
@@ -126,9 +126,8 @@ def split_to_sequence(
         raise ShapeError(f"an axis cannot be split into pieces of length {split.scalar}")
     if split.scalar is not None and isinstance(rest := size % (most := int(split.scalar)), int):
         whole, last = ops.split(x, axis, [size - rest, rest])
-        return _listed_if_short(
-            (_split_evenly(whole, axis, size // most, most), *[last] * (rest > 0))
-        )
+        even = _split_evenly(whole, axis, size // most, most)
+        return _listed_if_short((even, last) if rest else (even,))
     (count,) = ops.measure((split + (size - 1)) / split)
     return (
         _split_unevenly(x, axis, ops.minimum(split, size - ops.iota(b, dims.named(count)) * split)),

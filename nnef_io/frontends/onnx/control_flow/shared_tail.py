@@ -43,7 +43,7 @@ def finished(tail: Node, x: Value) -> Value:
 
 
 def _is_same_constant(x: Value, y: Value) -> bool:
-    """Whether both are the same stored tensor, perhaps transposed or reshaped in the same way."""
+    """Tell whether two values are one stored tensor, perhaps transposed or reshaped alike."""
     while x.producer and y.producer and x.producer.op == y.producer.op:
         if not isinstance(x.producer.op, ops.Transpose | ops.Reshape):
             return False

@@ -1,4 +1,4 @@
-"""Sequences whose length, or whose items' extents, are not fixed."""
+"""Represents sequences whose length is not fixed, or whose tensors differ in shape."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ from nnef_io.ir.graph import Value
 from nnef_io.ops.branches import crop_or_pad
 
 LONGEST = 4096
-"""The most items of a sequence that can each be a tensor of their own."""
+"""The longest sequence whose elements can each be kept as a separate tensor."""
 
 
 @dataclass(frozen=True)
 class Stack:
-    """Items along a first axis, padded on each of their axes for which `lengths` has a vector."""
+    """The tensors of a sequence, padded to one shape and stacked along a new first axis.
+
+    For each padded axis of those tensors, `lengths` holds a vector of their true sizes.
+    """
 
     padded: Value
     lengths: Mapping[int, Value] = field(default_factory=dict)
@@ -40,7 +43,7 @@ class Stack:
         return element
 
     def whole(self, but: int | None = None) -> Value:
-        """The padded tensor, in a model that fails unless the items' extents are equal."""
+        """Return the stacked tensor, with a run-time check that only axis `but` is padded."""
         x = self.padded
         for axis in sorted(self.lengths.keys() - {but}):
             equal = ops.reduce("all", ops.equal(self.lengths[axis], x.shape[axis + 1]))
@@ -52,32 +55,32 @@ class Stack:
         return ops.gather(x, self.unpadded(axis), axis) if axis in self.lengths else x
 
     def unpadded(self, axis: int) -> Value:
-        """Where the real positions are, once the items have been joined on this axis."""
+        """Return the indices that are not padding, once the tensors are concatenated on an axis."""
         places = ops.iota(self.padded.builder, self.padded.shape[axis + 1])
         return ops.true_positions(places < ops.unsqueeze(self.lengths[axis], 1))
 
 
 class EarlierElements:
-    """In a loop's body, stands for the items that a sequence has before this step."""
+    """Stands, in a loop's body, for the elements that a sequence had before the current step."""
 
 
 Parts = tuple[Value | Stack | EarlierElements, ...]
-"""A sequence. Each part is one item, or stands for any number of them."""
+"""An ONNX sequence. Each part is one of its tensors, or stands for any number of them."""
 
 
 def stacks(parts: Parts) -> list[Stack]:
     if any(isinstance(part, EarlierElements) for part in parts):
-        raise UnsupportedError("It reads a sequence that a loop builds from nothing.")
+        raise UnsupportedError("It reads a sequence inside the loop that fills it from empty.")
     known = [part for part in parts if not isinstance(part, EarlierElements)]
     return [x if isinstance(x, Stack) else Stack(ops.unsqueeze(x, 0)) for x in known]
 
 
 def merged(parts: Parts) -> Stack:
-    """One stack with all the items."""
+    """Return all the tensors of a sequence as one stack, padded where their shapes differ."""
     if not (found := stacks(parts)):
         raise ShapeError("its sequence is empty")
     if len({x.padded.rank for x in found}) > 1:
-        raise UnsupportedError("The items of its sequence differ in rank.")
+        raise UnsupportedError("The tensors of its sequence differ in rank.")
     sizes = [{*column} for column in zip(*(x.padded.shape[1:] for x in found), strict=True)]
     ragged = [
         axis
@@ -92,7 +95,7 @@ def merged(parts: Parts) -> Stack:
 
 
 def listed(parts: Parts) -> tuple[Value, ...]:
-    """Each item as a tensor of its own."""
+    """Return each element of a sequence as a separate tensor. Its length must be fixed."""
     elements: list[Value] = []
     for part in parts:
         if isinstance(part, Value):
@@ -117,7 +120,7 @@ def tensors_of(parts: Parts) -> Iterator[Value]:
 
 
 def refilled(parts: Parts, tensors: Iterator[Value]) -> Parts:
-    """The same form of sequence, with other tensors in place of `tensors_of` it."""
+    """Rebuild a sequence from new tensors, which come in the order that `tensors_of` gives."""
 
     def twin(part: Value | Stack | EarlierElements) -> Value | Stack | EarlierElements:
         if isinstance(part, Stack):

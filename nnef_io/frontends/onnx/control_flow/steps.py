@@ -17,20 +17,23 @@ from nnef_io.ops.branches import inline_guarded
 _MOST_MASKED = 4096  # up to this bound, a loop that may end early still takes every step
 _DOUBLINGS = 40
 LONGEST = 1 << 20
-"""The largest bound for which room is made, in a loop that may end early."""
+"""The most steps for which scan outputs are allocated, in a loop that may stop early."""
 
 Results = tuple[list[Value], list[Value]]
-"""The last states, and the pieces of all steps along a new first axis."""
+"""A loop's final states, and its scan outputs, which have the steps along a new first axis."""
 
 
 class Trips(NamedTuple):
-    """A loop takes a first step if it `starts`, and no more than `most` or `bound`."""
+    """Describes how many steps a loop takes. `starts` is true if it takes at least one.
+
+    `most` is ONNX's maximum trip count, and `bound` is the upper bound that has been derived.
+    """
 
     starts: Value
     most: Value | None
     bound: Dim | None
     is_exact: bool
-    """Whether it takes all the steps of the bound."""
+    """Whether the loop always takes exactly `bound` steps."""
 
     @staticmethod
     def exactly(b: Builder, count: Dim) -> Trips:
@@ -38,7 +41,7 @@ class Trips(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """Whether the bound may lie far beyond the end, so that its steps cannot all be taken."""
+        """Tell whether the loop's limit is missing, unknown or too large to run every step."""
         if self.most is None:
             return self.bound is None
         (most,) = ops.known_dims(self.most)
@@ -46,9 +49,10 @@ class Trips(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """A loop's body and its initial states. The graph may read the values around it.
+    """A loop's body and the initial values of its states. The graph may read outer values.
 
-    It takes the step's index and the states, and gives whether to go on, the states and pieces.
+    Its inputs are the step's index and the states. Its outputs are the condition to continue, the
+    new states, and the step's pieces of the scan outputs.
     """
 
     graph: Graph
@@ -71,11 +75,12 @@ class Steps(NamedTuple):
         return self.graph.outputs[1 + len(self.first) :]
 
     def take(self, index: Value, states: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        """Inline one step, and return its condition, its new states and its scan outputs."""
         go, *results = self.b.inline(self.graph, [ops.reshape(index, []), *states])
         return go, results[: len(states)], results[len(states) :]
 
     def with_pieces(self, pieces: Callable[[list[Value]], Sequence[Value]]) -> Steps:
-        """With other pieces, made of the present ones."""
+        """Return the same loop with the scan outputs that `pieces` computes from its own."""
 
         def step(index: Value, *states: Value) -> list[Value]:
             go, after, old = self.take(index, states)
@@ -84,7 +89,7 @@ class Steps(NamedTuple):
         return traced(self.b, step, self.first, [x.type for x in self.before])
 
     def needed_states(self) -> list[int]:
-        """The states on which the condition and the pieces depend."""
+        """Return the positions of the states on which the condition and scan outputs depend."""
         kept: list[int] = []
         while True:
             results = [self.graph.outputs[0], *(self.after[i] for i in kept), *self.pieces]
@@ -93,7 +98,7 @@ class Steps(NamedTuple):
                 return kept
 
     def with_states(self, kept: Sequence[int]) -> Steps:
-        """With these states, while the others stay as they are at first."""
+        """Return a loop that carries only the `kept` states. The rest keep their first values."""
 
         def step(index: Value, *states: Value) -> list[Value]:
             given = dict(enumerate(self.first)) | dict(zip(kept, states, strict=True))
@@ -104,19 +109,21 @@ class Steps(NamedTuple):
         return traced(self.b, step, [self.first[i] for i in kept], types)
 
     def varying(self, symbols: Collection[Symbol] = ()) -> tuple[set[Value], set[Symbol]]:
-        """The values and the sizes that can change from step to step, given that these do."""
+        """Return the values and sizes that can change between steps, given that `symbols` do."""
         values, sizes = set(self.graph.inputs), set(symbols)
         for node in self.graph.nodes:
             named = node.symbols() if sizes else ()
-            if draws_numbers(node.op) or any(x in values for x in node.inputs) or sizes & {*named}:
+            reads_varying = any(x in values for x in node.inputs) or not sizes.isdisjoint(named)
+            if reads_varying or draws_numbers(node.op):
                 values.update(node.outputs)
-                sizes.update([node.op.measures] if isinstance(node.op, ops.Measure) else [])
+                if isinstance(node.op, ops.Measure):
+                    sizes.add(node.op.measures)
         return values, sizes
 
     def hoisted(
         self, starts: Value, facts: Sequence[Dim], symbols: Collection[Symbol] = ()
     ) -> Steps:
-        """Measure here the sizes that are the same at every step."""
+        """Compute the loop-invariant data-dependent sizes before the loop, and return the rest."""
         b, (values, _), nodes = self.b, self.varying(symbols), self.graph.nodes
         lifted = [n for n in nodes if isinstance(n.op, ops.Measure) and n.outputs[0] not in values]
         if not lifted:
@@ -134,7 +141,7 @@ def traced(
     first: Sequence[Value],
     types: Sequence[TensorType] = (),
 ) -> Steps:
-    """Those of `step(index, *states)`, for states of these types, or else those of the first."""
+    """Trace `step(index, *states)` into a loop's body. `types` default to those of `first`."""
     inputs = [b.input(x) for x in (TensorType(I64, ()), *(types or [x.type for x in first]))]
     with b.region() as nodes:
         outputs = list(step(*inputs))
@@ -142,7 +149,7 @@ def traced(
 
 
 def run(steps: Steps, trips: Trips) -> Results:
-    """For states and pieces whose shapes are the same at every step."""
+    """Build the scans that run a loop whose shapes are the same at every step."""
     b, bound = steps.b, trips.bound
     if trips.is_exact and bound is not None:
         return _exactly(steps, bound)
@@ -152,7 +159,7 @@ def run(steps: Steps, trips: Trips) -> Results:
         *last, _, count = _until_it_stops(steps.with_pieces(lambda _: []), first, trips.most)
         return last, _exactly(steps, ops.measure(count)[0])[1] if steps.pieces else []
     if bound is None or dims.at_least(bound, LONGEST + 1):
-        raise UnsupportedError(f"It collects random numbers, for over {LONGEST:,} steps maybe.")
+        raise UnsupportedError(f"It collects random numbers, and may take over {LONGEST:,} steps.")
     (*last, _, count), pieces = _masked(steps, first, bound)
     return last, [ops.gather(x, ops.iota(b, ops.measure(count)[0])) for x in pieces]
 
@@ -170,9 +177,10 @@ def _exactly(steps: Steps, count: Dim) -> Results:
 
 
 def _masked(steps: Steps, states: Sequence[Value], count: Dim) -> Results:
-    """The states end with whether the loop goes on, and the number of steps that it has taken.
+    """Scan `count` steps of a loop that may stop earlier, and ignore the steps after it stops.
 
-    Once it has stopped, the body repeats its first step, which cannot fail, and changes nothing.
+    The last two states are whether the loop is still running, and how many steps it has taken. Once
+    it has stopped, the body repeats its first step, which cannot fail, and changes nothing.
     """
 
     def step(current: list[Value], _: list[Value]) -> Results:
@@ -187,7 +195,7 @@ def _masked(steps: Steps, states: Sequence[Value], count: Dim) -> Results:
 
 
 def _until_it_stops(steps: Steps, first: Sequence[Value], most: Value | None) -> list[Value]:
-    """A scan of scans, each twice as long as the last, or empty once the loop has stopped."""
+    """Run a loop of unknown length as scans that double in length, and are empty once it stops."""
     b = steps.b
 
     def stretch(states: list[Value], _: list[Value]) -> Results:

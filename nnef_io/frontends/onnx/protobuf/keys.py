@@ -1,4 +1,4 @@
-"""The keys of the fields that we read, under the names that onnx.proto gives them.
+"""Lists the keys of the protobuf fields that we read, under their names in onnx.proto.
 
 A key is a field's number times eight, plus its wire type. A repeated number can be stored one
 element at a time or packed, so it has two keys.

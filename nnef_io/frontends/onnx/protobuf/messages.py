@@ -1,6 +1,6 @@
-"""The messages of an ONNX file, as light records.
+"""Parses the messages of an ONNX file into named tuples.
 
-Reading them here, and not with the onnx package, spares its import and a copy of every weight.
+Not using the onnx package for this avoids its import and a copy of every weight.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _DEEPEST = 48
 
 
 class Tensor(NamedTuple):
-    """`stored` holds the pieces of each data field, by the field's name."""
+    """A TensorProto whose data is not decoded. `stored` holds each data field's chunks by name."""
 
     name: str
     element: int
@@ -41,7 +41,7 @@ class SparseTensor(NamedTuple):
 
 
 class ValueInfo(NamedTuple):
-    """An extent is a number or a name, which may be empty. `shape` is None for an unknown rank."""
+    """A declared type. `shape` holds numbers and names ("" if unknown), or is None without rank."""
 
     name: str
     kind: str
@@ -50,7 +50,7 @@ class ValueInfo(NamedTuple):
 
 
 class Attribute(NamedTuple):
-    """In a function's body, `reference` names the caller's attribute that gives the value."""
+    """A node's attribute. In a function, `reference` can name the call's attribute to use."""
 
     value: Any
     reference: str
@@ -168,7 +168,7 @@ def _node(message: Payload, depth: int) -> NodeMessage:
 
 
 def read_attribute(message: Payload, depth: int = 0) -> tuple[str, Attribute]:
-    """Its type tells the field that counts. Writers that follow proto3 leave out a zero."""
+    """Parse an AttributeProto into its name and value. proto3 writers leave out a zero value."""
     name = reference = ""
     kind = implied = 0
     values: dict[int, list[Any]] = {}
@@ -320,10 +320,8 @@ def _entry(message: Payload) -> tuple[str, str]:
 
 def _opset(message: Payload) -> tuple[str, int]:
     entry = by_key(message)
-    return _domain(_last_text(entry[keys.OperatorSetIdProto.DOMAIN])), [
-        1,
-        *entry[keys.OperatorSetIdProto.VERSION],
-    ][-1]
+    versions = entry[keys.OperatorSetIdProto.VERSION] or [1]
+    return _domain(_last_text(entry[keys.OperatorSetIdProto.DOMAIN])), versions[-1]
 
 
 def _domain(name: str) -> str:

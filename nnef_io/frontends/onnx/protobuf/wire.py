@@ -1,4 +1,4 @@
-"""Protobuf's wire format. A long field stays in its file, so that weights are never read here."""
+"""Decodes protobuf's wire format. Long fields stay in the file, so weights are not read here."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ class TruncatedError(MalformedError):
 
 
 def fields(message: Payload) -> Iterator[tuple[int, Any]]:
-    """The key and the value of each field: an integer for a varint, else a `Payload`.
+    """Yield the key and the value of each field: an integer for a varint, else a `Payload`.
 
-    A key is the field's number times eight plus its wire type, so a field of the wrong type
-    matches nothing, as in protobuf. ONNX has no groups, so their fields are passed over.
+    A key is the field's number times eight plus its wire type, so a field of the wrong type matches
+    nothing, as in protobuf. ONNX has no groups, so their fields are passed over.
     """
     blob = None if isinstance(message, bytes) else message
     data = message if isinstance(message, bytes) else b""
@@ -51,8 +51,11 @@ def fields(message: Payload) -> Iterator[tuple[int, Any]]:
             kind = key & 7
             if key < 8 or kind > 5 or (kind == 4 and groups[-1:] != [key - 1]):
                 raise MalformedError("a field has an impossible key")
-            if kind in (3, 4):
-                groups[len(groups) - (kind == 4) :] = [key] * (kind == 3)
+            if kind in (3, 4):  # the start and the end of a group
+                if kind == 3:
+                    groups.append(key)
+                else:
+                    groups.pop()
                 continue
             if kind & 1:
                 value = 8 if kind == 1 else 4
@@ -77,12 +80,12 @@ def fields(message: Payload) -> Iterator[tuple[int, Any]]:
 
 
 def merged(pieces: Iterable[Payload]) -> Iterator[tuple[int, Any]]:
-    """The fields of a message that occurs more than once, which protobuf reads as one."""
+    """Yield the fields of every occurrence of a message, which protobuf reads as one message."""
     return chain.from_iterable(map(fields, pieces))
 
 
 def by_key(*pieces: Payload) -> defaultdict[int, list[Any]]:
-    """The values of each key. Of a single number or text, the last one counts."""
+    """Group a message's values by key. For a field that is not repeated, the last one counts."""
     found = defaultdict(list)
     for key, value in merged(pieces):
         found[key].append(value)
@@ -104,12 +107,12 @@ def whole(payload: Payload) -> bytes:
 
 
 def text(payload: Payload) -> str:
-    """Bytes that are not UTF-8 become escapes, which keeps different names apart."""
+    """Decode a string field. Invalid UTF-8 becomes escapes, which keeps different names apart."""
     return whole(payload).decode("utf-8", "backslashreplace")
 
 
 def varints(payload: Payload, dtype: DType = _I64) -> Array:
-    """A packed field of integers. It is decoded in windows, so that only the result is large."""
+    """Decode a packed field of integers, in chunks so that only the result takes much memory."""
     blob = MemoryBlob(payload) if isinstance(payload, bytes) else payload
     parts, at = [np.zeros(0, dtype)], 0
     while at < blob.size:
