@@ -1,7 +1,7 @@
-"""The types that an operation's parameters can have, and how terms convert to them.
+"""Defines the types of operations' parameters, and converts arguments to them.
 
-tract turns whatever is assigned into a tensor, so a tensor whose items are known while the model
-is loaded serves as an attribute too.
+tract turns every assigned value into a tensor, so a tensor is accepted as an attribute too if its
+elements are known when the model is loaded.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ Converter = Callable[[Context, Term], Any]
 
 
 class Mismatch(Exception):
-    """A term is not of the type that its parameter has."""
+    """Raised when an argument cannot be converted to the type of its parameter."""
 
 
 def one_of(name: str, given: str, choices: Collection[str]) -> str:
@@ -33,7 +33,7 @@ def one_of(name: str, given: str, choices: Collection[str]) -> str:
 
 
 def _number(term: Term) -> Term:
-    """The one item of a tensor, where it is known."""
+    """Return the value of a constant one-element tensor, or any other term unchanged."""
     if not isinstance(term, Value) or term.type.size != 1:
         return term
     known = term.scalar if term.dtype.kind == "f" else ops.known_dims(term)[0]
@@ -41,7 +41,7 @@ def _number(term: Term) -> Term:
 
 
 def size(r: Context, term: Term) -> Dim:
-    """An integer, a symbolic dimension, or a tensor of one integer, which is then measured."""
+    """Convert a term to a dimension. A one-element tensor may give a data-dependent one."""
     if type(term) is int or type(term) is Expr:
         return term
     if isinstance(term, Value) and term.type.size == 1:
@@ -131,7 +131,7 @@ def _pair(r: Context, term: Term) -> tuple[Dim, Dim]:
 
 
 def _per_axis(convert_element: Converter) -> Converter:
-    """An array that has at most one item for each axis of some tensor."""
+    """Return a converter for arrays with one element per axis, which rejects overlong ones."""
     array = _array(convert_element)
 
     def convert(r: Context, term: Term) -> Any:
@@ -143,7 +143,7 @@ def _per_axis(convert_element: Converter) -> Converter:
 
 
 def _dims(r: Context, term: Term) -> Any:
-    """tract joins the arrays inside a shape."""
+    """Convert a term to a shape. As tract does, its dialect flattens one level of nested arrays."""
     if r.is_tract and isinstance(term, list) and len(term) <= limits.RANK:
         term = [x for part in term for x in (part if isinstance(part, list) else [part])]
     return _per_axis(size)(r, term)
@@ -177,7 +177,7 @@ _PLAIN: dict[object, ParameterType] = {
 
 
 def parameter_type(annotation: Any) -> ParameterType:
-    """For one of the types above, which may be optional, or for `Term`."""
+    """Return the converter and description for an annotation: a type above, or `Term`."""
     if type(None) in get_args(annotation):
         annotation = get_args(annotation)[0]
     if get_origin(annotation) is Annotated:

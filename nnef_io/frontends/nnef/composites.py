@@ -1,4 +1,4 @@
-"""Keeps the fragments that stand for composite operations whole."""
+"""Recognizes the fragments that we wrote for composite operations, so they are not inlined."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnef_io.syntax import digest, tree
 
 
 class Composites:
-    """What each fragment of a document has been found to be, for each type of its operands."""
+    """Finds the composite that a fragment stands for, and caches it by the operands' types."""
 
     def __init__(self, r: Context, fragments: Mapping[str, tree.Fragment]) -> None:
         self._r = r
@@ -23,21 +23,20 @@ class Composites:
         self._found: dict[tuple[str, tuple[TensorType, ...]], Composite | None] = {}
 
     def results(self, fragment: tree.Fragment, scope: Bindings) -> tuple[Value, ...] | None:
-        """The results of the composite that a fragment stands for, if it does."""
+        """Add the composite that a fragment stands for and return its results, or return None."""
         r = self._r
         if not fragment.comments or digest.MARK not in fragment.comments[-1]:
             return None
         terms = [scope[parameter.name] for parameter in fragment.parameters]
         if not all(isinstance(term, Value | float | int | list) for term in terms):
             return None
-        if not r.shared.plain or not all(
-            isinstance(p.type, tree.TensorOf) for p in fragment.parameters
-        ):
+        takes_tensors = all(isinstance(p.type, tree.TensorOf) for p in fragment.parameters)
+        if not r.shared.plain or not takes_tensors:
             return None
         operands = [r.tensor(term) for term in terms]
         key = fragment.name, tuple(x.type for x in operands)
         if key not in self._found:
-            self._found[key] = None  # a fragment may call itself
+            self._found[key] = None  # ends the recursion if the fragment calls itself
             self._found[key] = self._recognized(fragment, key[1])
         op = self._found[key]
         return None if op is None else r.b.apply_all(op, *operands)
@@ -45,7 +44,10 @@ class Composites:
     def _recognized(
         self, fragment: tree.Fragment, types: tuple[TensorType, ...]
     ) -> Composite | None:
-        """The digest does not cover extents, so the statements must give the same shapes too."""
+        """Return the composite named in a fragment's comment, or None if the fragment was edited.
+
+        The digest does not cover dimensions, so the body must also give the composite's shapes.
+        """
         r, comment = self._r, fragment.comments[-1]
         text = digest.content(fragment, self._fragments)
         r.spend(len(text))

@@ -1,4 +1,4 @@
-"""What the operations of one document share while it is read."""
+"""Holds the state that operations share while a graph.nnef is read."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _LITERAL_TYPES = {bool: BOOL, int: I64, float: F32}
 
 @dataclass
 class Shared:
-    """What a model has in common with its submodels."""
+    """Holds the builder, options and warnings that a model shares with its submodels."""
 
     work: limits.Work
     needs_weights: bool
@@ -34,14 +34,14 @@ class Shared:
     rounds: bool = True  # whether the entries of a quantized model are applied, or only noted
     b: Builder = field(default_factory=Builder)
     placeholders: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
-    warnings: dict[str, str] = field(default_factory=dict)  # the first place of each
+    warnings: dict[str, str] = field(default_factory=dict)  # where each first arose
     update: str | None = None  # the place of the first `update` of a variable
-    scans: int = 0  # how many enclose the current statement
+    scans: int = 0  # the number of scans around the current statement
     plain: bool = True  # no term so far is quantized or opaque
 
 
 class Context(ABC):
-    """The state of reading one document. A `guessed` dialect may still prove wrong."""
+    """Holds the state of reading one graph.nnef. `guessed` says that the dialect is a guess."""
 
     def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool) -> None:
         self.source = source
@@ -51,11 +51,11 @@ class Context(ABC):
         self.is_tract = dialect == TRACT
         self.guessed = guessed
         self.inputs: dict[str, Value] = {}
-        self.arguments: list[Term] | None = None  # a submodel's inputs that are still to come
+        self.arguments: list[Term] | None = None  # a submodel's arguments that are not yet used
         self.symbols: dict[str, Dim] = {}
         self.maxima: dict[Dim, tuple[Dim, Dim]] = {}  # the operands of each `max` of sizes
         self.target = ""  # the first name that the current statement assigns
-        self.generic: str | None = None  # the item type that the current call names
+        self.generic: str | None = None  # the `T` of the current call, as in `cast<T>(x)`
         self._unbound: dict[Symbol, str] = {}  # symbols that nothing has given a value yet
         for extension in source.document.extensions:
             if extension.name == "tract_symbol":
@@ -63,30 +63,33 @@ class Context(ABC):
 
     @abstractmethod
     def place(self) -> str:
-        """The file and line of the current statement."""
+        """Return the file and line of the current statement, for a message."""
 
     @abstractmethod
     def fragment(self, name: str) -> tree.Fragment:
-        """A fragment with a body."""
+        """Return the fragment with this name. Raise if it is missing or has no body."""
 
     @abstractmethod
     def expand(self, fragment: tree.Fragment, scope: Bindings) -> list[Term]:
-        """A fragment's results, given its parameters."""
+        """Evaluate a fragment's body with the arguments in `scope`, and return its results."""
 
     @abstractmethod
     def submodel(self, label: str, arguments: Sequence[Term]) -> list[Term]:
-        """The outputs of a nested model."""
+        """Inline the nested model with this label on these inputs, and return its outputs."""
 
     @abstractmethod
     def quant_entry(self) -> tuple[str, Bindings] | None:
-        """The operation and arguments that graph.quant gives for `target`."""
+        """Return the method and arguments of the entry for `target` in graph.quant, if any."""
 
     @abstractmethod
     def quant_type(self) -> QuantizedType | None:
-        """The quantized type that tract gives `target`."""
+        """Return the quantized dtype that graph.quant gives `target` in tract, if any."""
 
     def detect_tract(self) -> None:
-        """The text holds something that Khronos refuses and tract reads: a guess was wrong."""
+        """Restart the reading in tract's dialect, if the Khronos dialect was only a guess.
+
+        Call this on meeting something that tract accepts and Khronos refuses.
+        """
         if self.guessed and not self.is_tract:
             raise WrittenForTract
 
@@ -94,13 +97,13 @@ class Context(ABC):
         self.shared.warnings.setdefault(message, self.place())
 
     def ignores(self, what: str) -> bool:
-        """Whether this dialect ignores something that the text asks for. If so it warns."""
+        """Tell whether the dialect is tract's, and if so warn that tract ignores `what`."""
         if self.is_tract:
             self.warn(f"{what} is ignored, as in tract")
         return self.is_tract
 
     def placeholder(self, type: TensorType, reason: str) -> Value:
-        """A tensor whose type is known, but which cannot be computed."""
+        """Return a stand-in for a tensor that has a known type but cannot be computed."""
         value = self.b.input(type)
         self.shared.placeholders[value] = f"{self.place()}: {reason}"
         return value
@@ -110,10 +113,10 @@ class Context(ABC):
         return Quantized(raw, type)
 
     def declare(self, identifier: str) -> Dim:
-        """The symbol with this spelling, under its original name."""
+        """Return the dimension that a symbol's identifier stands for, declaring it if new."""
         if identifier not in self.symbols:
             found = Symbol(self.source.originals.symbols.get(identifier, identifier))
-            if self.arguments is not None:  # it must not be mistaken for one of the outer model
+            if self.arguments is not None:  # keep a submodel's symbols apart from the model's
                 found = Symbol(f"{self.source.name}/{found.name}")
             self.symbols[identifier] = self.shared.sizes.get(found.name, dims.of_atom(found))
             self.b.symbol_names.add(found.name)
@@ -121,7 +124,7 @@ class Context(ABC):
         return self.symbols[identifier]
 
     def bind_symbols(self, shape: Sequence[Dim]) -> None:
-        """An input's shape gives its symbols their values."""
+        """Note that the symbols in an input's shape get their values from that input."""
         for found in dims.symbols_of(shape):
             self._unbound.pop(found, None)
 
@@ -129,7 +132,10 @@ class Context(ABC):
         return isinstance(size, Expr) and not size.symbols.isdisjoint(self._unbound)
 
     def solved(self, declared: Dim, actual: Dim) -> Dim:
-        """`declared`, once a symbol in it that has no value yet has the one that gives `actual`."""
+        """Solve `declared == actual` for the one symbol in `declared` that has no value yet.
+
+        Return `declared` with that value substituted, or unchanged if there is no such symbol.
+        """
         unknown = [found for found in dims.symbols_of([declared]) if found in self._unbound]
         if len(unknown) != 1:
             return declared
@@ -147,7 +153,7 @@ class Context(ABC):
         return offset + step * value
 
     def tensor(self, term: Term) -> Value:
-        """A tensor, or a literal as one. In tract's dialect an array is one too."""
+        """Convert a term to a tensor. Only tract's dialect accepts an array here."""
         if type(term) is Value:
             return term
         if isinstance(term, Quantized):
@@ -190,5 +196,5 @@ class Context(ABC):
 
 
 def _wrapped(number: float) -> float:
-    """An integer as 64 bits hold it."""
+    """Wrap an integer around to the range of int64. Other numbers stay unchanged."""
     return (number + 2**63) % 2**64 - 2**63 if type(number) is int else number

@@ -10,14 +10,14 @@ from nnef_io.ir.graph import Value
 from nnef_io.syntax import tree
 
 GENERIC = "?"
-"""The key under which a scope holds its fragment's item type."""
+"""The key under which a scope holds the type that `?` stands for in a generic fragment."""
 
 _LITERALS = {bool: "logical", int: "integer", Expr: "integer", float: "scalar", str: "string"}
 _KINDS = {"f": "scalar", "b": "logical", "i": "integer", "u": "integer"}
 
 
 def check_terms(r: Context, declared: tuple[tree.Parameter, ...], scope: Bindings) -> None:
-    """Check parameters or results, and deduce the generic item type from them."""
+    """Check a fragment's arguments or results against their declared types, and deduce `?`."""
     for parameter in declared:
         if not _has_type(r, scope[parameter.name], parameter.type, scope):
             expected = _format_type(parameter.type).replace(

@@ -1,4 +1,4 @@
-"""Which consumer a file was written for. `docs/reading.md` lists what depends on it."""
+"""Detects whether a file is for tract or for Khronos. `docs/reading.md` lists the differences."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ MISSING_IN_TRACT = {
     "max_roi_align", "min_max_linear_quantize", "linear_quantize", "zero_point_linear_quantize",
     "logarithmic_quantize", "copy_n", "add_n", "nearest_upsample",
 }  # fmt: skip
-"""Operations of the standard. The registry tract_core has the last."""
+"""The standard operations that tract lacks. It has `nearest_upsample` only with tract_core."""
 
 
 class WrittenForTract(Exception):
-    """A file that was taken for standard NNEF holds something that only tract reads."""
+    """Raised when a file that was guessed to be standard NNEF uses something only tract reads."""
 
 
 def check_dialect(dialect: str | None) -> None:
@@ -27,12 +27,12 @@ def check_dialect(dialect: str | None) -> None:
 
 
 def is_marked_for_tract(document: tree.Document) -> bool:
-    """Whether an extension or a fragment has one of tract's names."""
+    """Tell whether the name of any extension or fragment starts with `tract_`."""
     names = [e.name for e in document.extensions] + [f.name for f in document.fragments]
     return any(name.startswith("tract_") for name in names)
 
 
 def allows_operators(document: tree.Document) -> bool:
-    """Whether the Khronos parser would accept an operator."""
+    """Tell whether a file declares the extension that Khronos requires for operators like `+`."""
     lines = (extension.name + extension.text for extension in document.extensions)
     return any("KHR_enable_operator_expressions" in line for line in lines)

@@ -1,4 +1,4 @@
-"""What the entries of graph.quant do in the standard: they decode levels, and round."""
+"""Applies the entries of graph.quant as the standard does: dequantizes weights, rounds tensors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _TENSORS = ("zero_point", "scale", "min", "max")
 
 
 def decoded(r: Context, stored: Value, method: str, entry: Bindings) -> Value:
-    """The real values of a variable that is stored as the levels of a quantization."""
+    """Dequantize a variable that is stored as integers, using its entry in graph.quant."""
     if method == ZERO_POINT and (
         onnx_parameters := _onnx_parameters(r, stored, entry, stored.dtype)
     ):
@@ -46,7 +46,10 @@ def decoded(r: Context, stored: Value, method: str, entry: Bindings) -> Value:
 
 
 def rounded(r: Context, x: Value, method: str, entry: Bindings) -> Value:
-    """A tensor on the grid of its entry. Ties go to the even level where it has a zero point."""
+    """Quantize and dequantize a tensor as its entry in graph.quant says.
+
+    With a zero point that ONNX can express, ties round to even, as in QuantizeLinear.
+    """
     bits, signed = entry.get("bits"), entry.get("signed") is True
     if method == ZERO_POINT and type(bits) is int and 1 < bits <= 16:
         dtype = DTYPES[f"{'i' if signed else 'u'}{8 if bits <= 8 else 16}"]
@@ -61,7 +64,7 @@ def rounded(r: Context, x: Value, method: str, entry: Bindings) -> Value:
 
 
 def is_dequantized(x: Value) -> bool:
-    """Whether the graph holds the entry of a tensor that one of these functions gave."""
+    """Tell whether a `Dequantize` node produces `x`, and so holds its quantization parameters."""
     return x.producer is not None and isinstance(x.producer.op, ops.Dequantize)
 
 
@@ -71,7 +74,9 @@ def _parameter(r: Context, x: Value, entry: Bindings, name: str) -> Value:
     try:
         elements = r.b.constant(entry[name], F32)
     except (TypeError, ValueError):
-        raise GraphError(f"{name!r} of its entry in graph.quant is no array of numbers") from None
+        raise GraphError(
+            f"{name!r} of its entry in graph.quant is not an array of numbers"
+        ) from None
     if elements.rank == 1 and x.rank > 1 and elements.shape[0] != x.shape[0]:
         elements = ops.unsqueeze(elements, 0)  # a bias has its channels on axis 1
     return aligned(elements, x)[0]
@@ -80,16 +85,17 @@ def _parameter(r: Context, x: Value, entry: Bindings, name: str) -> Value:
 def _onnx_parameters(
     r: Context, x: Value, entry: Bindings, dtype: DType
 ) -> tuple[int, Value, Value] | None:
-    """The axis, the scale and the zero point, if they are such as ONNX has for these levels."""
+    """Return an entry's axis, scale and zero point, or None if ONNX could not express them."""
     scale, zero = (_parameter(r, x, entry, name).data for name in ("scale", "zero_point"))
     assert scale is not None and zero is not None
     varying = {(i, n) for p in (scale, zero) for i, n in enumerate(p.shape) if n != 1}
     (axis, dim), *others = varying or [(0, 1)]
-    if others or not dim or (varying and x.shape[axis : axis + 1] != (dim,)):
+    matches_axis = not varying or x.shape[axis : axis + 1] == (dim,)
+    if others or not dim or not matches_axis:
         return None
     scales, zeros = (p.read().reshape(-1).repeat(dim // p.size) for p in (scale, zero))
     is_wide = dtype.itemsize > 2 and (dtype != DTYPES["i32"] or zeros.any())
     if is_wide or not (ops.lowest(dtype) <= zeros.min() <= zeros.max() <= ops.highest(dtype)):
         return None
-    shape = [dim] * bool(varying)
+    shape = [dim] if varying else []
     return axis, r.b.constant(scales.reshape(shape)), r.b.constant(zeros.reshape(shape), dtype)

@@ -1,7 +1,7 @@
 """Evaluates statements and expressions, expanding each fragment where it is called.
 
-The evaluating methods are generators. Calling a fragment yields its steps to `_finish`, so that
-deep recursion in a model costs no Python stack.
+The evaluating methods are generators. A call of a fragment yields a new generator for `_run` to
+drive, so that deep recursion in a model uses no Python stack.
 """
 
 from __future__ import annotations
@@ -30,22 +30,22 @@ Steps = Generator[Any, Any, Term]
 
 _DECLARE_SYMBOLS = ("external", "tract_core_external")
 _TRACT_ONLY = ("tract_", "recip", "square")
-_BAD_NUMBERS = (ArithmeticError, LookupError, ValueError)  # numpy's and Python's own complaints
+_BAD_NUMBERS = (ArithmeticError, LookupError, ValueError)  # raised by numpy or Python
 
 
 class Expansion(Context):
-    """Reads one document into the shared builder."""
+    """Evaluates the statements of one graph.nnef, and adds their nodes to the shared builder."""
 
     def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool = False) -> None:
         super().__init__(source, shared, dialect, guessed)
         self.scope: Bindings = {}
-        self.entries: dict[Value, tree.Call] = {}  # of graph.quant, in the standard's dialect
+        self.entries: dict[Value, tree.Call] = {}  # the hints in graph.quant, for Khronos
         self._assigned: set[Value] = set()
         self._fragments: dict[str, tree.Fragment] = {}
         self._composites = Composites(self, self._fragments)
-        self._stack: list[tree.Assignment] = []  # the current statement, after those that led to it
-        self._is_nested = False  # the current call is an argument, so no entry applies to it
-        self._declares = False  # an unknown name is a new symbol
+        self._stack: list[tree.Assignment] = []  # the calling statements, then the current one
+        self._is_nested = False  # the current call is an argument, so graph.quant skips it
+        self._declares = False  # whether an unknown name declares a new symbol
         self._allows_operators = dialects.allows_operators(source.document)
         for fragment in source.document.fragments:
             if self._fragments.setdefault(fragment.name, fragment) is not fragment:
@@ -53,7 +53,7 @@ class Expansion(Context):
                 raise GraphError(f"{place}: the fragment {fragment.name!r} is defined twice")
 
     def outputs(self, body: Iterable[tree.Assignment] | None = None) -> list[Term]:
-        """Read the graph's body, or these statements, and return the terms of the outputs."""
+        """Evaluate the graph's statements, or `body` in their place, and return the outputs."""
         graph = self.source.document.graph
         try:
             _run(self._block(body or graph.body, self.scope, self.arguments is None))
@@ -63,16 +63,13 @@ class Expansion(Context):
             raise self._located(LimitError("arrays or expressions nest too deeply")) from None
         except _BAD_NUMBERS as error:
             raise self._located(GraphError(f"the arguments are invalid: {error}")) from error
-        for role, names in (
-            ("input", () if self.is_tract else graph.inputs),
-            ("output", graph.outputs),
-        ):
-            for name in names:
-                if name.name not in (self.inputs if role == "input" else self.scope):
-                    how = " by 'external'" * (role == "input")
-                    raise GraphError(
-                        f"{self.place()}: the {role} {name.name!r} is never assigned{how}"
-                    )
+        for name in graph.inputs:
+            if not self.is_tract and name.name not in self.inputs:
+                fault = f"the input {name.name!r} is never assigned by 'external'"
+                raise GraphError(f"{self.place()}: {fault}")
+        for name in graph.outputs:
+            if name.name not in self.scope:
+                raise GraphError(f"{self.place()}: the output {name.name!r} is never assigned")
         return [self.scope[name.name] for name in graph.outputs]
 
     def place(self) -> str:
@@ -118,7 +115,7 @@ class Expansion(Context):
         return quantized_type
 
     def _located(self, error: NnefError) -> NnefError:
-        """The same kind of error, with the place and the statement in front."""
+        """Return a copy of an error whose message starts with the file, line and statement."""
         if not self._stack or isinstance(error, errors.ParseError):
             return error
         current, outermost = self._stack[-1], self._stack[0]
@@ -160,7 +157,7 @@ class Expansion(Context):
         return ()
 
     def _unpack(self, target: tree.Expr, term: Term) -> list[tuple[str, Term]]:
-        """Each name in a target, with its part of the term."""
+        """Pair each name on the left of an assignment with its part of the assigned term."""
         if type(target) is tree.Identifier:
             return [(target.name, term)]
         assert isinstance(target, tree.ArrayExpr | tree.TupleExpr)
@@ -175,6 +172,7 @@ class Expansion(Context):
         ]
 
     def _requantized(self, name: str, term: Term) -> Term:
+        """Cast a term to the quantized type that graph.quant gives its name in tract, if any."""
         self.target, self._is_nested = name, False
         quantized_type = self.quant_type()
         if quantized_type is None or isinstance(term, Opaque):
@@ -182,17 +180,22 @@ class Expansion(Context):
         return quantization.convert(self, term, quantized_type)
 
     def _with_entry(self, statement: tree.Assignment, name: str, x: Value) -> Value:
-        """An entry of graph.quant rounds in a quantized model, and is only noted in any other."""
+        """Apply a tensor's entry in graph.quant as the standard does, and return the result.
+
+        The entry rounds the tensor in a quantized model. In any other it is only kept as a hint.
+        """
         entry = self.source.quant.get(name)
         if entry and entry.call.name in quantization.STANDARD and x.dtype.kind == "f":
-            is_decoded = getattr(statement.value, "name", "") == "variable" and not x.is_constant
+            call = statement.value
+            is_variable = isinstance(call, tree.Call) and call.name == "variable"
+            is_decoded = is_variable and not x.is_constant
             rounds = self.source.is_quantized and self.shared.rounds and not is_decoded
             if rounds:
                 self.target, x.name = name, x.name or name
                 listed = self.quant_entry()
                 assert listed is not None
                 x = entries.rounded(self, x, *listed)
-            elif x in self._assigned:  # that of a copy must not reach its original
+            elif x in self._assigned:  # a copy's entry must not apply to the original
                 (x,) = self.b.add(ops.Cast(x.dtype), (x,), [x.type])
             if not ((rounds or is_decoded) and entries.is_dequantized(x)):
                 self.entries[x] = entry.call
@@ -269,7 +272,7 @@ class Expansion(Context):
                 raise GraphError(f"a loop must run over an array, not {describe(array)}")
             arrays.append(array)
         if any(len(array) != len(arrays[0]) for array in arrays):
-            raise GraphError("the loops of a comprehension must run over arrays of one length")
+            raise GraphError("the loops of a comprehension must run over arrays of equal length")
         self.spend(len(scope) + limits.STEP * len(arrays) * len(arrays[0]))
         inner, elements = dict(scope), []
         for row in zip(*arrays, strict=True):
@@ -372,7 +375,7 @@ class Expansion(Context):
 
 
 def _run(steps: Steps) -> Term:
-    """Run steps to their end, and likewise the steps that they yield."""
+    """Return a generator's result. Run each generator that it yields, and send that result back."""
     stack: list[Steps] = [steps]
     result: Any = None
     while stack:

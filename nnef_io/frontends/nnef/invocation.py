@@ -1,4 +1,4 @@
-"""Calls an operation, also on tensors that are quantized or have no known shape."""
+"""Calls an operation, including on tensors that are quantized or have no known shape."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnef_io.ir.graph import Value
 
 
 def invoke(r: Context, operation: Operation, arguments: Arguments) -> Term:
-    """The operation's result. What is valid but cannot be expressed has an `Opaque` one."""
+    """Call an operation and return its result, or `Opaque` if the call is valid but unsupported."""
     nodes = r.b.nodes
     before = len(nodes)
     try:

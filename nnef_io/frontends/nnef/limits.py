@@ -1,4 +1,4 @@
-"""How much work the expansion of a document may ask for. Real models stay far below."""
+"""Limits the work of expanding a graph.nnef. Real models stay far below these limits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ SCAN_DEPTH = DEEPEST_SCANS
 RANK = MOST_AXES
 INTEGER = 2**64
 
-# Work is counted in array items. The other things cost about as much time as so many items.
+# A unit of work is the time to handle one array element. STEP is the cost of evaluating an
+# expression, and NODE that of adding a node.
 STEP = 4
 NODE = 80
 WORK = 12_000_000
@@ -21,12 +22,12 @@ WORK_PER_STATEMENT = 500
 
 
 class Work:
-    """What one model, with its submodels, may still spend."""
+    """Counts down the work that is still allowed for one model and its submodels."""
 
     def __init__(self, document: tree.Document, records: int = 0) -> None:
         lengths = {fragment.name: len(fragment.body or ()) for fragment in document.fragments}
         body = document.graph.body
-        inlined = sum(lengths.get(getattr(x.value, "name", ""), 0) for x in body)
+        inlined = sum(lengths.get(x.value.name, 0) for x in body if isinstance(x.value, tree.Call))
         statements = len(body) + sum(lengths.values()) + (inlined if inlined <= MAX_INLINED else 0)
         self._left = WORK + WORK_PER_STATEMENT * (statements + records)
 

@@ -1,4 +1,4 @@
-"""Operators, subscripts and built-in functions on what is not a tensor."""
+"""Evaluates operators, subscripts and built-in functions on numbers, sizes, strings and arrays."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ BINARY = {
     "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne",
 }  # fmt: skip
 UNARY = {"-": "neg", "+": "copy", "!": "not"}
-"""The operation that each operator stands for on tensors."""
+"""The NNEF operation that each prefix operator stands for when it is applied to a tensor."""
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SCALAR = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
@@ -31,13 +31,13 @@ _BARRIER = 2**31 - 1  # `min(size, _BARRIER)` hides a size from tract's simplifi
 
 
 def on_sizes(r: Context, name: str, a: Dim, b: Dim) -> Dim | None:
-    """An element-wise operation on two sizes, where the result is a size."""
+    """Apply a binary operation to two sizes, or return None if the result is not a size."""
     if name in ("add", "sub", "mul"):
         return _bounded(getattr(operator, name)(a, b))
     if name == "div":
         return _quotient(a, b)
     if name == "pow" and isinstance(b, int) and b >= 0:
-        return _bounded(dims.product([a] * min(b, 128 + b % 2)))  # only 0, 1 and -1 get that far
+        return _bounded(dims.product([a] * min(b, 128 + b % 2)))  # only 0, 1, -1 do not overflow
     if name == "max":
         largest = dims.maximum(a, b)
         r.maxima[largest] = a, b
@@ -49,14 +49,14 @@ def _minimum(r: Context, a: Dim, b: Dim) -> Dim:
     if b == _BARRIER and isinstance(a, Expr):
         return a
     if a in r.maxima and isinstance(b, Expr) and b == dims.product(r.maxima[a]):
-        first, second = r.maxima[a]  # how two sizes that broadcast are written
+        first, second = r.maxima[a]  # `min(max(p, q), p * q)` is how we write a broadcast
         if isinstance(first, Expr) and isinstance(second, Expr):
             return dims.broadcast(first, second) or dims.minimum(a, b)
     return dims.minimum(a, b)
 
 
 def _quotient(a: Dim, b: Dim) -> Dim | None:
-    """Numbers divide towards zero, and symbolic sizes downwards."""
+    """Divide sizes, truncating integers and flooring symbolic ones. Return None if not possible."""
     if b == 0:
         raise GraphError("an integer is divided by zero")
     if not isinstance(b, int):
@@ -71,7 +71,7 @@ def _bounded(size: Dim) -> Dim:
 
 
 def binary(r: Context, symbol: str, a: Term, b: Term) -> Term | None:
-    """The result of an operator, or None where it stands for an operation on tensors."""
+    """Evaluate a binary operator, or return None if it needs an operation on tensors."""
     if symbol == "in":
         return any(_equal(r, a, element) for element in _sequence(b, "what follows 'in'"))
     if isinstance(a, Dim) and isinstance(b, Dim) and is_size(a) and is_size(b):
@@ -125,7 +125,7 @@ def _equal(r: Context, a: Term, b: Term) -> bool:
 
 
 def unary(symbol: str, x: Term) -> Term | None:
-    """The result of a prefix operator, or None where it stands for an operation on tensors."""
+    """Evaluate a prefix operator, or return None if it needs an operation on tensors."""
     if isinstance(x, bool):
         return not x if symbol == "!" else None
     if isinstance(x, int | float | Expr) and symbol != "!":

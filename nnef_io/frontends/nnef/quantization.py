@@ -1,4 +1,4 @@
-"""tract's quantized types, which graph.quant and casts give to tensors."""
+"""Parses and converts tract's quantized dtypes, which tensors get from graph.quant or casts."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NAME = re.compile(r"q(i8|u8|i32)\((?:z:(\S+) s:(\S+)|min:(\S+) max:(\S+))\)")
 
 
 def parse_type(name: str) -> DType | QuantizedType:
-    """The type that tract calls `f32`, `TDim` or `QU8(Z:3 S:0.5)`."""
+    """Parse one of tract's names for a dtype, such as `f32`, `TDim` or `QU8(Z:3 S:0.5)`."""
     lower = name.lower()
     if lower in DTYPES:
         return DTYPES[lower]
@@ -32,7 +32,7 @@ def parse_type(name: str) -> DType | QuantizedType:
     if lower in ("string", "blob") or lower.startswith("complex"):
         raise UnsupportedError(f"tensors of type {name} are not supported")
     if not (parts := _NAME.fullmatch(lower)):
-        raise GraphError(f"{name!r} is not an item type, such as 'f32', 'i64' or 'bool'")
+        raise GraphError(f"{name!r} is not a dtype, such as 'f32', 'i64' or 'bool'")
     if parts[2]:
         return QuantizedType(DTYPES[parts[1]], int(parts[2]), float(parts[3]))
     return _type_for_range(DTYPES[parts[1]], float(parts[4]), float(parts[5]))
@@ -51,7 +51,7 @@ def _by_zero_point(
     zero_point: int, scale: float, bits: int, signed: bool, symmetric: bool = False
 ) -> Term:
     if (bits, signed) not in ((8, True), (8, False), (32, True)):
-        raise GraphError("tract's quantized types have 8 bits, or 32 with a sign")
+        raise GraphError("tract's quantized types must be int8, uint8 or int32")
     return f"q{'i' if signed else 'u'}{bits}(z:{zero_point} s:{scale})"
 
 
@@ -66,7 +66,7 @@ ENTRIES = {
         ("linear_quantize", _by_range),
     )
 }
-"""The entries of graph.quant that tract reads. Each gives the name of an item type."""
+"""The kinds of entry in graph.quant that tract reads. Each returns tract's name for a dtype."""
 
 
 def real(x: Quantized) -> Value:
@@ -80,7 +80,7 @@ def real(x: Quantized) -> Value:
 
 
 def convert(r: Context, x: Term, to: DType | QuantizedType) -> Term:
-    """tract's cast. Between integers and a quantized type it keeps the raw items."""
+    """Cast a term as tract does. Between integer and quantized dtypes, nothing is rescaled."""
     if isinstance(x, Quantized):
         if x.type == to:
             return x
@@ -94,5 +94,5 @@ def convert(r: Context, x: Term, to: DType | QuantizedType) -> Term:
 
 
 def typed(r: Context, raw: Value, type: DType | QuantizedType) -> Term:
-    """Items as they are, under a type that may be quantized."""
+    """Mark a tensor as quantized if `type` is a quantized dtype, without converting it."""
     return r.quantized(raw, type) if isinstance(type, QuantizedType) else raw

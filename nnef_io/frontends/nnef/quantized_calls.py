@@ -1,7 +1,7 @@
-"""How tract applies an operation to tensors of its quantized types.
+"""Applies an operation to quantized tensors in the way that tract does.
 
-Most operations work on the real values, and quantize the result like their first operand. An entry
-of graph.quant then converts that result. The exceptions are listed here.
+Most operations dequantize their operands, and quantize the result like the first operand. An entry
+of graph.quant then converts that result. The sets below list the exceptions.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def leaves(r: Context, terms: list[Term] | tuple[Term, ...]) -> Iterator[Term]:
 
 
 def _with_constant_converted(r: Context, x: Term, y: Term) -> list[Term]:
-    """Give a constant operand the type of the other one, unless both are quantized."""
+    """Cast a constant operand to the dtype of the other operand, unless both are quantized."""
     if isinstance(x, Quantized) and isinstance(y, Quantized):
         return [x, y]
     first, second = r.tensor(x), r.tensor(y)

@@ -1,4 +1,4 @@
-"""Reads a whole model, and gives it the names and types that it had before it was written."""
+"""Reads a whole NNEF model, and restores the original names and dtypes of inputs and outputs."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ from nnef_io.syntax import tree
 from nnef_io.weights.tensors import DType, Weight
 
 Named = dict[str, Value | None]
-"""None stands for a tensor whose shape depends on an operation that is not known."""
+"""Maps names to tensors, or to None where an unknown operation hides a tensor's shape."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a model means. With an `obstacle`, the graph is incomplete and must not be used."""
+    """Holds the graph that was read from an NNEF model, with its tensors, weights and warnings.
+
+    If `obstacle` is set, it says why the model cannot be run, and the graph must not be used.
+    """
 
     dialect: str
     graph: Graph
@@ -32,7 +35,7 @@ class Reading:
     named: Named
     weights: dict[str, Weight]
     obstacle: str | None
-    entries: dict[Value, tree.Call]  # of graph.quant, where they are hints
+    entries: dict[Value, tree.Call]  # the entries of graph.quant that are only hints
     warnings: list[str]
     update: str | None  # the place of an `update`, which the graph leaves out
 
@@ -54,10 +57,10 @@ def read(
     sizes: Mapping[str, int] | None = None,
     rounds: bool = True,
 ) -> Reading:
-    """Check and expand a model, with `sizes` in place of those symbols.
+    """Validate a model and build its graph, replacing the symbols in `sizes` by their values.
 
-    Without `needs_weights`, a missing tensor file is only an obstacle. Without `rounds`, the
-    entries of graph.quant are hints even in a quantized model.
+    If `needs_weights` is false, a missing tensor file sets `Reading.obstacle` instead of raising.
+    If `rounds` is false, the entries of graph.quant are only hints, even in a quantized model.
     """
 
     def read_as(dialect: str, guessed: bool) -> Reading:
@@ -74,7 +77,7 @@ def read(
 
 
 def finish(r: Expansion, terms: list[Term]) -> Reading:
-    """Gather the graph of a document whose body has been expanded to these output terms."""
+    """Build the `Reading` once all statements are evaluated. `terms` are the graph's outputs."""
     header, placeholders = r.source.document.graph, r.shared.placeholders
     r.b.origin = None
     outputs = _outputs(r, terms)
@@ -96,7 +99,7 @@ def finish(r: Expansion, terms: list[Term]) -> Reading:
 
 
 def _outputs(r: Expansion, terms: list[Term]) -> Named:
-    """tract's writer may list one tensor several times. Each repeat gets a number."""
+    """Return the outputs by their original names, numbering any that tract's writer repeated."""
     identifiers = [name.name for name in r.source.document.graph.outputs]
     originals = [
         r.source.originals.outputs.get(identifier, (identifier, None)) for identifier in identifiers
@@ -114,7 +117,11 @@ def _outputs(r: Expansion, terms: list[Term]) -> Named:
 
 
 def _in_original_dtype(y: Value, dtype: DType) -> Value:
-    """Cast an output back. A file gives integers as floats only to mark lost digits with NaN."""
+    """Cast an output back to the dtype that it had in the original model.
+
+    A file writes an integer output as floats only so that NaN can mark an inexact result. The cast
+    therefore fails on NaN.
+    """
     if y.dtype.kind == "f" and dtype.kind in "iu":
         is_exact = ops.reduce("all", ~ops.is_nan(y))
         y = ops.require(y, is_exact, "the file cannot compute these inputs exactly in f32")

@@ -64,7 +64,7 @@ def _check_interface(restored: Graph, literal: Graph) -> None:
 
 
 class _Restorer:
-    """Applies the records of one document, between the statements that the reader expands."""
+    """Rebuilds the operations in a file's records, in step with the statements that are kept."""
 
     def __init__(self, r: Expansion) -> None:
         self._r = r
@@ -114,7 +114,7 @@ class _Restorer:
                 r.symbols[identifier] = dims.of_atom(size)
 
     def _open_body(self, call: Any) -> list[Value]:
-        """Send the following nodes to a body, up to the record that names the body's results."""
+        """Start collecting the nodes of a loop's body, and return the body's inputs."""
         if len(self._open_bodies) == limits.SCAN_DEPTH:
             raise ValueError("bodies nest too deeply")
         b, region = self._r.b, ExitStack()

@@ -1,7 +1,7 @@
-"""The table of operations. Each is a plain function, whose signature is that of the NNEF call.
+"""Registers the functions that read NNEF operations, and binds a call's arguments to them.
 
-Its annotations are the types of `attributes`. A first parameter `r` receives the `Context`, and a
-trailing underscore is not part of a name.
+A function has the signature of its NNEF operation, annotated with the types in `attributes`. A
+first parameter `r` receives the `Context`, and a trailing underscore is not part of a name.
 """
 
 from __future__ import annotations
@@ -32,7 +32,11 @@ class _Parameter(NamedTuple):
 
 
 class Operation:
-    """A `raw` one sees quantized tensors as they are. tract ignores a `positional` one's names."""
+    """Calls the function for one NNEF operation, with arguments converted to its annotated types.
+
+    With `raw`, the function gets quantized tensors without their being dequantized first. With
+    `positional`, tract binds the arguments by position and ignores their names.
+    """
 
     def __init__(
         self, name: str, function: Callable[..., Term], raw: bool, positional: bool
@@ -69,7 +73,7 @@ class Operation:
         keywords: dict[str, Any] = {"r": r} if "r" in self._declared else {}
         for name, term in match(self.name, self.parameters, self._required, arguments).items():
             keyword, (convert, expected), optional = self.parameters[name]
-            if optional and term is False and r.is_tract:  # how tract writes "absent"
+            if optional and term is False and r.is_tract:  # tract writes false for "not given"
                 continue
             try:
                 keywords[keyword] = convert(r, term)
@@ -84,7 +88,7 @@ OPERATIONS: dict[str, Operation] = {}
 def reads(
     *names: str, raw: bool = False, positional: bool = False
 ) -> Callable[[_Function], _Function]:
-    """Register a function as the meaning of these operations."""
+    """Register the decorated function for these NNEF operations. `Operation` explains the flags."""
 
     def register(function: _Function) -> _Function:
         OPERATIONS.update({name: Operation(name, function, raw, positional) for name in names})
@@ -96,7 +100,7 @@ def reads(
 def match(
     operation: str, parameters: Collection[str], required: Sequence[str], arguments: Arguments
 ) -> Bindings:
-    """The arguments by the names of their parameters."""
+    """Return a call's arguments by parameter name. Reject unknown, repeated or missing ones."""
     positional, named = arguments
     if len(positional) > len(parameters):
         raise GraphError(f"{operation} takes {len(parameters)} arguments, not {len(positional)}")
@@ -117,15 +121,19 @@ def match(
 def bind_as_tract(
     r: Context, call: tree.Call, parameters: Collection[str], positional: bool
 ) -> Iterable[tuple[str, tree.Expr]]:
-    """tract looks each parameter up by its name, then by its position, and ignores the rest."""
+    """Pair each parameter with an argument as tract does: by name first, then by position.
+
+    tract ignores the arguments that are left over, so each of them gets a warning.
+    """
     bound: dict[str, tree.Argument] = {}
     for name, argument in zip(parameters, call.arguments, strict=False):
         if argument.name is not None and not positional:
             break
         bound[name] = argument
-    for argument in () if positional else reversed(call.arguments):
-        if argument.name is not None and argument.name in parameters:
-            bound[argument.name] = argument
+    if not positional:
+        for argument in reversed(call.arguments):
+            if argument.name is not None and argument.name in parameters:
+                bound[argument.name] = argument
     if len(bound) < len(call.arguments):
         used = set(map(id, bound.values()))
         for position, argument in enumerate(call.arguments, 1):

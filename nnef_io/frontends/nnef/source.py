@@ -1,4 +1,4 @@
-"""The parsed files of one model."""
+"""Gives access to the parsed files of one NNEF model."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from nnef_io.weights.tensors import Weight
 
 
 class Source:
-    """A container, whose files are parsed on first use."""
+    """Holds a model's archive or folder, and parses each of its files on first use."""
 
     def __init__(self, container: Container, document: tree.Document | None = None) -> None:
         self.container = container
         self.name = container.name
-        self.path: Path | None = None  # by which it was opened
-        self.files: dict[str, str] = {}  # the member for each label that a variable has named
+        self.path: Path | None = None  # the path that was opened
+        self.files: dict[str, str] = {}  # the tensor file of each label read so far
         self.weights: dict[str, Weight] = {}
         self.missing: list[str] = []  # the labels that have no file
         self.submodels: dict[str, Source] = {}
@@ -46,14 +46,21 @@ class Source:
 
     @cached_property
     def is_quantized(self) -> bool:
-        """Whether graph.quant is more than a hint, since no consumer could run it on floats."""
+        """Tell whether the entries of graph.quant must be applied, and are not just hints.
+
+        They must if our comment there says so, or if one is for a float variable stored as
+        integers.
+        """
+        if not self.quant:
+            return False
         if any(ROUNDS in entry.comments for entry in self.quant.values()):
             return True
-        for statement in self.document.graph.body if self.quant else ():
-            call = statement.value
+        for statement in self.document.graph.body:
+            target, call = statement.target, statement.value
             if not (isinstance(call, tree.Call) and call.name == "variable"):
                 continue
-            if getattr(statement.target, "name", "") not in self.quant or call.generic == "integer":
+            has_entry = isinstance(target, tree.Identifier) and target.name in self.quant
+            if not has_entry or call.generic == "integer":
                 continue
             label = next((x.value for x in call.arguments if x.name == "label"), None)
             weight = isinstance(label, tree.Literal) and self.weight(str(label.value))
@@ -70,7 +77,7 @@ class Source:
         return {e.text.strip() for e in self.document.extensions if e.name == "tract_registry"}
 
     def weight(self, label: str) -> Weight | None:
-        """The weight in a label's file, if there is one. Only its header is read."""
+        """Return the lazy weight in a label's tensor file, or None if the file is missing."""
         if label not in self.weights:
             member = self.container.find(label + TENSOR_SUFFIX)
             if member is None:

@@ -1,4 +1,4 @@
-"""What an NNEF expression can evaluate to."""
+"""Defines terms, the values that an NNEF expression can evaluate to."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnef_io.weights.tensors import DType
 
 @dataclass(frozen=True, slots=True)
 class QuantizedType:
-    """One of tract's quantized item types: an item `q` stands for `(q - zero) * scale`."""
+    """One of tract's quantized dtypes, in which an integer `q` stands for `(q - zero) * scale`."""
 
     dtype: DType
     zero: int
@@ -20,7 +20,7 @@ class QuantizedType:
 
 @dataclass(frozen=True, slots=True)
 class Quantized:
-    """A tensor of a quantized type. `raw` holds the integers."""
+    """A tensor that has one of tract's quantized dtypes. `raw` holds its stored integers."""
 
     raw: Value
     type: QuantizedType
@@ -28,7 +28,7 @@ class Quantized:
 
 @dataclass(frozen=True, slots=True)
 class Opaque:
-    """The result of an operation that is not known well enough to give it a shape."""
+    """Stands for the result of an operation that cannot be run and whose shape is unknown."""
 
     reason: str
 
@@ -41,17 +41,17 @@ Bindings = dict[str, Term]
 
 
 def unwrapped(term: Term) -> Term:
-    """The integers of a quantized tensor, and anything else as it is."""
+    """Return the stored integers of a quantized tensor, or any other term unchanged."""
     return term.raw if isinstance(term, Quantized) else term
 
 
 def is_size(term: Term) -> bool:
-    """Whether it is an integer or a symbolic dimension."""
+    """Tell whether a term is an integer (not a bool) or a symbolic dimension."""
     return type(term) is int or type(term) is Expr
 
 
 def describe(term: Term) -> str:
-    """A few words about a term, for an error."""
+    """Describe a term in a few words, for an error message."""
     term = unwrapped(term)
     if isinstance(term, Value):
         return f"a tensor {term.type}"

@@ -29,7 +29,7 @@ STANDARD = [
     (f"fragment f{ONE} {{ t = x * x; }} | y = f(x2);", GraphError, "never assigns its result 'y'"),
 ]  # fmt: skip
 FOR_TRACT = [
-    ("y = ~cast(x2, to = 'float');", GraphError, "'float' is not an item type"),
+    ("y = ~cast(x2, to = 'float');", GraphError, "'float' is not a dtype"),
     ("y = ~cast('one', to = 'f32');", GraphError, "the arguments are invalid"),
     ("y = ~scan('f', [], [], [], []);", GraphError, "no fragment 'f'"),
 ]  # fmt: skip

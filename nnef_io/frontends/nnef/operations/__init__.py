@@ -1,4 +1,4 @@
-"""The meaning of each operation, one file for each family."""
+"""Builds the nodes for each NNEF operation, with one file for each family of operations."""
 
 from nnef_io.frontends.nnef.operations import (
     attention,

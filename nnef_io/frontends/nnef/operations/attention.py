@@ -1,4 +1,4 @@
-"""The operations of tract_transformers that keep no state between calls."""
+"""Reads the operations of tract_transformers that keep no state between calls."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnef_io.ops.attention import RotaryEmbedding, apply_mask, heads_per_group, 
 
 
 def _for_each_head(x: Value, heads: dims.Dim) -> Value:
-    """Keys or values, repeated for the heads of queries that share them."""
+    """Repeat the heads on axis 1 until there are `heads` of them, as in grouped-query attention."""
     if x.shape[1] in (1, heads):
         return x
     share = heads_per_group(heads, x.shape[1])
@@ -67,7 +67,10 @@ def apply_rope(input: Value, cos: Value, sin: Value) -> Value:
 
 @reads("tract_transformers_causal_conv1d_update", "tract_qwen35_causal_conv1d_update")
 def causal_conv1d_update(r: Context, input: Value, weight: Value, initial_state: Value) -> Term:
-    """The state holds each channel's last inputs, as many as the filter has taps."""
+    """Apply a causal depthwise convolution and SiLU, and return the output and the new state.
+
+    The state holds each channel's latest inputs, as many as the filter has taps.
+    """
     taps = weight.shape[weight.axis(-1)]
     filters = ops.reshape_inferring(ops.cast(weight, F32), [-1, taps])
     state = ops.reshape_inferring(initial_state, [-1, *filters.shape])
@@ -86,7 +89,10 @@ def causal_conv1d_update(r: Context, input: Value, weight: Value, initial_state:
 def gated_delta_rule(
     query: Value, key: Value, value: Value, log_decay: Value, beta: Value, initial_state: Value
 ) -> Term:
-    """Queries, keys and values are `[batch, step, head, width]`, and each head has a matrix."""
+    """Run the gated delta rule over a sequence, and return the outputs and the final state.
+
+    Queries, keys and values are `[batch, step, head, width]`. The state is one matrix per head.
+    """
     if not query.rank == key.rank == value.rank == 4:
         raise ShapeError(f"{query.type}, {key.type} and {value.type} must all have rank 4")
     batch, _, heads, width = value.shape

@@ -1,4 +1,4 @@
-"""Loops and nested models."""
+"""Reads tract's scans and nested models."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from nnef_io.ops.control import Step
 
 
 class _Chunking(NamedTuple):
-    """A tensor is taken or built in chunks along an axis, backwards if the chunk is negative."""
+    """Says how a scan slices or builds a tensor: `chunk` at a time on `axis`, backwards if < 0."""
 
     axis: int
     chunk: int
 
     def steps(self, x: Value) -> Value:
-        """`x` with one position on axis 0 for each chunk."""
+        """Rearrange `x` so that axis 0 counts its chunks, padding an incomplete one."""
         x, size = ops.move_axis(x, self.axis, 0), abs(self.chunk)
         if size == 1:
             return x
@@ -46,7 +46,7 @@ class _Chunking(NamedTuple):
 
 
 def _tuples(r: Context, name: str, given: Terms, *annotations: object) -> list[Any]:
-    """The tuples of one of a scan's lists."""
+    """Convert each tuple in one of a scan's list arguments to the types in `annotations`."""
     entries, types = [], list(map(attributes.parameter_type, annotations))
     for entry in given:
         try:
@@ -60,7 +60,7 @@ def _tuples(r: Context, name: str, given: Terms, *annotations: object) -> list[A
 
 
 def _declared_name(name: str, names: Sequence[str]) -> str:
-    """tract's writer may have replaced the odd characters in the fragment's copy of a name."""
+    """Find a name among a body's parameters or results, where tract may have escaped it."""
     plain = "".join(c if c.isalnum() else "_" for c in name)
     for candidate in name, plain, f"_{plain}":
         if candidate in names:
@@ -115,7 +115,7 @@ def scan(
     carried = [name for name in results if name in fed_back]
     if len(carried) == len(initial):
         initial = {name: initial[name] for name in parameters if name in initial}
-    else:  # its writer can list a result twice, and then only the names tell
+    else:  # tract's writer can list a result twice, and then only the names give the pairs
         carried = [_declared_name(name, results) for *_, name in states]
     keeps_state = bool(initial) and not (reset_every_turn or external_state)
     if skip and initial and not keeps_state:
@@ -134,10 +134,13 @@ class _Loop(NamedTuple):
     carried: list[str]
     keeps_state: bool
     skip: int
-    """The first steps of a stream leave the states alone, and their outputs may hold anything."""
+    """The number of initial steps that leave the states unchanged. Their outputs are undefined."""
 
     def invariant_outputs(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
-        """Inside another scan, a state may last only if no result depends on it or on the steps."""
+        """Return the outputs of a stateful scan inside another scan, by evaluating its body once.
+
+        Raise `UnsupportedError` if an output depends on a state or on a scanned input.
+        """
         r, scope = self.r, dict(self.fixed)
         stepped = self.initial | {name: x for name, (x, _) in self.scanned.items()}
         scope |= {name: r.b.input(r.tensor(x).type) for name, x in stepped.items()}
@@ -206,7 +209,7 @@ class _Loop(NamedTuple):
 
 
 def _skipping(step: Step) -> Step:
-    """Add a last state that counts down. Until it reaches 0, the other states stay as they are."""
+    """Wrap a scan's step to leave the states unchanged until an extra state counts down to 0."""
 
     def skipping(states: list[Value], slices: list[Value]) -> tuple[list[Value], Sequence[Value]]:
         *before, waiting = states

@@ -1,4 +1,4 @@
-"""Element-wise operations. NNEF aligns shapes on the left, and tract adapts constants' types."""
+"""Reads element-wise operations. Unlike numpy, NNEF broadcasts by aligning shapes on the left."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from nnef_io.weights.tensors import DType, Recipe
 
 
 def aligned(*operands: Value) -> list[Value]:
-    """The operands at one rank, which trailing extents of 1 bring them to."""
+    """Give all operands the same rank by appending axes of size 1, as NNEF's broadcasting does."""
     rank = max([x.rank for x in operands])
     return [
         x if x.rank == rank else ops.reshape(x, x.shape + (1,) * (rank - x.rank)) for x in operands
@@ -34,7 +34,10 @@ def aligned(*operands: Value) -> list[Value]:
 
 
 def retyped(x: Value, dtype: DType) -> Value:
-    """A cast, which keeps a constant one, unless it is a large weight that is stored narrower."""
+    """Cast a tensor. A constant that is cast to a float dtype stays a lazy constant.
+
+    Block-quantized weights and large f16 weights get a Cast node instead, so that they stay small.
+    """
     if x.data is None or x.dtype == dtype or dtype.kind != "f" or x.data.size == 1:
         return ops.cast(x, dtype)
     if isinstance(x.data.storage, BlockQuantized) or (x.dtype == F16 and x.data.size >= LARGE):
@@ -43,7 +46,7 @@ def retyped(x: Value, dtype: DType) -> Value:
 
 
 def _of_one_dtype(r: Context, left: Term, right: Term) -> tuple[Value, Value]:
-    """Two operands in one item type. A constant takes the other's, and sizes are 64 bits wide."""
+    """Cast two operands to one dtype, as tract does. A constant takes the other operand's dtype."""
     x, y = r.tensor(left), r.tensor(right)
     if x.dtype == y.dtype:
         return x, y
@@ -52,7 +55,7 @@ def _of_one_dtype(r: Context, left: Term, right: Term) -> tuple[Value, Value]:
         r.detect_tract()
         dtype = x.dtype if kinds[0] == "f" else y.dtype if kinds[1] == "f" else I64
     elif not r.is_tract and (r.guessed or kinds[0] != kinds[1]):
-        raise ShapeError(f"{x.type} and {y.type} must have one item type")
+        raise ShapeError(f"{x.type} and {y.type} must have the same dtype")
     elif x.is_constant and (x.type.size == 1 or y.scalar is None):
         dtype = y.dtype
     elif y.is_constant:
@@ -84,7 +87,7 @@ for _name in ("shl", "shr"):
 
 
 def _float_function(build: Callable[[Value], Value], r: Context, x: Value) -> Value:
-    """tract computes a real function of integers in f32."""
+    """Apply a float function. As in tract, integers are cast to f32 and back in its dialect."""
     if x.dtype.kind in "iu" and r.is_tract:
         y = build(ops.cast(x, F32))
         return y if y.dtype == BOOL else ops.cast(y, x.dtype)
@@ -141,7 +144,7 @@ for _rule, _table in (_float_function, _FUNCTIONS), (_rounding, _ROUNDINGS), (_e
 @reads("select")
 def select(r: Context, condition: Value, true_value: Term, false_value: Term) -> Value:
     symbol = true_value
-    while isinstance(symbol, list) and len(symbol) == 1:  # tract's writer gives it the full rank
+    while isinstance(symbol, list) and len(symbol) == 1:  # tract's writer nests it in arrays
         symbol = symbol[0]
     if isinstance(symbol, Expr) and r.is_unbound(symbol):
         return _failing_where(r, condition, str(symbol), false_value)
@@ -152,14 +155,20 @@ def select(r: Context, condition: Value, true_value: Term, false_value: Term) ->
 
 
 def _failing_where(r: Context, condition: Value, symbol: str, otherwise: Term) -> Value:
-    """Read the choice of a symbol that has no value as a check, since tract raises an error."""
+    """Return `otherwise`, with a run-time check that `condition` is false everywhere.
+
+    This is what `select(condition, symbol, otherwise)` does in tract if the symbol has no value.
+    """
     never = ~ops.reduce("any", ops.cast(condition, BOOL))
     y = ops.require(r.tensor(otherwise), never, symbol.replace("_", " "))
     return ops.broadcast_to(y, ops.layout.joint_shape(*(x.shape for x in aligned(condition, y))))
 
 
 def _after(condition: Value, x: Value) -> Value:
-    """`select(c, x, x)` makes tract compute `c` first, which matters only if that can fail."""
+    """Read `select(c, x, x)` as `x`, made to depend on the run-time check that gives `c`, if any.
+
+    That form only makes tract compute `c` first, which matters only if computing it can fail.
+    """
     squeeze = condition.producer
     check = squeeze and squeeze.inputs and squeeze.inputs[0].producer
     if check and isinstance(check.op, ops.Require):

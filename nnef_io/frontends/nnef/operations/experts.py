@@ -1,4 +1,4 @@
-"""tract's mixture of experts, which torch-to-nnef writes for every such layer."""
+"""Reads tract's mixture of experts, which torch-to-nnef writes for every such layer."""
 
 from __future__ import annotations
 
@@ -51,13 +51,13 @@ def mixture_of_experts(
     if w3 is None and (activation == "swiglu" or act_limit is not None or w3_bias is not None):
         raise GraphError("'swiglu', 'act_limit' and 'w3_bias' need the weights 'w3'")
     if x.rank < 2 or wg.rank < 2 or any(w.rank != 3 for w in (w1, w2, w3 or w1)):
-        raise ShapeError("it needs a matrix of tokens, one for the router, and one for each expert")
+        raise ShapeError("'x' and 'wg' must have rank 2 or more, and 'w1', 'w2' and 'w3' rank 3")
     experts = w1.shape[0]
     if not isinstance(experts, int) or not 1 <= k <= experts:
         raise GraphError(f"'k' must be from 1 to the number of experts, {experts}, not {k}")
 
     def layer(rows: Value, weights: Value, bias: Value | None) -> Value:
-        """Map `[1 or experts, tokens, inputs]` to `[experts, tokens, outputs]`."""
+        """Apply each expert's linear layer to `[1 or experts, tokens, features]`."""
         y = ops.matmul(rows, retyped(weights, F32), transpose_b=expert_layout == "linear")
         return y if bias is None else y + ops.unsqueeze(retyped(bias, F32), 1)
 

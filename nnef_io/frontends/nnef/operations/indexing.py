@@ -1,4 +1,4 @@
-"""Reading and writing by index."""
+"""Reads gathers, scatters and other operations that select elements by index."""
 
 from __future__ import annotations
 

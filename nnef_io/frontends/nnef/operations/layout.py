@@ -1,4 +1,4 @@
-"""Operations that move items without looking at them."""
+"""Reads the operations that rearrange, repeat or pad elements without computing on them."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _BORDERS = {
 
 
 def padding_mode(r: Context, border: str) -> str:
-    """The mode of `ops.pad` for a border."""
+    """Return the mode of `ops.pad` that corresponds to NNEF's `border` attribute."""
     if border == "replicated":
         r.detect_tract()
     return _BORDERS[attributes.one_of("'border'", border, _BORDERS)]
@@ -38,7 +38,7 @@ def reshape(input: Value, shape: Dims, axis_start: Axis = 0, axis_count: int = -
     old = input.shape[axis_start:]
     if 0 in shape[len(old) :] and 0 not in old:
         raise ShapeError(
-            f"a 0 in the shape {show_shape(shape)} has no extent of {input.type} to copy"
+            f"a 0 in the shape {show_shape(shape)} has no dimension of {input.type} to copy"
         )
     new = [old[i] if dim == 0 and i < len(old) else dim for i, dim in enumerate(shape)]
     return ops.reshape_inferring(input, [*input.shape[:axis_start], *new, *input.shape[stop:]])
@@ -79,7 +79,7 @@ def stack(r: Context, values: Tensors, axis: Axis) -> Value:
 def unstack(r: Context, value: Value, axis: Axis) -> Term:
     dim = value.shape[value.axis(axis)]
     if not isinstance(dim, int):
-        raise ShapeError(f"axis {axis} of {value.type} must have a fixed extent")
+        raise ShapeError(f"axis {axis} of {value.type} must have a fixed size")
     r.spend(limits.NODE * dim)
     parts: list[Term] = [ops.pick(value, axis, index) for index in range(dim)]
     return tuple(parts) if r.is_tract else parts

@@ -1,4 +1,4 @@
-"""Matrix products and Einstein sums, on real and on quantized tensors."""
+"""Reads matmuls and einsums, on float and on quantized tensors."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ def matmul(
 
 
 def _matmul(r: Context, A: Term, B: Term, transposeA: bool, transposeB: bool) -> Value | Quantized:
-    """Multiply two matrices. Quantized ones give exact sums, whose scale is that of both."""
+    """Multiply matrices. Quantized ones give i32 sums, with the product of their scales."""
     a, b = r.tensor(A), r.tensor(B)
     if (a.rank != b.rank and not r.is_tract) or min(a.rank, b.rank) < 2:
-        raise ShapeError(f"the shapes of {a.type} and {b.type} must have one rank of 2 or more")
+        raise ShapeError(f"the shapes of {a.type} and {b.type} must have equal rank, 2 or more")
     if isinstance(A, Quantized) or isinstance(B, Quantized):
         if "f" not in (a.dtype.kind, b.dtype.kind):
             p, q = quantized_type_of(r, A), quantized_type_of(r, B)
@@ -65,7 +65,7 @@ def quantized_type_of(r: Context, x: Term) -> QuantizedType:
 
 
 def requantized_sum(r: Context, total: Value, sum_type: QuantizedType) -> Term:
-    """An exact sum of products, in the type that graph.quant asks for."""
+    """Requantize i32 sums of type `sum_type` to the dtype that graph.quant gives, if any."""
     to = r.quant_type()
     if to is None:
         return r.quantized(total, sum_type)
@@ -76,7 +76,7 @@ def requantized_sum(r: Context, total: Value, sum_type: QuantizedType) -> Term:
 def rescaled(
     r: Context, total: Value, scale: Value, zero: Value, to: DType | QuantizedType
 ) -> Term:
-    """`round(total * scale) + zero`, saturated."""
+    """Return `round(total * scale) + zero`, saturated to the dtype `to`."""
     dtype = quantization.storage(to)
     if (scale.scalar, zero.scalar, dtype) != (1, 0, I32):
         wide = ops.cast(total, F64) * ops.cast(scale, F64)
@@ -86,10 +86,10 @@ def rescaled(
 
 @reads("linear", raw=True)
 def linear(r: Context, input: Term, filter: Term, bias: Term = 0.0) -> Term:
-    """An integer bias of a quantized layer is added to the sums, so it has their scale."""
+    """Return `input @ filter.T + bias`. If quantized, an integer bias has the scale of the sums."""
     x, weights = r.tensor(input), r.tensor(filter)
     if x.rank != weights.rank or x.rank < 2:
-        raise ShapeError(f"the shapes of {x.type} and {weights.type} must have one rank")
+        raise ShapeError(f"the shapes of {x.type} and {weights.type} must have equal rank")
     if isinstance(input, Quantized) or isinstance(filter, Quantized):
         y = _matmul(r, input, filter, False, True)
     else:
@@ -105,7 +105,10 @@ def linear(r: Context, input: Term, filter: Term, bias: Term = 0.0) -> Term:
 
 
 def _parse_equation(expr: str, operands: int) -> tuple[list[str], str]:
-    """The letters of each operand and of the result, which tract deduces where there are none."""
+    """Split an einsum equation into the letters of each operand and those of the result.
+
+    If the result has none, it gets the letters that only one operand has, as in tract.
+    """
     left, _, right = expr.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != operands or not all(c.isalpha() for c in "".join(terms) + right):
@@ -117,15 +120,16 @@ def _parse_equation(expr: str, operands: int) -> tuple[list[str], str]:
 
 
 def _contracted(terms: Sequence[str], result: str, operands: Sequence[Value]) -> Value:
-    """A plain product stays one node, with its operands as they are stored."""
+    """Compute an einsum, as a single matmul on the unchanged operands where that is possible."""
     if len(operands) == 2 and len(result) >= 2 and len(set(result)) == len(result):
         batch, m, n = result[:-2], result[-2], result[-1]
         for (p, a), (q, b) in permutations(zip(terms, operands, strict=True)):
             k = p[-2:].replace(m, "", 1)
-            plain = len(k) == 1 and k not in result and sorted(q[-2:]) == sorted(k + n)
-            ranks = (len(p), len(q)) == (a.rank, b.rank) and m in p[-2:]
-            stacked = p[:-2] == batch and batch.endswith(q[:-2])
-            if plain and ranks and stacked and a.shape[p.index(k)] == b.shape[q.index(k)]:
+            sums_one_axis = len(k) == 1 and k not in result and sorted(q[-2:]) == sorted(k + n)
+            ranks_fit = (len(p), len(q)) == (a.rank, b.rank) and m in p[-2:]
+            batches_fit = p[:-2] == batch and batch.endswith(q[:-2])
+            is_matmul = sums_one_axis and ranks_fit and batches_fit
+            if is_matmul and a.shape[p.index(k)] == b.shape[q.index(k)]:
                 return ops.matmul(a, b, p[-1] == m, q[-1] == k)
     return ops.contract(terms, result, operands)
 
@@ -174,7 +178,7 @@ def quantized_einsum(
 
 
 def _narrowed(zero: Value, x: Value) -> Value:
-    """A zero point in its tensor's type, where it is known to fit."""
+    """Return a zero point in the dtype of `x` if it is known to fit, or else unchanged."""
     node = zero.producer
     if node and isinstance(node.op, ops.Cast) and node.inputs[0].dtype == x.dtype:
         return node.inputs[0]
@@ -184,7 +188,7 @@ def _narrowed(zero: Value, x: Value) -> Value:
 
 
 def _legacy_expression(axes: Axes, rank: int) -> str:
-    """From the positions of m and k in A, k and n in B, and m and n in the result."""
+    """Build an einsum equation from the axes of (m, k) in A, (k, n) in B and (m, n) in C."""
     if len(axes) != 6 or max(axes) >= rank or rank > 12:
         raise GraphError(f"'axes' must be six axes below {rank}")
     terms = []

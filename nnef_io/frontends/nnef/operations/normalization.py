@@ -1,4 +1,4 @@
-"""Softmax and normalizations."""
+"""Reads softmax and the normalizations."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnef_io.ir.graph import Value
 
 @reads("softmax")
 def softmax(r: Context, x: Value, axes: Axes = (1,)) -> Value:
-    """To tract, an axis past the last is one of extent 1."""
+    """Apply softmax over `axes`. tract treats an axis beyond the last as having size 1."""
     return ops.softmax(x, [axis for axis in axes if axis < x.rank or not r.is_tract])
 
 
@@ -58,8 +58,8 @@ def local_response_normalization(
     beta: float = 0.5,
     bias: float = 1.0,
 ) -> Value:
-    across = len(size) == input.rank > 2 and size[1] > 0 and {size[0], *size[2:]} == {1}
-    if across and not r.is_tract:
+    across_channels = len(size) == input.rank > 2 and size[1] > 0 and {size[0], *size[2:]} == {1}
+    if across_channels and not r.is_tract:
         return lrn(r, input, alpha, beta, bias, size[1])
     return input / (box(r, input * input, size, normalize=True) * alpha + bias) ** beta
 

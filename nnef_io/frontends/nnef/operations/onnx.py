@@ -1,4 +1,4 @@
-"""The operations of tract_onnx that search, draw and look up."""
+"""Reads tract_onnx's NonZero, non-maximum suppression, random numbers and table lookups."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nnef_io.ir.types import I32, I64
 
 
 def _with_named_size(r: Context, x: Value, axis: int, symbol: str | None) -> Value:
-    """`x`, whose extent on an axis later statements may call by a symbol."""
+    """Return `x`, after binding `symbol` to the size of one axis for later statements to use."""
     if symbol is not None:
         r.solved(r.declare(symbol), x.shape[axis])
     return x
@@ -57,7 +57,7 @@ def random(
     if len(parameters) != 2:
         raise GraphError(f"'parameters' must be two numbers, not {len(parameters)}")
     if any(isinstance(dim, int) and dim < 0 for dim in shape):
-        raise ShapeError("'shape' has a negative extent")
+        raise ShapeError("'shape' has a negative dimension")
     one_of("'dist'", dist, ("uniform", "normal"))
     dtype = quantization.storage(quantization.parse_type(datum_type))
     return r.b.apply(ops.Random(dist, (parameters[0], parameters[1]), tuple(shape), dtype, seed))

@@ -1,4 +1,4 @@
-"""Pooling and its transposes. NNEF slides these windows over every axis, not only spatial ones."""
+"""Reads pooling and its transposes. NNEF's windows span every axis, not only spatial ones."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def _picked(entries: Sequence[Any], axes: Integers) -> tuple[Any, ...]:
 
 
 class _SlidingWindow:
-    """A window over all axes, and the layout in which it moves over the spatial ones alone."""
+    """Maps a window over all axes to a window over the spatial axes of `[N, C, spatial...]`.
+
+    `enter` brings a tensor into that layout, and `leave` brings a result back.
+    """
 
     def __init__(self, x: Value, whole: ops.Window) -> None:
         entries = zip(whole.size, whole.stride, whole.padding, strict=True)
@@ -52,7 +55,7 @@ class _SlidingWindow:
         return ops.transpose(y, [order.index(axis) for axis in range(y.rank)])
 
     def patches(self, r: Context, x: Value, border: str, ignored: float) -> Value:
-        """The items under each position of the window, along a new last axis."""
+        """Return the elements under each position of the window, along a new last axis."""
         x, window = self.enter(x), self.window
         if border != "ignore":
             x, window = bordered(x, window, padding_mode(r, border))
@@ -67,7 +70,7 @@ class _SlidingWindow:
         shape: Dims,
         deconv: Callable[[Value, ops.Window], Value],
     ) -> Value:
-        """A transposed operation, which `deconv` does on a batch of single channels."""
+        """Run `deconv` on each channel of `x` separately, and return it in the original layout."""
         if len(shape) not in (0, len(self._still + self.axes)):
             raise ShapeError(f"the output shape {show_shape(shape)} has the wrong rank")
         sizes = _picked(shape, self.axes) if shape else ()
@@ -81,9 +84,10 @@ def _pool_window(
     r: Context, x: Value, size: Integers, padding: Padding, stride: Integers, dilation: Integers
 ) -> ops.Window:
     whole = window_of(x.shape, size, padding, stride, dilation)
-    crosses = (whole.size[:2], whole.padding[:2]) != ((1, 1), ((0, 0), (0, 0)))
-    loads = x.rank > 2 and {*whole.stride[:2], *whole.dilation[:2]} == {1}
-    if crosses and loads and r.ignores("a window's extent over the batch and the channels"):
+    spans_batch_or_channels = (whole.size[:2], whole.padding[:2]) != ((1, 1), ((0, 0), (0, 0)))
+    tract_loads = x.rank > 2 and {*whole.stride[:2], *whole.dilation[:2]} == {1}
+    what = "a window's size on the batch and channel axes"
+    if spans_batch_or_channels and tract_loads and r.ignores(what):
         return whole._replace(
             size=(1, 1, *whole.size[2:]), padding=((0, 0), (0, 0), *whole.padding[2:])
         )
@@ -136,7 +140,7 @@ def rms_pool(
 
 
 def _border_for_maximum(r: Context, border: str) -> str:
-    """In tract, padding never competes."""
+    """Return the border mode for max pooling. tract ignores 'constant' padding there."""
     return "ignore" if r.is_tract and border == "constant" else border
 
 
@@ -167,7 +171,7 @@ def argmax_pool(
     stride: Integers = (),
     dilation: Integers = (),
 ) -> Value:
-    """The position of each maximum in its window."""
+    """Return the index of each window's maximum, counted within that window."""
     slide = _SlidingWindow(input, _pool_window(r, input, size, padding, stride, dilation))
     cells = slide.patches(r, input, _border_for_maximum(r, border), ops.lowest(input.dtype))
     return slide.leave(ops.squeeze(ops.arg_reduce("max", cells, -1), -1))
@@ -200,7 +204,7 @@ def max_pool_with_index(
     stride: Integers = (),
     dilation: Integers = (),
 ) -> Term:
-    """tract's index is the position in the channel, and the standard's that in the window."""
+    """Return each window's maximum and its index: in the channel (tract) or window (Khronos)."""
     index = argmax_pool(r, input, size, border, padding, stride, dilation)
     if r.is_tract:
         plane = input.shape[2:]
@@ -246,7 +250,10 @@ def desample(
     dilation: Integers = (),
     output_shape: Dims = (),
 ) -> Value:
-    """Each cell of the window becomes a channel, which a filter of one item puts in its place."""
+    """Scatter each element to the position in its window that `index` gives.
+
+    Each position becomes a channel, which a deconvolution with one-hot filters puts in place.
+    """
     slide = _SlidingWindow(input, window_of(input.shape, size, padding, stride, dilation))
     index = slide.enter(ops.coerce_shape(ops.cast(index, I64), input.shape))
     r.spend(slide.volume**2)

@@ -1,4 +1,4 @@
-"""tract's recurrent cells, and its Fourier transforms."""
+"""Reads tract's LSTM and GRU operations, and its Fourier transforms."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def gru_sequence(
 
 
 def _keeping_state(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:
-    """Make a scan go on from the last states of the call before."""
+    """Copy a scan so that it starts from the previous call's final states. Skip other nodes."""
     if not isinstance(node.op, ops.Scan):
         return None
     return operands[0].builder.apply_all(replace(node.op, keeps_state=True), *operands)

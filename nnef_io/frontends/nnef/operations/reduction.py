@@ -1,4 +1,4 @@
-"""Reductions, running sums and ranking."""
+"""Reads reductions, cumulative sums and top-k."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def moments(input: Value, axes: Axes) -> Term:
 
 
 def _arg_reduce(name: str, last: bool, input: Value, axes: Axes) -> Value:
-    """Over several axes, the position counts through them all."""
+    """Return the argmin or argmax. Over several axes, it is an index into their flattening."""
     chosen = sorted({input.axis(axis) for axis in axes})
     if len(chosen) == 1:
         return ops.arg_reduce(name, input, chosen[0], last)

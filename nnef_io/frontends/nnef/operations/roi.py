@@ -1,4 +1,4 @@
-"""Regions of interest. A row of `rois` has the begin on each spatial axis, then each end."""
+"""Reads region-of-interest operations. A row of `rois` has each axis's begin, then each end."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from nnef_io.ir.types import I64
 def _regions(
     x: Value, rois: Value, batch_index: Value, size: Integers
 ) -> tuple[Value, list[tuple[Value, Value]]]:
-    """Each region's image, and its begin and its length on each spatial axis, all as vectors.
+    """Return each region's batch index, and its begin and length on each spatial axis, as vectors.
 
-    The standard gives the images as a column, and Khronos's shape inference as a vector.
+    `batch_index` may be a column, as in the standard, or a vector, as in Khronos's shape inference.
     """
     axes = len(size)
     if (x.rank, rois.rank) != (2 + axes, 2) or min(size, default=0) < 1:
         raise ShapeError(
             f"{x.type}, {rois.type} and the size {list(size)} are not a batch of images, a row for"
-            " each region, and a positive extent for each spatial axis"
+            " each region, and a positive size for each spatial axis"
         )
     rois = ops.coerce(ops.cast(rois, x.dtype), 1, 2 * axes)
     images = ops.coerce(ops.cast(ops.flatten(batch_index), I64), 0, rois.shape[0])
@@ -36,7 +36,7 @@ def _regions(
 def _pool(
     name: str, r: Context, input: Value, rois: Value, batch_index: Value, output_size: Integers
 ) -> Value:
-    """Cells are reduced one axis at a time. One with no item in the image gives 0."""
+    """Pool each region into `output_size` cells, axis by axis. A cell outside the image gives 0."""
     images, spans = _regions(input, ops.floor(rois + 0.5), batch_index, output_size)
     x, rank = ops.gather(input, images), input.rank + 1
     for span, cells in zip(spans, output_size, strict=True):
@@ -76,7 +76,7 @@ def roi_resample(
         if method == "aligned":
             positions.append(begin + index * (length - 1) / max(count - 1, 1))
         else:
-            half = 0.5 * (method == "symmetric")
+            half = 0.5 if method == "symmetric" else 0.0
             positions.append(begin + (index + half) * length / count - half)
     samples = ops.sample(input, ops.on_axis(images, 0, rank), positions, edge="edge")
     return ops.move_axis(samples, -1, 1)
@@ -93,7 +93,7 @@ def _align(
     resize_method: str = "symmetric",
 ) -> Value:
     if len(sampling_rate) != len(output_size):
-        raise ShapeError("'sampling_rate' and 'output_size' must have one length")
+        raise ShapeError("'sampling_rate' and 'output_size' must have equal lengths")
     size = [count * rate for count, rate in zip(output_size, sampling_rate, strict=True)]
     window = window_of(size, sampling_rate, [(0, 0)] * len(size), sampling_rate, ())
     return ops.pool(name, roi_resample(r, input, rois, batch_index, size, resize_method), window)

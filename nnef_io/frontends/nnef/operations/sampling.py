@@ -1,4 +1,4 @@
-"""Resizing and sampling."""
+"""Reads the operations that resize or resample an image."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MODES = {"bilinear": "linear", "bicubic": "cubic", **{mode: mode for mode in sa
 
 
 def _factors(x: Value, factor: Integers) -> list[int]:
-    """One factor for each axis."""
+    """Check the scale factors of the spatial axes, and prepend 1 for the batch and the channels."""
     if len(factor) != x.rank - 2 or min(factor, default=1) < 1:
         raise ShapeError(f"'factor' must have a positive entry for each spatial axis of {x.type}")
     return [1, 1, *factor]
@@ -141,7 +141,10 @@ def _by_scales(op: ops.Resize, x: Value, scales: Value, roi: Value | None) -> Va
 
 
 def _covered_fraction(x: Value, old: Dim, new: Dim, scale: float | Value) -> float | Value:
-    """How much of an axis the result spans: tract aligns the corner of the unrounded extent."""
+    """Return the fraction of an input axis that tract's `align_corners` resize covers.
+
+    It can be below 1, because tract aligns the last corner with the size before rounding.
+    """
     if isinstance(scale, float) and scale.is_integer():
         return 1.0
     wanted = ops.cast(x.builder.extents(old), F32) * scale
@@ -164,7 +167,7 @@ def grid_sample(
     r.spend(20 * 4 ** min(input.rank, 16))
     op = ops.GridSample(_MODES[one_of("'mode'", mode, _MODES)], padding_mode, align_corners)
     if (op.mode, op.padding, grid.rank) == ("cubic", "border", input.rank):
-        # tract first moves a point that is outside the image to the centre of the nearest item.
+        # tract first moves a point that is outside the image to the centre of the nearest pixel.
         sizes = ops.cast(r.b.extents(input.shape[:1:-1]), grid.dtype)
         edge = ops.like(1, grid) if align_corners else 1 - 1 / sizes
         grid = ops.where(ops.reduce("any", abs(grid) > 1, [-1]), ops.clamp(grid, -edge, edge), grid)

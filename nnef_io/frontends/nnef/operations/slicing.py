@@ -1,4 +1,4 @@
-"""Slices and ranges, whose bounds may be symbolic or data."""
+"""Reads slices and ranges, whose bounds may be symbolic or data-dependent."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def slice_(
     strides = stride or [1] * len(axes)
     begins, ends = _bounds(r, "begin", begin), _bounds(r, "end", end)
     if not len(axes) == len(begins) == len(ends) == len(strides):
-        raise GraphError("'axes', 'begin', 'end' and 'stride' must have one length")
+        raise GraphError("'axes', 'begin', 'end' and 'stride' must have equal lengths")
     if 0 in strides:
         raise GraphError("'stride' cannot be 0")
     cut = _slice_as_tract if r.is_tract else _slice_as_khronos
@@ -44,7 +44,10 @@ def _bounds(r: Context, name: str, term: Term) -> Terms:
 
 
 def _bound(r: Context, term: Term, dim: Dim) -> Dim:
-    """A bound that is data is clamped before it is measured, since sizes are never negative."""
+    """Convert a slice's bound to a size, which cannot be negative if it is data-dependent.
+
+    Such a bound is therefore first counted from the start of the axis, and capped at `dim`.
+    """
     if isinstance(term, Value):
         term = ops.cast(ops.reshape(term, []), I64)
         if ops.known_dims(term)[0] is None:
@@ -57,7 +60,10 @@ def _slice_as_khronos(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> V
 
 
 def _slice_as_tract(x: Value, axis: int, begin: Dim, end: Dim, step: int) -> Value:
-    """Symbolic bounds are taken as they are, `[0:0]` is empty, and a stride follows the cut."""
+    """Slice one axis as tract does: cut from `begin` to `end`, then apply the stride.
+
+    Symbolic bounds are not clamped, and `[0:0]` is empty.
+    """
     dim = x.shape[axis]
     if isinstance(begin, int) and isinstance(end, int) and end == 0 < abs(begin):
         end = dim
@@ -90,7 +96,10 @@ def downsample(input: Value, axis: Axis, stride: int, modulo: Axis = 0) -> Value
 
 @reads("tract_core_dyn_slice")
 def dyn_slice(r: Context, input: Value, start: Value, end: Value, len: Dim, axis: Axis) -> Value:
-    """tract checks the length when it runs, which makes this an assertion too."""
+    """Slice an axis between run-time bounds, and check that they give `len` elements.
+
+    tract makes that check too, so our files also use this operation as an assertion.
+    """
     dim = input.shape[input.axis(axis)]
     start, end = (ops.cast(ops.reshape(bound, []), I64) for bound in (start, end))
     (first,), (last,) = ops.known_dims(start), ops.known_dims(end)
@@ -104,7 +113,7 @@ def dyn_slice(r: Context, input: Value, start: Value, end: Value, len: Dim, axis
     if r.is_unbound(len):
         len = r.solved(len, ops.measure(end - start)[0])
     fits = (start >= 0) & (end <= dim) & ops.equal(end - start, len)
-    start = ops.require(start, fits, f"the bounds do not give {len} items of axis {axis}")
+    start = ops.require(start, fits, f"the bounds do not give {len} elements of axis {axis}")
     return ops.gather(input, ops.iota(r.b, len) + start, axis)
 
 

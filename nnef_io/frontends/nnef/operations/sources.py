@@ -1,4 +1,4 @@
-"""Where tensors come from, and how they change their item type."""
+"""Reads inputs, variables, constants and casts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _generic_dtype(r: Context) -> DType:
 
 def _checked_shape(shape: Dims) -> Shape:
     if any(isinstance(dim, int) and dim < 0 for dim in shape):
-        raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
+        raise ShapeError(f"the shape {show_shape(shape)} has a negative dimension")
     return tuple(shape)
 
 
@@ -62,7 +62,7 @@ def _input(r: Context, type: DType | QuantizedType, shape: Shape) -> Term:
 
 
 def _argument(r: Context, declared: TensorType) -> Value:
-    """The next of the tensors that a submodel was called with."""
+    """Take a submodel's next argument, and check it against the declared type of its input."""
     if not r.arguments:
         raise GraphError("the submodel has more inputs than it was given")
     x = r.tensor(r.arguments.pop(0))
@@ -98,12 +98,12 @@ def variable(r: Context, shape: Dims, label: str) -> Term:
 
 
 def _as_declared(r: Context, weight: Weight, label: str) -> Value:
-    """Standard NNEF has one type of each kind, whatever the file stores."""
+    """Return a weight as the f32, i64 or bool that it is declared as, whatever its file stores."""
     dtype = _generic_dtype(r)
     if dtype == F32 and weight.dtype.kind in "iu" and (listed := r.quant_entry()):
         return entries.decoded(r, r.b.constant(weight, name=label), *listed)
     if weight.dtype.kind.replace("u", "i") != dtype.kind:
-        r.detect_tract()  # whose writer declares every variable as a scalar
+        r.detect_tract()  # tract's writer declares every variable as a scalar
     elif weight.dtype != dtype:
         weight = Recipe(np.asarray, [weight], dtype, weight.shape)
     return r.b.constant(weight, name=label)
@@ -140,7 +140,7 @@ def copy(r: Context, x: Term) -> Term:
 @reads("cast")
 def cast(r: Context, input: Value) -> Value:
     if r.generic is None:
-        raise GraphError("cast needs an item type, as in cast<integer>(x)")
+        raise GraphError("cast needs a type, as in cast<integer>(x)")
     return ops.cast(input, _generic_dtype(r))
 
 
@@ -171,7 +171,7 @@ def force_eval(inputs: Terms, slots: Term = ()) -> Term:
 
 @reads("tract_resource_get")
 def resource(r: Context, label: str, key: str) -> Term:
-    """A value from a JSON file, by a path such as `$.sizes[0]`."""
+    """Return the value at a path such as `$.sizes[0]` in one of the model's JSON files."""
     member = r.source.container.find(f"{label}.json")
     if member is None:
         raise FileError(f"the file {label + '.json'!r} is missing")
@@ -190,5 +190,5 @@ def _from_json(found: Any) -> Term:
     if isinstance(found, list):
         return [_from_json(element) for element in found]
     if not isinstance(found, int | float | str):
-        raise GraphError("a resource must be a number, a logical, a string or an array of them")
+        raise GraphError("a resource must be a number, a bool, a string or an array of them")
     return found

@@ -1,4 +1,4 @@
-"""Operations on streams. Their results depend on earlier calls of the model."""
+"""Reads tract's streaming operations, whose results depend on earlier calls of the model."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def mask(r: Context, input: Value, axis: Axis, begin: Axis, end: Dim, value: flo
 def running_sum(
     r: Context, input: Value, axis: Axis, exclusive: bool = False, skip: Axis = 0
 ) -> Value:
-    """The first `skip` frames of the stream count as 0."""
+    """Return the cumulative sum of a stream across calls, counting its first `skip` frames as 0."""
     x = ops.move_axis(input, axis, 0)
 
     def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -101,7 +101,7 @@ def key_value_cache(
 def windowed_attention(
     r: Context, q: Value, k: Value, v: Value, axis: Axis, window: Axis, scale: float | None = None
 ) -> Value:
-    """Each query attends to the last `window` keys, those of its own call included."""
+    """Attend to a cache of the last `window` keys and values, including those of this call."""
     if not window:
         raise GraphError("'window' cannot be 0")
     past = dims.symbol(Names(r.b.symbol_names).claim("past"))
@@ -111,7 +111,10 @@ def windowed_attention(
 
 
 class _Unrunnable(Operation):
-    """It takes any arguments. Where it `keeps_shape`, its result is typed like the first."""
+    """Stands for an operation of tract that we know but cannot run, and accepts any arguments.
+
+    With `keeps_shape`, the result has the first argument's type. Otherwise it is opaque.
+    """
 
     def __init__(self, name: str, reason: str, keeps_shape: bool) -> None:
         self.name, self.raw, self.parameters = name, False, {}
@@ -141,7 +144,7 @@ for _name, _reason, _keeps_shape in (
 def _running_mean(
     r: Context, x: Value, state: Value, axis: int, alpha: float, skip: int, stateless: bool
 ) -> Value:
-    """The exponential moving average at each position. The first `skip` leave it as it is."""
+    """Return the exponential moving average along an axis, ignoring the first `skip` frames."""
     x = ops.move_axis(x, axis, 0)
 
     def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:

@@ -1,4 +1,4 @@
-"""tract's ensembles of decision trees, walked one level at a time for all trees at once."""
+"""Reads tract's ensembles of decision trees. All trees are walked at once, level by level."""
 
 from __future__ import annotations
 
@@ -30,7 +30,11 @@ def tree_ensemble(
     n_classes: Axis,
     aggregate_fn: str,
 ) -> Value:
-    """A node is (feature, if true, if false, threshold, flags), or (first leaf, end, 0, 0, 0)."""
+    """Return each class's score, aggregated over the leaves that an input row reaches.
+
+    A row of `nodes` is (feature, node if true, node if false, threshold, flags) for a branch. For a
+    leaf it is (begin, end, 0, 0, 0), a range of the (class, weight) rows in `leaves`.
+    """
     one_of("'aggregate_fn'", aggregate_fn, _AGGREGATES)
     if input.rank not in (1, 2):
         raise ShapeError(f"the input {input.type} must have rank 1 or 2")
@@ -63,13 +67,15 @@ def _table(x: Value, columns: int) -> Array:
 
 
 def _walk(r: Context, x: Value, roots: Array, table: Array) -> Value:
-    """The leaf node that each row reaches in each tree."""
+    """Return the index of the leaf that each row of `x` reaches in each tree."""
     kinds = table[:, 4] & 0xFF
     branches, own = kinds != 0, np.arange(len(table))
     if kinds.max(initial=0) > len(_COMPARISONS):
         raise GraphError("a node of a tree has an unknown comparison")
     if (kinds == len(_COMPARISONS)).any():
-        r.warn("tract takes a node of a tree that compares by >= for a leaf, which is not copied")
+        r.warn(
+            "tract mistakes a tree's >= node for a leaf; nnef_io compares, so results may differ"
+        )
     if_true, if_false = (np.where(branches, table[:, column], own) for column in (1, 2))
 
     def column(elements: Array) -> Value:

@@ -1,4 +1,4 @@
-"""Convolutions and their transposes."""
+"""Reads convolutions and transposed convolutions."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from nnef_io.weights.tensors import DType, Recipe
 def window_of(
     shape: Sequence[Dim], size: Integers, padding: Padding, stride: Integers, dilation: Integers
 ) -> ops.Window:
-    """A window over these extents. Empty lists mean ones, and padding that keeps the size."""
+    """Build the sliding window for an input of this shape from NNEF's attributes.
+
+    An empty stride or dilation means ones, and an empty padding means ONNX's SAME_UPPER.
+    """
     count = len(shape)
     if len(size) != count:
         raise ShapeError(f"the window {list(size)} does not fit the shape {show_shape(shape)}")
@@ -40,14 +43,14 @@ def window_of(
 
 
 def bordered(x: Value, window: ops.Window, mode: str) -> tuple[Value, ops.Window]:
-    """`x` with the window's padding added to it, in a mode of `ops.pad`."""
+    """Pad `x` in a mode of `ops.pad`, and return it with the window minus its padding."""
     return ops.pad(x, [(0, 0), (0, 0), *window.padding], mode), window.unpadded()
 
 
 def _kernel_shape(x: Value, filter: Value) -> Integers:
     if x.rank != filter.rank or x.rank < 3:
         raise ShapeError(
-            f"the shapes of {x.type} and the filter {filter.type} need one rank above 2"
+            f"the shapes of {x.type} and the filter {filter.type} must have equal rank, 3 or more"
         )
     return filter.type.fixed_shape[2:]
 
@@ -127,7 +130,7 @@ def quantized_conv(
     output_dt: str = "",
     groups: Axis = 0,
 ) -> Term:
-    """`a` is the filter, and `b` the input."""
+    """Convolve integers and requantize. `a0` and `a_scale` are the filter's, `b*` the input's."""
     if border != "constant":
         raise GraphError(f"'border' must be 'constant', not {border!r}")
     window = window_of(input.shape[2:], _kernel_shape(input, filter), padding, stride, dilation)
@@ -162,7 +165,8 @@ def deconv(
 ) -> Value:
     window = window_of(input.shape[2:], _kernel_shape(input, filter), padding, stride, dilation)
     rows, columns = filter.type.fixed_shape[:2]
-    if not r.is_tract and rows != input.shape[1] == columns * (groups or rows):
+    has_tract_layout = rows != input.shape[1] == columns * (groups or rows)
+    if has_tract_layout:
         r.detect_tract()
     if len(output_shape) == input.rank - 2:
         r.detect_tract()
@@ -182,7 +186,10 @@ def deconv(
 def transposed(
     r: Context, x: Value, window: ops.Window, border: str, is_padded: bool, shape: Dims
 ) -> tuple[Value, ops.Window]:
-    """The operand and the window of a transposed operation that gives these extents, if any."""
+    """Return the input and window with which a transposed convolution applies `border`.
+
+    If `shape` is not empty, the padding is adjusted to give these spatial dimensions.
+    """
     counts = x.shape[2:]
     if not is_padded:
         shape = shape or [n * step for n, step in zip(counts, window.stride, strict=True)]
@@ -201,7 +208,7 @@ def transposed(
 
 
 def _standard_filter(filter: Value, groups: int) -> Value:
-    """From tract's `[out, in / groups, size...]` to `[in, out / groups, size...]`."""
+    """Rearrange a deconv filter: tract's `[out, in / groups, ...] -> [in, out / groups, ...]`."""
     out, share, *size = filter.type.fixed_shape
     if out % groups:
         raise ShapeError(f"the filter {filter.type} does not divide into {groups} groups")
