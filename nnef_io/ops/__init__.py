@@ -1,7 +1,14 @@
-"""The operations of the IR, one file for each family.
+"""The operations of the IR, with one file for each family.
 
-A class states an operation's shape rule and its numpy kernel or decomposition. A function adds it
-to a graph, after making its operands fit: `ops.concat([x, y], axis=-1)`.
+A class is an operation. A *primitive* has a shape rule (`infer`) and a numpy kernel (`evaluate`),
+and may compute the elements of shape tensors symbolically (`propagate`, with `symbolic.py`). A
+*composite* is built from other operations (`decompose`). A function adds operations to a graph,
+after it has adapted their operands: `ops.concat([x, y], axis=-1)`.
+
+A *measured* size depends on data, and is a symbol that a `Measure` node defines. To *coerce* an
+axis is to declare its size, which is then checked at run time. `conditions.py` derives the sizes at
+which nodes can run, and `branches.py` uses that to make an untaken branch harmless. `streams.py`
+has the operations that keep state between calls, and `state.py` makes that state explicit.
 """
 
 from nnef_io.ops import blocks, qlinear  # noqa: F401 - a composite must be defined to be read

@@ -28,13 +28,13 @@ from nnef_io.ops.reduction import reduce
 
 @dataclass(frozen=True)
 class Softmax(Composite):
-    """Over all the axes jointly."""
+    """Compute the softmax over all the given axes together."""
 
     name = "softmax"
     axes: tuple[int, ...]
 
     def decompose(self, x: Value) -> Value:
-        if x.dtype == F16:  # kept whole, since a target may have it in single precision
+        if x.dtype == F16:  # stay a softmax, since a target may have a native one in f32
             return cast(softmax(widened(x), self.axes), F16)
         weights = exp(x - reduce("max", x, self.axes))
         return weights / reduce("sum", weights, self.axes)
@@ -42,7 +42,10 @@ class Softmax(Composite):
 
 @dataclass(frozen=True)
 class LogSoftmax(Composite):
-    """The largest item's 1 stays out of the sum, so that a result near 0 keeps its digits."""
+    """Compute the logarithm of the softmax over all the given axes together.
+
+    The largest element's term, 1, is added by `log1p`, so that a result near 0 keeps its digits.
+    """
 
     name = "log_softmax"
     axes: tuple[int, ...]
@@ -58,7 +61,10 @@ class LogSoftmax(Composite):
 
 @dataclass(frozen=True)
 class Gelu(Composite):
-    """By the error function, or `approximate` by tanh. tract fuses the steps in this order."""
+    """Compute GELU with the error function, or with tanh if `approximate` is set.
+
+    tract fuses the steps only in this order.
+    """
 
     name = "gelu"
     approximate: bool = False
@@ -98,7 +104,7 @@ class LeakyRelu(Composite):
 
 @dataclass(frozen=True)
 class Elu(Composite):
-    """With a `gamma` other than 1 it is SELU."""
+    """Compute ELU and multiply it by `gamma`. With a `gamma` other than 1, this is SELU."""
 
     name = "elu"
     alpha: float = 1.0
@@ -136,7 +142,7 @@ class HardSwish(Composite):
 
 @dataclass(frozen=True)
 class Softplus(Composite):
-    """In a form that does not overflow."""
+    """Compute `log(1 + exp(x))`, in a form that does not overflow."""
 
     name = "softplus"
     traits = Trait.ELEMENTWISE
@@ -168,16 +174,18 @@ def log_softmax(x: Value, axes: Iterable[int]) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """`log(1 + x)`, which keeps the digits of a small `x`: the quotient undoes the rounding."""
+    """Compute `log(1 + x)`, accurately even for a small `x`."""
     wide = widened(x)
     rounded = wide + 1
+    # The quotient corrects for the rounding of `1 + x`.
     near_zero = where(equal(rounded, 1), wide, log(rounded) * (wide / (rounded - 1)))
     return cast(where(abs(wide) < 0.5, near_zero, log(rounded)), x.dtype)
 
 
 def expm1(x: Value) -> Value:
-    """`exp(x) - 1`, which keeps the digits of a small `x`: the quotient undoes the rounding."""
+    """Compute `exp(x) - 1`, accurately even for a small `x`."""
     wide = widened(x)
     rounded = exp(wide)
+    # The quotient corrects for the rounding of `exp(x)`.
     near_zero = where(equal(rounded, 1), wide, (rounded - 1) * (wide / log(rounded)))
     return cast(where(abs(wide) < 0.5, near_zero, rounded - 1), x.dtype)

@@ -32,7 +32,7 @@ from nnef_io.weights.tensors import DType
 
 
 def remainder(x: Value, y: Value, truncated: bool) -> Value:
-    """It has the sign of `x` where the quotient is `truncated`, else that of `y`."""
+    """Return the remainder of `x / y`. It has the sign of `x` if `truncated`, else that of `y`."""
     if x.dtype.kind == "f":
         rest = _float_remainder(x, y)
     elif x.elements is not None and y.scalar and not truncated and is_small(x.type):
@@ -49,7 +49,7 @@ def remainder(x: Value, y: Value, truncated: bool) -> Value:
 
 
 def _float_remainder(x: Value, y: Value) -> Value:
-    """Exact for quotients up to 2^29 in single precision, since it works in double precision."""
+    """Compute `fmod(x, y)` in f64, which is exact for f32 operands with quotients up to 2^29."""
     size, step = abs(cast(x, F64)), abs(cast(y, F64))
     rest = size - floor(size / step) * step
     rest = where(rest < 0, rest + step, where(rest >= step, rest - step, rest))
@@ -71,7 +71,7 @@ def is_inf(x: Value, positive: bool = True, negative: bool = True) -> Value:
 
 
 def shift(x: Value, amount: Value, left: bool) -> Value:
-    """A bit shift by any amount. One outside the width shifts every bit out."""
+    """Shift the bits of `x` left or right. An amount outside the width shifts every bit out."""
     last = 8 * x.dtype.itemsize - 1
     inside = (amount >= 0) & (amount <= last)
     shifted = binary("shl" if left else "shr", x, where(inside, amount, last))
@@ -84,28 +84,30 @@ def _powers_of_two(exponents: Value) -> Value:
 
 
 def _exponent(size: Value, smallest: int) -> Value:
-    """`floor(log2(size))` of an f64 tensor, and `smallest` where that is more."""
+    """Return `max(floor(log2(size)), smallest)` for an f64 tensor, as exact integers."""
     size = clamp(where(is_nan(size), 1, size), 2.0**smallest, float(np.finfo(F64).max))
     guess = cast(floor(log(size) * (1 / math.log(2)) - 0.5), I64)
     return maximum(where(size * 0.5 >= _powers_of_two(guess), guess + 1, guess), smallest)
 
 
 def round_to_format(x: Value, mantissa: int, smallest: int) -> Value:
-    """`x` as f32, rounded to so many mantissa bits and no normal exponent below `smallest`."""
+    """Round `x` to a float format with `mantissa` bits, whose least normal exponent is `smallest`.
+    The result is f32.
+    """
     wide = cast(x, F64)
     exponent = _exponent(abs(wide), smallest) - mantissa
     return cast(round_even(wide * _powers_of_two(-exponent)) * _powers_of_two(exponent), F32)
 
 
 def round_to_power_of_two(size: Value, mode: str) -> Value:
-    """An f64 that is not negative, rounded `up`, `down` or to the `nearest` power of two."""
+    """Round non-negative f64 elements `up`, `down` or to the `nearest` power of two."""
     below = _powers_of_two(_exponent(size, -1022))
     rises = {"up": size > below, "down": size < 0, "nearest": size >= below * 1.5}[mode]
     return where(is_nan(size), size, where(rises, below * 2, below))
 
 
 def reinterpret(x: Value, to: DType) -> Value:
-    """The same bits as another item type of the same width. A NaN loses its payload."""
+    """Read the bits of `x` as another dtype of the same width. A NaN loses its payload."""
     if x.data is not None:
         return x.builder.constant(x.data.read().view(to))
     if x.dtype == to:

@@ -20,10 +20,11 @@ from nnef_io.ops.sizes import measure
 
 @dataclass(frozen=True)
 class Attention(Composite):
-    """Of `[batch, heads, positions, width]`. Consecutive heads of `q` may share one of `k`, `v`.
+    """Compute scaled dot-product attention on tensors of `[batch, heads, positions, width]`.
 
-    The optional mask is added to the scores, or says which of them count. The optional `sinks`
-    give each head one more score, which has no value. A `softcap` of 0 means none.
+    Consecutive heads of `q` may share one head of `k` and `v`. A float mask is added to the scores,
+    and a bool mask says which of them count. `sinks` give each head one more score in the softmax,
+    without a value vector. A `softcap` of 0 means none.
     """
 
     name = "attention"
@@ -40,7 +41,7 @@ class Attention(Composite):
     def stages(
         self, q: Value, k: Value, mask: Value | None = None, sinks: Value | None = None
     ) -> tuple[Value, Value, Value, Value]:
-        """The scores once they are scaled, capped and masked, and the weights of the values."""
+        """Return the scores after scaling, after capping and after masking, and their softmax."""
         wide = widened(q) if self.scale == 1 else widened(q) * self.scale
         scaled = grouped_matmul(wide, cast(k, wide.dtype), transpose_b=True)
         capped = tanh(scaled / self.softcap) * self.softcap if self.softcap else scaled
@@ -54,10 +55,10 @@ class Attention(Composite):
 
 @dataclass(frozen=True)
 class RotaryEmbedding(Composite):
-    """Rotates pairs among the first `width` items of the last axis, or among all if that is 0.
+    """Rotate pairs of elements among the first `width` of the last axis, or all if `width` is 0.
 
-    A pair is two neighbours if `interleaved`, else one item of each half. `cos` and `sin` have an
-    item for each one that is rotated. tract recognises the steps in this order.
+    A pair is two neighbours if `interleaved`, else one element of each half. `cos` and `sin` have
+    an entry for each rotated element. tract recognises the steps only in this order.
     """
 
     name = "rotary_embedding"
@@ -77,16 +78,16 @@ class RotaryEmbedding(Composite):
 
 
 def apply_mask(scores: Value, mask: Value) -> Value:
-    """The scores plus a mask, or with `-inf` where a logical mask is false."""
+    """Add a float mask to the scores, or set them to `-inf` where a bool mask is false."""
     if mask.dtype == BOOL:
         return where(mask, scores, -math.inf)
     return scores + cast(mask, scores.dtype)
 
 
 def grouped_matmul(a: Value, b: Value, transpose_b: bool = False) -> Value:
-    """The product in which consecutive matrices of `a`, on axis -3, share one of `b`.
+    """Compute `a @ b`, where consecutive matrices of `a` on axis -3 share one matrix of `b`.
 
-    Those of a group become the rows of one matrix, so `b` is never repeated.
+    The matrices of a group are stacked as rows of one matrix, so `b` is never repeated.
     """
     *batch, heads, rows, depth = a.shape
     share = heads_per_group(heads, b.shape[-3])
@@ -104,7 +105,10 @@ def heads_per_group(heads: Dim, groups: Dim) -> Dim:
 def prepare_attention(
     q: Value, k: Value, v: Value, scale: float | None, softcap: float = 0.0
 ) -> tuple[Attention, Value, Value, Value]:
-    """The operation, and operands whose extents agree. The default scale is 1 / sqrt(width)."""
+    """Return an `Attention`, and `q`, `k` and `v` with matching dimensions.
+
+    The default scale is `1 / sqrt(width)`.
+    """
     if not q.rank == k.rank == v.rank == 4:
         raise ShapeError(f"{q.type}, {k.type} and {v.type} must all have 4 axes")
     q, k = agree((q, 3), (k, 3))

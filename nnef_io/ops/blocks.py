@@ -28,11 +28,12 @@ _CODEBOOKS = {
 
 @dataclass(frozen=True)
 class DequantizeBlocks(Composite):
-    """The first `length` items of each row, in f32. It is never folded, so that they stay packed.
+    """Dequantize rows of packed blocks to f32, and keep the first `length` elements of each row.
 
-    `codes` is u8[..., blocks, bytes], with the first level in the low bits of a byte. The others
-    are [..., blocks], and the zero point is `2 ** (bits - 1)` unless it is given. With a `codebook`
-    a level is a position in that instead, and the first is in the high bits.
+    `codes` is u8[..., blocks, bytes], with the first value in the low bits of a byte. The scales
+    and zero points are [..., blocks], and the default zero point is `2 ** (bits - 1)`. With a
+    `codebook`, each value is an index into that table, and the first is in the high bits. The
+    operation is never folded, so that the weights stay packed.
     """
 
     name = "dequantize_blocks"
@@ -66,7 +67,7 @@ class DequantizeBlocks(Composite):
 
 @cache
 def _byte_values(bits: int, codebook: str, centred: bool) -> Weight:
-    """A row of items for each byte."""
+    """Return a table with a row for each of the 256 bytes: the numbers that are packed in it."""
     quantized = unpack_bits(np.arange(256, dtype=np.uint8)[:, None], bits)
     if codebook:
         return InMemory(np.array(_CODEBOOKS[codebook], F32)[quantized[:, ::-1]].copy())

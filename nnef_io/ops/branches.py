@@ -1,4 +1,4 @@
-"""Code that runs whether or not its result is wanted, and the choice between two results."""
+"""Makes a branch safe to run when it is not taken, and selects between two branches' results."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from nnef_io.ops.conditions import (
 )
 from nnef_io.ops.control import Scan
 from nnef_io.ops.elementwise import DIV, equal, full, minimum, where
-from nnef_io.ops.indexing import gather
+from nnef_io.ops.indexing import Gather, GatherElements, ScatterElements, gather
 from nnef_io.ops.layout import Coerce, coerce_shape, concat, narrow, reshape
 from nnef_io.ops.linear import MatMul
 from nnef_io.ops.padding import pad_axis
@@ -37,7 +37,7 @@ def inline_guarded(
     """Inline a graph so that no check, index, division or size can fail unless `wanted` is true.
 
     When `wanted` is false, the graph runs at small sizes that it is valid for, so the results may
-    have other shapes. `facts` are sizes that are known not to be negative.
+    have other shapes. `facts` are size expressions that are known not to be negative.
     """
     b, wanted = wanted.builder, reshape(wanted, [])
     if wanted.scalar:
@@ -81,39 +81,43 @@ def inline_guarded(
 
 
 def _needs_no_guard(op: Op, x: Value, indices: Value, *_: Value) -> bool:
-    """Constant indices into one axis fit it, or will once it has a safe size."""
-    if not indices.is_constant or (axis := getattr(op, "axis", None)) is None:
+    """Tell whether constant indices fit their axis, or will once the axis has a safe size."""
+    if not indices.is_constant or not isinstance(op, Gather | GatherElements | ScatterElements):
         return False
-    return not dims.at_least(needed_length(indices), x.shape[axis] + 1)
+    return not dims.at_least(needed_length(indices), x.shape[op.axis] + 1)
 
 
 def guard_conditions(graph: Graph) -> list[Expr]:
-    """Sizes that must not be negative for a guarded graph to run."""
+    """Return the size expressions that must not be negative for a guarded graph to run."""
     nodes = list(graph.nodes)
     for node in nodes:  # the sizes that a scan measures are guarded too
-        nodes += node.op.body.nodes if isinstance(node.op, Scan) and node.op.measures_sizes else []
+        if isinstance(node.op, Scan) and node.op.measures_sizes:
+            nodes += node.op.body.nodes
     coerced = [node.op.extent for node in nodes if isinstance(node.op, Coerce)]
     return _own_conditions(nodes) + [size for size in coerced if isinstance(size, Expr)]
 
 
 def _own_conditions(nodes: Sequence[Node]) -> list[Expr]:
-    """Without those of coercions, which a guard makes fit."""
+    """Return the nodes' size conditions, except those of `Coerce`, which a guard pads or crops."""
     return conditions(node for node in nodes if not isinstance(node.op, Coerce))
 
 
 def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> dict[Symbol, Dim]:
-    """Values for the symbols that the graph measures, and for the others that can make it fail."""
+    """Choose the value that each risky or costly symbol takes when the branch is not taken.
+
+    `own` has the symbols that the graph measures itself.
+    """
     axis_sizes = [dim for x in graph.inputs for dim in x.shape]
     known = [*facts, *axis_sizes]
     raised = lower_bounds(known, _base_symbols(known))
     bounded: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
 
-    def is_open(size: Dim, values: Mapping[Symbol, Dim]) -> bool:
+    def may_be_negative(size: Dim, values: Mapping[Symbol, Dim]) -> bool:
         return size not in known and not dims.at_least(dims.substitute(size, values), 0)
 
     sizes: list[Dim] = [*guard_conditions(graph), *axis_sizes]
     costly = _costly_symbols(graph) - {*own}
-    risky = costly | _base_symbols([size for size in sizes if is_open(size, bounded)])
+    risky = costly | _base_symbols([size for size in sizes if may_be_negative(size, bounded)])
     if not risky:
         return {}
     while (
@@ -124,10 +128,13 @@ def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> 
     sizes = [size for size in sizes if not risky.isdisjoint(_base_symbols([size]))]
     if (safe := find_valid_sizes(sizes, sorted(risky, key=str))) is None:
         raise UnsupportedError(
-            "NNEF runs a branch that is not taken too, and no sizes were found at which it can."
+            "NNEF runs a branch even when it is not taken, "
+            "and no input sizes were found at which this one can run."
         )
     inner = {symbol: size for symbol, size in safe.items() if symbol in own}
-    return safe if costly or any(is_open(size, bounded | inner) for size in sizes) else inner
+    return (
+        safe if costly or any(may_be_negative(size, bounded | inner) for size in sizes) else inner
+    )
 
 
 def _costly_symbols(graph: Graph) -> set[Symbol]:
@@ -153,7 +160,10 @@ def _base_symbols(sizes: Sequence[Dim]) -> set[Symbol]:
 
 
 def _new_measured_size(length: Value, least: int = 0) -> Expr:
-    """A new symbol, even for a known size: one that hangs on a condition is hard to reason with."""
+    """Return a new symbol for a length, even for one whose expression is known.
+
+    An expression that depends on a branch's condition is hard to reason with.
+    """
     (new,) = length.builder.new_symbol("size").symbols
     new = replace(new, least=least)
     length.builder.apply(Measure(new), length)
@@ -161,7 +171,7 @@ def _new_measured_size(length: Value, least: int = 0) -> Expr:
 
 
 def crop_or_pad(x: Value, shape: Sequence[Dim]) -> Value:
-    """`x`, cropped or padded with zeros at the end of each axis."""
+    """Give `x` this shape by cropping it, or padding it with zeros, at the end of each axis."""
     for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
         if old == new:
             continue
@@ -176,21 +186,27 @@ def crop_or_pad(x: Value, shape: Sequence[Dim]) -> Value:
 
 
 class BranchSelector:
-    """Between the results of two branches. Those with the same pair of extents share a size."""
+    """Selects between the results of two branches, whose shapes may differ.
+
+    All axes that have the same pair of sizes in the two branches share one measured size.
+    """
 
     def __init__(self, condition: Value) -> None:
         self.condition = reshape(condition, [])
         self._sizes: dict[tuple[Dim, Dim], Dim] = {}
 
     def of(self, x: Value, y: Value, first: Shape, second: Shape) -> Value:
-        """`x` and `y` have these shapes where they are chosen."""
+        """Select `x` or `y`, whose shapes are `first` and `second` when their branch is taken."""
         if x is y:
             return x
         shape = [*map(self._size, first, second, x.shape, y.shape)]
         return where(self.condition, crop_or_pad(x, shape), crop_or_pad(y, shape))
 
     def _size(self, first: Dim, second: Dim, of_x: Dim, of_y: Dim) -> Dim:
-        """Often the condition is that the two differ, as in resizing unless the size is right."""
+        """Return the size of a selected axis, which is `first` or `second` by the condition.
+
+        No new symbol is needed if the condition compares the two, as in "resize unless equal".
+        """
         b, holds = self.condition.builder, known_dims(self.condition)
         same = equal(b.extents(first), second)
         if first == second or holds == known_dims(same):

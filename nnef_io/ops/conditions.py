@@ -1,4 +1,7 @@
-"""What must hold of the sizes for a node to run, and what follows from it for each symbol."""
+"""Derives the sizes at which nodes can run, and lower bounds for their symbols.
+
+A *condition* is a size expression that must not be negative: `T - 3` stands for `T >= 3`.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ _LARGEST_BOUND = 1 << 24
 
 
 def conditions(nodes: Iterable[Node]) -> list[Expr]:
-    """Sizes that cannot be negative unless one of the nodes fails, in the nodes' order."""
+    """Return the size expressions that must not be negative for the nodes to run, in order."""
     found = dict.fromkeys(size + 0 for node in nodes for size in _node_conditions(node))
     return [size for size in found if isinstance(size, Expr) and not dims.at_least(size, 0)]
 
@@ -61,7 +64,8 @@ def _node_conditions(node: Node) -> Iterator[Dim]:
     elif isinstance(op, Broadcast) or Trait.ELEMENTWISE in op.traits:
         for x in operands:
             for own, joint in zip(x.shape, y.shape, strict=True):
-                yield from _equal((own - 1) * (own - joint), 0) if own not in (1, joint) else ()
+                if own not in (1, joint):
+                    yield from _equal((own - 1) * (own - joint), 0)
 
 
 def kernel_conditions(node: Node) -> Iterator[Dim]:
@@ -83,7 +87,7 @@ def _equal(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def needed_length(indices: Value) -> int:
-    """How long an axis must be for these indices."""
+    """Return the least length of an axis that these indices fit, or 1 if they are not constant."""
     return _needed_lengths(indices, 1)[0]
 
 
@@ -96,7 +100,10 @@ def _needed_lengths(indices: Value, count: int) -> list[int]:
 
 
 def clamped_symbols(nodes: Sequence[Node]) -> set[Symbol]:
-    """The inputs' symbols that a lower bound could free of a minimum, a maximum or a definition."""
+    """Return the input symbols that occur in a minimum, a maximum or another symbol's definition.
+
+    A lower bound on such a symbol may simplify those sizes.
+    """
     sizes = {n for node in nodes for y in node.outputs for n in y.shape if isinstance(n, Expr)}
     pending = [*sizes, *(size for node in nodes for size in node.op.expressions())]
     found: set[Symbol] = set()
@@ -110,7 +117,7 @@ def clamped_symbols(nodes: Sequence[Node]) -> set[Symbol]:
 
 
 def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symbol, Symbol]:
-    """Those of the symbols that must be larger than they say, if none of the sizes is negative."""
+    """Map each symbol whose lower bound the conditions raise to a copy with the new bound."""
     raised: dict[Symbol, Symbol] = {}
     smallest = _smallest_values(dims.symbols_of(sizes), raised)
     for size in sizes:
@@ -128,7 +135,7 @@ def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symb
 def _smallest_values(
     symbols: Collection[Symbol], raised: Mapping[Symbol, Symbol]
 ) -> dict[Symbol, Dim]:
-    """The least value of each symbol, and what the defined ones then are."""
+    """Map each symbol to its lower bound, and each defined symbol to its value at those bounds."""
     values: dict[Symbol, Dim] = {s: raised.get(s, s).least for s in symbols if s.definition is None}
     for symbol in dims.definitions(symbols):
         values[symbol] = dims.substitute(symbol.definition or 0, values)
@@ -136,7 +143,7 @@ def _smallest_values(
 
 
 def _lower_bound(size: Dim, symbol: Symbol) -> int:
-    """By bisection: below the result, the size is negative whatever the other symbols are."""
+    """Find by bisection the value of `symbol` below which `size` is negative in every case."""
 
     def fails(low: int, high: int) -> bool:
         within = dims.of_atom(replace(symbol, least=low, most=high)) if low < high else low
@@ -151,11 +158,11 @@ def _lower_bound(size: Dim, symbol: Symbol) -> int:
 
 
 def find_valid_sizes(sizes: Sequence[Dim], symbols: Sequence[Symbol]) -> dict[Symbol, Dim] | None:
-    """Small values of the symbols at which no size is negative, if a search finds any."""
+    """Search for small values of the symbols at which no size is negative, or return None."""
     raised = lower_bounds(sizes, symbols)
     values: dict[Symbol, Dim] = {
         s: max(raised.get(s, s).least, int(not s.measured)) for s in symbols
-    }  # kernels are surer of one item than of none
+    }  # kernels are more reliable on one element than on an empty tensor
 
     def faults(candidate: dict[Symbol, Dim]) -> int:
         return sum(dims.bounds(dims.substitute(size, candidate))[1] < 0 for size in sizes)

@@ -23,14 +23,14 @@ Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Valu
 class Scan(Nested):
     """Run `body` once for each position on axis 0 of the scanned operands.
 
-    The operands are the initial states, the scanned tensors, then those that stay the same. The
-    body sees a scanned tensor with extent 1 on axis 0. It returns the new states, then pieces
-    with extent 1 on axis 0. The results are the last states, then the pieces joined in the order
-    of the positions, also when the scan runs in `reverse`. A size that the body measures may differ
-    from step to step, and is no extent of a result.
+    The operands are the initial states, the scanned tensors, then the loop invariants. The body
+    sees a slice of each scanned tensor, with size 1 on axis 0. It returns the new states, then
+    output slices with size 1 on axis 0. The results are the last states, then the concatenated
+    slices, in the order of the positions even if the scan runs in `reverse`. A size that the body
+    measures may differ from step to step, so no result has it as a dimension.
 
-    One that `keeps_state` starts from the last states of the call before, in a consumer that has
-    any memory of it.
+    With `keeps_state`, a call of the model starts from the last states of the previous call, in a
+    runtime that keeps state.
     """
 
     states: int
@@ -55,7 +55,9 @@ def scan(
     reverse: bool = False,
     keeps_state: bool = False,
 ) -> tuple[list[Value], list[Value]]:
-    """The last states and the joined pieces of `step(states, items) -> (states, pieces)`."""
+    """Loop over axis 0 of `scanned` with `step(states, slices) -> (states, outputs)`. Return the
+    last states and the concatenated outputs.
+    """
     if not scanned or not all(x.rank for x in scanned):
         raise ShapeError("a scan needs at least one tensor with an axis to run along")
     scanned = agree(*((x, 0) for x in scanned))
@@ -78,7 +80,7 @@ def scan(
 
 
 def coerce_states(before: Sequence[Value], after: Sequence[Value]) -> list[Value]:
-    """A loop's new states, which must have the types of the old ones."""
+    """Give a loop's new states the shapes of the old ones, or refuse a loop that changes them."""
     for old, new in zip(before, after, strict=True):
         same_kind = (old.dtype, old.rank) == (new.dtype, new.rank)
         if not same_kind or any(map(dims.never_equal, old.shape, new.shape)):

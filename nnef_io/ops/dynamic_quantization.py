@@ -13,7 +13,7 @@ from nnef_io.ops.reduction import reduce
 
 
 def dynamic_range(x: Value) -> tuple[Value, Value]:
-    """The scale and the zero point, as floats, whose levels span 0 and all of `x`."""
+    """Return the scale and the zero point, as floats, with which u8 covers 0 and all of `x`."""
     low = minimum(reshape(reduce("min", x), []), 0)
     high = maximum(reshape(reduce("max", x), []), 0)
     scale = where(high > low, (high - low) / 255, 1)
@@ -26,7 +26,7 @@ def _rounded(x: Value) -> Value:
 
 
 class _RoundingState(Lstm):
-    """An LSTM's cell reads `h` only to multiply it by the weights."""
+    """An LSTM that quantizes `h` before each step, whose cell uses `h` only in its matmul."""
 
     def unfold(
         self,
@@ -40,7 +40,7 @@ class _RoundingState(Lstm):
 
 @dataclass(frozen=True)
 class QuantizingLstm(Recurrence):
-    """An `Lstm` whose products take `x`, and each step's `h`, rounded to their dynamic range."""
+    """Run an `Lstm` that rounds `x`, and each step's `h`, to 8 bits before their matmuls."""
 
     name = "quantizing_lstm"
     peepholes: bool = False

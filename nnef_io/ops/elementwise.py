@@ -1,4 +1,4 @@
-"""Element-wise operations. Operands have equal rank and one item type; extents of 1 broadcast."""
+"""Element-wise operations. Operands have the same rank and dtype, and axes of size 1 broadcast."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _erf_table() -> tuple[Array, Array]:
 
 
 def _erf(x: Array) -> Array:
-    """A Taylor step from the nearest point of a table, since numpy has no erf."""
+    """Compute erf, which numpy lacks, by a Taylor step from the nearest point of a table."""
     values, slopes = _erf_table()
     size = np.minimum(np.abs(x, dtype=np.float64), 6)
     index = np.rint(np.nan_to_num(size) * _ERF_STEPS).astype(np.intp)
@@ -68,7 +68,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "is_nan": np.isnan,
 }  # fmt: skip
 
-# The kernel of each function, and the kinds of item that it takes.
+# The kernel of each function, and the numpy dtype kinds that it takes.
 UNARY: dict[str, tuple[Callable[[Array], Array], str]] = {
     **{name: (kernel, "f") for name, kernel in _FLOAT_FUNCTIONS.items()},
     "neg": (np.negative, "fiu"),
@@ -95,12 +95,12 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 def check_kind(name: str, x: TensorType, kinds: str) -> None:
     if x.dtype.kind not in kinds:
-        raise ShapeError(f"{name} is not defined for items of type {type_name(x.dtype)}")
+        raise ShapeError(f"{name} is not defined for the dtype {type_name(x.dtype)}")
 
 
 def check_same_dtype(name: str, *types: TensorType) -> None:
     if any(type.dtype != types[0].dtype for type in types):
-        raise ShapeError(f"{name} needs one item type, not {' and '.join(map(str, types))}")
+        raise ShapeError(f"{name} needs operands of one dtype, not {' and '.join(map(str, types))}")
 
 
 def _broadcast_shape(*types: TensorType) -> tuple[Dim, ...]:
@@ -129,7 +129,9 @@ class Unary(Op):
 
 @dataclass(frozen=True)
 class Binary(Op):
-    """Integers wrap, and divide towards zero."""
+    """Apply the function called `name`, such as `add` or `lt`, to each pair of elements. Integers
+    wrap around, and their division rounds towards zero.
+    """
 
     name: str
     traits = Trait.ELEMENTWISE
@@ -166,7 +168,9 @@ class Select(Op):
 
 @dataclass(frozen=True)
 class Cast(Op):
-    """Floats truncate to integers and saturate, with NaN as 0. Integers wrap."""
+    """Convert to the dtype `to`. A float that becomes an integer is truncated and saturates, and
+    NaN becomes 0. Integers wrap around.
+    """
 
     to: DType
     traits = Trait.ELEMENTWISE
@@ -194,12 +198,12 @@ def cast(x: Value, to: DType) -> Value:
 
 
 def widened(x: Value) -> Value:
-    """Half precision as single precision, for sums that would overflow or lose digits."""
+    """Cast f16 to f32, for sums that would overflow or lose digits. Other dtypes are unchanged."""
     return cast(x, F32) if x.dtype == F16 else x
 
 
 def like(number: Operand, x: Value) -> Value:
-    """A number or a dimension as a tensor of rank 0 with the item type of `x`."""
+    """Return a number or dimension as a scalar with the dtype of `x`. A `Value` is unchanged."""
     if isinstance(number, Value):
         return number
     if isinstance(number, Expr):
@@ -208,17 +212,17 @@ def like(number: Operand, x: Value) -> Value:
 
 
 def full(number: Operand, shape: Iterable[Dim], x: Value) -> Value:
-    """A tensor of one repeated number, with the item type of `x`."""
+    """Return a tensor of this shape, filled with one number, with the dtype of `x`."""
     return broadcast_to(like(number, x), shape)
 
 
 def unary(name: str, x: Value) -> Value:
-    """One of the functions in `UNARY`."""
+    """Apply the function called `name`, such as `exp`, `abs` or `not`, to each element."""
     return x.builder.apply(Unary(name), x)
 
 
 def binary(name: str, x: Operand, y: Operand) -> Value:
-    """One of the functions in `BINARY`, broadcasting as numpy does."""
+    """Apply the function called `name`, such as `add` or `lt`, broadcasting as numpy does."""
     model = x if isinstance(x, Value) else y
     assert isinstance(model, Value)
     if x is y and name == "bitor":
@@ -229,7 +233,7 @@ def binary(name: str, x: Operand, y: Operand) -> Value:
 
 
 def where(condition: Value, x: Operand, y: Operand) -> Value:
-    """`x` where the condition holds, else `y`. One of the two must be a tensor."""
+    """Take `x` where the condition is true, else `y`. At least one of the two must be a tensor."""
     model = x if isinstance(x, Value) else y
     assert isinstance(model, Value)
     operands = [condition, like(x, model), like(y, model)]
@@ -273,10 +277,10 @@ def clamp(x: Value, low: Operand, high: Operand) -> Value:
 
 
 def lowest(dtype: DType) -> float:
-    """The value that no item of this type is below."""
+    """Return the lowest value of a dtype, which is `-inf` for floats."""
     return -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else int(np.iinfo(dtype).min)
 
 
 def highest(dtype: DType) -> float:
-    """The value that no item of this type is above."""
+    """Return the highest value of a dtype, which is `inf` for floats."""
     return math.inf if dtype.kind == "f" else 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)

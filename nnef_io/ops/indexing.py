@@ -32,7 +32,7 @@ def _check_elements(x: TensorType, indices: TensorType, axis: int) -> None:
 
 
 def _addressed_type(x: TensorType, indices: TensorType, batch: int) -> TensorType:
-    """The type of what index tuples address."""
+    """Return the type of the slices of `x` that a tensor of coordinates selects, as in GatherND."""
     _check_indices(indices)
     depth = indices.shape[-1] if indices.rank > batch else None
     if not isinstance(depth, int) or not 1 <= depth <= x.rank - batch:
@@ -56,7 +56,7 @@ def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: st
 
 @dataclass(frozen=True)
 class Gather(Op):
-    """Replace one axis by the axes of the indices."""
+    """Take slices along an axis, as `numpy.take` does: the indices' axes replace that axis."""
 
     axis: int
     traits = Trait.INDEXES
@@ -77,7 +77,7 @@ class Gather(Op):
 
 @dataclass(frozen=True)
 class GatherElements(Op):
-    """Each index replaces its own position on one axis."""
+    """Take one element for each index along an axis, as ONNX's GatherElements does."""
 
     axis: int
     traits = Trait.INDEXES
@@ -92,7 +92,9 @@ class GatherElements(Op):
 
 @dataclass(frozen=True)
 class GatherND(Op):
-    """The last axis of the indices holds positions on the axes after the first `batch`."""
+    """Take the slices whose coordinates are on the last axis of the indices. The first `batch` axes
+    are shared with the indices.
+    """
 
     batch: int = 0
     traits = Trait.INDEXES
@@ -107,7 +109,9 @@ class GatherND(Op):
 
 @dataclass(frozen=True)
 class ScatterElements(Op):
-    """The inverse of `GatherElements`. `reduction` is one of `REDUCTIONS`."""
+    """Update the elements that `GatherElements` would read. `reduction` is `none`, `add`, `mul`,
+    `min` or `max`.
+    """
 
     axis: int
     reduction: str = "none"
@@ -125,7 +129,7 @@ class ScatterElements(Op):
 
 @dataclass(frozen=True)
 class ScatterND(Op):
-    """The inverse of `GatherND`. `reduction` is one of `REDUCTIONS`."""
+    """Update the slices that `GatherND` would read. `reduction` is as in `ScatterElements`."""
 
     reduction: str = "none"
     traits = Trait.INDEXES
@@ -162,7 +166,7 @@ def _indices(indices: Value) -> Value:
 
 
 def from_front(indices: Value, extent: Value | dims.Dim) -> Value:
-    """Indices without negative ones."""
+    """Make negative indices count from the front, by adding the size of the axis to them."""
     return where(indices < 0, indices + extent, indices)
 
 

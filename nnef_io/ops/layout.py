@@ -1,4 +1,4 @@
-"""Operations that move items without looking at them."""
+"""Operations that move elements without depending on their values."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nnef_io.weights.tensors import Array
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
-    """The numpy index that applies `index` to one axis."""
+    """Return the numpy index that applies `index` to one axis."""
     return (*[slice(None)] * axis, index)
 
 
@@ -30,12 +30,12 @@ def check_axes(x: TensorType, *axes: int) -> None:
 
 def _check_dims(shape: Shape) -> None:
     if any(isinstance(dim, int) and dim < 0 for dim in shape):
-        raise ShapeError(f"the shape {show_shape(shape)} has a negative extent")
+        raise ShapeError(f"the shape {show_shape(shape)} has a negative dimension")
 
 
 @dataclass(frozen=True)
 class Rearrangement(Op):
-    """An operation whose kernel serves symbolic items as well as numbers."""
+    """An operation that only moves elements, so its kernel also works on symbolic ones."""
 
     traits = Trait.MOVES_ELEMENTS
 
@@ -45,7 +45,7 @@ class Rearrangement(Op):
 
 @dataclass(frozen=True)
 class Reshape(Rearrangement):
-    """Every extent is given: 0 and -1 have no special meaning."""
+    """Give a tensor another shape with as many elements. 0 and -1 have no special meaning."""
 
     shape: Shape
 
@@ -76,7 +76,7 @@ class Transpose(Rearrangement):
 
 @dataclass(frozen=True)
 class Broadcast(Rearrangement):
-    """Stretch the extents that are 1, or are 1 when the model runs. The rank stays."""
+    """Stretch the axes of size 1, including those that are 1 only at run time. The rank stays."""
 
     shape: Shape
 
@@ -129,7 +129,9 @@ class Concat(Rearrangement):
 
 @dataclass(frozen=True)
 class Slice(Rearrangement):
-    """Needs `0 <= begin <= end <= extent` and a positive stride: nothing is clamped."""
+    """Take `begin:end:stride` on one axis. Nothing is clamped: the stride must be positive, and `0
+    <= begin <= end <= size`.
+    """
 
     axis: int
     begin: Dim
@@ -168,7 +170,7 @@ class Reverse(Rearrangement):
 
 @dataclass(frozen=True)
 class Coerce(Op):
-    """Give an axis another expression for its extent. That the two agree is checked on running."""
+    """Declare that an axis has the size `extent`, and check that when the model runs."""
 
     axis: int
     extent: Dim
@@ -177,22 +179,22 @@ class Coerce(Op):
     def infer(self, x: TensorType) -> TensorType:
         check_axes(x, self.axis)
         if dims.never_equal(x.shape[self.axis], self.extent):
-            raise ShapeError(f"axis {self.axis} of {x} must have extent {self.extent}")
+            raise ShapeError(f"axis {self.axis} of {x} must have size {self.extent}")
         return x.with_extent(self.axis, self.extent)
 
     def evaluate(self, x: Array) -> Array:
         if x.shape[self.axis] != self.extent:
-            raise RunError(f"axis {self.axis} of {list(x.shape)} must have extent {self.extent}")
+            raise RunError(f"axis {self.axis} of {list(x.shape)} must have size {self.extent}")
         return x
 
 
 def coerce(x: Value, axis: int, extent: Dim) -> Value:
-    """`x`, whose `axis` must have this extent when the model runs."""
+    """Return `x` with the size `extent` on an axis. The model fails at run time on another size."""
     return x if x.shape[axis] == extent else x.builder.apply(Coerce(axis, extent), x)
 
 
 def coerce_shape(x: Value, shape: Sequence[Dim]) -> Value:
-    """`x`, which must have this shape when the model runs."""
+    """Return `x` with this shape declared. The model fails at run time if it has another."""
     if x.rank != len(shape) or any(map(dims.never_equal, x.shape, shape)):
         raise ShapeError(f"expected the shape {show_shape(shape)}, not {x.type}")
     for axis, dim in enumerate(shape):
@@ -201,7 +203,7 @@ def coerce_shape(x: Value, shape: Sequence[Dim]) -> Value:
 
 
 def agree(*sides: tuple[Value, int]) -> list[Value]:
-    """The values, with one extent on the given axis of each: the simplest among them."""
+    """Coerce the axis of each `(value, axis)` pair to one size, the simplest of their sizes."""
     sizes = [x.shape[axis] for x, axis in sides]
     simplest = min(sizes, key=lambda e: (not isinstance(e, int), dims.is_measured(e), len(str(e))))
     for (x, axis), dim in zip(sides, sizes, strict=True):
@@ -214,7 +216,7 @@ def agree(*sides: tuple[Value, int]) -> list[Value]:
 
 
 def reshape(x: Value, shape: Iterable[Dim]) -> Value:
-    """`x` under a shape of the same size. A size that cannot be proved is checked on running."""
+    """Reshape `x`. An element count that cannot be proved equal is checked at run time."""
     new = tuple(shape)
     if new == x.shape:
         return x
@@ -243,7 +245,7 @@ def flatten(x: Value, start: int = 0, stop: int | None = None) -> Value:
 
 
 def unsqueeze(x: Value, *axes: int) -> Value:
-    """Insert extents of 1. The axes count in the result."""
+    """Insert axes of size 1, at these positions of the result."""
     new = {x.axis(axis, len(axes)) for axis in axes}
     if len(new) < len(axes):
         raise ShapeError(f"axes {list(axes)} name an axis twice")
@@ -252,7 +254,7 @@ def unsqueeze(x: Value, *axes: int) -> Value:
 
 
 def squeeze(x: Value, *axes: int) -> Value:
-    """Remove axes, which must have extent 1."""
+    """Remove axes, which must have size 1."""
     gone = sorted({x.axis(axis) for axis in axes})
     for axis in gone:
         x = coerce(x, axis, 1)
@@ -260,19 +262,19 @@ def squeeze(x: Value, *axes: int) -> Value:
 
 
 def with_rank(x: Value, rank: int) -> Value:
-    """Add leading extents of 1, as numpy's broadcasting does."""
+    """Add leading axes of size 1 until `x` has this rank, as numpy's broadcasting does."""
     if x.rank > rank:
         raise ShapeError(f"{x.type} has more than {rank} axes")
     return x if x.rank == rank else reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
 def on_axis(x: Value, axis: int, rank: int) -> Value:
-    """The items of `x` along one axis of `rank` axes, ready to broadcast over the others."""
+    """Reshape `x` to `rank` axes with all its elements along `axis`, ready to broadcast."""
     return reshape(x, [x.type.size if i == axis else 1 for i in range(rank)])
 
 
 def transpose(x: Value, axes: Iterable[int]) -> Value:
-    """Axis `i` of the result is axis `axes[i]` of `x`."""
+    """Reorder the axes, so that axis `i` of the result is axis `axes[i]` of `x`."""
     op = Transpose(tuple(axes))
     if op.axes == tuple(range(x.rank)):
         return x
@@ -287,14 +289,14 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 
 def broadcast_to(x: Value, shape: Iterable[Dim]) -> Value:
-    """`x` stretched to exactly this shape."""
+    """Broadcast `x` to exactly this shape."""
     new = tuple(shape)
     x = with_rank(x, len(new))
     return x if x.shape == new else x.builder.apply(Broadcast(new), x)
 
 
 def joint_shape(*shapes: Shape) -> Shape:
-    """The shape that these broadcast to, aligned on the right."""
+    """Return the shape that these shapes broadcast to, by numpy's rules."""
     joint = max(shapes, key=len)
     for shape in shapes:
         if shape != joint:
@@ -317,7 +319,7 @@ def tile(x: Value, repeats: Iterable[Dim]) -> Value:
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
-    """Join on an existing axis."""
+    """Join tensors along an existing axis."""
     if not parts:
         raise ShapeError("there is nothing to join")
     kept = [part for part in parts if part.shape != (0,)] or [parts[0]]
@@ -333,12 +335,12 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 
 
 def stack(parts: Sequence[Value], axis: int) -> Value:
-    """Join on a new axis."""
+    """Join tensors along a new axis."""
     return concat([unsqueeze(part, axis) for part in parts], axis)
 
 
 def narrow(x: Value, axis: int, begin: Dim, end: Dim, stride: int = 1) -> Value:
-    """`x[begin:end:stride]` on one axis, for bounds that lie inside it."""
+    """Take `x[begin:end:stride]` on one axis. The bounds must lie inside the axis."""
     axis = x.axis(axis)
     if (begin, end, stride) == (0, x.shape[axis], 1):
         return x
@@ -346,12 +348,12 @@ def narrow(x: Value, axis: int, begin: Dim, end: Dim, stride: int = 1) -> Value:
 
 
 def pick(x: Value, axis: int, index: Dim) -> Value:
-    """One position of an axis, without that axis."""
+    """Take one index of an axis, and remove that axis."""
     return squeeze(narrow(x, axis, index, index + 1), axis)
 
 
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
-    """Consecutive pieces, which must cover the axis."""
+    """Cut an axis into consecutive pieces, whose sizes must add up to its size."""
     axis = x.axis(axis)
     x = coerce(x, axis, dims.total(sizes))
     ends = list(accumulate(sizes))
@@ -365,14 +367,14 @@ def reverse(x: Value, axis: int) -> Value:
 
 
 def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step: int = 1) -> Value:
-    """`x[begin:end:step]` on one axis: negative bounds count from the end, and all are clamped."""
+    """Take `x[begin:end:step]` on one axis, with negative and clamped bounds as in ONNX's Slice."""
     axis = x.axis(axis)
     if step == 0:
         raise ShapeError("a slice cannot have a step of 0")
     dim = dims.known_at_least(x.shape[axis], 0)
 
     def position(bound: Dim | None, default: Dim, shift: int) -> Dim:
-        """From the front, and not yet clamped."""
+        """Return a bound as an index from the front of the axis, not yet clamped."""
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= 2**31 - 1:  # how models write "to the end"
@@ -386,11 +388,11 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
 
     if step > 0:
         low, high = position(begin, 0, 0), position(end, dim, 0)
-    else:  # ONNX clamps a start before the first item onto that item
+    else:  # ONNX clamps a start before the first element to that element
         low, high = position(end, 0, 1), dims.maximum(position(begin, dim, 1), 1)
     low = dims.maximum(low, 0)
     length = dims.within_budget(dims.maximum(dims.minimum(high, dim) - low, 0))
-    low = dims.within_budget(dims.minimum(low, dim)) + 0  # drops its hint
+    low = dims.within_budget(dims.minimum(low, dim)) + 0  # adding 0 drops the known lower bound
     high = low + length
     if abs(step) >= 2**31 - 1:
         count = dims.minimum(high - low, 1)

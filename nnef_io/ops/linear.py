@@ -1,4 +1,4 @@
-"""Matrix products and Einstein sums."""
+"""Matrix multiplication and einsum."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ from nnef_io.weights.tensors import Array
 
 @dataclass(frozen=True)
 class MatMul(Op):
-    """Over the last two axes, of equal ranks. A leading extent is the other's, or 1."""
+    """Multiply the matrices on the last two axes. Ranks are equal, and leading axes broadcast."""
 
     transpose_a: bool = False
     transpose_b: bool = False
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        check_same_dtype("a matrix product", a, b)
-        check_kind("a matrix product", a, "fiu")
+        check_same_dtype("a matmul", a, b)
+        check_kind("a matmul", a, "fiu")
         if a.rank != b.rank or a.rank < 2:
             raise ShapeError(f"{a} and {b} must have equal ranks of 2 or more")
         rows, inner = a.shape[:-3:-1] if self.transpose_a else a.shape[-2:]
@@ -59,7 +59,7 @@ class MatMul(Op):
 
 
 def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    """The product as numpy defines it: vectors count as matrices, and leading axes broadcast."""
+    """Multiply as `numpy.matmul` does: vectors count as matrices, and leading axes broadcast."""
     if not a.rank or not b.rank:
         raise ShapeError(f"{a.type} and {b.type} cannot be multiplied as matrices")
     if a.rank == 1:
@@ -76,7 +76,7 @@ def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = Fa
 
 
 def broadcast_batch(a: Value, b: Value) -> tuple[Value, Value]:
-    """Two stacks of matrices at equal rank, whose leading extents are the other's or 1."""
+    """Give two stacks of matrices the same rank, and leading dimensions that are equal or 1."""
     batch = joint_shape(a.shape[:-2], b.shape[:-2])
 
     def stretched(x: Value) -> Value:
@@ -88,7 +88,7 @@ def broadcast_batch(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def einsum(equation: str, operands: Sequence[Value]) -> Value:
-    """An Einstein sum in numpy's notation, built from matrix products."""
+    """Compute `numpy.einsum` for this equation, by matmuls."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(operands) or not all(
@@ -106,7 +106,7 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
 
 
 def contract(terms: Sequence[str], result: str, operands: Sequence[Value]) -> Value:
-    """An Einstein sum with one letter for each axis. A letter only in `result` has extent 1."""
+    """Compute an einsum with one letter for each axis. A letter only in `result` gets size 1."""
     for term, x in zip(terms, operands, strict=True):
         if len(term) != x.rank:
             raise ShapeError(f"the axes {term!r} do not fit {x.type}")
@@ -122,7 +122,7 @@ def contract(terms: Sequence[str], result: str, operands: Sequence[Value]) -> Va
 
 
 def _simplify_operand(term: str, x: Value, needed: str) -> tuple[str, Value]:
-    """Take diagonals, and sum over the axes that nothing else needs."""
+    """Take an einsum operand's diagonals, and sum the axes whose letters are not `needed`."""
     while twice := next((c for c in term if term.count(c) > 1), None):
         first, last = term.index(twice), term.rindex(twice)
         others = [axis for axis in range(x.rank) if axis not in (first, last)]

@@ -1,4 +1,4 @@
-"""Normalizations. Half precision is normalized in single precision."""
+"""Normalization layers. They compute in f32 when their input is f16."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnef_io.ops.window import Window, pool
 
 
 def standardize(x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """`x` with mean 0 and variance 1 over the axes, its mean, and its inverse deviation."""
+    """Return `x` with mean 0 and variance 1 over the axes, its mean, and `1 / deviation`."""
     axes, wide = tuple(axes), widened(x)
     mean = reduce("mean", wide, axes)
     centred = wide - mean
@@ -26,7 +26,7 @@ def standardize(x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, V
 
 @dataclass(frozen=True)
 class LayerNorm(Composite):
-    """Over `axis` and all later axes. The scale and the optional bias broadcast."""
+    """Standardize over `axis` and all later axes, then apply a scale and an optional bias."""
 
     name = "layer_norm"
     operands = ("x", "scale", "bias")
@@ -41,7 +41,7 @@ class LayerNorm(Composite):
 
 @dataclass(frozen=True)
 class RmsNorm(Composite):
-    """Over `axis` and all later axes, without a scale."""
+    """Divide by the root mean square over `axis` and all later axes. There is no scale."""
 
     name = "rms_norm"
     axis: int
@@ -55,7 +55,7 @@ class RmsNorm(Composite):
 
 @dataclass(frozen=True)
 class BatchNorm(Composite):
-    """The parameters have one item for each channel."""
+    """Normalize with a given scale, bias, mean and variance for each channel."""
 
     name = "batch_norm"
     operands = ("x", "scale", "bias", "mean", "variance")
@@ -72,7 +72,7 @@ class BatchNorm(Composite):
 
 @dataclass(frozen=True)
 class InstanceNorm(Composite):
-    """The parameters have one item for each channel."""
+    """Standardize each channel of each sample, then apply a scale and a bias for each channel."""
 
     name = "instance_norm"
     operands = ("x", "scale", "bias")
@@ -85,7 +85,7 @@ class InstanceNorm(Composite):
 
 @dataclass(frozen=True)
 class GroupNorm(Composite):
-    """The parameters have one item for each channel."""
+    """Standardize each group of channels, then apply a scale and a bias for each channel."""
 
     name = "group_norm"
     operands = ("x", "scale", "bias")
@@ -103,7 +103,7 @@ class GroupNorm(Composite):
 
 @dataclass(frozen=True)
 class Lrn(Composite):
-    """Local response normalization across channels."""
+    """Apply local response normalization across channels, as ONNX's LRN does."""
 
     name = "lrn"
     size: int

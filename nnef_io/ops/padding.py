@@ -25,7 +25,9 @@ MODES = ("constant", "reflect", "symmetric", "edge", "wrap")  # numpy's names
 
 @dataclass(frozen=True)
 class Pad(Op):
-    """Fixed amounts, none negative, of a `constant`, or a `reflect`ion narrower than the axis."""
+    """Pad by fixed, non-negative amounts. `mode` is `constant`, or `reflect` with amounts smaller
+    than the axis.
+    """
 
     amounts: tuple[tuple[int, int], ...]
     mode: str = "constant"
@@ -44,7 +46,9 @@ class Pad(Op):
 def pad(
     x: Value, amounts: Sequence[tuple[Dim, Dim]], mode: str = "constant", value: Operand = 0
 ) -> Value:
-    """Add items before and after each axis, in one of `MODES`. Negative amounts crop first."""
+    """Pad each axis by `(before, after)`; negative amounts crop first. `mode` is `constant`,
+    `reflect`, `symmetric`, `edge` or `wrap`, as in numpy.
+    """
     if len(amounts) != x.rank:
         raise ShapeError(f"{x.type} needs {x.rank} pairs of padding, not {len(amounts)}")
     fill = reshape(like(value, x), [])
@@ -56,12 +60,9 @@ def pad(
         before, after = (dims.within_budget(dims.maximum(amount, 0)) for amount in pair)
         left = x.shape[axis] + pair[0] + pair[1] - before - after
         left = 0 if (before, after) == (*pair,) else left  # where nothing is cropped
-        is_signed = all(dims.at_least(n, 0) or dims.at_least(0, n) for n in pair)
-        if (
-            mode == "constant"
-            and before + after != 0
-            and not (is_signed and dims.at_least(left, 0))
-        ):
+        has_known_signs = all(dims.at_least(n, 0) or dims.at_least(0, n) for n in pair)
+        can_crop_first = has_known_signs and dims.at_least(left, 0)
+        if mode == "constant" and before + after != 0 and not can_crop_first:
             x = _pad_and_crop(x, axis, *pair, fill)
             continue
         x = narrow(x, axis, before - pair[0], x.shape[axis] - (after - pair[1]))
@@ -84,20 +85,20 @@ def pad(
 
 
 def _up_to_even(amount: Dim, dim: Dim) -> Dim:
-    """Rewrite an amount of `extent % 2`, so that half of the padded size is a single quotient."""
+    """Rewrite an amount of `dim % 2`, so that half of the padded size is a single quotient."""
     if isinstance(amount, int) or amount != dim % 2:
         return amount
     return dims.known_at_least(2 * dims.ceil_divide(dim, 2) - dim, 0)
 
 
 def pad_to(x: Value, axis: int, before: Value, dim: Dim, fill: Operand) -> Value:
-    """Pad or crop an axis to a known extent, with an amount in front that is data."""
+    """Pad or crop an axis to a known size, where the amount in front is computed at run time."""
     sources = clamp(iota(x.builder, dim) - before, -1, x.shape[axis])
     return gather(pad_axis(x, axis, 0, 1, fill), sources, axis)
 
 
 def _pad_and_crop(x: Value, axis: int, before: Dim, after: Dim, fill: Value) -> Value:
-    """For amounts of either sign, or that may crop more than `x` has, and so its padding too."""
+    """Pad an axis by amounts that may have either sign, or may crop the other end's padding."""
     dim = x.shape[axis]
     if isinstance(before, int) and isinstance(after, int):
         padded, begin = pad_axis(x, axis, max(before, 0), max(after, 0), fill), max(-before, 0)
@@ -112,7 +113,7 @@ def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: Operand = 0) -
 
 
 def fold_positions(positions: Value, dim: Dim, mode: str) -> Value:
-    """Bring integer positions outside an axis into it, as this mode of padding does."""
+    """Map indices outside an axis to the indices that this padding mode copies from."""
     if mode == "edge":
         return clamp(positions, 0, dim - 1)
     lengths = {"wrap": dim, "symmetric": 2 * dim, "reflect": 2 * dim - 2}

@@ -1,4 +1,4 @@
-"""Linear quantization, and products of quantized tensors."""
+"""Linear quantization, and integer matmuls and convolutions."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnef_io.ops.window import Window, conv
 
 
 def align_parameter(parameter: Value, x: Value, axis: int, block: int) -> Value:
-    """A scale or zero point, for the tensor, each position of an axis or each block of one."""
+    """Shape a per-tensor, per-axis or per-block scale or zero point to broadcast against `x`."""
     if parameter.type.size == 1:
         return reshape(parameter, [])
     axis = x.axis(axis)
@@ -30,7 +30,9 @@ def align_parameter(parameter: Value, x: Value, axis: int, block: int) -> Value:
 
 @dataclass(frozen=True)
 class Quantize(Composite):
-    """To the zero point's item type, saturating at `low` and `high`."""
+    """Compute `round(x / scale) + zero_point` in the zero point's dtype, clamped between `low` and
+    `high`.
+    """
 
     name = "quantize"
     operands = ("x", "scale", "zero_point")
@@ -53,7 +55,10 @@ class Quantize(Composite):
 
 @dataclass(frozen=True)
 class Dequantize(Composite):
-    """To the item type named `to`. It is never folded, so that weights stay narrow."""
+    """Compute `(x - zero_point) * scale` in the dtype named `to`.
+
+    It is never folded, so that weights stay quantized in the file.
+    """
 
     name = "dequantize"
     operands = ("x", "scale", "zero_point")
@@ -74,7 +79,7 @@ class Dequantize(Composite):
 
 @dataclass(frozen=True)
 class FakeQuantize(Composite):
-    """To the nearest level and back, for one scale and one zero point."""
+    """Quantize and dequantize again, with one scale and one zero point for the whole tensor."""
 
     name = "fake_quantize"
     operands = ("x", "scale", "zero_point")
@@ -88,9 +93,9 @@ class FakeQuantize(Composite):
 
 @dataclass(frozen=True)
 class IntegerMatMul(Composite):
-    """The exact i32 product of 8-bit matrices less their zero points.
+    """Compute `(a - a_zero) @ (b - b_zero)` exactly in i32, for 8-bit matrices.
 
-    A zero point that is a vector has one item for each row of `a`, or each column of `b`.
+    A zero point that is a vector has one element for each row of `a`, or each column of `b`.
     """
 
     name = "integer_matmul"
@@ -103,7 +108,7 @@ class IntegerMatMul(Composite):
 
 @dataclass(frozen=True)
 class IntegerConv(Composite):
-    """The exact i32 convolution of 8-bit tensors less their zero points."""
+    """Convolve `x - x_zero` with `w - w_zero` exactly in i32, for 8-bit tensors."""
 
     name = "integer_conv"
     operands = ("x", "w", "x_zero", "w_zero")
@@ -119,6 +124,6 @@ class IntegerConv(Composite):
         return cast(self.sums_in_floats(*(cast(v, exact) for v in (x, w, x_zero, w_zero))), I32)
 
     def sums_in_floats(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
-        """The same sums, of floats."""
+        """Compute the convolution from operands that are already cast to floats, and round it."""
         image, filters = x - reshape(x_zero, []), w - align_parameter(w_zero, w, 0, 0)
         return round_even(conv(image, filters, None, self.window, self.groups))

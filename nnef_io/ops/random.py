@@ -17,7 +17,9 @@ from nnef_io.weights.tensors import Array, DType
 
 @dataclass(frozen=True)
 class Random(Op):
-    """`uniform` between two `parameters`, or `normal` with that mean and deviation."""
+    """Draw from a `uniform` distribution, whose `parameters` are its bounds, or from a `normal`
+    one, whose `parameters` are its mean and standard deviation.
+    """
 
     distribution: str
     parameters: tuple[float, float]
@@ -36,7 +38,7 @@ class Random(Op):
 
 
 def multinomial(logits: Value, samples: int, seed: int | None = None) -> Value:
-    """Draw classes from each row of `logits`, as the largest after adding Gumbel noise."""
+    """Sample class indices from each row of `logits`, by the argmax after adding Gumbel noise."""
     rows, classes = logits.shape
     noise = logits.builder.apply(Random("uniform", (0, 1), (rows, samples, classes), F32, seed))
     return squeeze(arg_reduce("max", unsqueeze(cast(logits, F32), 1) - log(-log(noise)), 2), 2)

@@ -43,7 +43,7 @@ ACTIVATIONS: dict[str, Callable[[Value, float, float], Value]] = {
 
 @dataclass(frozen=True)
 class Recurrence(Composite):
-    """What the three layers share. A `clip` of 0 means none."""
+    """The base of the RNN, GRU and LSTM layers. A `clip` of 0 means no clipping."""
 
     activations: tuple[Activation, ...]
     reverse: bool = False
@@ -61,9 +61,10 @@ class Recurrence(Composite):
         states: Sequence[Value],
         lengths: Value | None,
     ) -> tuple[Value, ...]:
-        """Run `cell(projected step, *states)`. A row that has ended keeps its state and gives 0.
+        """Scan `cell(step of projected, *states)` over time. Return every `h`, and the last states.
 
-        A row without any step has last states of 0, as in onnxruntime.
+        Past its length, a row keeps its state and outputs 0. A row without any step has last states
+        of 0, as in onnxruntime.
         """
         scanned = [projected]
         if lengths is not None:
@@ -86,7 +87,7 @@ class Recurrence(Composite):
 
 
 def checked_lengths(lengths: Value, steps: Dim) -> Value:
-    """Return the lengths of a batch's rows, in a model that fails if one is out of range."""
+    """Return the lengths of a batch's rows, and fail at run time if one is out of range."""
     fit = reduce("all", (lengths >= 0) & (lengths <= steps))
     return require(lengths, fit, "the length of a row is negative, or longer than the sequence")
 
@@ -147,14 +148,17 @@ class Gru(Recurrence):
 
 @dataclass(frozen=True)
 class Lstm(Recurrence):
-    """With `peepholes`, an operand of `[3 * hidden]` follows the states."""
+    """Run one direction of an LSTM layer over a sequence. With `peepholes`, an operand of `[3 *
+    hidden]` follows the initial states.
+    """
 
     name = "lstm"
     peepholes: bool = False
     input_forget: bool = False
 
     def operand_names(self) -> tuple[str, ...]:
-        return "x", "w", "r", "bias", "h0", "c0", *["peepholes"] * self.peepholes, "lengths"
+        optional = ("peepholes", "lengths") if self.peepholes else ("lengths",)
+        return "x", "w", "r", "bias", "h0", "c0", *optional
 
     def decompose(
         self, x: Value, w: Value, r: Value, bias: Value, h0: Value, c0: Value, *rest: Value
@@ -175,5 +179,5 @@ class Lstm(Recurrence):
             return [gate(1, sums, c) * self.activate(2, c, clipped=False), c]
 
         of_x, of_h = _biases(bias)
-        lengths = rest[-1] if len(rest) > self.peepholes else None
+        lengths = rest[-1] if len(rest) > int(self.peepholes) else None
         return self.unfold(cell, _times(x, w) + (of_x + of_h), [h0, c0], lengths)

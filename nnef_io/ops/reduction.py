@@ -1,4 +1,4 @@
-"""Reductions, running sums and ranking. A reduced axis stays, with extent 1."""
+"""Reductions, running sums and ranking. A reduced axis stays, with size 1."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def _neutral(name: str, dtype: DType) -> float:
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """`sum`, `mean`, `product`, `min`, `max`, `any` or `all`, over axes in ascending order.
+    """Take the `sum`, `mean`, `product`, `min`, `max`, `any` or `all` over axes, which are listed
+    in ascending order.
 
     The mean of no elements is 0, as in onnxruntime.
     """
@@ -70,7 +71,7 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class ArgReduce(Op):
-    """The position of the first, or the last, `min` or `max` on an axis."""
+    """Find the index of the `min` or `max` on an axis: the first of equal ones, or the `last`."""
 
     name: str
     axis: int
@@ -114,7 +115,7 @@ class CumSum(Op):
 
 @dataclass(frozen=True)
 class TopK(Op):
-    """The `k` largest or smallest items in order, and their positions. Ties keep their order."""
+    """Find the `k` largest or smallest elements in order, and their indices. The sort is stable."""
 
     axis: int
     k: Dim
@@ -124,7 +125,7 @@ class TopK(Op):
         check_axes(x, self.axis)
         check_kind("ranking", x, "fiu")
         if dims.at_least(self.k, x.shape[self.axis] + 1) or dims.at_least(-1, self.k):
-            raise ShapeError(f"axis {self.axis} of {x} does not have {self.k} items")
+            raise ShapeError(f"axis {self.axis} of {x} does not have {self.k} elements")
         values = x.with_extent(self.axis, self.k)
         return values, values.with_dtype(I64)
 
@@ -132,12 +133,12 @@ class TopK(Op):
         key = (-x if x.dtype.kind == "f" else ~x) if self.largest else x
         order = np.argsort(key, self.axis, kind="stable")[along(self.axis, slice(self.k))]
         if order.shape[self.axis] != self.k:
-            raise RunError(f"axis {self.axis} of {list(x.shape)} does not have {self.k} items")
+            raise RunError(f"axis {self.axis} of {list(x.shape)} does not have {self.k} elements")
         return np.take_along_axis(x, order, self.axis), order
 
 
 def reduce(name: str, x: Value, axes: Iterable[int] | None = None) -> Value:
-    """Reduce over some axes, or all."""
+    """Apply the `Reduce` called `name` over some axes, or all. Reduced axes stay, with size 1."""
     chosen = range(x.rank) if axes is None else sorted({x.axis(axis) for axis in axes})
     op = Reduce(name, tuple(axis for axis in chosen if x.shape[axis] != 1))
     result = op.infer(x.type)

@@ -1,4 +1,4 @@
-"""Resizing, one axis at a time, by gathering each result's taps and weighing them."""
+"""Resizing, one axis at a time. Each result is a weighted sum of input elements, its *taps*."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
-_TIE = 2.0**-20  # a position so near a half is one that rounding has moved, as in onnxruntime
+_TIE = 2.0**-20  # as in onnxruntime, a position this close to a half counts as a tie
 _MOST_TAPS = 2048  # each takes several operations
 ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "floor": floor,
@@ -47,7 +47,7 @@ ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 
 
 def cubic_weight(distance: Value, a: float) -> Value:
-    """Keys' kernel, for a distance that is not negative."""
+    """Return the weight of Keys' cubic interpolation kernel at a non-negative distance."""
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = ((distance - 5) * distance + 8) * distance * a - 4 * a
     return where(distance <= 1, near, where(distance < 2, far, 0))
@@ -55,7 +55,7 @@ def cubic_weight(distance: Value, a: float) -> Value:
 
 @dataclass(frozen=True)
 class Resize(Composite):
-    """ONNX's Resize. An axis whose scale is 0 takes the ratio of its extents.
+    """Resize as ONNX's Resize does. A scale of 0 stands for the ratio of the new size to the old.
 
     `region` is empty, or has a start and an end for each axis, as fractions of it.
     """
@@ -80,7 +80,7 @@ class Resize(Composite):
     def applied(
         self, x: Value, scales: list[Operand], region: list[tuple[Operand, Operand]]
     ) -> Value:
-        """`x` resized with these in place of the attributes. Some of their items may be tensors."""
+        """Resize `x` with these scales and this region, which may hold tensors or numbers."""
         numbers = [*scales, *(bound for span in region for bound in span)]
         measures_taps = self.antialias and any(
             scale == 0 and new != old and not isinstance(new, int)
@@ -88,7 +88,7 @@ class Resize(Composite):
         )
         if measures_taps or any(isinstance(number, Value) for number in numbers):
             return self._build(x, scales, region)
-        if (self.sizes, {*scales} | {0, 1}, region) == (x.shape, {0, 1}, []):
+        if self.sizes == x.shape and {*scales} <= {0, 1} and not region:
             return x
         return x.builder.apply(replace(self, scales=(*scales,), region=(*region,)), x)  # type: ignore[arg-type]
 
@@ -116,7 +116,7 @@ class Resize(Composite):
     def _positions(
         self, x: Value, axis: int, scale: Operand, span: tuple[Operand, Operand]
     ) -> tuple[Value, Value]:
-        """Where on the axis each result lies, and the axis's scale."""
+        """Return the input coordinate of each result along an axis, and the scale of that axis."""
         index = iota(x.builder, self.sizes[axis], dtype=F32)
         old, new = like(x.shape[axis], index), like(self.sizes[axis], index)
         factor = new / old if scale == 0 else like(scale, index)
@@ -129,8 +129,8 @@ class Resize(Composite):
             return (index + 0.5) / factor, factor
         if self.coordinates == "tf_crop_and_resize":
             start, end = (like(bound, index) for bound in span)
-            spread = start * (old - 1) + index * (end - start) * (old - 1) / steps
-            return where(new > 1, spread, (start + end) * 0.5 * (old - 1)), factor
+            spaced = start * (old - 1) + index * (end - start) * (old - 1) / steps
+            return where(new > 1, spaced, (start + end) * 0.5 * (old - 1)), factor
         position = (index + 0.5) / factor - 0.5
         if self.coordinates == "half_pixel_symmetric":
             position = position + old * 0.5 * (1 - new / (factor * old))
@@ -182,7 +182,7 @@ class Resize(Composite):
 
 
 def scaled_extent(x: Value, axis: int, scale: float | Value) -> Dim:
-    """`floor(extent * scale)`, with the product rounded to single precision."""
+    """Return `floor(size * scale)` for an axis of `x`, with the multiplication rounded to f32."""
     dim = x.shape[axis]
     if not isinstance(scale, Value):
         if not 0 < scale < math.inf:

@@ -1,4 +1,4 @@
-"""Reading a feature map at positions that are data."""
+"""Interpolation in a feature map, at coordinates that are computed at run time."""
 
 from __future__ import annotations
 
@@ -26,10 +26,7 @@ PADDINGS = ("zeros", "border", "reflection")
 def corners(
     x: Value, images: Value, positions: Sequence[Value], mode: str = "linear", edge: str = "zeros"
 ) -> list[Value]:
-    """The weighted items that add up to `x[images, :, *positions]`, with channels last.
-
-    Positions count in items, and broadcast with `images`. `edge` is `zeros` or a mode of padding.
-    """
+    """Return the weighted neighbours whose sum is the result of `sample`."""
     rows = flatten(move_axis(x, 1, -1), 0, x.rank - 1)
     axes = [_taps(p, n, mode, edge) for p, n in zip(positions, x.shape[2:], strict=True)]
     weighted = []
@@ -44,7 +41,10 @@ def corners(
 def sample(
     x: Value, images: Value, positions: Sequence[Value], mode: str = "linear", edge: str = "zeros"
 ) -> Value:
-    """The sum of the `corners`."""
+    """Interpolate `x[images, :, *positions]` at fractional positions. Channels come last.
+
+    Positions are in pixels, and broadcast with `images`. `edge` is `zeros` or a padding mode.
+    """
     first, *others = corners(x, images, positions, mode, edge)
     return sum(others, first)
 
@@ -66,7 +66,7 @@ def _taps(position: Value, dim: Dim, mode: str, edge: str) -> list[tuple[Value, 
 
 @dataclass(frozen=True)
 class GridSample(Composite):
-    """ONNX's GridSample: the grid holds positions from -1 to 1, last axis first."""
+    """Sample as ONNX's GridSample does. The grid has coordinates from -1 to 1, last axis first."""
 
     name = "grid_sample"
     operands = ("x", "grid")
@@ -89,7 +89,10 @@ class GridSample(Composite):
         return cast(move_axis(sample(wide, images, positions, self.mode, edge), -1, 1), x.dtype)
 
     def _position(self, normalized: Value, dim: Dim) -> Value:
-        """Like onnxruntime, this moves NaN and positions too large for an i64 to the near edge."""
+        """Convert grid coordinates to pixels.
+
+        As in onnxruntime, NaN and positions too large for an i64 go to the start of the axis.
+        """
         size = like(dim, normalized)
         if self.align_corners:
             position, edge = (normalized + 1) * 0.5 * maximum(size - 1, 0), 0.0

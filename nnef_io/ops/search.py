@@ -40,22 +40,22 @@ from nnef_io.ops.sizes import iota, measure
 
 
 def true_positions(mask: Value) -> Value:
-    """Where the flattened mask is not zero, in order."""
+    """Return the ascending indices of the non-zero elements of the flattened mask."""
     b = mask.builder
     if mask.data is not None:
         return b.constant(mask.data.read().reshape(-1).nonzero()[0], I64)
     flags = cast(flatten(mask), BOOL)
     ones, size = cast(flags, I64), flags.shape[0]
     (count,) = measure(reduce("sum", ones))
-    slots = where(flags, cumsum(ones, 0, exclusive=True), size)  # the rest share a spare slot
+    slots = where(flags, cumsum(ones, 0, exclusive=True), size)  # zeros share one extra slot
     packed = scatter_elements(full(0, [size + 1], ones), slots, iota(b, size), 0)
     return narrow(packed, 0, 0, count)
 
 
 def non_zero(x: Value) -> Value:
-    """The indices of the items that are not zero, as `[rank, count]`."""
+    """Return the indices of the non-zero elements, as `[rank, count]`."""
     flat = true_positions(x)
-    unsigned = cast(flat, U64)  # its quotients need no care for signs
+    unsigned = cast(flat, U64)  # unsigned division needs no correction for signs
     strides = (like(math.prod(x.shape[axis:]), flat) for axis in range(1, x.rank))
     counts = [*(cast(unsigned / cast(maximum(n, 1), U64), I64) for n in strides), flat]
     rows = (counts[axis] - counts[axis - 1] * x.shape[axis] for axis in range(1, x.rank))
@@ -63,7 +63,9 @@ def non_zero(x: Value) -> Value:
 
 
 def unique(x: Value, axis: int, ascending: bool = True) -> tuple[Value, Value, Value, Value]:
-    """The distinct slices, where each first occurs, which one each slice is, and their counts."""
+    """Return the distinct slices along an axis, their first indices, the inverse indices and the
+    counts, as ONNX's Unique does.
+    """
     b, rows = x.builder, flatten(unsqueeze(move_axis(x, axis, 0), -1), 1)
     rows = cast(rows, I64) if rows.dtype == BOOL else rows
     size = rows.shape[0]
@@ -84,7 +86,7 @@ def unique(x: Value, axis: int, ascending: bool = True) -> tuple[Value, Value, V
 
 
 def _sorted_order(rows: Value) -> Value:
-    """Stable sorts by each column, last first, give the lexicographic order."""
+    """Return the indices that sort rows lexicographically, by stable sorts from the last column."""
     size = rows.shape[0]
     if rows.shape[1] == 1:
         return top_k(squeeze(rows, 1), 0, size, largest=False)[1]
@@ -104,9 +106,9 @@ def non_max_suppression(
     threshold: Operand | None,
     centred: bool = False,
 ) -> Value:
-    """ONNX's NonMaxSuppression: rows of (batch, class, box).
+    """Select boxes as ONNX's NonMaxSuppression does, and return rows of (batch, class, box).
 
-    Each step of a scan keeps every class's best live box, and drops those that overlap it.
+    Each step of a scan keeps every class's best remaining box, and drops those that overlap it.
     """
     if boxes.rank != 3 or scores.rank != 3 or dims.never_equal(boxes.shape[2], 4):
         raise ShapeError(f"the boxes {boxes.type} and the scores {scores.type} do not fit")
@@ -114,7 +116,7 @@ def non_max_suppression(
     boxes, scores = agree((boxes, 1), (scores, 2))
     b = boxes.builder
     live = full(True, scores.shape, b.constant(True)) if threshold is None else scores > threshold
-    # A spare box that is never live keeps every axis and the scan from being empty.
+    # An extra box that is never selected keeps every axis and the scan from being empty.
     live, scores, boxes = (
         pad_axis(live, 2, 0, 1),
         pad_axis(scores, 2, 0, 1),

@@ -19,7 +19,9 @@ from nnef_io.ops.sizes import iota
 
 @dataclass(frozen=True)
 class Fft(Composite):
-    """The inverse is not divided by the length."""
+    """Compute the discrete Fourier transform along an axis. The last axis holds (real, imaginary),
+    and the inverse is not divided by the length.
+    """
 
     name = "fft"
     axis: int
@@ -27,7 +29,9 @@ class Fft(Composite):
 
     def decompose(self, x: Value) -> Value:
         if not 0 <= self.axis < x.rank - 1 or x.shape[-1] != 2:
-            raise ShapeError(f"{x.type} is not complex with an axis {self.axis}")
+            raise ShapeError(
+                f"{x.type} needs an axis {self.axis}, followed by a last axis of size 2"
+            )
         b, n, wide = x.builder, x.shape[self.axis], widened(x)
         steps = iota(b, n, 0, 2) * iota(b, n, 1, 2)
         turns = cast(steps - steps / n * n, wide.dtype) / like(n, wide)
@@ -40,7 +44,7 @@ class Fft(Composite):
 
 @dataclass(frozen=True)
 class WindowedFft(Composite):
-    """The transform of frames, whose items lie along the last axis but one, times a window."""
+    """Multiply frames by a window, and take their Fourier transform along the last axis but one."""
 
     name = "windowed_fft"
     operands = ("frames", "window")
@@ -51,7 +55,7 @@ class WindowedFft(Composite):
 
 
 def frames(x: Value, axis: int, length: Dim, step: int) -> Value:
-    """Replace an axis by two: the frames, and the positions in a frame."""
+    """Cut an axis into frames that start every `step` elements. It becomes `[frames, length]`."""
     if step < 1:
         raise ShapeError(f"the step between frames must be positive, not {step}")
     count = (x.shape[axis] - length) // step + 1

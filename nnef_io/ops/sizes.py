@@ -1,4 +1,4 @@
-"""Sizes as data and data as sizes, and conditions that are checked on running."""
+"""Conversions between dimensions and tensors, and checks that are made at run time."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from nnef_io.weights.tensors import Array, DType
 
 @dataclass(frozen=True)
 class Iota(Op):
-    """The i64 vector 0, 1, 2, ... of a length that is never negative."""
+    """Make the i64 vector `arange(length)`. The length must not be negative."""
 
     length: Dim
 
@@ -35,7 +35,9 @@ class Iota(Op):
 
 @dataclass(frozen=True)
 class Measure(Op):
-    """`Iota` of a length that is data. It gives the symbol `measures` its value."""
+    """Make `arange(length)` for a length computed at run time, and bind the symbol `measures` to
+    it.
+    """
 
     measures: Symbol
     foldable = False
@@ -45,7 +47,7 @@ class Measure(Op):
 
     def infer(self, length: TensorType) -> TensorType:
         if length != TensorType(I64, ()):
-            raise ShapeError(f"a length must be one i64, not {length}")
+            raise ShapeError(f"a length must be an i64 scalar, not {length}")
         return TensorType(I64, (dims.of_atom(self.measures),))
 
     def evaluate(self, length: Array) -> Array:
@@ -54,14 +56,14 @@ class Measure(Op):
 
 @dataclass(frozen=True)
 class Require(Op):
-    """Pass `x` on, or fail on running unless the condition holds."""
+    """Return the first operand, or fail at run time with `reason` if the second is false."""
 
     reason: str
     foldable = False
 
     def infer(self, x: TensorType, condition: TensorType) -> TensorType:
         if condition != TensorType(BOOL, ()):
-            raise ShapeError(f"a condition must be one logical, not {condition}")
+            raise ShapeError(f"a condition must be a bool scalar, not {condition}")
         return x
 
     def evaluate(self, x: Array, condition: Array) -> Array:
@@ -71,13 +73,13 @@ class Require(Op):
 
 
 def require(x: Value, condition: Value, reason: str) -> Value:
-    """`x`, in a model that fails with `reason` unless the condition holds."""
+    """Return `x`, and make the model fail at run time with `reason` if the condition is false."""
     condition = reshape(condition, [])
     return x if condition.scalar else x.builder.apply(Require(reason), x, condition)
 
 
 def iota(b: Builder, length: Dim, axis: int = 0, rank: int = 1, dtype: DType = I64) -> Value:
-    """0, 1, 2, ... along one axis of `rank` axes."""
+    """Return `arange(length)` along one axis of a tensor with `rank` axes."""
     return on_axis(cast(b.apply(Iota(length)), dtype), axis, rank)
 
 
@@ -87,14 +89,16 @@ def shape_of(x: Value) -> Value:
 
 
 def known_dims(x: Value) -> list[Dim | None]:
-    """The items of an integer tensor, with None for those that only running the model gives."""
+    """Return the elements of an integer tensor as dimensions, with None for data-dependent ones."""
     if x.dtype.kind not in "iub":
         x = cast(x, I64)
     return [element if isinstance(element, Dim) else None for element in elements_of(x).flat]
 
 
 def measure(x: Value) -> list[Dim]:
-    """The items of a tensor of sizes. One that is data becomes a symbol, and 0 if negative."""
+    """Return the elements of a tensor as dimensions. A data-dependent one becomes a new symbol,
+    whose value is 0 if the element is negative.
+    """
     b, x = x.builder, x if x.dtype.kind in "iu" else cast(x, I64)
     sizes: list[Dim] = []
     for position, element in enumerate(elements_of(x).flat):
@@ -113,7 +117,7 @@ def measure(x: Value) -> list[Dim]:
 
 
 def reshape_inferring(x: Value, shape: Sequence[Dim]) -> Value:
-    """A reshape in which one extent may be -1, which stands for whatever is left."""
+    """Reshape `x` to a shape in which one dimension may be -1, as `numpy.reshape` does."""
     if -1 not in shape:
         return reshape(x, shape)
     others = [dim for dim in shape if dim != -1]

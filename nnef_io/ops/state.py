@@ -102,7 +102,7 @@ class ExplicitState:
     initial: dict[str, Weight]
     """The first value of each state, by the name of its input."""
     copies: dict[Value, Value]
-    """The value that has taken the place of each result in the original graph."""
+    """The value of the new graph that stands for each value of the original one."""
 
 
 def with_explicit_state(graph: Graph) -> ExplicitState:
@@ -157,7 +157,7 @@ def _scan_with_memory(op: Scan, memory: Memory, operands: Sequence[Value]) -> Se
 def _restarts_at_every_call(op: Scan, operands: Sequence[Value]) -> bool:
     """Recognize a scan that discards its states at a flag which marks the first frame of a call.
 
-    Our files for tract have these, so that a host can pulse them.
+    We write such scans for tract, so that a host program can pulse the file.
     """
     last = op.states + op.scanned - 1
     if op.reverse or not _marks_first_frame(operands[last]):

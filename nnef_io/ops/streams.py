@@ -18,7 +18,7 @@ from nnef_io.ops.state import Memory, Stateful
 
 @dataclass(frozen=True)
 class Delay(Stateful):
-    """Give each frame `delay` frames late, behind the `overlap` frames that came before it.
+    """Output each frame `delay` frames late, and prepend the `overlap` frames before each chunk.
 
     The frames before the start of the stream are zeros.
     """
@@ -42,11 +42,11 @@ class Delay(Stateful):
 
 @dataclass(frozen=True)
 class StreamPad(Stateful):
-    """Overwrite the frames before position `begin` of a stream, of which the last `before` matter.
+    """Pad the start of a stream, by overwriting the `before` frames that precede position `begin`.
 
-    They become `value`, or copies of the frame at `begin` if that is None. Each call repeats the
-    last `overlap` frames of the one before. `after` frames are to be padded from position `end`
-    on, but only a host of tract can say where a stream ends.
+    They become `value`, or copies of the frame at `begin` if `value` is None. Each call repeats the
+    last `overlap` frames of the previous call. tract also pads `after` frames from position `end`
+    on, but only its host program can say where a stream ends.
     """
 
     axis: int
@@ -67,7 +67,7 @@ class StreamPad(Stateful):
         start = memory.recall(b.constant([0], I64))
         memory.keep(start, start + (length - self.overlap))
         missing = self.begin - start
-        # tract leaves a call as it is while none of its frames matters.
+        # tract changes nothing in a call that ends before the padding starts.
         filled = where(missing < length + self.before, missing, 0)
         is_padding = iota(b, length, self.axis, x.rank) < filled
         if self.value is not None:
@@ -77,7 +77,7 @@ class StreamPad(Stateful):
 
 @dataclass(frozen=True)
 class Cache(Stateful):
-    """Append the operand to those of all earlier calls, whose length is the symbol `past`.
+    """Append the operand to the operands of all earlier calls, whose total length is `past`.
 
     With a `window`, only that many of the latest positions are kept and returned.
     """

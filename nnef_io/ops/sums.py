@@ -1,4 +1,4 @@
-"""Finds that integers which are data add up to a known size, because their unknown terms cancel."""
+"""Finds the sum of data-dependent integers whose unknown terms cancel, as in `n + (T - n)`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Element-wise arithmetic on symbolic items. A rule gives None for what it cannot tell."""
+"""Arithmetic on the symbolic elements of shape tensors. An unknown result is None."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _differ(a: Dim, b: Dim) -> Dim:
 
 
 def _divide(a: Dim, b: Dim) -> Dim | None:
-    """Towards zero."""
+    """Divide two dimensions, rounding towards zero, or return None if no expression gives that."""
     if not isinstance(b, int) or b == 0:
         return dims.exact_quotient(a, b)
     if b < 0:
@@ -67,7 +67,7 @@ def _ratio(element: Element) -> Ratio | None:
 
 
 def _exact(element: Element) -> Ratio | None:
-    """The item as a ratio, unless it has been rounded."""
+    """Return a float element as a `Ratio`, or None if floating point may have rounded it."""
     ratio = _ratio(element)
     return ratio if ratio and _FINEST % ratio.denominator == 0 else None
 

@@ -24,7 +24,7 @@ from nnef_io.weights.tensors import Array
 
 
 class Window(NamedTuple):
-    """How a window slides. Each field has one entry for each spatial axis."""
+    """The geometry of a sliding window. Each field has one entry for each spatial axis."""
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
@@ -42,7 +42,7 @@ class Window(NamedTuple):
             raise ShapeError("a window's size, stride and dilation must be positive")
 
     def positions(self, sizes: Sequence[Dim]) -> Shape:
-        """How many times the window fits on each axis."""
+        """Return the output size on each spatial axis: the number of positions of the window."""
         steps = zip(sizes, self.padding, self.spans, self.stride, strict=True)
         counts = tuple((n + a + b - span) // s + 1 for n, (a, b), span, s in steps)
         if any(isinstance(count, int) and count < 0 for count in counts):
@@ -50,7 +50,7 @@ class Window(NamedTuple):
         return counts
 
     def keeping_size(self, sizes: Sequence[Dim], odd_first: bool = False) -> Window:
-        """This window, padded so that it fits `ceil(extent / stride)` times."""
+        """Return this window with "same" padding, which gives `ceil(size / stride)` positions."""
         padding = []
         for n, span, s in zip(sizes, self.spans, self.stride, strict=True):
             total = dims.maximum((dims.ceil_divide(n, s) - 1) * s + span - n, 0)
@@ -64,7 +64,7 @@ class Window(NamedTuple):
 
 
 def _taps(window: Window, counts: Sequence[Dim]) -> Iterator[tuple[slice, ...]]:
-    """For each cell of the window, the index of the items that it meets."""
+    """Yield, for each cell of the window, the numpy index of all the elements that it covers."""
     for cell in np.ndindex(*window.size):
         axes = zip(cell, window.dilation, window.stride, counts, strict=True)
         yield slice(None), slice(None), *(slice(i * d, i * d + n * s, s) for i, d, s, n in axes)
@@ -100,7 +100,7 @@ def _biased(y: Array, bias: Sequence[Array]) -> Array:
 
 @dataclass(frozen=True)
 class Conv(Op):
-    """The filter is `[out, in / groups, size...]`, and the optional bias `[1, out]`."""
+    """Convolve with a filter of `[out, in / groups, size...]`, and add any bias of `[1, out]`."""
 
     window: Window
     groups: int = 1
@@ -124,7 +124,9 @@ class Conv(Op):
 
 @dataclass(frozen=True)
 class Deconv(Op):
-    """The transpose of `Conv`: the filter is `[in, out / groups, size...]`, and padding crops."""
+    """Compute a transposed convolution with a filter of `[in, out / groups, size...]`. The padding
+    crops the result.
+    """
 
     window: Window
     groups: int = 1
@@ -152,7 +154,7 @@ class Deconv(Op):
 
 
 def deconv_sizes(window: Window, sizes: Sequence[Dim]) -> Shape:
-    """The extents that a transposed convolution gives."""
+    """Return the spatial output sizes of a transposed convolution with this window."""
     steps = zip(sizes, window.padding, window.spans, window.stride, strict=True)
     result = tuple((n - 1) * s + span - a - b for n, (a, b), span, s in steps)
     if any(isinstance(dim, int) and dim < 0 for dim in result):
@@ -162,7 +164,7 @@ def deconv_sizes(window: Window, sizes: Sequence[Dim]) -> Shape:
 
 @dataclass(frozen=True)
 class Pool(Op):
-    """The `max` or the `mean` of the items in a window, or the `padded_mean`, with zeros."""
+    """Take the `max` or `mean` of each window, or the `padded_mean`, which counts padded zeros."""
 
     name: str
     window: Window
@@ -195,7 +197,7 @@ def _bias(bias: Value | None, channels: Dim) -> list[Value]:
 
 
 def _without_negative(window: Window) -> tuple[Window, list[tuple[Dim, Dim]]]:
-    """The window with only its positive padding, and the negative part on every axis."""
+    """Split off a window's negative padding: return the window without it, and amounts to crop."""
     kept = tuple((dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in window.padding)
     rest = [(a - p, b - q) for (a, b), (p, q) in zip(window.padding, kept, strict=True)]
     return window._replace(padding=kept), [(0, 0), (0, 0), *rest]
@@ -212,7 +214,7 @@ def conv(x: Value, weights: Value, bias: Value | None, window: Window, groups: i
 
 
 def deconv(x: Value, weights: Value, bias: Value | None, window: Window, groups: int = 1) -> Value:
-    """Negative padding adds items that only the bias reaches."""
+    """Compute a transposed convolution. Negative padding adds elements that hold only the bias."""
     _check_filter(window, x.type, weights.type)
     if not isinstance(x.shape[1], int):
         x = coerce(x, 1, weights.shape[0])
@@ -238,7 +240,7 @@ def pool(name: str, x: Value, window: Window) -> Value:
 
 
 def patches(x: Value, window: Window, fill: Operand = 0) -> Value:
-    """The items under the window at each position: `[batch, channel, positions..., cell]`."""
+    """Gather the elements under each window position, as `[batch, channel, positions..., cell]`."""
     window.check(x.type)
     b, spatial = x.builder, x.rank - 2
     counts = window.positions(x.shape[2:])
