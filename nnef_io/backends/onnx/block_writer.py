@@ -58,7 +58,7 @@ class BlockWriter:
         if isinstance(x, Value) and (source := self.before_reshape(x)).shape == tuple(shape):
             return self.wire(source)
         if isinstance(x, Value) and x.data is not None:
-            fixed = [extent for extent in shape if isinstance(extent, int)]
+            fixed = [dim for dim in shape if isinstance(dim, int)]
             if len(fixed) == len(shape):
                 return self.constants.weight(x.data.reshaped(fixed), x.name)
         return self.emit("Reshape", x, self.sizes.vector(shape), allowzero=1)

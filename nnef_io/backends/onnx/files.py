@@ -11,7 +11,7 @@ from typing import BinaryIO
 import onnx
 from onnx import helper
 
-from nnef_io.backends.onnx.protos import outline
+from nnef_io.backends.onnx.protos import model_without_weights
 from nnef_io.container.atomic import atomic_file
 from nnef_io.container.guard import AnyPath
 from nnef_io.container.sniff import ONNX
@@ -29,7 +29,7 @@ def to_onnx(
     graph: Graph, metadata: Mapping[str, str] | None = None, opset: int | None = None
 ) -> onnx.ModelProto:
     """The graph as an ONNX model that holds its weights."""
-    model, weights = outline(graph, metadata, opset)
+    model, weights = model_without_weights(graph, metadata, opset)
     for name, weight in weights.items():
         tensor = model.graph.initializer.add()
         tensor.CopyFrom(_header(name, weight))
@@ -51,7 +51,7 @@ def save_onnx(
     `progress` hears how many bytes of weights are written so far, and how many there are.
     Neither file replaces one that the graph `reads`.
     """
-    model, weights = outline(graph, metadata, opset)
+    model, weights = model_without_weights(graph, metadata, opset)
     counter = ProgressCounter(sum(weight.nbytes for weight in weights.values()), progress)
     paths = [Path(path)]
     with ExitStack() as files:  # the model is published last

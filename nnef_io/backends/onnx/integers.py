@@ -17,7 +17,7 @@ _SIGN_BIT = 2**63
 _MOST_FACTORS = 16
 
 
-def widened(node: Node, operands: Sequence[Value], ordered: bool) -> list[Value]:
+def in_wider_dtype(node: Node, operands: Sequence[Value], ordered: bool) -> list[Value]:
     """The operation in a type that onnxruntime has. Sums wrap alike, or the order is the same."""
     own = operands[-1].dtype
     flipped = ordered and own == U64
@@ -50,9 +50,9 @@ def power(x: Value, y: Value) -> Value:
             result = result * result * x if bit == "1" else result * result
         return result
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         result, square = states
-        wanted = ops.cast(y & ops.reshape(items[0], []), BOOL)
+        wanted = ops.cast(y & ops.reshape(slices[0], []), BOOL)
         return [ops.where(wanted, result * square, result), square * square], []
 
     bits = np.left_shift(1, np.arange(8 * x.dtype.itemsize)).astype(x.dtype)
@@ -60,7 +60,7 @@ def power(x: Value, y: Value) -> Value:
     return ops.where((y < 0) & ops.differ(abs(x), 1), 0, result)
 
 
-def total(x: Value, axes: Sequence[int]) -> Value | None:
+def exact_sum(x: Value, axes: Sequence[int]) -> Value | None:
     """A sum as the end of a running sum. None where doubles hold every partial sum."""
     source = x.producer.inputs[0] if x.producer and x.producer.op == ops.Cast(I64) else x
     if source.dtype.kind != "f" and source.dtype.itemsize <= 2:
@@ -73,11 +73,11 @@ def total(x: Value, axes: Sequence[int]) -> Value | None:
     return x
 
 
-def product(x: Value, axes: Sequence[int]) -> Value:
+def exact_product(x: Value, axes: Sequence[int]) -> Value:
     """Multiply a few factors one by one, and more of them in a loop."""
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        return [states[0] * items[0]], []
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        return [states[0] * slices[0]], []
 
     for axis in axes:
         if isinstance(length := x.shape[axis], int) and 0 < length <= _MOST_FACTORS:

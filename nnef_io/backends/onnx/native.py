@@ -88,13 +88,13 @@ def softmax(site: Site[ops.Softmax | ops.LogSoftmax], x: Value) -> Outcome:
     axes, name = site.op.axes, "Softmax" if isinstance(site.op, ops.Softmax) else "LogSoftmax"
     if not axes or axes != tuple(range(axes[0], axes[-1] + 1)):
         return None
-    if name == "LogSoftmax" and site.original.outputs[0] in site.analysis(_picked_from):
+    if name == "LogSoftmax" and site.original.outputs[0] in site.analysis(_gathered_tensors):
         return None  # onnxruntime rounds a result near 0 to 0, and a small loss is nothing else
     rows = ops.flatten(x, axes[0], axes[-1] + 1)
     return ops.reshape(operator(name, [rows], [rows.type], axis=axes[0])[0], x.shape)
 
 
-def _picked_from(graph: Graph) -> set[Value]:
+def _gathered_tensors(graph: Graph) -> set[Value]:
     """The tensors from which single items are taken, as a loss takes them."""
     found: set[Value] = set()
     for node in reversed(graph.nodes):
@@ -212,7 +212,7 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     amounts: tuple[Value | None, Value | None]
     if all(op.scales[i] == 0 for i in moved):
         amounts = None, site.b.extents(op.sizes)
-    elif all(op.scales[i] and _scales_to(x, i, op.scales[i]) == op.sizes[i] for i in moved):
+    elif all(op.scales[i] and _scaled_size(x, i, op.scales[i]) == op.sizes[i] for i in moved):
         amounts = site.b.constant([scale or 1 for scale in op.scales], F32), None
     else:
         return None
@@ -227,11 +227,11 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     return replaced_by(site, "Resize", x, None, *amounts, mode=op.mode, **options)
 
 
-def _scales_to(x: Value, axis: int, scale: float) -> dims.Dim | None:
+def _scaled_size(x: Value, axis: int, scale: float) -> dims.Dim | None:
     """The extent that a scale gives, where the checker and onnxruntime round alike."""
-    extent, old = ops.scaled_extent(x, axis, scale), x.shape[axis]
-    rounds_apart = isinstance(old, int) and int(old * float(np.float32(scale))) != extent
-    return None if rounds_apart else extent
+    dim, old = ops.scaled_extent(x, axis, scale), x.shape[axis]
+    rounds_apart = isinstance(old, int) and int(old * float(np.float32(scale))) != dim
+    return None if rounds_apart else dim
 
 
 # How many of alpha and beta each activation takes.

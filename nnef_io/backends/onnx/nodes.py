@@ -73,9 +73,9 @@ class Constants:
         self._main = main
         self._wires: dict[Hashable, Wire] = {}
 
-    def literal(self, items: Any, dtype: DType = I64) -> Wire:
+    def literal(self, elements: Any, dtype: DType = I64) -> Wire:
         """A few numbers."""
-        array = np.asarray(items, dtype)
+        array = np.asarray(elements, dtype)
         key = (dtype, array.shape, array.tobytes())
         if key not in self._wires:
             self._wires[key] = Wire(data=InMemory(array))

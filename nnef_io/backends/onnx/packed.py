@@ -35,8 +35,8 @@ def _blocks(matrix: Matrix | None) -> _Blocks | None:
     if op.codebook or block not in _BLOCK_SIZES or blocks != -(-op.length // block):
         return None
     if zeros and zeros[0].dtype == U8:
-        shape, levels = (rows, -(-blocks * op.bits // 8)), blocks_of(matrix.source)[2]
-        packed = Rowwise(lambda x: pack_bits(x, op.bits), [levels], U8, shape)
+        shape, zero_points = (rows, -(-blocks * op.bits // 8)), blocks_of(matrix.source)[2]
+        packed = Rowwise(lambda x: pack_bits(x, op.bits), [zero_points], U8, shape)
         zeros = [codes.builder.constant(packed, name=zeros[0].name)]
     elif zeros and op.bits != 4:
         return None
@@ -45,19 +45,19 @@ def _blocks(matrix: Matrix | None) -> _Blocks | None:
 
 
 @rewrite("native-blocks", ops.MatMul, needs=(DequantizeBlocks,))
-def block_product(site: Site[Op], *operands: Value) -> Outcome:
+def block_matmul(site: Site[Op], *operands: Value) -> Outcome:
     matrix = matrix_of(site.node)
     if matrix is None or (blocks := _blocks(matrix)) is None:
         return None
     rows, length = matrix.source.shape
 
-    def product(x: Value) -> Value:
+    def multiply(x: Value) -> Value:
         inputs = [ops.widened(x), blocks.codes, *blocks.parameters]
         result = x.type.with_extent(x.rank - 1, rows).with_dtype(F32)
         attributes = {"K": length, "N": rows, **blocks.attributes}
         return operator("com.microsoft.MatMulNBits", inputs, [result], **attributes)[0]
 
-    return as_linear(site.node, matrix, product)
+    return as_linear(site.node, matrix, multiply)
 
 
 @rewrite("native-blocks", ops.Gather(0), needs=(DequantizeBlocks,))

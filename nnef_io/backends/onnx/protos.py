@@ -22,7 +22,7 @@ from nnef_io.ops.state import with_explicit_state
 from nnef_io.weights.tensors import Weight
 
 
-def outline(
+def model_without_weights(
     graph: Graph, metadata: Mapping[str, str] | None, opset: int | None = None
 ) -> tuple[onnx.ModelProto, dict[str, Weight]]:
     """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
@@ -80,7 +80,7 @@ class _Encoder:
     def encode(self, block: Block, graph: onnx.GraphProto, name: str) -> None:
         graph.name = name
         graph.input.extend(self._declared(wire) for wire in block.inputs)
-        ends = set(block.outputs)
+        outputs = set(block.outputs)
         for call in block.calls:
             domain, _, operator = call.operator.rpartition(".")
             node = graph.node.add(op_type=operator, name=self._nodes.claim(call.hint))
@@ -95,7 +95,7 @@ class _Encoder:
                     self.encode(value, body, f"{node.name}_{key}")
                 else:
                     node.attribute.append(_attribute(key, value))
-            typed = (x for x in call.outputs if x.type is not None and x not in ends)
+            typed = (x for x in call.outputs if x.type is not None and x not in outputs)
             graph.value_info.extend(map(self._declared, typed))
         graph.output.extend(self._declared(wire) for wire in block.outputs)
 
@@ -108,7 +108,7 @@ class _Encoder:
 
     def _declared(self, wire: Wire) -> onnx.ValueInfoProto:
         assert wire.type is not None
-        shape = [extent if isinstance(extent, int) else str(extent) for extent in wire.type.shape]
+        shape = [dim if isinstance(dim, int) else str(dim) for dim in wire.type.shape]
         code = helper.np_dtype_to_tensor_dtype(wire.type.dtype)
         return helper.make_tensor_value_info(self._name(wire, "state"), code, shape)
 

@@ -21,7 +21,7 @@ _QUANTIZED = I8, U8, I16, U16
 _KERNELS = (U8, U8), (U8, I8), (I8, I8)  # onnxruntime's pairs of activations and weights
 
 
-def _linear(
+def _as_linear_operator(
     site: Site[ops.Quantize | ops.Dequantize], name: str, x: Value, *parameters: Value
 ) -> Outcome:
     dtypes = {y.dtype for y in (x, *parameters)}
@@ -48,7 +48,7 @@ def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> O
         return None
     low, high = int(ops.lowest(zero.dtype)), int(ops.highest(zero.dtype))
     if (op.low, op.high) == (low, high):
-        return _linear(site, "QuantizeLinear", x, scale, zero)
+        return _as_linear_operator(site, "QuantizeLinear", x, scale, zero)
     if zero.dtype not in _BYTES or not low <= op.low <= op.high <= high:
         return None
     y = site.b.apply(replace(op, low=low, high=high), x, scale, zero)
@@ -66,7 +66,7 @@ def dequantize(site: Site[ops.Dequantize], x: Value, scale: Value, *zero: Value)
     if not zero and x.dtype != I32 and scale.type.size == 1:
         # Without a zero point, onnxruntime's optimizer quantizes the values again as unsigned.
         zero = (ops.like(0, x),)
-    return _linear(site, "DequantizeLinear", x, scale, *zero)
+    return _as_linear_operator(site, "DequantizeLinear", x, scale, *zero)
 
 
 def _are_matrices(a: Value, b: Value, a_zero: Value, b_zero: Value) -> bool:
@@ -82,7 +82,7 @@ def _scalar(parameter: Value) -> Value:
     return ops.reshape(parameter, []) if parameter.type.size == 1 else parameter
 
 
-def _shared(zero: Value) -> Value | None:
+def _common_zero_point(zero: Value) -> Value | None:
     """Return the zero point that all channels have, if they have the same."""
     if zero.type.size == 1:
         return ops.reshape(zero, [])
@@ -118,7 +118,7 @@ def integer_conv(
         inputs = [x, filters, _scalar(x_zero), zero]
         return operator("ConvInteger", inputs, [site.result.type], **attributes)[0]
 
-    if (zero := _shared(w_zero)) is not None:
+    if (zero := _common_zero_point(w_zero)) is not None:
         return sums(w, zero)
     by_channel = ops.on_axis(ops.cast(w_zero, I32), 1, x.rank)
     return sums(w, None) - sums(ops.full(1, w.shape, w), None) * by_channel
@@ -132,7 +132,10 @@ def _has_kernel(x: Value, w: Value, y_zero: Value, *scales: Value) -> bool:
 @native(RULES, "qlinear-conv", QLinearConv, of=_BYTES)
 def qlinear_conv(site: Site[QLinearConv], *operands: Value) -> Outcome:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
-    if not _has_kernel(x, w, y_zero, x_scale, w_scale, y_scale) or _shared(w_zero) is None:
+    if (
+        not _has_kernel(x, w, y_zero, x_scale, w_scale, y_scale)
+        or _common_zero_point(w_zero) is None
+    ):
         return None
     if not _can_convolve(site.op.window, x, w, x_zero, w_zero) or x_scale.rank or y_scale.rank:
         return None

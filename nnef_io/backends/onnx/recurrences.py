@@ -135,9 +135,9 @@ class _Cell:
 
 def _affine(y: Value, outer: dict[Value, Value]) -> _Affine:
     """Match `x @ matrix + bias`. The bias is optional, and the product may swap two axes first."""
-    product, bias = operands_of(y, _ADD) or (y, None)
-    swapped = operands_of(product, ops.Transpose((1, 0, 2)))
-    x, matrix = _linear(swapped[0] if swapped else product, outer)
+    matmul, bias = operands_of(y, _ADD) or (y, None)
+    swapped = operands_of(matmul, ops.Transpose((1, 0, 2)))
+    x, matrix = _linear(swapped[0] if swapped else matmul, outer)
     width = matrix.shape[0]
     bias = ops.full(0, [width], x) if bias is None else _constant(bias, outer)
     if x.rank != 3 or bias.shape[-1] != width or bias.type.size != width:

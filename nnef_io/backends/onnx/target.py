@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnef_io.backends.onnx import idioms, item_types, native, opsets, quantized, windows
-from nnef_io.backends.onnx.packed import block_gather, block_product
+from nnef_io.backends.onnx import dtypes, idioms, native, opsets, quantized, windows
+from nnef_io.backends.onnx.packed import block_gather, block_matmul
 from nnef_io.backends.onnx.printer import FORMS
 from nnef_io.backends.onnx.recurrences import recurrence_from_scan
 from nnef_io.backends.packed import explicit_blocks, gather_first
@@ -35,7 +35,7 @@ class Onnx(Target):
             Stage(
                 "weights",
                 "Match matmuls and gathers with block-quantized weights, before those expand.",
-                [block_product, block_gather, gather_first],
+                [block_matmul, block_gather, gather_first],
                 [explicit_blocks],
             ),
             Stage(
@@ -52,7 +52,7 @@ class Onnx(Target):
                     *quantized.RULES,
                     native.decompose,
                     *windows.RULES,
-                    *item_types.RULES,
+                    *dtypes.RULES,
                 ],
             ),
         ]

@@ -39,11 +39,11 @@ def sliding(window: ops.Window, x: Value) -> dict[str, object]:
 def conv(site: Site[ops.Conv], x: Value, weights: Value, *bias: Value) -> Outcome:
     op = site.op
     if x.dtype == F64:
-        return _conv_by_product(op, x, weights, *bias)
+        return _conv_by_matmul(op, x, weights, *bias)
     return None if padding_of(op.window, x) else with_separate_padding(op, x, weights, *bias)
 
 
-def _conv_by_product(op: ops.Conv, x: Value, weights: Value, *bias: Value) -> Value:
+def _conv_by_matmul(op: ops.Conv, x: Value, weights: Value, *bias: Value) -> Value:
     patches = ops.move_axis(ops.patches(x, op.window), -1, 2)
     batch, out, positions = x.shape[0], weights.shape[0], patches.shape[3:]
     depth = dims.product(weights.shape[1:])

@@ -15,7 +15,7 @@ RULES = Rules()
 
 
 @RULES.add("item-types", ops.ScatterND, ops.ScatterElements)
-def scatter_halves(site: Site[ops.ScatterND], x: Value, *rest: Value) -> Outcome:
+def scatter_in_f32(site: Site[ops.ScatterND], x: Value, *rest: Value) -> Outcome:
     return computed_in(F32, site) if x.dtype == F16 and site.op.reduction != "none" else None
 
 
@@ -37,7 +37,7 @@ def exact_reduction(site: Site[ops.Reduce], x: Value) -> Outcome:
         return ops.cast(ops.reduce(name, ops.cast(x, U8), op.axes), BOOL)
     if x.dtype.kind == "f" or op.name not in ("sum", "product"):
         return None
-    return (integers.total if op.name == "sum" else integers.product)(x, op.axes)
+    return (integers.exact_sum if op.name == "sum" else integers.exact_product)(x, op.axes)
 
 
 @RULES.add("item-types", Op)
@@ -50,4 +50,4 @@ def missing_kernel(site: Site[Op], *operands: Value) -> Outcome:
     if isinstance(op, ops.Binary) and op.name in ("shl", "shr"):
         return integers.shift(op.name, *operands)
     ordered = not isinstance(op, ops.Select | ops.CumSum | ops.MatMul)
-    return integers.widened(site.node, operands[isinstance(op, ops.Select) :], ordered)
+    return integers.in_wider_dtype(site.node, operands[isinstance(op, ops.Select) :], ordered)
