@@ -26,7 +26,7 @@ from nnef_io.weights.tensors import Array
 
 _WEAKEST_MASK = -1e4  # exporters hide a key by setting or adding this, or less
 _SURE_MASK = -1e30  # no score outweighs this
-_WIDEST = 2048
+_WIDEST_BAND = 2048
 _SCALINGS = ops.Binary("mul"), ops.Binary("div")
 
 
@@ -57,27 +57,27 @@ class _Band(NamedTuple):
 @rule(BANDS, "chunked-attention", ops.MatMul, needs=(ops.Iota,))
 def over_chunks(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
     """Attention that is masked by chunks is computed chunk by chunk, so that tract can pulse it."""
-    band = None if site.target.stream else _band(site, _SURE_MASK)
-    return _attended(site, band, values) if band and band.block > 1 else None
+    band = None if site.target.stream else _find_band(site, _SURE_MASK)
+    return _banded_attention(site, band, values) if band and band.block > 1 else None
 
 
 @rule(BANDS, "banded-attention", ops.MatMul, needs=(ops.Iota,))
 def over_any_band(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
     """Attention that is masked to a band is computed within that band, so that it can be pulsed."""
-    band = _band(site, _WEAKEST_MASK) if site.target.stream else None
-    return _attended(site, band, values) if band else None
+    band = _find_band(site, _WEAKEST_MASK) if site.target.stream else None
+    return _banded_attention(site, band, values) if band else None
 
 
-def _band(site: Site[ops.MatMul], masked: float) -> _Band | None:
+def _find_band(site: Site[ops.MatMul], masked: float) -> _Band | None:
     """Return the band outside which the weights are 0, if a score of `masked` counts as hidden."""
     weights = site.original.inputs[0]
     length = weights.shape[-1]
     if site.op.transpose_a or isinstance(length, int) or weights.shape[-2] != length:
         return None
-    nodes, comparisons = _section(weights, site)
+    nodes, comparisons = _weight_nodes(weights, site)
     block = math.lcm(*(comparison.chunk for comparison in comparisons.values()))
     reach = max((c.chunk * (abs(c.offset) + 1) for c in comparisons.values()), default=0)
-    if not 0 < reach <= _WIDEST or block > _WIDEST:
+    if not 0 < reach <= _WIDEST_BAND or block > _WIDEST_BAND:
         return None
     keys = np.arange(-reach - 1, block + reach + 1)
     tables = {node: comparison.table(block, keys) for node, comparison in comparisons.items()}
@@ -96,7 +96,9 @@ def _band(site: Site[ops.MatMul], masked: float) -> _Band | None:
     return _Band(nodes, comparisons, block, before, after)
 
 
-def _section(weights: Value, site: Site[ops.MatMul]) -> tuple[list[Node], dict[Node, _Comparison]]:
+def _weight_nodes(
+    weights: Value, site: Site[ops.MatMul]
+) -> tuple[list[Node], dict[Node, _Comparison]]:
     """The nodes before the weights that have both axes, in order, back to products and masks."""
     square, pending = weights.shape[-2:], [weights]
     found: set[Node] = set()
@@ -108,20 +110,20 @@ def _section(weights: Value, site: Site[ops.MatMul]) -> tuple[list[Node], dict[N
         if node is None:
             return [], {}
         found.add(node)
-        if comparison := _comparison(node, site.analysis(formulas)):
+        if comparison := _as_comparison(node, site.analysis(formulas)):
             comparisons[node] = comparison
-        elif _is_by_rows(node):
+        elif _is_row_wise(node):
             pending += node.inputs
         elif not isinstance(node.op, ops.MatMul):
             return [], {}
-    return sorted(found, key=site.analysis(_order).__getitem__), comparisons
+    return sorted(found, key=site.analysis(_node_positions).__getitem__), comparisons
 
 
-def _order(graph: Graph) -> dict[Node, int]:
+def _node_positions(graph: Graph) -> dict[Node, int]:
     return {node: position for position, node in enumerate(graph.nodes)}
 
 
-def _comparison(node: Node, known: dict[Value, Formula]) -> _Comparison | None:
+def _as_comparison(node: Node, known: dict[Value, Formula]) -> _Comparison | None:
     op, rank = node.op, node.outputs[0].rank
     if not isinstance(op, ops.Binary) or op.name not in COMPARISONS:
         return None
@@ -134,22 +136,22 @@ def _comparison(node: Node, known: dict[Value, Formula]) -> _Comparison | None:
     return None
 
 
-def _is_by_rows(node: Node) -> bool:
+def _is_row_wise(node: Node) -> bool:
     op, y = node.op, node.outputs[0]
     if isinstance(op, ops.Softmax):
         return op.axes == (y.rank - 1,)
     if isinstance(op, ops.Reshape):
         return node.inputs[0].shape[-2:] == y.shape[-2:]
     is_plain = isinstance(op, ops.Broadcast) or Trait.ELEMENTWISE in op.traits
-    ends: Collection[Dim] = (1, y.shape[-1])
-    return is_plain and all(n in ends for x in node.inputs for n in x.shape[-2:])
+    allowed: Collection[Dim] = (1, y.shape[-1])
+    return is_plain and all(n in allowed for x in node.inputs for n in x.shape[-2:])
 
 
 def _has_other_masks(nodes: list[Node], comparisons: Collection[Node]) -> bool:
     """Say whether anything but the comparisons, such as a mask of padded keys, can hide a key."""
     square = nodes[-1].outputs[0].shape[-2:]
     for node in nodes:
-        if node in comparisons or not _is_by_rows(node):
+        if node in comparisons or not _is_row_wise(node):
             continue
         for x in node.inputs:
             is_factor = x.shape[-2:] == (1, 1) and (x.is_constant or node.op in _SCALINGS)
@@ -206,7 +208,7 @@ def _known_elements(
     return known
 
 
-def _attended(site: Site[ops.MatMul], band: _Band, values: Value) -> Value:
+def _banded_attention(site: Site[ops.MatMul], band: _Band, values: Value) -> Value:
     b, block, length = site.b, band.block, site.result.shape[-2]
     count = band.before + 1 + band.after
 

@@ -21,7 +21,7 @@ from nnef_io.ir.op import Trait
 from nnef_io.ir.remedies import fixed_sizes, spec_of
 from nnef_io.ir.report import RewriteReport
 
-_CUT = "running this node on the host, outside the model"
+_RUN_ON_HOST = "running this node on the host, outside the model"
 _WHOLE_SIGNAL = Message("leave out ", Option("stream"))
 _BY_FRAME = (
     ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Reduce, ops.ArgReduce, ops.CumSum,
@@ -56,7 +56,7 @@ class Delays:
             origin, op = node.origin or outer, node.op
             try:
                 if isinstance(op, FragmentCall):
-                    self._call(op.body, node, read, origin)
+                    self._follow_call(op.body, node, read, origin)
                 elif self._is_streamed(node):
                     self.of |= dict.fromkeys(node.outputs, self._delay(node, read))
                 elif isinstance(op, ops.Iota | ops.Measure) and not node.outputs[0].type.is_fixed:
@@ -70,10 +70,12 @@ class Delays:
                 self.report.block(node, origin, error)
 
     def _is_streamed(self, node: Node) -> bool:
-        extents = (extent for x in (*node.inputs, *node.outputs) for extent in x.shape)
-        return any(map(self.stream.is_in, (*extents, *node.op.expressions())))
+        shapes = (size for x in (*node.inputs, *node.outputs) for size in x.shape)
+        return any(map(self.stream.is_in, (*shapes, *node.op.expressions())))
 
-    def _call(self, body: Graph, node: Node, read: Collection[Value], outer: Origin | None) -> None:
+    def _follow_call(
+        self, body: Graph, node: Node, read: Collection[Value], outer: Origin | None
+    ) -> None:
         self.of |= zip(body.inputs, [self.of.get(x, 0) for x in node.inputs], strict=True)
         results = dict(zip(node.outputs, body.outputs, strict=True))
         self._follow(body, [inner for y, inner in results.items() if y in read], outer)
@@ -100,14 +102,16 @@ class Delays:
         if not isinstance(op, ops.Slice) and any(map(stream.is_clamped, sizes)):
             raise stream.varying("The formula for its size", self._graph)
         if not streamed:
-            return self._source(node)
+            return self._of_source(node)
         x = streamed[0]
         (axis,), along = stream.axes(x), stream.axis(y)
         if along is None or not (growth := stream.growth(y.shape[along])).rate:
-            raise UnsupportedError("Its result needs the whole signal, or one end of it.", _CUT)
+            raise UnsupportedError(
+                "Its result needs the whole signal, or one end of it.", _RUN_ON_HOST
+            )
         self.period = math.lcm(self.period, growth.period)
         if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and streamed != [node.inputs[0]]:
-            raise UnsupportedError("tract cannot pulse a filter that changes.", _CUT)
+            raise UnsupportedError("tract cannot pulse a filter that changes.", _RUN_ON_HOST)
         if isinstance(op, ops.Conv | ops.Deconv | ops.Pool) and axis > 1:
             return self._of_window(op, axis - 2, delay)
         if isinstance(op, ops.Reshape) and delay:
@@ -117,31 +121,33 @@ class Delays:
         attributes = dict(op.attributes) if isinstance(op, Native) else vars(op)
         named = attributes.get("axes", [attributes.get("axis")])
         if axis in named and x is node.inputs[0] and not isinstance(op, ops.Transpose | ops.Concat):
-            return self._along(node, x, axis, delay)
+            return self._of_op_along_stream(node, x, axis, delay)
         if isinstance(op, ops.Concat) and axis == op.axis:
             ahead = dims.total(part.shape[axis] for part in node.inputs[: node.inputs.index(x)])
             if len(streamed) > 1 or not isinstance(ahead, int):
                 raise self.stream.varying("What it joins to the stream", self._graph)
             return max(delay - ahead, 0)
         if Trait.ELEMENTWISE in op.traits:
-            self._check_stretched(
+            self._check_broadcast(
                 node, [other for other in node.inputs if other not in streamed], along
             )
         is_native = isinstance(op, Native) and op.name in _NATIVES_BY_FRAME
         if not (is_native or isinstance(op, _BY_FRAME) or Trait.ELEMENTWISE in op.traits):
-            raise UnsupportedError("tract cannot pulse this operation.", _CUT)
+            raise UnsupportedError("tract cannot pulse this operation.", _RUN_ON_HOST)
         return delay
 
-    def _source(self, node: Node) -> int:
+    def _of_source(self, node: Node) -> int:
         y, axis = node.outputs[0], self.stream.axis(node.outputs[0])
         if axis is not None and not self.stream.growth(y.shape[axis]).rate:
             raise self.stream.varying("Its padding", self._graph)
         if axis is None or not isinstance(node.op, ops.Iota | ops.Broadcast):
-            raise UnsupportedError("It needs the signal's length, which a stream lacks.", _CUT)
-        self._check_stretched(node, node.inputs, axis)
+            raise UnsupportedError(
+                "It needs the signal's length, which a stream lacks.", _RUN_ON_HOST
+            )
+        self._check_broadcast(node, node.inputs, axis)
         return 0
 
-    def _along(self, node: Node, x: Value, axis: int, delay: int) -> int:
+    def _of_op_along_stream(self, node: Node, x: Value, axis: int, delay: int) -> int:
         op, rate = node.op, self.stream.growth(x.shape[axis]).rate
         if isinstance(op, Native) and op.name == "tract_core_downsample":
             steps = dict(op.attributes)
@@ -149,7 +155,7 @@ class Delays:
         if isinstance(op, ops.CumSum) and not op.reverse:
             return delay
         if not isinstance(op, ops.Slice):
-            raise UnsupportedError("Each frame of its result needs the whole signal.", _CUT)
+            raise UnsupportedError("Each frame of its result needs the whole signal.", _RUN_ON_HOST)
         if not isinstance(op.begin, int) or self.stream.growth(op.end).rate != rate:
             raise self.stream.varying("The part that it cuts off", self._graph)
         return delay + op.begin
@@ -174,10 +180,10 @@ class Delays:
         if self.stream.axis(scanned[0]) != 0 or any(map(self.stream.axes, inner)) or any(named):
             raise UnsupportedError(
                 "tract pulses a loop only if it has a step for each frame, or can be unrolled.",
-                _CUT,
+                _RUN_ON_HOST,
             )
         if op.reverse:
-            raise UnsupportedError("It runs backwards, from the signal's end.", _CUT)
+            raise UnsupportedError("It runs backwards, from the signal's end.", _RUN_ON_HOST)
         if any(last in read for last in node.outputs[: op.states]):
             raise UnsupportedError(
                 "Its last state is used, and a pulsed model keeps its states to itself.",
@@ -188,10 +194,12 @@ class Delays:
         if op.states and not op.keeps_state:
             raise UnsupportedError(
                 "Its state would not last from pulse to pulse, as when any layer runs backwards.",
-                _CUT,
+                _RUN_ON_HOST,
             )
         if len({self.of.get(x, 0) for x in scanned}) > 1:
-            raise UnsupportedError("tract would run its steps out of line with the frames.", _CUT)
+            raise UnsupportedError(
+                "tract would run its steps out of line with the frames.", _RUN_ON_HOST
+            )
 
     def _streamed_outputs(self) -> str:
         named = zip(self._graph.output_names, self._graph.outputs, strict=True)
@@ -199,7 +207,7 @@ class Delays:
         is_subset = 0 < len(names) < len(self._graph.outputs)
         return Message(Option("output_nodes", names)) if is_subset else ""
 
-    def _check_stretched(self, node: Node, operands: Sequence[Value], axis: int) -> None:
+    def _check_broadcast(self, node: Node, operands: Sequence[Value], axis: int) -> None:
         """Refuse operands with a fixed length on the streamed axis of the node's result."""
         if all(x.shape[axis] == 1 for x in operands):
             return
@@ -213,7 +221,7 @@ class Delays:
         raise UnsupportedError(
             "It meets a tensor of a fixed length, such as a table of positions, which a stream "
             "would outlast.",
-            Message("make that tensor a streamed input: ", *options) if specs else _CUT,
+            Message("make that tensor a streamed input: ", *options) if specs else _RUN_ON_HOST,
         )
 
     def _of_window(self, op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:

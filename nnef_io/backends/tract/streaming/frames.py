@@ -22,8 +22,8 @@ def strided(x: Value, axis: int, stride: int, count: Dim, start: int = 0) -> Val
     if stride > 1:
         terms = dict(dims.terms(x.shape[axis]))
         constant = terms.pop((), 0)
-        spare = start if math.gcd(stride, *terms.values()) == 1 else (start + 1 - constant) % stride
-        x = ops.pad_axis(x, axis, 0, stride + spare)
+        extra = start if math.gcd(stride, *terms.values()) == 1 else (start + 1 - constant) % stride
+        x = ops.pad_axis(x, axis, 0, stride + extra)
         type = x.type.with_extent(axis, dims.ceil_divide(x.shape[axis] - start, stride))
         attributes = ("axis", axis), ("stride", stride), ("modulo", start)
         x = x.builder.apply(Native("tract_core_downsample", attributes, (type,)), x)

@@ -11,7 +11,7 @@ from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ops.elementwise import BINARY
 from nnef_io.weights.tensors import Array
 
-_MOST_ITEMS = 1 << 16
+_MOST_ELEMENTS = 1 << 16
 
 
 class Formula(NamedTuple):
@@ -39,7 +39,7 @@ def formulas(graph: Graph) -> dict[Value, Formula]:
         ):
             continue
         for x in node.inputs:
-            if x.data is not None and x.dtype.kind in "ib" and x.data.size <= _MOST_ITEMS:
+            if x.data is not None and x.dtype.kind in "ib" and x.data.size <= _MOST_ELEMENTS:
                 found[x] = Formula({}, x.data.read().astype(np.int64))
         y, operands = node.outputs[0], [found[x] for x in node.inputs if x in found]
         falses = [x for x in operands if not (x.slopes or x.offset.any())]
@@ -55,7 +55,7 @@ def _of_node(node: Node, *operands: Formula) -> Formula | None:
     if isinstance(op, ops.Iota):
         if not isinstance(op.length, int):
             return Formula({(0, 1): 1}, np.zeros(1, np.int64))
-        return Formula({}, np.arange(op.length)) if op.length <= _MOST_ITEMS else None
+        return Formula({}, np.arange(op.length)) if op.length <= _MOST_ELEMENTS else None
     if isinstance(op, ops.Cast) and y.dtype.itemsize >= 4:
         return operands[0]
     if isinstance(op, ops.Reshape):
@@ -78,7 +78,7 @@ def _with_other_unit_axes(formula: Formula, x: Value, y: Value) -> Formula | Non
 
 def _arithmetic(name: str, a: Formula, b: Formula) -> Formula | None:
     if name in ("add", "sub"):
-        fits = np.broadcast(a.offset, b.offset).size <= _MOST_ITEMS
+        fits = np.broadcast(a.offset, b.offset).size <= _MOST_ELEMENTS
         return a.plus(b if name == "add" else b.times(-1)) if fits else None
     if name in ("eq", "ne", "xor") and not b.slopes and b.offset.size == 1 and not a.slopes:
         return Formula({}, BINARY[name][0](a.offset, b.offset).astype(np.int64))

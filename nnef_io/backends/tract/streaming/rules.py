@@ -16,7 +16,7 @@ from nnef_io.backends.tract.streaming import frames
 from nnef_io.backends.tract.streaming.positions import Formula, formulas
 from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.backends.tract.substitutes import cumsum_by_scan
-from nnef_io.backends.tract.workarounds.pulsing import fenced
+from nnef_io.backends.tract.workarounds.pulsing import fenced_slice
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.composite import Composite
@@ -68,11 +68,11 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     before, after = max(int(reached[-1]), 0), max(-int(reached[0]), 0)
     taps = response[count // 2 - after : count // 2 + before + 1].reshape(1, -1)
     padded = ops.unsqueeze(_edge_padded(x, axis, before, after), axis + 1)
-    return _spread(padded, axis, taps, factor, (before + after) * factor)
+    return _deconv_along(padded, axis, taps, factor, (before + after) * factor)
 
 
 @rule(PREPARE, "stream-square", Composite)
-def open_square(site: Site[Composite], *operands: Value) -> Outcome:
+def decompose_attention(site: Site[Composite], *operands: Value) -> Outcome:
     """Attention is recognised by its parts."""
     stream: Stream = site.target.stream
     body = site.op.body(*(x.type for x in operands))
@@ -98,8 +98,8 @@ def unrolled(site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
     states, scanned = operands[:first], operands[first : first + op.scanned]
     pieces = {}
     for i in reversed(range(steps)) if op.reverse else range(steps):
-        items = (ops.narrow(x, 0, i, i + 1) for x in scanned)
-        results = site.b.inline(op.body, [*states, *items, *operands[first + op.scanned :]])
+        rows = (ops.narrow(x, 0, i, i + 1) for x in scanned)
+        results = site.b.inline(op.body, [*states, *rows, *operands[first + op.scanned :]])
         states, pieces[i] = tuple(results[:first]), results[first:]
     joined = zip(*(pieces[i] for i in range(steps)), strict=True)
     return [*states, *(ops.concat(parts, 0) for parts in joined)]
@@ -138,14 +138,14 @@ def gather(site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
     return ops.move_axis(ops.gather(framed, site.b.constant(offsets), axis + 1), axis, axis + along)
 
 
-def _unclamped(indices: Value, extent: Dim) -> Value:
+def _unclamped(indices: Value, dim: Dim) -> Value:
     """What has been clamped to an axis of this extent, or else the indices."""
     upper = indices.producer
     lower = upper.inputs[0].producer if upper and upper.op == ops.Binary("min") else None
     if not (upper and lower and lower.op == ops.Binary("max") and lower.inputs[1].scalar == 0):
         return indices
     last = upper.inputs[1].producer
-    is_last = last and isinstance(last.op, Dimensions) and last.op.dims == (extent - 1,)
+    is_last = last and isinstance(last.op, Dimensions) and last.op.dims == (dim - 1,)
     return lower.inputs[0] if is_last else indices
 
 
@@ -169,7 +169,7 @@ def coerce(site: Site[ops.Coerce], x: Value) -> Outcome:
     """tract's own check needs the length."""
     stream: Stream = site.target.stream
     axis = site.op.axis
-    return fenced(x, axis, site.op.extent) if stream.axis(x) == axis else None
+    return fenced_slice(x, axis, site.op.extent) if stream.axis(x) == axis else None
 
 
 @rule(STREAM, "stream-window", ops.Conv, ops.Pool)
@@ -222,7 +222,7 @@ def padding(site: Site[ops.Concat], *parts: Value) -> Outcome:
 @rule(STREAM, "stream-range", ops.Iota)
 def range_(site: Site[ops.Iota]) -> Outcome:
     stream: Stream = site.target.stream
-    sampled = _sampled(stream, site.result, lambda length: ops.iota(site.b, length))
+    sampled = _at_fractional_rate(stream, site.result, lambda length: ops.iota(site.b, length))
     return sampled and sampled / stream.growth(site.op.length).rate.denominator
 
 
@@ -234,28 +234,28 @@ def broadcast(site: Site[Op], x: Value) -> Outcome:
     if along is None or (x.shape[along] != 1 and stream.axis(x) != along):
         return None
     if not stream.axes(x):
-        return _sampled(
+        return _at_fractional_rate(
             stream, y, lambda n: ops.broadcast_to(x, y.type.with_extent(along, n).shape)
         )
     for axis, (old, new) in enumerate(zip(x.shape, y.shape, strict=True)):
         if old != new and axis == along:
-            x = fenced(x, axis, new)
+            x = fenced_slice(x, axis, new)
         elif old != new:
             x = ops.gather(x, ops.remainder(ops.iota(site.b, new), site.b.extents(old), True), axis)
     return x
 
 
-def _sampled(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value | None:
+def _at_fractional_rate(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value | None:
     """tract makes frames from nothing only at a whole rate. Every so many of those are kept."""
     axis = stream.axis(y)
     if axis is None or dims.is_linear(y.shape[axis]):
         return None
-    extent = y.shape[axis]
-    if (rate := stream.growth(extent).rate) <= 0:
+    dim = y.shape[axis]
+    if (rate := stream.growth(dim).rate) <= 0:
         return None
-    spare = math.ceil(max(abs(surplus) for surplus in stream.surpluses(extent)))
-    made = source(stream.length(extent) * rate.numerator + spare * rate.denominator)
-    return frames.strided(made, axis, rate.denominator, extent)
+    extra = math.ceil(max(abs(surplus) for surplus in stream.surpluses(dim)))
+    made = source(stream.length(dim) * rate.numerator + extra * rate.denominator)
+    return frames.strided(made, axis, rate.denominator, dim)
 
 
 @rule(STREAM, "stream-sum", ops.CumSum)
@@ -281,7 +281,7 @@ def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
     if x.shape[old] == y.shape[new]:
         return None
     count, wanted = x.shape[old], y.shape[new]
-    rates = [stream.growth(extent).rate for extent in (count, wanted)]
+    rates = [stream.growth(dim).rate for dim in (count, wanted)]
     if min(rates) <= 0:
         return None
     factor, block = (rates[1] / rates[0]).as_integer_ratio()
@@ -291,23 +291,23 @@ def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
         rest = dims.exact_quotient(dims.product(x.shape[old + 1 :]), factor)
         if rest is None:
             return None
-        x = _merged(stream, ops.reshape(x, (*outer, count, factor, rest)), new)
+        x = _merge_with_next_axis(stream, ops.reshape(x, (*outer, count, factor, rest)), new)
     x = ops.narrow(frames.blocks(x, new, block), new, 0, wanted)
     return ops.reshape(x, (*outer, wanted, *inner))
 
 
-def _merged(stream: Stream, x: Value, axis: int) -> Value:
+def _merge_with_next_axis(stream: Stream, x: Value, axis: int) -> Value:
     """The streamed axis and the next as one."""
     count, factor = x.shape[axis : axis + 2]
     surplus = int(next(stream.surpluses(count)))
     assert isinstance(factor, int)
     if surplus > 0:
-        return _spread(x, axis, np.eye(factor), factor, 0)
+        return _deconv_along(x, axis, np.eye(factor), factor, 0)
     merged = ops.flatten(ops.pad_axis(x, axis, 0, -surplus), axis, axis + 2)
     return ops.narrow(merged, axis, 0, count * factor)
 
 
-def _spread(x: Value, axis: int, taps: Array, stride: int, crop: int) -> Value:
+def _deconv_along(x: Value, axis: int, taps: Array, stride: int, crop: int) -> Value:
     """A transposed convolution along an axis. The next axis has a row of taps for each item."""
     if x.dtype.kind != "f":
         raise UnsupportedError("Only a stream of floats can be lengthened here.", "cast it first")

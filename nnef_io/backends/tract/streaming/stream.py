@@ -33,14 +33,14 @@ class Stream:
     name: str
 
     def is_in(self, size: Dim) -> bool:
-        return any(map(self._is, _symbols(size)))
+        return any(map(self._is_stream, _symbols(size)))
 
     def length(self, size: Dim) -> Expr:
         """The stream's symbol as this size has it, with its range."""
-        return dims.of_atom(next(filter(self._is, _symbols(size))))
+        return dims.of_atom(next(filter(self._is_stream, _symbols(size))))
 
     def axes(self, x: Value) -> list[int]:
-        return [axis for axis, extent in enumerate(x.shape) if self.is_in(extent)]
+        return [axis for axis, size in enumerate(x.shape) if self.is_in(size)]
 
     def axis(self, x: Value) -> int | None:
         """The streamed axis, if there is exactly one."""
@@ -51,7 +51,7 @@ class Stream:
         """Return how the size grows once the signal is long."""
         rate, period = Fraction(0), 1
         for monomial, c in dims.terms(size).items():
-            part = self._of_term(monomial, size)
+            part = self._term_growth(monomial, size)
             rate, period = rate + c * part.rate, math.lcm(period, part.period)
         return Growth(rate, period)
 
@@ -70,13 +70,15 @@ class Stream:
         if period > _LONGEST_PERIOD:
             raise UnsupportedError(f"A pulse would be too long: the limit is {_LONGEST_PERIOD}.")
         for length in range(period * _LONG, period * (_LONG + 1)):
-            frames = dims.substitute(size, dict.fromkeys(filter(self._is, _symbols(size)), length))
+            frames = dims.substitute(
+                size, dict.fromkeys(filter(self._is_stream, _symbols(size)), length)
+            )
             assert isinstance(frames, int)
             yield frames - rate * length
 
     def symbol(self, graph: Graph) -> Symbol:
-        symbols = dims.symbols_of(extent for x in graph.inputs for extent in x.shape)
-        for symbol in filter(self._is, symbols):
+        symbols = dims.symbols_of(size for x in graph.inputs for size in x.shape)
+        for symbol in filter(self._is_stream, symbols):
             return symbol
         ways: list[str | Option] = [Option("stream", name) for name in sorted(map(str, symbols))]
         if not ways and (spec := self._longest_axis(graph)):
@@ -104,17 +106,17 @@ class Stream:
         def at_least(least: int) -> dict[Symbol, Dim]:
             return {symbol: dims.of_atom(replace(symbol, least=least))}
 
-        def spelled(least: int) -> list[str]:
+        def formulas(least: int) -> list[str]:
             return [str(dims.substitute(size, at_least(least))) for size in sizes]
 
-        least, step, settled = symbol.least, 1, spelled(_LONG)
+        least, step, settled = symbol.least, 1, formulas(_LONG)
         while step:
-            is_short = spelled(least + step - 1) != settled and least < _LONG
+            is_short = formulas(least + step - 1) != settled and least < _LONG
             least, step = (least + step, step * 2) if is_short else (least, step // 2)
         # Later rules pad a pool's input, and would hide that the model rejects an empty one.
         needed = [size for node in graph.nodes for size in kernel_conditions(node)]
         least = max(least, lower_bounds(needed, [symbol]).get(symbol, symbol).least)
-        return graph if least == symbol.least else _bound(graph, at_least(least))
+        return graph if least == symbol.least else _substituted(graph, at_least(least))
 
     def varying(self, subject: str, graph: Graph) -> UnsupportedError:
         """Return the refusal of a size that varies, and advise lengths for which it may not."""
@@ -131,10 +133,10 @@ class Stream:
         advice = Message(lead, Option("inputs", specs)) if specs else ""
         return UnsupportedError(f"{subject} varies with the signal's length.", advice)
 
-    def _is(self, symbol: Symbol) -> bool:
+    def _is_stream(self, symbol: Symbol) -> bool:
         return symbol.name == self.name and not symbol.measured
 
-    def _of_term(self, monomial: Sequence[Atom], size: Dim) -> Growth:
+    def _term_growth(self, monomial: Sequence[Atom], size: Dim) -> Growth:
         if not monomial:
             return Growth(Fraction(0))
         atom = monomial[0]
@@ -162,19 +164,19 @@ def _sizes(node: Node) -> list[Dim]:
     return [*node.op.expressions(), *(n for y in node.outputs for n in y.shape if type(n) is Expr)]
 
 
-def _bound(graph: Graph, values: dict[Symbol, Dim]) -> Graph:
+def _substituted(graph: Graph, values: dict[Symbol, Dim]) -> Graph:
     """The same nodes, with these symbols replaced."""
     copies: dict[Value, Value] = {}
 
     def copied(x: Value) -> Value:
-        type = x.type.with_shape(dims.substitute(extent, values) for extent in x.shape)
+        type = x.type.with_shape(dims.substitute(size, values) for size in x.shape)
         copies[x] = Value(x.builder, type, x.name)
         return copies[x]
 
     inputs, nodes = [*map(copied, graph.inputs)], []
     for node in graph.nodes:
         op = node.op.bound(values)
-        op = replace(op, body=_bound(op.body, values)) if isinstance(op, Nested) else op
+        op = replace(op, body=_substituted(op.body, values)) if isinstance(op, Nested) else op
         operands = tuple(copies.get(x, x) for x in node.inputs)
         nodes.append(Node(op, operands, tuple(map(copied, node.outputs)), node.origin))
         for y in nodes[-1].outputs:

@@ -40,7 +40,7 @@ def pulsable(stream: Stream, release: Release | None, report: RewriteReport, gra
         raise UsageError(
             Message(Option("stream", stream.name), ": no output has an axis that grows with it")
         )
-    rule = Rule("stream-deconv", (ops.Deconv,), partial(_deconv_in_time, delays))
+    rule = Rule("stream-deconv", (ops.Deconv,), partial(_align_deconv, delays))
     return older_pulses.stopping_older_releases(stream, Sweep(graph, [rule], report).run(), release)
 
 
@@ -58,7 +58,7 @@ def with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
     return graph
 
 
-def _deconv_in_time(delays: Delays, site: Site[ops.Deconv], x: Value, *rest: Value) -> Outcome:
+def _align_deconv(delays: Delays, site: Site[ops.Deconv], x: Value, *rest: Value) -> Outcome:
     """tract does not multiply a delay by the stride. Padding takes the delay up, and is cropped."""
     op, axis = site.op, delays.stream.axis(x)
     delay = delays.of.get(site.original.inputs[0], 0)

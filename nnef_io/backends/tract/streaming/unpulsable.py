@@ -54,10 +54,10 @@ def with_pulse_guard(target: Tract, graph: Graph) -> Graph:
 
 def _pulsable_symbols(graph: Graph) -> list[Symbol]:
     """Return the symbols that some node depends on, and that an input's axis gives by itself."""
-    extents = (extent for x in graph.inputs for extent in x.shape)
-    given = dims.symbols_of(n for n in extents if len(dims.symbols_of([n])) == 1)
+    sizes = (size for x in graph.inputs for size in x.shape)
+    given = dims.symbols_of(n for n in sizes if len(dims.symbols_of([n])) == 1)
     values = (x for node in graph.nodes for x in (*node.inputs, *node.outputs))
-    used = dims.symbols_of({extent for x in values for extent in x.shape})
+    used = dims.symbols_of({size for x in values for size in x.shape})
     used.update(*(node.op.symbols() for node in graph.nodes))
     return sorted(given & used, key=str)
 

@@ -15,7 +15,7 @@ from nnef_io.passes.patterns import operands_of
 
 
 @workaround(SELECT, "faint-bins", ops.WindowedFft, seen_in="0.23.9")
-def transform_in_double(site: Site[ops.WindowedFft], frames: Value, window: Value) -> Outcome:
+def fft_in_f64(site: Site[ops.WindowedFft], frames: Value, window: Value) -> Outcome:
     """In f32 tract rounds the faint bins of a steady frame to 0, and their phase is then 0/0."""
     if frames.dtype != F32:
         return None
@@ -43,10 +43,10 @@ def sum_with_a_zero(site: Site[ops.Reduce], x: Value) -> Outcome:
     op = site.op
     if op.name not in ("sum", "mean") or x.dtype.kind != "f" or len(op.axes) != 1:
         return None
-    if dims.at_least(extent := x.shape[op.axes[0]], 1) or _is_padded(x, op.axes[0]):
+    if dims.at_least(length := x.shape[op.axes[0]], 1) or _is_padded(x, op.axes[0]):
         return None
     total = site.b.apply(ops.Reduce("sum", op.axes), ops.pad_axis(x, op.axes[0], 0, 1))
-    return total if op.name == "sum" else total / ops.maximum(ops.like(extent, total), 1)
+    return total if op.name == "sum" else total / ops.maximum(ops.like(length, total), 1)
 
 
 def _is_padded(x: Value, axis: int) -> bool:

@@ -16,7 +16,7 @@ from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ir.types import BOOL, I32, I64
 from nnef_io.ops.elementwise import COMPARISONS, MUL
 
-_PRODUCTS = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, FragmentCall, Native
+_MAY_MULTIPLY = ops.MatMul, ops.Conv, ops.Deconv, ops.Scan, FragmentCall, Native
 _SOURCES = ops.Iota, ops.Measure, Dimensions
 _MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", "min", "max", *COMPARISONS)))
 
@@ -36,7 +36,7 @@ def sizes_as_i64(site: Site[Dimensions]) -> Outcome:
     ops.Select,
     ops.Cast,
     *_MISLEADING,
-    *_PRODUCTS,
+    *_MAY_MULTIPLY,
     seen_in="0.23.9",
     needs=(*_SOURCES, ops.Broadcast),
 )
@@ -49,10 +49,10 @@ def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
     """
     if not _misleads(site.op):
         return None
-    return _behind("expressions", site, site.analysis(_followed))
+    return _with_barriers("expressions", site, site.analysis(_tracked_as_expressions))
 
 
-@workaround(BARRIERS, "dropped-broadcast", ops.Binary, *_PRODUCTS, seen_in="0.23.9")
+@workaround(BARRIERS, "dropped-broadcast", ops.Binary, *_MAY_MULTIPLY, seen_in="0.23.9")
 def keep_broadcast(site: Site[Op], *operands: Value) -> Outcome:
     """tract drops a broadcast that only a product reads, or that fills an exponent with one number.
 
@@ -60,12 +60,14 @@ def keep_broadcast(site: Site[Op], *operands: Value) -> Outcome:
     operations, and makes new ones from constants.
     """
     lazy = site.analysis(_possible_broadcasts)
-    if not lazy or (isinstance(site.op, ops.Binary) and _spanned(site.original, lazy)):
+    if not lazy or (isinstance(site.op, ops.Binary) and _has_full_operand(site.original, lazy)):
         return None
-    return _behind("broadcast", site, {x for x in site.original.inputs if x.dtype != BOOL} & lazy)
+    return _with_barriers(
+        "broadcast", site, {x for x in site.original.inputs if x.dtype != BOOL} & lazy
+    )
 
 
-def _behind(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outcome:
+def _with_barriers(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outcome:
     """The node, with a barrier before each operand that is to be hidden."""
     if not any(x in hidden for x in site.original.inputs):
         return None
@@ -77,10 +79,10 @@ def _behind(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outcome:
 def _misleads(op: Op) -> bool:
     if isinstance(op, ops.Cast):
         return op.to not in (I32, I64)
-    return op in _MISLEADING or isinstance(op, (ops.Select, *_PRODUCTS))
+    return op in _MISLEADING or isinstance(op, (ops.Select, *_MAY_MULTIPLY))
 
 
-def _followed(graph: Graph) -> set[Value]:
+def _tracked_as_expressions(graph: Graph) -> set[Value]:
     found: set[Value] = set()
     for node in graph.nodes:
         op, operands = node.op, node.inputs
@@ -100,12 +102,12 @@ def _followed(graph: Graph) -> set[Value]:
 def _possible_broadcasts(graph: Graph) -> set[Value]:
     found: set[Value] = set()
     for node in graph.nodes:
-        if _stretches(node, node.op, node.inputs, found):
+        if _may_become_broadcast(node, node.op, node.inputs, found):
             found.update(node.outputs)
     return found
 
 
-def _stretches(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) -> bool:
+def _may_become_broadcast(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) -> bool:
     """Whether tract may come to hold the result as a broadcast."""
     if isinstance(op, ops.Binary) and op.name in COMPARISONS and lazy.isdisjoint(operands):
         return False  # no constant absorbs the other operand
@@ -115,7 +117,7 @@ def _stretches(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) 
             return True
         if len(plain) == len(operands):
             return False
-        return (op == MUL and any(x.scalar == 0 for x in operands)) or not _spanned(
+        return (op == MUL and any(x.scalar == 0 for x in operands)) or not _has_full_operand(
             node, lazy, plain
         )
     if isinstance(op, ops.CumSum):  # of one item it is that item, or a broadcast 0
@@ -126,7 +128,9 @@ def _stretches(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) 
     return bool(passes) and not lazy.isdisjoint(operands)
 
 
-def _spanned(node: Node, lazy: set[Value], operands: Sequence[Value] | None = None) -> bool:
+def _has_full_operand(
+    node: Node, lazy: set[Value], operands: Sequence[Value] | None = None
+) -> bool:
     """Whether an operand that is no broadcast has the whole shape of the result."""
     shape = node.outputs[0].shape
     return any(

@@ -6,7 +6,7 @@ from nnef_io import ops
 from nnef_io.backends.tract.operations import Native, native
 from nnef_io.backends.tract.stages import EXPAND, FINISH, SIZES
 from nnef_io.backends.tract.workarounds import workaround
-from nnef_io.backends.tract.workarounds.pulsing import fenced, uneven_axis
+from nnef_io.backends.tract.workarounds.pulsing import fenced_slice, uneven_axis
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Value, with_bodies
@@ -25,7 +25,7 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
         return None
     if (axis := uneven_axis(operands, site.result)) is not None:
         (y,) = site.copied(operands)
-        return fenced(y, axis, shape[axis])  # in a pulse, a broadcast would lose its delay
+        return fenced_slice(y, axis, shape[axis])  # in a pulse, a broadcast would lose its delay
     wanted = [
         [1 if own == 1 else n for own, n in zip(x.shape, shape, strict=True)] for x in operands
     ]
@@ -34,16 +34,16 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
 
 
 @workaround(EXPAND, "dynamic-broadcast", ops.Broadcast, seen_in="0.23.9")
-def stretch_by_gather(site: Site[ops.Broadcast], x: Value) -> Outcome:
+def broadcast_by_gather(site: Site[ops.Broadcast], x: Value) -> Outcome:
     """tract drops a broadcast to the very extent that it would derive without one."""
     stretched = x
     for axis, (old, new) in enumerate(zip(x.shape, site.op.shape, strict=True)):
-        if old not in (1, new) and new in site.analysis(_sliced_extents):
+        if old not in (1, new) and new in site.analysis(_sliced_dimensions):
             stretched = ops.gather(stretched, ops.minimum(ops.iota(site.b, new), old - 1), axis)
     return None if stretched is x else ops.broadcast_to(stretched, site.op.shape)
 
 
-def _sliced_extents(graph: Graph) -> set[Dim]:
+def _sliced_dimensions(graph: Graph) -> set[Dim]:
     """The symbolic ones. tract makes a slice of a gather too."""
     nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
     cuts = ((n.inputs[0], n.op.axis) for n in nodes if isinstance(n.op, ops.Slice | ops.Gather))
@@ -72,7 +72,7 @@ def slice_by_broadcast(site: Site[ops.Slice], x: Value) -> Outcome:
 
 
 @workaround(SIZES, "restated-extent", ops.Conv, ops.Pool, ops.Tile, Native, seen_in="0.23.9")
-def restate(site: Site[Op], *operands: Value) -> Outcome:
+def restate_dimensions(site: Site[Op], *operands: Value) -> Outcome:
     """tract could not prove its expression equal to ours. It drops the slice where it can."""
     op, y = site.op, site.result
     if not operands or (isinstance(op, Native) and y.rank != operands[0].rank):

@@ -31,7 +31,7 @@ def divide_exactly(site: Site[Op], x: Value, y: Value) -> Outcome:
     users = site.analysis(readers)[site.original.outputs[0]]
     if x.dtype == F64 and users and all(node.op == ops.Cast(F32) for node in users):
         return None  # the last bit is rounded away
-    return _quotient(x, y)
+    return _exact_quotient(x, y)
 
 
 @workaround(ANALYZE, "rounded-mean", ops.Reduce, ops.Pool, seen_in="0.23.9")
@@ -46,7 +46,7 @@ def average_exactly(site: Site[ops.Reduce | ops.Pool], x: Value) -> Outcome:
     if isinstance(count, int) and _is_power_of_two(count):
         return None
     total = ops.reduce("sum", x, op.axes)
-    return _quotient(total, ops.like(count, total))
+    return _exact_quotient(total, ops.like(count, total))
 
 
 @workaround(ANALYZE, "merged-factors", MUL, seen_in="0.23.9")
@@ -56,16 +56,16 @@ def keep_factors_apart(site: Site[Op], x: Value, y: Value) -> Outcome:
         return None
     varies = [operand in site.analysis(varying) for operand in site.original.inputs]
     x, factor = (x, y) if varies[0] else (y, x)
-    if sum(varies) != 1 or _is_power_of_two(factor.scalar) or not _is_product(x):
+    if sum(varies) != 1 or _is_power_of_two(factor.scalar) or not _comes_from_mul_or_div(x):
         return None
     return site.copied((barrier(x, "broadcast"), factor))
 
 
-def _is_product(x: Value) -> bool:
+def _comes_from_mul_or_div(x: Value) -> bool:
     """Say whether a multiplication or a division gives `x`, as the last step of a fragment too."""
     node = x.producer
     if node and isinstance(node.op, FragmentCall):
-        return _is_product(node.op.body.outputs[node.outputs.index(x)])
+        return _comes_from_mul_or_div(node.op.body.outputs[node.outputs.index(x)])
     return bool(node and node.op in (MUL, DIV))
 
 
@@ -73,7 +73,7 @@ def _is_power_of_two(number: float | None) -> bool:
     return number is not None and abs(math.frexp(number)[0]) == 0.5
 
 
-def _quotient(x: Value, y: Value) -> Value:
+def _exact_quotient(x: Value, y: Value) -> Value:
     """Return the correctly rounded `x / y`.
 
     An f64 product with the reciprocal is close enough to round to the correct f32. An f64 quotient

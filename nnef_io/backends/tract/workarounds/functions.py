@@ -85,7 +85,7 @@ def _added_to_one(graph: Graph) -> set[Value]:
 
 
 @workaround(EXPAND, "double-erf", _ERF, seen_in="0.23.9")
-def erf_in_double(site: Site[Op], x: Value) -> Outcome:
+def erf_in_f64(site: Site[Op], x: Value) -> Outcome:
     """tract has no erf in f64, so this computes it from an exponential and polynomials."""
     if x.dtype != F64:
         return None

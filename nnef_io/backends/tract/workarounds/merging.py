@@ -78,25 +78,25 @@ def name_the_batch(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     batch = site.result.shape[:-2]
     units = [[i for i, n in enumerate(batch) if x.shape[i] == 1 != n] for x in (a, b)]
     stretched = {batch[axis] for axes in units for axis in axes}
-    if not any(_may_be_folded(extent, site) for extent in stretched):
+    if not any(_may_be_folded(size, site) for size in stretched):
         return None
     letters = ascii_uppercase[: len(batch)]
-    ends = "km" if site.op.transpose_a else "mk", "nk" if site.op.transpose_b else "kn"
+    matrix_axes = "km" if site.op.transpose_a else "mk", "nk" if site.op.transpose_b else "kn"
     terms = (
-        "".join(c for i, c in enumerate(letters) if i not in axes) + end
-        for axes, end in zip(units, ends, strict=True)
+        "".join(c for i, c in enumerate(letters) if i not in axes) + last_two
+        for axes, last_two in zip(units, matrix_axes, strict=True)
     )
     factors = (ops.squeeze(x, *axes) for x, axes in zip((a, b), units, strict=True))
     return site.b.apply(Einsum(f"{','.join(terms)}->{letters}mn", site.result.type), *factors)
 
 
-def _may_be_folded(extent: Dim, site: Site[Op]) -> bool:
+def _may_be_folded(size: Dim, site: Site[Op]) -> bool:
     if site.parent is None:
-        return extent in site.analysis(_folded_extents)
-    return isinstance(extent, int) or extent.atom is None or dims.is_measured(extent)
+        return size in site.analysis(_folded_dimensions)
+    return isinstance(size, int) or size.atom is None or dims.is_measured(size)
 
 
-def _folded_extents(graph: Graph) -> set[Dim]:
+def _folded_dimensions(graph: Graph) -> set[Dim]:
     """Those that a reshape makes."""
     reshapes = (node for node in graph.nodes if isinstance(node.op, ops.Reshape))
     return {n for node in reshapes for n in node.outputs[0].shape if n not in node.inputs[0].shape}

@@ -19,7 +19,7 @@ from nnef_io.ir.types import F64
 
 
 @workaround(EXPAND, "double-abs", ops.Unary("abs"), seen_in="0.23.3", fixed_in="0.23.5")
-def abs_by_choice(site: Site[Op], x: Value) -> Outcome:
+def abs_by_select(site: Site[Op], x: Value) -> Outcome:
     """tract has no `abs` in f64."""
     return ops.where(x > 0, x, 0 - x) if x.dtype == F64 else None
 
@@ -73,10 +73,10 @@ def stop_older_releases(
 )
 def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
     """tract moves a reshape that merges the axis of the steps into the scan. It leaves a gather."""
-    steps = site.analysis(_steps).get(site.original.inputs[0], 1)
+    steps = site.analysis(_step_counts).get(site.original.inputs[0], 1)
     if isinstance(steps, int) or steps not in x.shape or steps in site.op.shape:
         return None
-    if all(dims.exact_quotient(extent, steps) is None for extent in site.op.shape):
+    if all(dims.exact_quotient(size, steps) is None for size in site.op.shape):
         return None
     axes = (axis for axis, n in enumerate(x.shape) if n not in (1, steps))
     axis = min(axes, key=lambda axis: not isinstance(x.shape[axis], int), default=0)
@@ -120,7 +120,7 @@ def _has_clamp(size: Dim) -> bool:
     return any(isinstance(x, Choice) or any(map(_has_clamp, dims.parts(x))) for x in atoms)
 
 
-def _steps(graph: Graph) -> dict[Value, Dim]:
+def _step_counts(graph: Graph) -> dict[Value, Dim]:
     """For what comes from a scan item by item, the number of its steps."""
     found: dict[Value, Dim] = {}
     for node in graph.nodes:

@@ -84,9 +84,9 @@ def _needs_algebra(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
 
 def _stays_clamped(op: ops.Slice, x: Value) -> bool:
     """Whether an older tract fails to prove that the bounds lie within the axis."""
-    extent = x.shape[op.axis]
+    length = x.shape[op.axis]
     if not op.symbols():
-        return not isinstance(extent, int) and op.begin != op.end
+        return not isinstance(length, int) and op.begin != op.end
     is_padded = x.producer and isinstance(x.producer.op, ops.Pad)
-    crops = isinstance(extent - op.end, int) and op.end - op.begin != extent and not is_padded
-    return not (crops and op.begin == 0 and dims.is_linear(extent))
+    crops = isinstance(length - op.end, int) and op.end - op.begin != length and not is_padded
+    return not (crops and op.begin == 0 and dims.is_linear(length))

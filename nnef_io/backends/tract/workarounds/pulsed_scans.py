@@ -27,7 +27,7 @@ def restart_at_first_frame(site: Site[ops.Scan | FragmentCall], *operands: Value
     op = site.op
     if site.parent:
         return None
-    scans = _pulsable(site.node, site, site.analysis(_run_backwards))
+    scans = _scans_to_restart(site.node, site, site.analysis(_reversed_symbols))
     if not scans:
         return None
     if isinstance(op, ops.Scan):
@@ -40,7 +40,7 @@ def restart_at_first_frame(site: Site[ops.Scan | FragmentCall], *operands: Value
     return site.b.apply_all(replace(op, body=body), *operands)
 
 
-def _pulsable(
+def _scans_to_restart(
     node: Node, site: Site[ops.Scan | FragmentCall], backwards: Collection[Symbol]
 ) -> list[Node]:
     """The node itself, or those of its fragment. tract pulses no scan whose last state is read."""
@@ -53,13 +53,13 @@ def _pulsable(
     return [
         scan
         for scan in nodes
-        if isinstance(op := scan.op, ops.Scan) and not _is_ready(op, scan.inputs)
+        if isinstance(op := scan.op, ops.Scan) and not _needs_no_restart(op, scan.inputs)
         if not any(last in read for last in scan.outputs[: op.states])
-        if any(not size.measured and size not in backwards for size in _steps(scan))
+        if any(not size.measured and size not in backwards for size in _step_symbols(scan))
     ]
 
 
-def _is_ready(op: ops.Scan, operands: Sequence[Value]) -> bool:
+def _needs_no_restart(op: ops.Scan, operands: Sequence[Value]) -> bool:
     """A stateful scan is left as it is, unless a workaround has given it a broadcast to scan."""
     if not op.keeps_state:
         return (op.states, op.scanned) == (0, 1)
@@ -67,16 +67,16 @@ def _is_ready(op: ops.Scan, operands: Sequence[Value]) -> bool:
     return op.scanned == 1 or not (first and isinstance(first.op, ops.Broadcast))
 
 
-def _steps(node: Node) -> set[Symbol]:
+def _step_symbols(node: Node) -> set[Symbol]:
     assert isinstance(node.op, ops.Scan)
     return dims.symbols_of(node.inputs[node.op.states].shape[:1])
 
 
-def _run_backwards(graph: Graph) -> set[Symbol]:
+def _reversed_symbols(graph: Graph) -> set[Symbol]:
     """No pulse along these can be right, so their scans are spared the cost."""
     nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
     reverse = (node for node in nodes if isinstance(node.op, ops.Scan) and node.op.reverse)
-    return {size for node in reverse for size in _steps(node)}
+    return {size for node in reverse for size in _step_symbols(node)}
 
 
 def _restarting(b: Builder, op: ops.Scan, operands: Sequence[Value]) -> Sequence[Value]:
@@ -88,13 +88,13 @@ def _restarting(b: Builder, op: ops.Scan, operands: Sequence[Value]) -> Sequence
     if op.keeps_state or not op.states:
         return b.apply_all(op, *initial, *scanned, *operands[first_fixed:])
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        flag = items.pop()
+    def step(states: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        flag = rows.pop()
         before = [
             ops.where(ops.reshape(flag, [1] * state.rank), first, state)
             for first, state in zip(initial, states, strict=True)
         ]
-        results = b.inline(op.body, [*before, *items, *operands[first_fixed:]])
+        results = b.inline(op.body, [*before, *rows, *operands[first_fixed:]])
         return results[: op.states], results[op.states :]
 
     flags = ops.on_axis(is_first, 0, max(initial[0].rank, 1))

@@ -12,7 +12,7 @@ from nnef_io.ir.graph import Value
 from nnef_io.ir.rules import Outcome, Site
 
 
-def fenced(x: Value, axis: int, end: Dim) -> Value:
+def fenced_slice(x: Value, axis: int, end: Dim) -> Value:
     """`x[:end]`, behind a padding, over which tract moves no slice and no stride."""
     return ops.narrow(ops.pad_axis(x, axis, 0, 1), axis, 0, end)
 
@@ -20,13 +20,13 @@ def fenced(x: Value, axis: int, end: Dim) -> Value:
 @rule(EXPAND, "pulsed-slice", ops.Slice)
 def begin_at_a_number(site: Site[ops.Slice], x: Value) -> Outcome:
     """tract would clamp the beginning to the length of a pulse. Padding spares the clamp."""
-    op, extent = site.op, x.shape[site.op.axis]
+    op, length = site.op, x.shape[site.op.axis]
     if site.target.stream:
         return None
-    if len(symbols := dims.symbols_of([op.begin, extent])) != 1 or dims.is_measured(extent):
+    if len(symbols := dims.symbols_of([op.begin, length])) != 1 or dims.is_measured(length):
         return None
     at_one, begin = (dims.substitute(op.begin, dict.fromkeys(symbols, n)) for n in (1, 1 << 24))
-    if at_one == begin or op.begin != dims.minimum(begin, extent):
+    if at_one == begin or op.begin != dims.minimum(begin, length):
         return None
     padded = ops.pad_axis(x, op.axis, 0, begin)
     return ops.narrow(padded, op.axis, begin, begin + op.end - op.begin, op.stride)
@@ -35,6 +35,6 @@ def begin_at_a_number(site: Site[ops.Slice], x: Value) -> Outcome:
 def uneven_axis(operands: Sequence[Value], y: Value) -> int | None:
     """The one axis to broadcast along, if all its extents but 1 are functions of one symbol."""
     axes = {axis for x in operands for axis, n in enumerate(x.shape) if n not in (1, y.shape[axis])}
-    extents = [x.shape[axis] for x in operands for axis in axes if x.shape[axis] != 1]
-    is_alike = len(dims.symbols_of(extents)) == 1 and not any(isinstance(n, int) for n in extents)
-    return axes.pop() if len(axes) == 1 and is_alike and not dims.is_measured(extents[0]) else None
+    sizes = [x.shape[axis] for x in operands for axis in axes if x.shape[axis] != 1]
+    is_alike = len(dims.symbols_of(sizes)) == 1 and not any(isinstance(n, int) for n in sizes)
+    return axes.pop() if len(axes) == 1 and is_alike and not dims.is_measured(sizes[0]) else None

@@ -58,7 +58,7 @@ def inline_one_step(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 
 @workaround(SELECT, "size-in-scan", ops.Scan, seen_in="0.23.9")
-def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
+def isolate_steps(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """tract holds a size that a body measures to its value at the first step.
 
     It forgets sizes when a scan starts, so each step becomes a scan of its own.
@@ -66,8 +66,8 @@ def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
     op, b = site.op, site.b
     if not op.measures_sizes or isinstance(op, SingleStep):
         return None
-    ends = (extent for x in (*op.body.inputs, *op.body.outputs) for extent in x.shape)
-    sizes = sorted(op.symbols() | dims.symbols_of(ends), key=str)
+    outer_sizes = (n for x in (*op.body.inputs, *op.body.outputs) for n in x.shape)
+    sizes = sorted(op.symbols() | dims.symbols_of(outer_sizes), key=str)
     ranges = [ops.iota(b, dims.of_atom(size)) for size in sizes]
 
     zero = hidden_zero(b)  # tract would drop a constant tick
@@ -87,7 +87,7 @@ def step_apart(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 
 @workaround(SELECT, "scan-idle-input", ops.Scan, seen_in="0.23.9")
-def tie_to_a_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
+def add_dummy_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """A further state stays 0, and is the index that picks all that enters or leaves the body.
 
     tract drops the inputs that a body does not read, and then misses them. It needs each new state
@@ -112,16 +112,16 @@ def _with_dummy_state(
     wholes = dict(enumerate(site.node.outputs[op.states :], op.states))
     joining = [i for i, y in wholes.items() if 0 not in y.shape]
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(states: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
         zero, before = states[0], dict(zip(carried, states[1:], strict=True))
 
         def first_of(*xs: Value) -> Value:
             return ops.gather(ops.stack(xs, 0), ops.squeeze(zero, 0))
 
         shown = first | {i: first_of(x) for i, x in before.items()}
-        given = *shown.values(), *(ops.gather(x, zero) for x in items[1:]), *operands[first_fixed:]
+        given = *shown.values(), *(ops.gather(x, zero) for x in rows[1:]), *operands[first_fixed:]
         results = body(given)
-        after = [ops.minimum(zero, items[0]), *(first_of(results[i], x) for i, x in before.items())]
+        after = [ops.minimum(zero, rows[0]), *(first_of(results[i], x) for i, x in before.items())]
         return after, [ops.gather(results[i], zero) for i in joining]
 
     zero, scanned = b.constant([0], I64), operands[op.states : first_fixed]
@@ -139,21 +139,21 @@ def _has_dummy_state(op: ops.Scan) -> bool:
     return isinstance(op, SingleStep) or bool(is_kept and given[0].dtype == I64)
 
 
-def _is_narrow(op: Op) -> bool:
+def _reads_narrow_weights(op: Op) -> bool:
     return isinstance(op, Native) and op.name in NARROW_READERS
 
 
 def _is_fragile(op: ops.Scan) -> bool:
     body, after = op.body, op.body.outputs[: op.states]
-    states, items = body.inputs[: op.states], body.inputs[op.states : op.states + op.scanned]
+    states, rows = body.inputs[: op.states], body.inputs[op.states : op.states + op.scanned]
     read = {x for node in body.nodes for x in node.inputs}
-    carried, stepped = downstream(body, states), downstream(body, items)
+    carried, stepped = downstream(body, states), downstream(body, rows)
     inner = (node.op for graph in with_bodies(body) for node in graph.nodes)
     nests = any(isinstance(part, ops.Scan) for part in inner)
     stretches = any(
-        x in stepped and (x.shape != node.outputs[0].shape or _is_narrow(node.op))
+        x in stepped and (x.shape != node.outputs[0].shape or _reads_narrow_weights(node.op))
         for node in body.nodes
-        if isinstance(node.op, _STRETCHING) or _is_narrow(node.op)
+        if isinstance(node.op, _STRETCHING) or _reads_narrow_weights(node.op)
         if carried.isdisjoint(node.inputs)
         for x in node.inputs
     )
@@ -177,17 +177,19 @@ def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """
     op, b = site.op, site.b
     read = {x for node in op.body.nodes for x in node.inputs}
-    extents = {extent for x in op.body.inputs if x in read for extent in x.shape}
-    named = map(dims.of_atom, sorted(op.symbols() | dims.symbols_of(extents), key=str))
-    kept = {extent for x in op.body.inputs[: op.states] for extent in x.shape}
-    spelled = dims.symbols_of(size for node in op.body.nodes for size in node.op.expressions())
-    sizes = [n for n in named if n not in (kept if n.atom in spelled else extents)]
+    visible = {n for x in op.body.inputs if x in read for n in x.shape}
+    named = map(dims.of_atom, sorted(op.symbols() | dims.symbols_of(visible), key=str))
+    kept = {n for x in op.body.inputs[: op.states] for n in x.shape}
+    in_attributes = dims.symbols_of(
+        size for node in op.body.nodes for size in node.op.expressions()
+    )
+    sizes = [n for n in named if n not in (kept if n.atom in in_attributes else visible)]
     if not sizes or isinstance(op, SingleStep):
         return None
     count, first_fixed = op.states, op.states + op.scanned
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = b.inline(op.body, [*states[:count], *items, *operands[first_fixed:]])
+    def step(states: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = b.inline(op.body, [*states[:count], *rows, *operands[first_fixed:]])
         return [*results[:count], *(-x for x in states[count:])], results[count:]
 
     states = [*operands[:count], *(ops.iota(b, size, dtype=F32) for size in sizes)]
@@ -211,7 +213,7 @@ def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
 def broadcast_by_gather(site: Site[Op], x: Value) -> Outcome:
     """tract can move axes around a broadcast without end."""
     shape = site.result.shape
-    grown = [axis for axis, extent in enumerate(shape) if extent != x.shape[axis]]
+    grown = [axis for axis, n in enumerate(shape) if n != x.shape[axis]]
     if (
         not isinstance(site.parent, ops.Scan)
         or x.type.size == 1

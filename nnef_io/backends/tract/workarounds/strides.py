@@ -33,7 +33,9 @@ def stride_by_gather(site: Site[ops.Conv], x: Value, *rest: Value) -> Outcome:
         for axis, (size, stride, dilation, padding) in enumerate(zip(*window, strict=True))
         if stride > 1 and padding == (0, 0) and (size == 1 or dilation % stride == 0)
     ]
-    if not skipping or (not site.parent and site.original.inputs[0] in site.analysis(_separable)):
+    if not skipping or (
+        not site.parent and site.original.inputs[0] in site.analysis(_safe_to_subsample)
+    ):
         return None
     strides, dilations = list(window.stride), list(window.dilation)
     for axis in skipping:
@@ -44,7 +46,7 @@ def stride_by_gather(site: Site[ops.Conv], x: Value, *rest: Value) -> Outcome:
     return site.b.apply(ops.Conv(dense, site.op.groups), x, *rest)
 
 
-def _separable(graph: Graph) -> set[Value]:
+def _safe_to_subsample(graph: Graph) -> set[Value]:
     """The values whose items tract may drop earlier: it then stops at an input or a window."""
     found = set(graph.inputs)
     for node in graph.nodes:
@@ -73,6 +75,6 @@ def _is_pointwise(op: Op) -> bool:
 
 
 def _is_parameter(x: Value) -> bool:
-    return all(extent == 1 for extent in x.shape[2:]) and isinstance(
+    return all(size == 1 for size in x.shape[2:]) and isinstance(
         x.producer and x.producer.op, ops.Reshape
     )

@@ -223,7 +223,7 @@ def test_the_notes_give_the_pulses_and_no_advice_to_fix_the_size():
 
 
 @pytest.mark.parametrize("title", GUARDED)
-def test_a_guard_leaves_a_pulse_right(title, tmp_path):
+def test_a_guard_leaves_a_pulse_correct(title, tmp_path):
     source = source_of(GUARDED[title])
     nnef_io.convert(source, tmp_path / "m")
     assert_pulses(source, tmp_path / "m", signal(source, 40), 2)

@@ -44,7 +44,7 @@ def converted(title, folder, **options):
 
 @pytest.mark.parametrize("flat", [False, True])
 @pytest.mark.parametrize("title", RECURRENCES)
-def test_right_in_every_use(title, flat, tmp_path):
+def test_correct_in_every_use(title, flat, tmp_path):
     source, path = converted(title, tmp_path, flat=flat)
     nnef_io.load_nnef(path).save(tmp_path / "again", "tract")
     samples = samples_for(source, [{"N": 2, "T": n} for n in (5, 1, 12)])
