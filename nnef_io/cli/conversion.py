@@ -18,7 +18,7 @@ from nnef_io.model.options import WriteOptions
 
 
 def convert_one(arguments: Namespace, source: str | Path, out: Path) -> Model:
-    """Convert `source` to `out`, which may not replace a plugin either."""
+    """Convert `source` to `out` with the command's flags. Refuse to overwrite a plugin's file."""
     if arguments.plugins:
         check_destination(out, Guard(arguments.plugins, force=arguments.force))
     with console.progress_bar(arguments.quiet) as progress, pointing_to_reduce(arguments, source):
@@ -34,7 +34,7 @@ def convert_one(arguments: Namespace, source: str | Path, out: Path) -> Model:
 
 
 def written_facts(arguments: Namespace, model: Model, out: Path) -> dict[str, Any]:
-    """Return what both forms of the summary say about a written file, under its JSON keys."""
+    """Return a written model's path, target and sizes, for both the text and the JSON summary."""
     target = WriteOptions.of(WriteOptions.given(vars(arguments))).target
     files = [file for file in out.rglob("*") if file.is_file()] if out.is_dir() else [out]
     return {
@@ -62,7 +62,7 @@ def as_json(arguments: Namespace, model: Model, out: Path) -> dict[str, Any]:
     }
 
 
-def say_summary(arguments: Namespace, model: Model, out: Path) -> None:
+def say_summary(arguments: Namespace, model: Model, out: Path, with_notes: bool = True) -> None:
     """Print the check's report, what was written, and the notes."""
     if model.report:
         console.say(model.report.text(arguments.verbose))
@@ -73,4 +73,4 @@ def say_summary(arguments: Namespace, model: Model, out: Path) -> None:
     oldest = facts["oldest_tract"]
     if oldest and not any(f"needs tract {oldest}" in note for note in model.notes):
         written += f"; needs tract {oldest} or later"
-    console.say_written(written, model.notes)
+    console.say_written(written, model.notes if with_notes else ())

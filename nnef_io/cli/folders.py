@@ -1,4 +1,4 @@
-"""`onnx2nnef IN OUT` for a folder: converts each model, goes on past failures, and sums up."""
+"""Converts every ONNX model in a folder, continues after failures, and prints a summary table."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nnef_io.model.options import WriteOptions
 from nnef_io.passes import enabled_passes
 
 _FlagValues = dict[str, list[Any]]
-"""The values of the flags that name parts of a model, by their names among the arguments."""
+"""Maps "set", "input" and "keep_weights" to the values given for that flag."""
 
 
 def convert_folder(arguments: Namespace) -> int:
@@ -40,12 +40,14 @@ def convert_folder(arguments: Namespace) -> int:
         arguments.warnings = []
         own = Namespace(**vars(arguments) | _values_for(arguments, source, matching))
         records.append(_convert(own, source, out / f"{source.stem}.nnef.tgz"))
-        gc.collect()  # the commands turn the collector off
+        gc.collect()  # `console.run` has disabled automatic collection
 
     is_done = all(record["ok"] for record in records)
     if arguments.json:
         console.say_json({"ok": is_done, "models": records})
     elif not (arguments.quiet and is_done):
+        if not arguments.quiet:
+            _say_notes(records)
         console.say("\n".join(_table(records)))
     return console.DONE if is_done else console.FAILED
 
@@ -72,7 +74,7 @@ def _matching_values(arguments: Namespace, source: Path) -> _FlagValues:
     matching: _FlagValues = {"set": [], "input": [], "keep_weights": []}
     if not any(vars(arguments)[flag] for flag in matching):
         return matching
-    with suppress(NnefError):  # its conversion will report that
+    with suppress(NnefError):  # an unreadable model is reported when it is converted
         graph = open_source(source).model.graph
         prefixes = tuple(f"{x.name}:" for x in graph.inputs)
         matching["input"] = [spec for spec in arguments.input if spec.startswith(prefixes)]
@@ -100,7 +102,10 @@ def _names_in(graph: messages.GraphMessage) -> Iterator[str]:
 def _values_for(
     arguments: Namespace, source: Path, matching: Mapping[Path, _FlagValues]
 ) -> _FlagValues:
-    """Leave out the values that are meant for other models. One that fits none stays, and fails."""
+    """Return the values of `--set`, `-i` and `--keep-weights` to use for one model of a folder.
+
+    Those that match only other models are left out. One that matches no model stays, and so fails.
+    """
     values: _FlagValues = {}
     for flag, own in matching[source].items():
         if given := vars(arguments)[flag]:
@@ -110,7 +115,7 @@ def _values_for(
 
 
 def _convert(arguments: Namespace, source: Path, out: Path) -> dict[str, Any]:
-    """Convert one model, print its summary or its error, and return its outcome."""
+    """Convert one model, print its summary or its error, and return its entry for the report."""
     try:
         model = conversion.convert_one(arguments, source, out)
     except (NnefError, MemoryError) as error:
@@ -121,9 +126,20 @@ def _convert(arguments: Namespace, source: Path, out: Path) -> dict[str, Any]:
     if arguments.json:
         return {"source": str(source), **conversion.as_json(arguments, model, out)}
     if not arguments.quiet:
-        conversion.say_summary(arguments, model, out)
+        conversion.say_summary(arguments, model, out, with_notes=False)
     facts = conversion.written_facts(arguments, model, out)
-    return {"source": str(source), "ok": True, "check": model.report, **facts}
+    return {"source": str(source), "ok": True, "check": model.report, "notes": model.notes, **facts}
+
+
+def _say_notes(records: Sequence[Mapping[str, Any]]) -> None:
+    """Print each distinct note once, after the names of the models that it applies to."""
+    models: dict[str, list[str]] = {}
+    for record in records:
+        for note in record.get("notes", ()):
+            models.setdefault(note, []).append(Path(record["source"]).name)
+    for note, names in models.items():
+        subject = "every model" if len(names) == len(records) > 1 else ", ".join(names)
+        console.say(console.printable(f"note: {subject}: " + note))
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -107,3 +107,10 @@ def test_two_models_never_share_an_output(run, models):
     Path("in/decoder.onnx").write_bytes(Path("in/encoder.onnx").read_bytes())
     status, _, err = run("onnx2nnef in out")
     assert status == 1 and "the same output" in err and not Path("out").exists()
+
+
+def test_a_note_is_printed_once_for_all_models(run, models):
+    lines = run("onnx2nnef in out --weights int8").out.splitlines()
+    notes = [line for line in lines if line.startswith("note: ")]
+    assert len(set(notes)) == len(notes)
+    assert any(note.startswith("note: every model: ") for note in notes)

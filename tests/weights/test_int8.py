@@ -70,6 +70,11 @@ def test_the_file_computes_with_a_scale_for_each_channel(layer, tmp_path):
     assert sum(size for format, size in stored(loaded) if format == "u8") == total
 
 
+def test_the_size_note_says_int8():
+    notes = nnef_io.convert(two_layers(), weights="int8").notes
+    assert "The weights took 14.0 KiB, and are now 3.5 KiB of int8, 320 bytes of f32." in notes
+
+
 def test_a_channel_of_zeros_stays_zero():
     weight = noise(50, 30)
     weight[:, 3] = 0
