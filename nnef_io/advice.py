@@ -1,4 +1,4 @@
-"""Messages that name options, which are kept as values and formatted last.
+"""Builds messages that name options, as keywords in Python and as flags in the commands.
 
 A `Message` is a string in which options appear as Python keywords, as in `symbols={'T': 1}`. It
 remembers its parts, so a command can print the same message with flags, as in `--set T=1`. Combine
@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-# Any other flag is its keyword with hyphens.
+# The flag of any other keyword is that keyword with hyphens for underscores.
 _FLAGS = {
     "inputs": "-i",
     "input_nodes": "--input-node",
@@ -23,7 +23,7 @@ _FLAGS = {
 
 
 class Placeholder(str):
-    """A word that stands for a number which the user chooses, and so is never quoted."""
+    """A word such as SIZE, which the user is to replace with a number. It is never quoted."""
 
     __slots__ = ()
 
@@ -36,9 +36,10 @@ SIZE = Placeholder("SIZE")
 
 @dataclass(frozen=True)
 class Option:
-    """An option under its Python keyword. Without a value, only its name is shown.
+    """An option that a message suggests, held as its Python keyword and a value.
 
-    A list or a mapping repeats the flag for each element, and a bool is a switch.
+    Without a value, only its name is shown. In a command, a list or a mapping repeats the flag for
+    each element, and a bool is a switch.
     """
 
     keyword: str
@@ -48,7 +49,7 @@ class Option:
         return f"`{self.keyword}`" if self.value is None else f"{self.keyword}={self.value!r}"
 
     def as_flag(self) -> str:
-        """Return the flags, quoted so that they can be pasted into a shell."""
+        """Return the option as command-line flags, quoted for pasting into a shell."""
         flag = _FLAGS.get(self.keyword, "--" + self.keyword.replace("_", "-"))
         if self.value is None or self.value is True:
             return flag
@@ -67,7 +68,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Wording:
-    """Text that differs between Python and the commands, and is not an option."""
+    """A phrase that has one version for Python callers and another for the commands."""
 
     in_python: str
     in_command: str
@@ -75,7 +76,7 @@ class Wording:
 
 @dataclass(frozen=True)
 class _Alternatives:
-    """Ways forward, of which the user needs only one."""
+    """A list of suggestions, of which the user needs to follow only one."""
 
     ways: tuple[str, ...]
     lead: str
@@ -85,7 +86,10 @@ _Part = str | Option | Wording | _Alternatives
 
 
 class Message(str):
-    """The concatenation of texts, options and other messages. Adjacent options form one list."""
+    """A string that is joined from texts, options and other messages, and remembers those parts.
+
+    Adjacent options are printed as one list of keywords or flags.
+    """
 
     parts: tuple[_Part, ...]
 
@@ -105,25 +109,27 @@ class Message(str):
 
 
 def joined(separator: str, texts: Iterable[str]) -> Message:
-    """Join texts like `str.join`, and keep their options."""
+    """Join texts like `str.join`, but keep their options so that they can be shown as flags."""
     parts = [part for text in texts for part in (separator, text)]
     return Message(*parts[1:])
 
 
 def either(*ways: str | Option, lead: str = "") -> Message:
-    """Join alternative ways forward with "or". `lead` precedes them, unless all are empty."""
+    """Join alternative suggestions with "or". `lead` precedes them, unless all are empty."""
     return Message(_Alternatives(tuple(dict.fromkeys(map(Message, ways))), lead))
 
 
 def with_flags(text: str) -> str:
-    """Return the text as a command prints it."""
+    """Return a message as a command prints it, with flags in place of Python keywords."""
     return _formatted([text], flags=True)
 
 
 def options_in(text: str) -> list[Option]:
     """Return every option that the text names, in order."""
+    if not isinstance(text, Message):
+        return []
     found: list[Option] = []
-    for part in text.parts if isinstance(text, Message) else ():
+    for part in text.parts:
         if isinstance(part, Option):
             found.append(part)
         elif isinstance(part, _Alternatives):
@@ -134,12 +140,12 @@ def options_in(text: str) -> list[Option]:
 
 
 def restricted(text: str, keywords: Collection[str]) -> str:
-    """Drop the alternatives that need an option other than `keywords`, which the caller has."""
+    """Remove from a message each suggestion that needs an option outside `keywords`."""
     return edited(text, lambda option: Message(option) if option.keyword in keywords else "")
 
 
 def edited(text: str, replacement: Callable[[Option], str]) -> str:
-    """Replace the options in a text's alternatives. An empty replacement drops the alternative."""
+    """Replace each option in a message's suggestions. An empty replacement drops the suggestion."""
     if not isinstance(text, Message):
         return text
     parts: list[_Part] = []
@@ -164,7 +170,7 @@ def _edited_way(way: str, replacement: Callable[[Option], str]) -> str:
         elif (
             new := replacement(part) if isinstance(part, Option) else _edited_way(part, replacement)
         ):
-            # An option stays a part of this message, where its neighbours can join it.
+            # Keep options at the top level, so that adjacent ones are printed as one list.
             parts += new.parts if isinstance(new, Message) else [new]
         else:
             return ""
@@ -187,6 +193,6 @@ def _formatted(parts: Iterable[_Part], flags: bool) -> str:
         elif flags and isinstance(part, Message):
             texts.append(_formatted(part.parts, flags))
         else:
-            texts.append(part[:])  # The slice is a plain string.
+            texts.append(part[:])  # Slicing turns a Message into a plain string.
         previous = part
     return "".join(texts)

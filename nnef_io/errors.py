@@ -1,4 +1,4 @@
-"""The errors and warnings that nnef_io gives."""
+"""Defines the errors and warnings that nnef_io raises."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class NnefError(Exception):
     """The base of every error that bad input can cause."""
 
     advice: str = ""
-    """What to try, where the message does not say so itself."""
+    """What the user can try next, if the message itself does not say."""
 
     def _in_full(self) -> str:
         """Return the message with the details that `-v` adds."""
@@ -50,7 +50,7 @@ class ParseError(NnefError):
 
 
 class GraphError(NnefError):
-    """A graph names something that does not exist, or calls it wrongly."""
+    """A graph names something that does not exist, or calls an operation with wrong arguments."""
 
 
 class ShapeError(GraphError):
@@ -71,7 +71,7 @@ class RunError(NnefError):
 
 @dataclass(frozen=True)
 class Blocker:
-    """One node that cannot be converted: where it is, why, and what to try."""
+    """A node that cannot be converted, with the reason and advice on what to try."""
 
     node: str
     operator: str
@@ -94,14 +94,14 @@ class Blocker:
 
 
 class ConversionError(NnefError):
-    """A model cannot be converted. `blockers` lists every node that is in the way."""
+    """A model cannot be converted. `blockers` lists every node that prevents it."""
 
     def __init__(self, message: str, blockers: Sequence[Blocker] = ()) -> None:
         super().__init__(message)
         self.blockers = tuple(blockers)
 
     def __str__(self) -> str:
-        """One example stands for the nodes whose reasons differ only in names and numbers."""
+        """List the blockers, with one example for all that differ only in names and numbers."""
         groups: dict[str, list[Blocker]] = {}
         for x in self.blockers:
             operator = re.sub(f", inside (?:{_QUOTED})", "", x.operator)
@@ -118,12 +118,12 @@ class ConversionError(NnefError):
 
 
 class PrecisionWarning(UserWarning):
-    """The target computes something in a narrower type than the model asks for."""
+    """The target computes something in a less precise dtype than the model asks for."""
 
 
 @contextmanager
 def advising_only(keywords: Collection[str]) -> Iterator[None]:
-    """Remove from any error the advice that needs an option which the caller does not have."""
+    """Make the errors raised in this block suggest only the options in `keywords`."""
     try:
         yield
     except NnefError as error:
@@ -137,7 +137,7 @@ def advising_only(keywords: Collection[str]) -> Iterator[None]:
 
 
 def advises_own_options(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Make a function's errors advise only the options that are among its parameters."""
+    """Decorate a function so that its errors suggest only options that it accepts."""
     keywords = signature(function).parameters
 
     @wraps(function)

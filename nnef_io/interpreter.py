@@ -25,19 +25,22 @@ Observer = Callable[[Value, Array], None]
 def run(
     graph: Graph, inputs: Mapping[str, Any], observe: Observer | None = None
 ) -> dict[str, Array]:
-    """Return the outputs of a first call, by name. `observe` sees each result of the main graph."""
+    """Run a graph once from its initial state, and return the outputs by name.
+
+    `observe` is called with each node's results, except those inside loops and composites.
+    """
     return State(graph).run(inputs, observe)
 
 
 class State:
-    """One stream through a model. Each `run` goes on from where the last one ended."""
+    """Runs a model repeatedly, and carries its state, such as a cache, from call to call."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._explicit = graph, with_explicit_state(graph)
         self._states = {name: weight.read() for name, weight in self._explicit.initial.items()}
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Array]:
-        """Return the outputs by name. A call that fails leaves the state as it was."""
+        """Run the model once and return its outputs by name. A failed call keeps the old state."""
         names = self._graph.input_names
         if not isinstance(inputs, Mapping):
             raise UsageError(f"the inputs must be a mapping with the keys {names}")
@@ -55,7 +58,7 @@ class State:
 
 
 def _by_original(observe: Observer, copies: Mapping[Value, Value]) -> Observer:
-    """Return an observer of the copies, which reports each one as the values that it replaces."""
+    """Wrap an observer so that it is told the original graph's values, and not their copies."""
     originals: dict[Value, list[Value]] = {}
     for original, copy in copies.items():
         originals.setdefault(copy, []).append(original)
@@ -77,7 +80,10 @@ def _call(graph: Graph, inputs: Mapping[str, Any], observe: Observer | None) -> 
 
 
 def _input_array(name: str, given: Any, type: TensorType) -> Array:
-    """The input as an array. Plain Python numbers take the declared type, where they fit it."""
+    """Return an input as an array, after checking its dtype and rank against the model's.
+
+    Python numbers and lists are converted to the declared dtype if they fit it.
+    """
     try:
         array = np.asarray(given)
         if not hasattr(given, "dtype") and np.can_cast(array.dtype, type.dtype, "same_kind"):
@@ -95,7 +101,7 @@ def _input_array(name: str, given: Any, type: TensorType) -> Array:
 
 
 def _solve_sizes(declared: Mapping[str, TensorType], arrays: Mapping[str, Array]) -> Sizes:
-    """The symbols' values, from the inputs' shapes."""
+    """Infer each symbolic size from the inputs' shapes. Raises `RunError` if those disagree."""
     sizes: Sizes = {}
     equations = [
         (name, size, actual)

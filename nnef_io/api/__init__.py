@@ -1,1 +1,1 @@
-"""The Python interface: converting, loading, and what can be done with a model."""
+"""Holds the public Python interface: converting, loading, running, saving and summarizing."""

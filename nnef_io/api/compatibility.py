@@ -1,7 +1,7 @@
-"""Whether each consumer takes a loaded model as it is.
+"""Decides whether tract and the Khronos tools accept a stored model as it is.
 
-The consumer is asked where that is quick. The text gives the verdict elsewhere, and it gives a
-clearer reason for a refusal than the consumer does.
+A small model is loaded in the consumer itself, if that is installed. Otherwise the verdict comes
+from inspecting the model's text, which also explains a refusal better than the consumer does.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _MODULES = {TRACT: "tract", KHRONOS: "nnef"}
 
 class Verdict(NamedTuple):
     refusal: str | None
-    caveat: str | None = None  # why the consumer has not confirmed it
+    caveat: str | None = None  # why the model was not tried in the consumer itself
 
 
 def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
@@ -41,7 +41,9 @@ def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
         return Verdict(f"the tensor {source.missing[0]!r} has no file")
     reason = _tract_refusal(model) if consumer == TRACT else _khronos_refusal(model)
     if consumer == KHRONOS and (model.dialect == TRACT or source.container.incompatibility):
-        return Verdict(reason)  # its parser is given only folders, and reads only the standard
+        # Khronos's parser reads only standard NNEF, and we try it on an unpacked folder, which
+        # would hide a problem with the archive.
+        return Verdict(reason)
     if untried := "as asked" if from_text else _reason_not_to_load(source, _MODULES[consumer]):
         return Verdict(reason, f"from the text alone: {untried}")
     from nnef_io.check import probe
@@ -65,7 +67,7 @@ def _reason_not_to_load(source: Source, module: str) -> str | None:
 
 
 def _with_advice(reason: str, model: Model, consumer: str) -> str:
-    """Add the command that writes the model anew for a consumer. Khronos needs fixed sizes."""
+    """Append to a refusal the `nnef-io pack` command that rewrites the model for the consumer."""
     if model.obstacle:
         return reason
     options = [Option("target", consumer)]
@@ -90,11 +92,11 @@ def _tract_refusal(model: Model) -> str | None:
 
 
 def _dialect_difference(model: Model) -> str | None:
-    """Where a standard text means something else in tract's dialect."""
+    """Describe how tract would misread a model in standard NNEF, or return None if it would not."""
     if model.dialect == TRACT or model.obstacle:
         return None
     if model.source.quant:
-        return "tract changes the item type of the tensors in graph.quant"
+        return "tract changes the dtype of the tensors in graph.quant"
     try:
         theirs = read(model.source, TRACT).graph
     except NnefError as error:
@@ -108,7 +110,7 @@ def _dialect_difference(model: Model) -> str | None:
 
 
 def _steps(graph: Graph) -> Iterator[tuple[str, object]]:
-    """What each node does and what each output is, after the name of its statement."""
+    """Yield a name and a comparable description for each node and each output of a graph."""
     for node in graph.nodes:
         operands = [(x.type, repr(x.scalar)) for x in node.inputs]
         yield node.origin.name if node.origin else graph.name, (node.op, operands)

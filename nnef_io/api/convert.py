@@ -1,4 +1,4 @@
-"""`convert`: the whole path from an ONNX model to an NNEF one."""
+"""Implements `convert`, which imports an ONNX model, writes it as NNEF, and checks the result."""
 
 from __future__ import annotations
 
@@ -58,15 +58,15 @@ def convert(
 ) -> Model:
     """Convert an ONNX model, given as a path or a `ModelProto`, and write it to `destination`.
 
-    The destination's suffix chooses the container: `.nnef.tgz`, `.tar`, or else a folder. Without
-    one nothing is written, and the returned model reads its weights from the source.
+    The destination's suffix chooses the container: `.nnef.tgz`, `.tar`, or else a folder. Without a
+    destination nothing is written, and the returned model reads its weights from the source.
 
     Each keyword is a flag of `onnx2nnef`; docs/python.md describes them. `inputs` maps names to
-    specs such as `"1,T,i64"`, and `symbols` fixes symbolic sizes. With `check`, nothing is
-    published unless the file computes what onnxruntime does. `progress` is told the bytes written
-    and their total.
+    specs such as `"1,T,i64"`, and `symbols` fixes symbolic sizes. With `check`, the destination is
+    written only if the file computes what onnxruntime does. `progress` is called with the number of
+    bytes written so far and their total.
 
-    Raises `ConversionError` with every node that is in the way, or another `NnefError`.
+    Raises `ConversionError` with every node that cannot be converted, or another `NnefError`.
     """
     options = WriteOptions.of(WriteOptions.given(locals()))
     checking = CheckOptions.requested(locals())

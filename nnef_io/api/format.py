@@ -16,18 +16,18 @@ from nnef_io.weights.blobs import reading
 
 
 def text_files(path: str | os.PathLike[str]) -> list[Path]:
-    """The file itself, or the graph and the quantization of a model's folder."""
+    """Return the files to format: the path itself, or a folder's graph.nnef and graph.quant."""
     path = Path(path)
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         return [path]
-    return [path / GRAPH, *([path / QUANT] if (path / QUANT).is_file() else [])]
+    return [path / GRAPH, path / QUANT] if (path / QUANT).is_file() else [path / GRAPH]
 
 
 def format_file(path: str | os.PathLike[str], check: bool = False) -> bool:
-    """Format a graph.nnef or a `.quant` file, and tell whether that changes it.
+    """Format a graph.nnef or a `.quant` file in place, and tell whether that changes it.
 
-    With `check` nothing is written. Windows line ends stay. UTF-16 and UTF-32 become UTF-8, and a
-    byte order mark goes, since no consumer reads those.
+    With `check` nothing is written. Windows line endings are kept. UTF-16 and UTF-32 become UTF-8,
+    and a byte order mark is removed, since no consumer reads those.
     """
     name = os.fspath(path)
     with reading(name) as file:
@@ -53,4 +53,4 @@ def _formatted(text: str, name: str) -> str:
     if not name.lower().endswith(".quant"):
         return format_nnef(parse_nnef(text, name))
     entries = parse_quant(text, name)
-    return format_quant(entries) if entries else text  # no entry would carry the comments
+    return format_quant(entries) if entries else text  # without entries, comments would be lost

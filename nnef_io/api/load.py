@@ -16,11 +16,11 @@ def load_nnef(
     *,
     require_weights: bool | None = None,
 ) -> Model:
-    """Open and check a model: a folder, an archive, a graph.nnef or a binary file object.
+    """Open and validate an NNEF model from a folder, an archive, a graph.nnef or a binary file.
 
-    `dialect` is "tract" or "khronos"; by default the file tells. A missing tensor file is an error
-    unless `require_weights` is false, as it is for the path of a graph text without any. Such a
-    model can be looked at, but not run.
+    `dialect` is "tract" or "khronos"; by default it is detected. A missing tensor file is an error
+    unless `require_weights` is false, which is the default for the path of a graph text that has no
+    tensor files. Such a model can be inspected, but not run.
     """
     storage = Storage.open(source, dialect, require_weights)
     for message in storage.reading().warnings:

@@ -1,4 +1,4 @@
-"""An NNEF model: look at it, run it, save it, or turn it into ONNX."""
+"""Defines `Model`, through which users inspect, run and save a model, or export it to ONNX."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnef_io.model.opened import OpenedModel
 from nnef_io.model.options import WriteOptions, as_names
 from nnef_io.model.storage import Storage
 
-if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
+if TYPE_CHECKING:  # converting and saving a model must not import the NNEF front end
     from onnx import ModelProto
 
     from nnef_io.check.inputs.user import Samples
@@ -30,32 +30,32 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
 
 
 class Model(OpenedModel):
-    """What `load_nnef` and `convert` return. Weights are read only when they are needed.
+    """An NNEF model, as `load_nnef` and `convert` return it. Weights are read only when needed.
 
-    `notes` holds what whoever deploys the file that was written last should know, and `report`
-    what the last check found.
+    `notes` lists what you should know to deploy the file that was written last. `report` holds the
+    result of the last check.
     """
 
     def __init__(
         self, storage: Storage, notes: Sequence[str] = (), writers_notes: Sequence[str] = ()
     ) -> None:
-        """The first `notes` hold for any file of the model, and the others for its own."""
+        """Wrap stored files. `notes` carry over to later saves, and `writers_notes` do not."""
         super().__init__(storage)
-        self.notes = [*notes, *writers_notes]
+        self.notes = list(dict.fromkeys([*notes, *writers_notes]))
         self.report: Any = None
-        self._lasting_notes, self._own_notes = self.notes[: len(notes)], list(self.notes)
+        self._lasting_notes, self._own_notes = list(notes), list(self.notes)
 
     @property
     def tensors(self) -> Mapping[str, Array]:
-        """The variables by label, as read-only arrays."""
+        """The model's weights as read-only numpy arrays, by the label of their NNEF variable."""
         return Tensors(self)
 
     def run(
         self, inputs: Mapping[str, Any], observe: Callable[[str, Array], object] | None = None
     ) -> dict[str, Array]:
-        """Return the outputs by name, computed in numpy. A stateful model starts afresh each time.
+        """Run the model in numpy and return its outputs by name. No state is kept between calls.
 
-        `observe` is given the name and the value of each tensor in `types` as it is computed.
+        `observe` is called with the name and the array of each tensor in `types` as it is computed.
         """
         from nnef_io.interpreter import run
 
@@ -110,55 +110,58 @@ class Model(OpenedModel):
         compression_level: int | None = None,
         progress: Progress | None = None,
     ) -> int:
-        """Write the container that the suffix names, and return its size in bytes.
+        """Write the model to an archive or a folder, chosen by suffix, and return its size in
+        bytes.
 
         With no option the files are copied as they are. With a `target`, `symbols` or another of
-        `convert`'s options, the graph is written anew. It then keeps the options that made this
-        model unless they are given again; `stream=False` ends streaming. `metadata` is added to
-        the model's own, in this file. `force` allows replacing another model's folder. `progress`
-        is told the bytes written and their total.
+        `convert`'s options, the graph is written again. It then keeps the options that made this
+        model unless you override them; `stream=False` turns streaming off. `metadata` is added to
+        the model's own, in this file only. `force` allows replacing another model's folder.
+        `progress` is called with the number of bytes written so far and their total.
 
-        `input_nodes` and `output_nodes` cut the model at tensors. With `check`, nothing is
-        published unless the new file computes what this model does in its own consumer.
+        `input_nodes` and `output_nodes` cut the model at the named tensors. With `check`, the
+        destination is written only if the new file computes what this model does in its own
+        consumer.
         """
         given = WriteOptions.given(locals())
         checking = CheckOptions.requested(locals())
-        starts, ends = as_names(input_nodes), as_names(output_nodes)
+        input_nodes, output_nodes = as_names(input_nodes), as_names(output_nodes)
+        is_cut = bool(input_nodes or output_nodes)
         path = Path(destination)
         check_level(compression_level)
         added = checked_metadata({} if metadata is None else metadata)
         guard = self._storage.guard(path, force, checking.reads() if checking else ())
-        is_copy = not (symbols or starts or ends or self._changes_options(given))
+        is_copy = not (symbols or is_cut or self._changes_options(given))
         if is_copy:
             conversion, (members, notes) = None, self._with_text_kept(added)
         else:
-            conversion = self._conversion(given, symbols or {}, starts, ends, added)
+            conversion = self._conversion(given, symbols or {}, input_nodes, output_nodes, added)
             members, notes = self._rewritten(conversion)
 
         def check_draft(draft: Path) -> None:
             from nnef_io.check.stored import prove_saved
 
             assert checking is not None
-            is_cut = bool(starts or ends)
             self.report = prove_saved(self, self.members(), draft, checking, conversion, is_cut)
 
         size = self._storage.write(
             path, members, guard, compression_level, progress, check_draft if checking else None
         )
-        self.notes = list(notes)
+        self.notes = list(dict.fromkeys(notes))
         if is_copy and not added:
             self._storage.note_copy(path, members)
         return size
 
     def members(self) -> Members:
-        """The paths and the unread contents of the files that `save` writes without a target."""
+        """Return the path and lazy content of each file that `save` writes without options."""
         return self._storage.members_to_copy()
 
     def reads(self) -> list[Path]:
-        """The files that no output may replace. This is not part of the public interface."""
+        """Return the model's source files, which no output may overwrite. This is not public."""
         return self._storage.reads()
 
     def _with_text_kept(self, added: dict[str, str]) -> tuple[Members, list[str]]:
+        """Return the files and notes for a copy of the model in which only the metadata changes."""
         if self._metadata is None and not added:
             return self.members(), self._own_notes
         from nnef_io.model import repack
@@ -167,10 +170,10 @@ class Model(OpenedModel):
         if metadata == repack.recorded_metadata(self.source):
             return self.members(), self._own_notes
         members, notes = repack.with_metadata(self.source, self.dialect, metadata)
-        return members, list(dict.fromkeys([*self._own_notes, *notes]))
+        return members, [*self._own_notes, *notes]
 
     def _changes_options(self, given: Mapping[str, Any]) -> bool:
-        """Tell whether the graph must be written anew. Turning off what is off changes nothing."""
+        """Tell whether these options require rewriting the graph, so that a copy will not do."""
         if not given:
             return False
         if any(value is not False for value in given.values()):
@@ -218,7 +221,7 @@ class Model(OpenedModel):
         return repack.with_side_files(source, written.members), notes
 
     def to_onnx(self, *, opset: int | None = None) -> ModelProto:
-        """Return the same model in ONNX, for any `opset` from 17 to 23."""
+        """Convert the model to an ONNX `ModelProto`, at any `opset` from 17 to 23."""
         from nnef_io.backends.onnx import to_onnx
 
         return to_onnx(self._restored_graph, checked_metadata(self.metadata), opset)
@@ -230,7 +233,7 @@ class Model(OpenedModel):
         *,
         opset: int | None = None,
     ) -> list[Path]:
-        """Stream the model to an ONNX file, and return the files: past 2 GB, also its `.data`."""
+        """Write the model as ONNX and return the paths written: past 2 GB, also a `.data` file."""
         from nnef_io.backends.onnx import save_onnx
 
         return save_onnx(
@@ -251,7 +254,7 @@ class Model(OpenedModel):
 
 
 class Tensors(Mapping[str, "Array"]):
-    """A model's variables, which are read when they are asked for."""
+    """Maps the labels of a model's weights to arrays, and reads each only when it is looked up."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -260,7 +263,7 @@ class Tensors(Mapping[str, "Array"]):
     def __getitem__(self, label: str) -> Array:
         with suppress(FileError):
             return self._weights[label].read()
-        self._weights = self.model._reading.weights  # of a copy, if the source has changed
+        self._weights = self.model._reading.weights  # the source changed, so use a saved copy
         return self._weights[label].read()
 
     def __contains__(self, label: object) -> bool:

@@ -1,4 +1,4 @@
-"""`save_nnef`: writes what `load_nnef` reads."""
+"""Implements `save_nnef`, which writes a model from NNEF text and numpy arrays."""
 
 from __future__ import annotations
 
@@ -42,11 +42,12 @@ def save_nnef(
     compression_level: int | None = None,
     progress: Progress | None = None,
 ) -> Model:
-    """Write a model from a syntax tree or its text, and arrays by label, and return it.
+    """Write a model from a syntax tree or its text, and arrays by label. Return the new model.
 
-    It is checked as `load_nnef` checks, before anything is published. `base` is the model that was
-    edited, if `tensors` is not its own mapping: it gives graph.quant, the original names, the
-    submodels and the side files. The other keywords are those of `load_nnef` and `Model.save`.
+    It is validated as in `load_nnef` before anything is written. `base` is the model that you
+    edited, from which graph.quant, the original names, the submodels and other files are copied.
+    You can omit it if `tensors` is `base.tensors`. The other keywords are those of `load_nnef` and
+    `Model.save`.
     """
     check_dialect(dialect)
     check_level(compression_level)
@@ -64,8 +65,9 @@ def save_nnef(
     files = {_file(label): _blob(label, tensors, inherited, base) for label in tensors}
     if len(files) < len(tensors):
         raise UsageError("two labels of the tensors name the same file")
-    for label in base.tensors if base else ():
-        inherited.pop(_file(label), None)
+    if base:
+        for label in base.tensors:
+            inherited.pop(_file(label), None)
     members = {**inherited, **files, GRAPH: _text(document)}
     source = Source(container_of(os.fspath(destination), members.items()))
     reading = read(source, dialect)
@@ -80,13 +82,14 @@ def save_nnef(
     storage = Storage.of(source, reading)
     written = storage.members_to_copy()
     (base._storage if base else storage).write(path, written, guard, compression_level, progress)
-    stored = Storage(storage.name, dialect=reading.dialect)  # the base and the arrays may change
+    # The new model reads the written files, since the caller may change the base or the arrays.
+    stored = Storage(storage.name, dialect=reading.dialect)
     stored.note_copy(path, written)
     return Model(stored, (), notes)
 
 
 def _text(document: Document | str) -> Blob:
-    """A tree is printed and parsed again, so that what is checked is what is stored."""
+    """Return the bytes of graph.nnef. A tree is printed first, so the stored text is validated."""
     if not isinstance(document, Document | str):
         raise UsageError(f"the document must be a Document or text, not {type(document).__name__}")
     try:
@@ -105,7 +108,7 @@ def _file(label: str) -> str:
 def _blob(
     label: str, tensors: Mapping[str, Any], inherited: Mapping[str, Blob], base: Model | None
 ) -> Blob:
-    """A tensor that has not changed keeps its file, which may pack it more tightly."""
+    """Return a tensor's file. An unchanged tensor keeps its old one, which may be more compact."""
     old = inherited.get(_file(label)) if base and label in base.tensors else None
     if old and isinstance(tensors, Tensors) and tensors.model is base:
         return old

@@ -1,4 +1,4 @@
-"""What a model holds, and who can run it."""
+"""Summarizes a model's inputs, outputs, operations and weights, and which consumers accept it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from nnef_io.syntax.walk import calls
 
 @dataclass(frozen=True)
 class Share:
-    """The stored tensors of one item type, or of one of tract's block formats."""
+    """Counts the stored tensors, elements and bytes of one dtype or block-quantized format."""
 
     tensors: int
     items: int
@@ -26,11 +26,12 @@ class Share:
 
 @dataclass(frozen=True)
 class Summary:
-    """`operations` counts the calls in the graph's body, as they are written.
+    """The description of a model that `summarize` returns and `nnef-io info` prints.
 
-    `refusals` has the keys "tract" and "khronos": why that consumer cannot take the model as it
-    is, or None. `caveats` has the same keys: why that verdict comes from the text alone, or None.
-    `oldest_tract` is the first release that the text is fit for, if tract takes the model.
+    `operations` counts the calls in the graph's body, without expanding fragments. `refusals` maps
+    "tract" and "khronos" to the reason why that consumer rejects the model, or to None. `caveats`
+    maps them to the reason why the model was not tried in that consumer, or to None. `oldest_tract`
+    is the first release of tract that can run the model, if tract accepts it.
     """
 
     name: str
@@ -46,7 +47,7 @@ class Summary:
     oldest_tract: str | None = None
 
     def as_json(self) -> dict[str, Any]:
-        """The fields as `json` can write them. A symbolic extent is a string."""
+        """Return the fields as a dict that `json` can write. Symbolic dimensions become strings."""
         record = vars(self) | {
             "inputs": {name: type_as_json(type) for name, type in self.inputs.items()},
             "outputs": {name: type_as_json(type) for name, type in self.outputs.items()},
@@ -58,7 +59,7 @@ class Summary:
 
 
 def summarize(model: Model, *, from_text: bool = False) -> Summary:
-    """Describe a model. A small one is tried in each installed consumer, unless `from_text`."""
+    """Describe a model. Unless `from_text`, try to load a small one in each installed consumer."""
     source, inputs = model.source, model.inputs
     written = calls(statement.value for statement in model.document.graph.body)
     operations = Counter(call.name for call in written)

@@ -16,7 +16,7 @@ from nnef_io.weights.tensors import Weight
 
 
 def explicit_blocks(graph: Graph) -> Graph:
-    """The graph with a `DequantizeBlocks` for each constant that is held in a format of tract's."""
+    """Replace each constant in one of tract's block formats with a `DequantizeBlocks` node."""
     constants = (x for inner in with_bodies(graph) for x in inner.operands() if x.data is not None)
     if not any(map(_blocks, constants)):
         return graph
@@ -52,7 +52,7 @@ def _codes_and_scales(weight: BlockQuantized) -> tuple[Weight, Weight]:
 
 @rewrite("gather-first", ops.Gather, needs=(DequantizeBlocks,))
 def gather_first(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
-    """Only the rows that are looked up are dequantized."""
+    """Gather rows of a quantized table first, so that only those rows are dequantized."""
     matrix = matrix_of(site.node)
     if matrix is None or matrix.transposed or site.op.axis or not matrix.source.producer:
         return None

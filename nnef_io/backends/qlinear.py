@@ -23,7 +23,7 @@ def in_floats(site: Site[QLinear], *operands: Value) -> Outcome:
 
 
 def _expanded(site: Site[QLinear], build: Callable[..., Value | tuple[Value, ...]]) -> list[Value]:
-    """Build one form of the node. The arithmetic on constant scales is done here, in numpy."""
+    """Replace the node with what `build` makes of its operands, folding constant arithmetic."""
 
     def results() -> Sequence[Value]:
         y = build(*site.node.inputs)

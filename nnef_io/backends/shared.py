@@ -1,4 +1,4 @@
-"""The rules, and parts of rules, that several back ends use."""
+"""Holds the rewrite rules and helpers that several back ends use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnef_io.weights.tensors import DType
 
 @rewrite("empty-result", Op)
 def empty_result(site: Site[Op], *operands: Value) -> Outcome:
-    """Kernels fail on a tensor without items, unless it is a broadcast number."""
+    """Replace an operation whose results are empty with a broadcast zero, as kernels fail on it."""
     if 0 not in site.result.shape or any(0 not in y.shape for y in site.node.outputs):
         return None
     if isinstance(site.op, ops.Broadcast) and operands[0].type.size == 1:
@@ -24,7 +24,11 @@ def empty_result(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def computed_in(dtype: DType, site: Site[Op], op: Op | None = None) -> list[Value]:
-    """The node in another item type, which every operand of the first one's type takes."""
+    """Compute a node in `dtype`, and cast its results back to their own dtypes.
+
+    Only the operands that have the first operand's dtype are cast. `op` replaces the node's
+    operation.
+    """
     operands = site.node.inputs
     wide = [ops.cast(x, dtype) if x.dtype == operands[0].dtype else x for x in operands]
     results = site.b.apply_all(op or site.op, *wide)
@@ -32,13 +36,16 @@ def computed_in(dtype: DType, site: Site[Op], op: Op | None = None) -> list[Valu
 
 
 def padded_by_concat(x: Value, axis: int, amounts: Sequence[int], fill: float) -> Value:
-    """For a fill that no literal gives."""
+    """Pad one axis by concatenating constants, for a fill value that `pad` cannot take."""
     before, after = (ops.full(fill, x.type.with_extent(axis, n).shape, x) for n in amounts)
     return ops.concat([before, x, after], axis)
 
 
 def with_separate_padding(op: ops.Conv | ops.Pool, x: Value, *rest: Value) -> Value:
-    """A convolution or a pool, without padding of its own."""
+    """Rewrite a padded convolution or pool as a pad followed by an unpadded one.
+
+    An average pool that excludes padding becomes two that include it.
+    """
     bare, amounts = op.window.unpadded(), [(0, 0), (0, 0), *op.window.padding]
     if isinstance(op, ops.Conv):
         return x.builder.apply(ops.Conv(bare, op.groups), ops.pad(x, amounts), *rest)
@@ -49,13 +56,13 @@ def with_separate_padding(op: ops.Conv | ops.Pool, x: Value, *rest: Value) -> Va
 
 
 def mean_by_count(window: ops.Window, x: Value) -> Value:
-    """The mean that leaves padding out, from two that count it."""
+    """Compute an average pool that excludes padding as the ratio of two that include it."""
     share = ops.pool("padded_mean", ops.full(1, (1, 1, *x.shape[2:]), x), window)
     return ops.pool("padded_mean", x, window) / share
 
 
 def unit_axes(longer: Sequence[Dim], shorter: Sequence[Dim]) -> list[int] | None:
-    """The axes of extent 1 without which one shape is the other."""
+    """Return the axes of size 1 whose removal turns `longer` into `shorter`, or None if none do."""
     axes, rest = [], list(shorter)
     for axis, size in enumerate(longer):
         if rest and rest[0] == size:
@@ -68,5 +75,5 @@ def unit_axes(longer: Sequence[Dim], shorter: Sequence[Dim]) -> list[int] | None
 
 
 def fields(op: Op, **names: str) -> dict[str, Any]:
-    """The operation's fields under the names that a file gives them: `batch_dims="batch"`."""
+    """Return an operation's fields as a file's attributes: `batch_dims="batch"` renames `batch`."""
     return {name: getattr(op, field) for name, field in names.items()}

@@ -1,4 +1,4 @@
-"""What every back end does before it prints: legalize the graph, and check the result."""
+"""Runs a back end's stages on a graph, and checks that its printer supports every node left."""
 
 from __future__ import annotations
 
@@ -28,26 +28,32 @@ class Stage:
     """What the stage does, and why it has its place in the order."""
     rules: Sequence[Rule] = ()
     transforms: Sequence[Callable[[Graph], Graph]] = ()
-    """Functions of the whole graph, for work that does not start at one node."""
+    """Functions from graph to graph, for changes that cannot be made one node at a time."""
 
 
 class Target(ABC):
-    """A consumer, and the options of the files that are written for it."""
+    """The base of every back end. It stands for a consumer and the options of writing for it."""
 
     name: str
     skip: Collection[str] = ()
-    """Rules that are turned off, to see whether the consumer still needs them."""
+    """The names of rules to turn off, in order to test whether the consumer still needs them."""
 
     @abstractmethod
     def stages(self, report: RewriteReport) -> Sequence[Stage]:
-        """A rule that needs an analysis comes after the stages that make the nodes it must see."""
+        """Return the stages of legalization in the order in which they run.
+
+        A rule that needs an analysis must come after the stages that make the nodes it has to see.
+        """
 
     @abstractmethod
     def prints(self, op: Op) -> bool:
-        """Whether the printer takes the operation as it is."""
+        """Tell whether this back end's printer can write the operation without a rewrite."""
 
     def legalize(self, graph: Graph, report: RewriteReport, source: str) -> Graph:
-        """An equivalent graph that can be printed. Raises `ConversionError` with every blocker."""
+        """Return an equivalent graph that has only operations which this back end can print.
+
+        Raises `ConversionError` with every node for which that is impossible.
+        """
         present = _operations(graph)
         for stage in self.stages(report):
             for transform in stage.transforms:
@@ -65,7 +71,9 @@ class Target(ABC):
                     present = _operations(graph)
         report.log(_LOGGER, [*report.done, *(rule for rule, _ in report.declined)])
         self.raise_blockers(report, source)
-        for inner in () if all(map(self.prints, present)) else with_bodies(graph):
+        if all(map(self.prints, present)):
+            return graph
+        for inner in with_bodies(graph):
             for node in inner.nodes:
                 if not self.prints(node.op):
                     reason = f"There is no way to write {type(node.op).__name__} for this target."
@@ -75,7 +83,7 @@ class Target(ABC):
 
     def raise_blockers(self, report: RewriteReport, source: str) -> None:
         if blockers := list(report.blockers.values()):
-            count = f"{len(blockers)} node{'s' * (len(blockers) > 1)}"
+            count = "1 node" if len(blockers) == 1 else f"{len(blockers)} nodes"
             summary = f"{source}: {count} cannot be written for target {self.name!r}"
             raise ConversionError(summary, blockers)
 

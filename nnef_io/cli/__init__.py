@@ -1,1 +1,1 @@
-"""The commands. Each imports the library only once its arguments are parsed."""
+"""Holds the commands. Each imports the library only after parsing, so that `--help` is quick."""

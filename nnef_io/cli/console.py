@@ -1,4 +1,4 @@
-"""What every command shares: safe output, exit statuses, logging and the progress bar."""
+"""Provides what every command shares: safe output, exit statuses, logging and a progress bar."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _BAR_DELAY = 0.5  # seconds of work before a progress bar appears
 
 
 def printable(text: str) -> str:
-    """Text from a model, on one line, with escapes for whatever would steer a terminal."""
+    """Escape line breaks and control characters, so that a model's text cannot steer a terminal."""
     return _escaped(text).replace("\n", "\\n")
 
 
@@ -37,7 +37,7 @@ def _escaped(text: str) -> str:
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
-    """Print a result, in whatever encoding the console has."""
+    """Print text, escaping control characters and any that the console cannot encode."""
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
     print(_escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
@@ -45,7 +45,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 def say_written(what: str, notes: Sequence[str] = ()) -> None:
     say(printable("wrote " + what))
-    for note in dict.fromkeys(notes):
+    for note in notes:
         say(printable("note: " + note))
 
 
@@ -56,7 +56,7 @@ def say_json(record: object) -> None:
 
 
 def _flagged(record: object) -> object:
-    """Return a JSON value whose messages name flags instead of keywords."""
+    """Return a copy of a JSON value in which messages name flags instead of Python keywords."""
     from nnef_io.advice import with_flags
 
     if isinstance(record, dict):
@@ -82,11 +82,11 @@ def _has_colour() -> bool:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 class Parser(argparse.ArgumentParser):
-    """Keeps the layout of examples, and answers wrong usage in two lines."""
+    """An argument parser that prints examples verbatim, and reports wrong usage in two lines."""
 
     def __init__(self, prog: str, description: str = "", epilog: str = "", **_: object) -> None:
         super().__init__(
@@ -106,15 +106,17 @@ class Parser(argparse.ArgumentParser):
 
     def add_verbosity(self) -> None:
         group = self.add_mutually_exclusive_group()
-        group.add_argument("-q", "--quiet", action="store_true", help="print only what is wrong")
-        group.add_argument("-v", "--verbose", action="store_true", help="say what each step does")
+        group.add_argument("-q", "--quiet", action="store_true", help="print only problems")
+        group.add_argument(
+            "-v", "--verbose", action="store_true", help="report each step in detail"
+        )
 
 
 def run(parser: Parser, argv: Sequence[str] | None) -> int:
-    """Parse the arguments and call their `command`. Bad input never shows a traceback."""
+    """Parse the arguments, run their command, and return its exit status without a traceback."""
     try:
         arguments = parser.parse_args(argv)
-        if argv is None:  # the process is ours, and a graph is many objects that all stay alive
+        if argv is None:  # we own the process, and collecting a graph's live objects is wasted
             gc.disable()
         status = _run_command(arguments)
         sys.stdout.flush()
@@ -158,8 +160,8 @@ def error_text(error: Exception, verbose: bool) -> str:
     text = str(error) if isinstance(error, NnefError) else "there is not enough memory"
     if verbose and isinstance(error, NnefError):
         text = error._in_full()
-    if advice := getattr(error, "advice", ""):
-        text += "\n  try: " + advice
+    if isinstance(error, NnefError) and error.advice:
+        text += "\n  try: " + error.advice
     return text
 
 
@@ -176,11 +178,11 @@ def failure_as_json(error: Exception, text: str) -> dict[str, object]:
 
 @contextmanager
 def _stoppable() -> Iterator[None]:
-    """Treat a hang-up or a request to end like Ctrl-C, so that unfinished output is removed."""
+    """Treat SIGTERM, SIGHUP and SIGBREAK like Ctrl-C, so that unfinished output is removed."""
     import signal
 
     known = (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP", "SIGBREAK"))
-    numbers = [x for x in known if x and signal.getsignal(x) == signal.SIG_DFL]  # nohup stays
+    numbers = [x for x in known if x and signal.getsignal(x) == signal.SIG_DFL]  # respects nohup
 
     def handle(handler: Callable[..., None] | signal.Handlers) -> None:
         with suppress(ValueError):  # only the main thread may set a handler
@@ -188,7 +190,7 @@ def _stoppable() -> Iterator[None]:
                 signal.signal(number, handler)
 
     def stop(*_: object) -> None:
-        handle(signal.SIG_IGN)  # a closing terminal and its shell both hang up
+        handle(signal.SIG_IGN)  # a closing terminal and its shell each send SIGHUP
         raise KeyboardInterrupt
 
     handle(stop)
@@ -222,7 +224,10 @@ def _logged(verbose: bool) -> Iterator[None]:
 
 @contextmanager
 def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
-    """A callback for the bytes done and their total. A bar appears for long work on a terminal."""
+    """Yield a callback `(bytes done, total)` that draws a bar once the work has taken a while.
+
+    Yields None if `quiet` is set or stderr is not a terminal.
+    """
     if quiet or not sys.stderr.isatty():
         yield None
         return

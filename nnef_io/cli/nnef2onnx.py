@@ -1,4 +1,4 @@
-"""The `nnef2onnx` command."""
+"""Implements the `nnef2onnx` command."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from nnef_io.cli import console, options
 _EXAMPLES = """\
 examples:
   nnef2onnx model.nnef.tgz                    write model.onnx, unless that exists
-  nnef2onnx model.nnef back.onnx              from a folder
-  nnef2onnx model.nnef.tgz --opset 17         for a toolchain that stops at an older opset
+  nnef2onnx model.nnef back.onnx              convert a model that is a folder
+  nnef2onnx model.nnef.tgz --opset 17         write an older opset
   nnef2onnx model.zip --dialect khronos       read the text as Khronos's tools do
 
-Past 2 GB the weights go to OUT.onnx.data, beside the model.
+If the model is larger than 2 GB, its weights are written to OUT.onnx.data.
 exit status: 0 done, 1 the model failed, 2 wrong usage"""
 
 
 def build_parser() -> console.Parser:
     parser = console.Parser("nnef2onnx", "Convert an NNEF model to ONNX.", _EXAMPLES)
     options.add_nnef_source(parser, "MODEL")
-    parser.add_argument("out", nargs="?", metavar="OUT.onnx")
+    parser.add_argument("out", nargs="?", metavar="OUT.onnx", help="default: named after MODEL")
     parser.add_argument(
         "--opset",
         type=int,
@@ -32,7 +32,9 @@ def build_parser() -> console.Parser:
     )
     parser.add_version()
     parser.add_verbosity()
-    parser.add_argument("--force", action="store_true", help="replace the default OUT.onnx")
+    parser.add_argument(
+        "--force", action="store_true", help="overwrite the default output if it exists"
+    )
     parser.set_defaults(command=_convert)
     return parser
 

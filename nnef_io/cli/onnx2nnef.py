@@ -1,4 +1,4 @@
-"""The `onnx2nnef` command."""
+"""Implements the `onnx2nnef` command."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from nnef_io.cli import console, options
 
 _EXAMPLES = """\
 examples:
-  onnx2nnef model.onnx                        write model.nnef.tgz, with its dynamic axes
-  onnx2nnef model.onnx out.nnef --check       write a folder, once it matches onnxruntime
-  onnx2nnef model.onnx -i ids:1,T,i64         restate an input
-  onnx2nnef model.onnx --set batch=1          fix a size
+  onnx2nnef model.onnx                        write model.nnef.tgz, keeping dynamic axes
+  onnx2nnef model.onnx out.nnef --check       write a folder, if its results match onnxruntime
+  onnx2nnef model.onnx -i ids:1,T,i64         set the shape and dtype of the input ids
+  onnx2nnef model.onnx --set batch=1          give the dynamic axis batch a fixed size
   onnx2nnef model.onnx --target khronos -i 1,3,224,224,f32
-  onnx2nnef model.onnx --output-node logits   leave out what follows a tensor
+  onnx2nnef model.onnx --output-node logits   end the model at the tensor logits
   onnx2nnef whisper/ out/ --check             convert each whisper/NAME.onnx to out/NAME.nnef.tgz
 
 exit status: 0 done, 1 the model or the check failed, 2 wrong usage"""
@@ -24,9 +24,14 @@ exit status: 0 done, 1 the model or the check failed, 2 wrong usage"""
 
 def build_parser() -> console.Parser:
     parser = console.Parser("onnx2nnef", "Convert an ONNX model to NNEF.", _EXAMPLES)
-    parser.add_argument("model", nargs="?", metavar="MODEL.onnx", help="or a folder of models")
     parser.add_argument(
-        "out", nargs="?", metavar="OUT", help="a .nnef.tgz (the default), .tar.gz, .tar or folder"
+        "model", nargs="?", metavar="MODEL.onnx", help="an ONNX model, or a folder of them"
+    )
+    parser.add_argument(
+        "out",
+        nargs="?",
+        metavar="OUT",
+        help="the .nnef.tgz, .tar.gz, .tar or folder to write (default: MODEL.nnef.tgz)",
     )
     parser.add_version()
     parser.add_verbosity()
@@ -34,7 +39,7 @@ def build_parser() -> console.Parser:
 
     group = parser.add_argument_group("what to convert")
     options.add_shape_flags(group)
-    options.add_cut_flags(group, "this tensor, or this node's results,")
+    options.add_cut_flags(group, "this tensor or node")
     options.add_plugin_flag(group)
 
     group = parser.add_argument_group("what to write")
@@ -42,10 +47,16 @@ def build_parser() -> console.Parser:
 
     group = parser.add_argument_group("the optimizer")
     options.add_optimizer_flags(group)
-    group.add_argument("--list-passes", action="store_true", help="describe the passes, and stop")
+    group.add_argument(
+        "--list-passes", action="store_true", help="list the optimizer's passes, and exit"
+    )
 
     group = parser.add_argument_group("the check")
-    group.add_argument("--check", action="store_true", help="compare the file with onnxruntime")
+    group.add_argument(
+        "--check",
+        action="store_true",
+        help="write the file only if its results match those of onnxruntime",
+    )
     options.add_check_flags(group)
     parser.set_defaults(command=_convert)
     return parser
@@ -57,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _convert(arguments: argparse.Namespace) -> int:
     if not arguments.check and "numpy" not in sys.modules:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on our cores
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads would use up CPU
 
     from pathlib import Path
 

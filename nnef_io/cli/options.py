@@ -1,4 +1,4 @@
-"""The flags that several commands have."""
+"""Defines the flags that several commands share, and maps them to Python keywords."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def add_shape_flags(parser: argparse._ActionsContainer) -> None:
         action="append",
         default=[],
         metavar="[NAME:]SPEC",
-        help="an input's sizes and type, such as ids:1,T,i64; sr:i64=16000 pins its value",
+        help="set an input's shape and dtype (ids:1,T,i64), or make it a constant (sr:i64=16000)",
     )
     add_set_flag(parser)
 
@@ -28,7 +28,7 @@ def add_cut_flags(parser: argparse._ActionsContainer, what: str) -> None:
             action="append",
             default=[],
             metavar="NAME",
-            help=f"make {what} an {end}",
+            help=f"cut the model at {what}, which becomes an {end}",
         )
 
 
@@ -39,7 +39,7 @@ def add_plugin_flag(parser: argparse._ActionsContainer) -> None:
         default=[],
         dest="plugins",
         metavar="FILE.py",
-        help="first run this Python file, which registers operators with @nnef_io.lowers",
+        help="load custom operators from a Python file that uses @nnef_io.lowers",
     )
 
 
@@ -50,7 +50,7 @@ def add_set_flag(parser: argparse._ActionsContainer) -> None:
         default=[],
         type=_size,
         metavar="SYMBOL=SIZE",
-        help="fix a symbolic size",
+        help="give a dynamic axis a fixed size, such as batch=1",
     )
 
 
@@ -67,71 +67,81 @@ def add_check_flags(parser: argparse._ActionsContainer) -> None:
         action="append",
         dest="samples",
         metavar="IO.npz",
-        help="real inputs, instead of made-up ones; give it once for each sample",
+        help="check on these inputs instead of generated ones; repeat the flag for more samples",
     )
-    parser.add_argument("--rtol", type=float, metavar="X", help="the relative tolerance")
-    parser.add_argument("--atol", type=float, metavar="X", help="the absolute tolerance")
+    parser.add_argument("--rtol", type=float, metavar="X", help="the check's relative tolerance")
+    parser.add_argument("--atol", type=float, metavar="X", help="the check's absolute tolerance")
     parser.add_argument(
         "--max-error",
         type=float,
         metavar="X",
-        help="fail if rounding the weights moves an output by more than X times its norm",
+        help="fail if rounding the weights changes an output by more than X times its norm",
     )
     parser.add_argument(
-        "--timeout", type=float, metavar="SECONDS", help="to load, and for each run (default: 120)"
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="the check's time limit for loading a model, and for each run (default: 120)",
     )
 
 
 def add_optimizer_flags(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--no-optimize", action="store_true", help="run no pass")
-    parser.add_argument("--skip", action="append", default=[], metavar="PASS", help="omit a pass")
+    parser.add_argument("--no-optimize", action="store_true", help="turn the optimizer off")
+    parser.add_argument(
+        "--skip", action="append", default=[], metavar="PASS", help="turn one optimizer pass off"
+    )
 
 
 def add_target_flags(parser: argparse._ActionsContainer, default_target: str) -> None:
-    """Add the flags that decide the graph and the weights which are written."""
+    """Add the flags that choose the target, and how the graph and weights are written for it."""
     parser.add_argument(
         "--target",
         choices=["tract", "khronos"],
-        help=f"the consumer to write for (default: {default_target})",
+        help=f"write for the tract runtime, or strict Khronos NNEF (default: {default_target})",
     )
     parser.add_argument(
         "--tract-version",
         metavar="VERSION",
-        help="the oldest tract that must run the file, from 0.21 on; a new one allows faster files",
+        help="the oldest tract that must run the file (0.21 or later); newer allows faster files",
     )
-    parser.add_argument("--stream", metavar="SYMBOL", help="the size that tract will pulse along")
+    parser.add_argument(
+        "--stream",
+        metavar="SYMBOL",
+        help="make the model streamable in tract along this dynamic axis, such as time",
+    )
     parser.add_argument(
         "--weights",
         choices=["f32", "f16", "int8", "q4_0"],
-        help="how to store large weights (default: as the model has them, with no loss)",
+        help="the format in which to store large weights (default: unchanged)",
     )
     parser.add_argument(
         "--keep-weights",
         action="append",
         metavar="GLOB",
-        help="do not round the weights whose name, or whose node's name, matches",
+        help="exempt from --weights the weights whose name or node name matches this pattern",
     )
     parser.add_argument(
         "--quantization",
         choices=["compute", "annotate"],
-        help="for Khronos: round in the graph, or write plain operations and graph.quant",
+        help="for quantized models with --target khronos: 'compute' (the default) rounds in the"
+        " graph; 'annotate' writes plain operations and leaves rounding to graph.quant",
     )
     parser.add_argument(
         "--flat",
         action=argparse.BooleanOptionalAction,
-        help="write no fragment definitions (default: flat for Khronos, and not for tract)",
+        help="inline all fragments, NNEF's functions (default: on for Khronos, off for tract)",
     )
     parser.add_argument(
         "--allow-narrowing",
         action="store_true",
         default=None,
-        help="compute in f32 what the target cannot compute exactly: f64, or integers beyond 2^24",
+        help="for Khronos: use f32 for f64 and for integers beyond 2^24, which loses precision",
     )
     parser.add_argument(
         "--extended-identifiers",
         action="store_true",
         default=None,
-        help="keep every inner name exactly",
+        help="for tract: keep the exact names of intermediate tensors, such as /layer.0/Conv",
     )
 
 
@@ -143,15 +153,17 @@ def add_writing_flags(parser: argparse._ActionsContainer, default_target: str) -
         default=[],
         type=_entry,
         metavar="KEY=VALUE",
-        help="add a text, which tract's property() reads",
+        help="add a metadata entry, which tract's property() can read",
     )
-    parser.add_argument("--force", action="store_true", help="replace a folder that holds a model")
+    parser.add_argument(
+        "--force", action="store_true", help="overwrite an output folder that already holds a model"
+    )
     parser.add_argument(
         "--compression-level",
         type=int,
         choices=range(10),
         metavar="0-9",
-        help="of a .tgz: 0 stores, and 9 is the smallest and slowest",
+        help="the gzip level of a .tgz: 0 is uncompressed, 9 is the smallest and slowest",
     )
 
 
@@ -173,7 +185,7 @@ def writing_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def check_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the keywords of the check, from a command's flags."""
+    """Return the keywords that `verify` takes, such as the tolerances, from a command's flags."""
     from nnef_io.check.options import CheckOptions
 
     return CheckOptions.given(vars(arguments))
@@ -187,9 +199,13 @@ def _entry(text: str) -> tuple[str, str]:
 
 
 def add_nnef_source(parser: argparse._ActionsContainer, metavar: str) -> None:
-    parser.add_argument("model", metavar=metavar, help="a folder, an archive or a graph.nnef")
-    parser.add_argument("--dialect", choices=["tract", "khronos"], help="by default the file tells")
+    parser.add_argument("model", metavar=metavar, help="an NNEF folder, archive or graph.nnef")
+    parser.add_argument(
+        "--dialect",
+        choices=["tract", "khronos"],
+        help="interpret the NNEF text as this consumer does (default: detect it)",
+    )
 
 
 def add_json_flag(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")

@@ -17,7 +17,7 @@ from nnef_io.weights.blobs import reading
 
 
 def load_plugins(paths: Sequence[str]) -> None:
-    """Run each file as a module. Raises `FileError` if it fails, or if it registers nothing."""
+    """Run each plugin file as a module. Raises `FileError` if one fails or registers nothing."""
     for number, path in enumerate(paths):
         with reading(path) as file:
             code = file.read()
@@ -41,7 +41,7 @@ def _user_lowerings() -> set[Lowering]:
 
 
 def _reporting(function: Callable[..., Any], path: str) -> Callable[..., Any]:
-    """Wrap a lowering, so that a mistake in it refuses the node and names the plugin's line."""
+    """Wrap a plugin's function so that an exception refuses the node and names the faulty line."""
 
     @wraps(function)
     def lowering(*inputs: Any, **attributes: Any) -> Any:

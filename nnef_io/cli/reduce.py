@@ -1,4 +1,4 @@
-"""`nnef-io reduce`, and the advice that points to it."""
+"""Implements `nnef-io reduce`, and suggests that command when a conversion fails."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> int:
 
 @contextmanager
 def pointing_to_reduce(arguments: Namespace, source: str | Path) -> Iterator[None]:
-    """Add the command that reduces a model to the error, if it is refused or has a fault."""
+    """Suggest `nnef-io reduce` in an error that refuses a node or shows a wrong conversion."""
     try:
         yield
     except NnefError as error:
@@ -73,7 +73,7 @@ def pointing_to_reduce(arguments: Namespace, source: str | Path) -> Iterator[Non
 
 
 def _pointer(arguments: Namespace, source: str | Path) -> str:
-    """Return the advice to reduce a model that has failed under the flags of `onnx2nnef`."""
+    """Return advice with the `nnef-io reduce` command that repeats these `onnx2nnef` flags."""
     keywords = {
         "inputs": arguments.input,
         "symbols": dict(arguments.set),
@@ -88,7 +88,7 @@ def _pointer(arguments: Namespace, source: str | Path) -> str:
 
 
 def _shared_keywords(arguments: Namespace) -> dict[str, Any]:
-    """Return the options that mean the same for a model and for its reduced form."""
+    """Return the options that apply unchanged to both a model and its reduced version."""
     return {
         **WriteOptions.given(vars(arguments)),
         **CheckOptions.given(vars(arguments) | {"samples": None, "max_error": None}),

@@ -1,4 +1,4 @@
-"""What each subcommand of `nnef-io` does."""
+"""Implements the subcommands of `nnef-io`. Each function returns an exit status."""
 
 from __future__ import annotations
 
@@ -116,7 +116,9 @@ def run(arguments: Namespace) -> int:
         outputs = model.run({name: stored[name] for name in model.inputs})
     if arguments.out:
         write_npz(arguments.out, outputs, [*model.reads(), *filter(None, [arguments.inputs])])
-    for name, array in () if arguments.out and arguments.quiet else outputs.items():
+        if arguments.quiet:
+            return DONE
+    for name, array in outputs.items():
         say(printable(f"{name}  {nnef_io.TensorType(array.dtype, array.shape)}"))
         if not arguments.out:
             say(np.array2string(array, threshold=100))
@@ -130,7 +132,7 @@ def fmt(arguments: Namespace) -> int:
     for path in (path for given in arguments.files for path in text_files(given)):
         try:
             changes = nnef_io.format_file(path, arguments.check)
-        except nnef_io.NnefError as error:  # the other files still get their turn
+        except nnef_io.NnefError as error:  # go on with the other files
             console.complain("error", str(error))
             status = FAILED
             continue

@@ -1,4 +1,4 @@
-"""Cuts a part out of an NNEF model, between tensors that its text names."""
+"""Extracts the part of an NNEF model that lies between named tensors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nnef_io.ir.namespace import Names
 
 @dataclass(frozen=True)
 class Cut:
-    """The tensors that become inputs, and those that replace the outputs."""
+    """Names the tensors that become new inputs of a model, and those that become its outputs."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -28,12 +28,12 @@ class Cut:
         return bool(self.inputs or self.outputs)
 
     def is_within(self, reading: Reading) -> bool:
-        """Tell whether the reading has every tensor that this cut names."""
+        """Tell whether the loaded graph has every tensor that this cut names."""
         known = _tensors(reading)
         return all(name in known or plain(name) in known for name in (*self.inputs, *self.outputs))
 
     def of(self, reading: Reading) -> Reading:
-        """Return the part. Its inputs are the model's own that it needs, then the new ones."""
+        """Return the subgraph. Its inputs are the old ones that it needs, then the new ones."""
         whole, known = reading.graph, _tensors(reading)
         starts = _looked_up(self.inputs, known, "input_nodes")
         outputs = _looked_up(self.outputs, known, "output_nodes") or reading.outputs
@@ -60,7 +60,7 @@ def _tensors(reading: Reading) -> dict[str, Value | None]:
 def _looked_up(
     names: Sequence[str], known: Mapping[str, Value | None], keyword: str
 ) -> dict[str, Value | None]:
-    """Find tensors by their names in the text, or by the ONNX names that those were made from."""
+    """Find tensors by their NNEF identifiers, or by the ONNX names that those were made from."""
     found = {}
     for name in names:
         if name not in known and plain(name) not in known:
@@ -82,9 +82,9 @@ def _require_known(name: str, value: Value | None) -> Value:
 def _required_nodes(
     graph: Graph, starts: Collection[Value], results: Sequence[Value]
 ) -> tuple[list[Node], set[Value]]:
-    """Return the nodes that compute the results from the starts, and every value that they need.
+    """Return the nodes that compute `results` from `starts`, and every value that they need.
 
-    A node needs its operands, and the input or the `Measure` that gives each size that it names.
+    Besides its operands, a node needs the input or `Measure` node that defines each symbol it uses.
     """
     definers = _symbol_definers(graph, starts)
     nodes: dict[Node, None] = {}
@@ -109,9 +109,9 @@ def _required_nodes(
 
 
 def _symbol_definers(graph: Graph, starts: Collection[Value]) -> dict[Symbol, Value]:
-    """Map each symbol to the tensor that gives its value in the part.
+    """Map each symbolic size to the tensor that defines it once `starts` have become inputs.
 
-    A symbol is lost if a start's shape holds it only inside a formula, as in `T//2`.
+    A symbol is left out if a new input's shape has it only inside a formula, as in `T//2`.
     """
     definers = {size: x for x in reversed(graph.inputs) for size in dims.symbols_of(x.shape)}
     for node in graph.nodes:
@@ -128,7 +128,7 @@ def _symbol_definers(graph: Graph, starts: Collection[Value]) -> dict[Symbol, Va
 def _rebuilt(
     reading: Reading, inputs: Mapping[Value, str], nodes: list[Node], outputs: Mapping[str, Value]
 ) -> Reading:
-    """Copy the nodes onto new inputs, in which each size that is a formula becomes a symbol."""
+    """Copy the nodes into a new graph. A formula in a new input's shape becomes a new symbol."""
     b, names = Builder(), Names(_symbol_names(reading.graph))
     renamed: dict[Dim, Dim] = {}
     copies: dict[Value, Value] = {}

@@ -1,4 +1,4 @@
-"""The part of a model that only reads: its text, its types and its graph."""
+"""Gives read-only access to a model's syntax tree, tensor types, metadata and graph."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnef_io.errors import UnsupportedError
 from nnef_io.model.options import WriteOptions
 from nnef_io.model.storage import Storage
 
-if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
+if TYPE_CHECKING:  # converting and saving a model must not import the NNEF front end
     from nnef_io.frontends.nnef.reading import Reading
     from nnef_io.frontends.nnef.source import Source
     from nnef_io.ir.graph import Graph, Value
@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
 
 
 def open_model(path: str | os.PathLike[str]) -> OpenedModel:
-    """Open the NNEF model at `path`, in the dialect that the file tells."""
+    """Open the NNEF model at `path` for inspection, detecting its dialect."""
     storage = Storage.open(path)
     for message in storage.reading().warnings:
         warnings.warn(message, stacklevel=2)
@@ -38,7 +38,7 @@ class OpenedModel:
 
     @property
     def source(self) -> Source:
-        """The model's files. This is not part of the public interface."""
+        """The model's parsed text and tensor files. This is not part of the public interface."""
         return self._storage.source()
 
     @property
@@ -52,12 +52,12 @@ class OpenedModel:
 
     @property
     def dialect(self) -> str:
-        """How the text is read: as "tract" or as "khronos" does."""
+        """Either "tract" or "khronos": the consumer whose interpretation of NNEF is applied."""
         return self._reading.dialect
 
     @property
     def options(self) -> WriteOptions:
-        """The options that made the file. This is not part of the public interface."""
+        """The options that the file was written with. This is not part of the public interface."""
         return WriteOptions.recorded(self.source, self.dialect)
 
     @property
@@ -68,7 +68,7 @@ class OpenedModel:
 
     @property
     def outputs(self) -> dict[str, TensorType | None]:
-        """A type is None only behind an operation that is not known; see `obstacle`."""
+        """The type of each output by name, or None after an unknown operation (see `obstacle`)."""
         return _types(self._reading.outputs)
 
     @property
@@ -78,7 +78,7 @@ class OpenedModel:
 
     @property
     def metadata(self) -> dict[str, str]:
-        """Texts by key, such as the ONNX model's. What is changed here counts in every save."""
+        """Strings by key, such as ONNX's `metadata_props`. Changes apply to every later save."""
         if self._metadata is None:
             from nnef_io.model.repack import recorded_metadata
 
@@ -91,12 +91,12 @@ class OpenedModel:
 
     @property
     def obstacle(self) -> str | None:
-        """Why the model cannot be run or translated, if it cannot."""
+        """The reason why the model cannot be run or converted, or None if it can."""
         return self._reading.obstacle
 
     @property
     def graph(self) -> Graph:
-        """The model's meaning, with every fragment expanded or recognised."""
+        """The computation graph, in which each fragment is inlined or is a known operation."""
         if self.obstacle:
             raise UnsupportedError(self.obstacle)
         return self._reading.graph
@@ -105,7 +105,7 @@ class OpenedModel:
     def _restored_graph(self) -> Graph:
         """The graph without the guards and workarounds that were added for the file's consumer.
 
-        Every translation starts from this one.
+        A conversion to another format starts from this graph.
         """
         from nnef_io.frontends.nnef.restoring import restore
 
@@ -113,7 +113,7 @@ class OpenedModel:
         return restore(self.source, self._reading).graph
 
     def close(self) -> None:
-        """Let go of the model's files. Arrays that have been read stay valid."""
+        """Close the model's files. Arrays that have already been read stay valid."""
         self._storage.close()
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""The options that decide what a written file holds, and the comment in which it records them."""
+"""Defines the options for writing a model, and the comment that records them in graph.nnef."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _RECORD = "nnef_io options: "  # stored files hold this, followed by a JSON obje
 
 @dataclass(frozen=True)
 class WriteOptions:
-    """How a graph is written. Each field is a keyword of `convert` and `Model.save`, and a flag.
+    """The options for writing NNEF. Each is a keyword of `convert` and `Model.save`, and a flag.
 
     To add an option, add its field here and pass it on in `consumer`. Keywords and flags are
-    matched to the fields by name, and a file records every field that is not at its default.
-    Files store the names of the fields, so those can never change.
+    matched to the fields by name, and a file records every field that is not at its default. Files
+    store the names of the fields, so those can never change.
     """
 
     target: str = "tract"
@@ -97,16 +97,16 @@ class WriteOptions:
 
     @classmethod
     def given(cls, keywords: Mapping[str, Any]) -> dict[str, Any]:
-        """Pick the keywords that are options, leaving out those that are None."""
+        """Return the entries of `keywords` that name a field of this class and are not None."""
         names = (field.name for field in fields(cls))
         return {name: keywords[name] for name in names if keywords.get(name) is not None}
 
     @classmethod
     def of(cls, given: Mapping[str, Any], earlier: WriteOptions | None = None) -> WriteOptions:
-        """Complete the given options from those of an `earlier` file, or else from the defaults.
+        """Build options from the `given` ones, taking the rest from `earlier` or the defaults.
 
-        An option that only one target has chooses that target. A file for another target than the
-        earlier one inherits only the storage of the weights.
+        An option that only one target has selects that target. If the target differs from the
+        earlier one, only `weights` and `keep_weights` are inherited.
         """
         chosen = {"target": _implied_target(given, earlier or cls()), **given}
         if chosen.get("stream") is False:
@@ -123,7 +123,7 @@ class WriteOptions:
 
     @classmethod
     def recorded(cls, source: Source, dialect: str) -> WriteOptions:
-        """Return the options that made a stored model, as far as its files tell them."""
+        """Return the options that a stored model was written with, as far as its files show."""
         comments = (text.strip() for text in source.document.comments)
         record = next((text for text in comments if text.startswith(_RECORD)), None)
         try:
@@ -167,12 +167,12 @@ class WriteOptions:
 
 
 def as_names(given: Sequence[str] | None) -> list[str]:
-    """Return one name or several as a list."""
+    """Return an argument that may be None, one name or several names as a list."""
     return [given] if isinstance(given, str) else list(given or ())
 
 
 def _patterns(given: object) -> tuple[str, ...]:
-    """Return one pattern or several as a tuple. An empty pattern stands for none."""
+    """Validate `keep_weights` and return its patterns as a tuple, without empty ones."""
     patterns = [given] if isinstance(given, str) else given
     if not isinstance(patterns, list | tuple) or not all(isinstance(x, str) for x in patterns):
         raise UsageError(
@@ -188,7 +188,7 @@ def _implied_target(given: Mapping[str, Any], earlier: WriteOptions) -> str:
 
 
 def _options_of_older_file(source: Source, dialect: str) -> dict[str, Any]:
-    """Read the options of a file without a record from its other comments and its graph.quant."""
+    """Infer the options of a file that does not record them, from its comments and graph.quant."""
     options: dict[str, Any] = {"target": dialect}
     if dialect == "khronos":
         if source.is_quantized:

@@ -1,4 +1,4 @@
-"""The files to write for a model that was loaded, in a form that both consumers read."""
+"""Chooses the files or the graph to write when a loaded model is saved again."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Members = list[tuple[str, Blob]]
 
 
 def cleaned_members(source: Source) -> Members:
-    """Every file, with text as UTF-8 and each tensor under exactly the name of its label."""
+    """Return a model's files with UTF-8 text, current headers, and tensors named by label."""
     members = source.container.members
     files: dict[str, Blob] = {
         name: MemoryBlob(source.text(name).encode()) for name in (GRAPH, QUANT) if name in members
@@ -58,9 +58,10 @@ def packing_problem(source: Source) -> str | None:
 def graph_to_write(
     source: Source, literal: Reading, options: WriteOptions, sizes: Mapping[str, int], cut: Cut
 ) -> Graph:
-    """Return the graph of a stored model, or of a part of it, with some of its symbols fixed.
+    """Return a stored model's graph for rewriting, with `sizes` fixed and `cut` applied.
 
-    `literal` is the reading of the statements as they are written.
+    `literal` is the model as its statements are written, before the original operations are
+    restored.
     """
     literal.check_translatable()
     if fixed := _checked_sizes(literal.graph, sizes):
@@ -68,7 +69,7 @@ def graph_to_write(
     if options.target == literal.dialect == KHRONOS and source.quant:
         from nnef_io.backends.khronos.quantization import with_entries
 
-        # The graph does not round if the entries of the new file's graph.quant will.
+        # With "annotate", the new graph.quant does the rounding, so the graph must not.
         reading = read(source, KHRONOS, rounds=options.quantization != "annotate")
         reading = cut.of(reading) if cut else reading
         return with_entries(reading.graph, reading.entries)
@@ -89,14 +90,14 @@ def _checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
 
 
 def recorded_metadata(source: Source) -> dict[str, str]:
-    """Where somebody has edited the text, what tract reads counts."""
+    """Return a model's stored metadata. Properties in the text win, as users may edit them."""
     return source.originals.metadata | properties.read_metadata(source.document)
 
 
 def with_metadata(
     source: Source, dialect: str, metadata: Mapping[str, str]
 ) -> tuple[Members, list[str]]:
-    """Every file, with other metadata, and notes."""
+    """Return a model's files with its metadata replaced, and notes for the user."""
     files = dict(cleaned_members(source))
     if files.pop(originals.MEMBER, None) and source.originals == originals.Originals():
         raise FileError(f"{source.name}: metadata would replace its own {originals.MEMBER}")
@@ -115,7 +116,7 @@ def with_metadata(
 
 
 def with_side_files(source: Source, written: Members) -> Members:
-    """Return newly written files, followed by the source's files that are no part of its graph."""
+    """Append to newly written files the source's other files, such as a vocabulary or a licence."""
     files = dict(written)
     taken = {name.lower() for name in files}
     if source.originals != originals.Originals():
@@ -128,13 +129,13 @@ def with_side_files(source: Source, written: Members) -> Members:
 
 
 def needed_members(source: Source) -> set[str]:
-    """The members that make the model."""
+    """Return the paths of the files without which the model cannot be loaded as it is."""
     known = source.container.members.keys() & {GRAPH, QUANT, originals.MEMBER}
     return {*known, *source.files.values(), *_submodel_files(source)}
 
 
 def kept_members(source: Source) -> set[str]:
-    """The members that saving does not leave out."""
+    """Return the paths of the files that are kept when the model is copied."""
     return {GRAPH, QUANT, *source.files.values(), *_other_files(source)}
 
 
@@ -145,7 +146,7 @@ def _submodel_files(source: Source) -> set[str]:
 
 
 def _other_files(source: Source) -> dict[str, Blob]:
-    """The files that the graph does not name, less the false tensor files that tract fails on."""
+    """Return the files that the graph does not use, less invalid .dat files, which break tract."""
     used = {GRAPH, QUANT, *source.files.values()}
     others = {}
     for name, blob in source.container.members.items():

@@ -1,4 +1,4 @@
-"""Where a model's bytes are, and what writing it must spare."""
+"""Tracks where a model's bytes are, so that saving never destroys data that it still needs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nnef_io.container.writer import Members, check_destination, write_container
 from nnef_io.errors import FileError
 from nnef_io.weights.stores import DiskFile
 
-if TYPE_CHECKING:  # a converted model that is only saved needs none of the reader
+if TYPE_CHECKING:  # converting and saving a model must not import the NNEF front end
     from nnef_io.frontends.nnef.reading import Reading
     from nnef_io.frontends.nnef.source import Source
     from nnef_io.syntax.tree import Document
@@ -23,9 +23,10 @@ if TYPE_CHECKING:  # a converted model that is only saved needs none of the read
 
 @dataclass
 class Storage:
-    """Either the `members` that a writer gave, a source that was `opened`, or only a copy.
+    """Holds a model's files: newly written `members`, an `opened` container, or a copy on disk.
 
-    The weights are in `files`. Once one of those has changed, a copy that has not takes over.
+    Weights are read lazily from `files`. If one of those changes on disk, the model switches to a
+    saved copy of itself that is still intact.
     """
 
     name: str
@@ -87,7 +88,7 @@ class Storage:
         return self.read
 
     def _refresh(self) -> None:
-        """Move to a copy, if that is needed and possible."""
+        """Switch to an intact saved copy if the source files have changed or were never opened."""
         is_empty = self.members is None and self.opened is None
         if not (is_empty or (self._copies and _any_changed(self.files))):
             return
@@ -107,7 +108,7 @@ class Storage:
         del self._copies[copy]
 
     def members_to_copy(self) -> Members:
-        """The files of a true copy."""
+        """Return the files to write for a copy of the model in which the graph is unchanged."""
         self._refresh()
         if self.members is not None:
             return self.members
@@ -116,7 +117,7 @@ class Storage:
         return cleaned_members(self.source())
 
     def reads(self) -> list[Path]:
-        """The files that make the model. A side file is not among them."""
+        """Return the files on disk that the model depends on, but no unrelated ones beside it."""
         self._refresh()
         if self.members is not None:
             return list(self.inputs)
@@ -125,7 +126,10 @@ class Storage:
         return self.source().container.paths(needed_members(self.source()))
 
     def guard(self, path: Path, force: bool, also_reads: Sequence[Path] = ()) -> Guard:
-        """Prepare to write the model to `path`, or raise `FileError`."""
+        """Check that the model may be written to `path`, and return the `Guard` for doing so.
+
+        Raises `FileError` if that would destroy data.
+        """
         reads = [*self.reads(), *also_reads]
         if self.members is not None:
             guard = Guard(reads, force=force)
@@ -156,9 +160,10 @@ class Storage:
         progress: Progress | None,
         check: Callable[[Path], None] | None = None,
     ) -> int:
-        """Write these files, which may be read from the model's own, and return their size.
+        """Write `members`, which may be read from the files that they replace. Return their size.
 
-        `check` sees the finished draft. If it raises, nothing is published.
+        `check` is called with the finished temporary output. If it raises, `path` is left
+        unchanged.
         """
 
         def let_go(draft: Path) -> None:
@@ -174,7 +179,7 @@ class Storage:
         return size
 
     def note_copy(self, path: Path, members: Members) -> None:
-        """The same model has just been written there."""
+        """Remember that `path` now holds this model, as a fallback in case its source changes."""
         with suppress(OSError):
             path = path.resolve()
             paths = [path / name for name, _ in members] if path.is_dir() else [path]

@@ -1,4 +1,4 @@
-"""The one pipeline from a graph to the files of an NNEF model: optimize, store weights, print."""
+"""Turns a graph into NNEF files: optimizes it, converts its weights, and runs a back end."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Conversion:
-    """Everything that decides a file's content. The check varies it to find the cause of a fault.
+    """A graph and all the settings for writing it. The check varies them to locate a fault.
 
-    `name` names the source in messages, and `earlier` is the text that the graph was read from, if
-    it came from NNEF. Without `stores_weights` the weights stay as the graph has them, so that a
-    model which was rounded before is not rounded again.
+    `name` names the source in messages. `earlier` is the syntax tree that the graph was loaded
+    from, if it came from NNEF. Without `stores_weights` the weights stay as the graph has them, so
+    that a model which was rounded before is not rounded again.
     """
 
     graph: Graph
@@ -38,19 +38,19 @@ class Conversion:
 
     @cached_property
     def optimized(self) -> Graph:
-        """The graph after the optimizer, with the weights of the source."""
+        """The graph after the optimizer, if that is enabled, and before any weights are rounded."""
         return passes.optimize(self.graph, self.skip) if self.optimize else self.graph
 
     @cached_property
     def stored(self) -> Stored | None:
-        """The optimized graph with its weights in the storage that was asked for, if any was."""
+        """The optimized graph with its weights in the requested format, or None if unchanged."""
         if self.options.weights is None or not self.stores_weights:
             return None
         return with_weights(self.optimized, self.options.weights, self.options.keep_weights)
 
 
 def write(conversion: Conversion) -> Written:
-    """Return a model's files, still unread. Raises `ConversionError` with every blocker."""
+    """Return a model's files as lazy blobs. Raises `ConversionError` with every refused node."""
     options, stored = conversion.options, conversion.stored
     written = options.consumer().write(
         stored.graph if stored else conversion.optimized,

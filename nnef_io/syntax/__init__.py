@@ -1,1 +1,7 @@
-"""NNEF text: its syntax tree, parser and printer."""
+"""Parses NNEF text to a syntax `tree`, and prints the tree back with its comments.
+
+The `scanner` splits the text into *pieces*: statements, headings and closing braces. The `parser`
+hands each piece to lark (`grammar`, `builder`), unless the fast path in `flat_statements` knows it.
+tract and Khronos read a few expressions differently: the tree follows tract, and `dialect`
+converts.
+"""

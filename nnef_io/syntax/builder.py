@@ -12,7 +12,7 @@ Children = list[Any]
 
 
 class TreeBuilder:
-    """lark calls a method with the children of its rule; tokens arrive as a subclass of `str`."""
+    """Builds a tree node for each grammar rule. lark calls the method with the rule's children."""
 
     escapes = True
 
@@ -133,7 +133,7 @@ class TreeBuilder:
 
 
 class RawStringTreeBuilder(TreeBuilder):
-    """For strings as Khronos reads them, where a backslash is an ordinary character."""
+    """Builds the tree with strings read as Khronos does: a backslash is an ordinary character."""
 
     escapes = False
 

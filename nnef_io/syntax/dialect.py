@@ -1,4 +1,4 @@
-"""The Khronos reading of an expression. The tree itself holds tract's."""
+"""Converts expressions from tract's interpretation, which the tree holds, to that of Khronos."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from nnef_io.syntax.tokens import PRECEDENCE
 from nnef_io.syntax.tree import Binary, Conditional, Expr, Literal
 
 ROUNDS = "The graph relies on these entries to round and saturate."
-"""The comment in a graph.quant that is more than a hint. Stored files hold it."""
+"""Marks a graph.quant whose entries change the results. Stored files hold this exact comment."""
 
 
 def as_khronos_reads(expr: Expr) -> Expr:
-    """Rewrite `expr` to mean what the Khronos parser takes its text for.
+    """Rewrite an expression so that it means what the Khronos parser would make of its text.
 
-    A backslash in a string is an ordinary character, and the sign of a number is a prefix
-    operator, which takes all that follows: `-1.0 + x` is `-(1.0 + x)`. A flat call in which
-    nothing changes is returned as it is.
+    There, a backslash in a string is an ordinary character, and a number's minus sign applies to
+    all that follows: `-1.0 + x` is `-(1.0 + x)`. A call that has no operators and needs no change
+    is returned as the same object.
     """
     if isinstance(expr, tree.Identifier):
         return expr
@@ -55,7 +55,7 @@ def _optional(expr: Expr | None) -> Expr | None:
 
 
 def _regrouped(expr: Binary | Conditional) -> Expr:
-    """Lay the operands out as they were written, and group them again from the right."""
+    """Regroup a chain of operators so that each number's minus sign covers everything after it."""
     written: list[Expr] = []
     operators: list[str] = []
     branches = None
@@ -81,7 +81,7 @@ def _regrouped(expr: Binary | Conditional) -> Expr:
 
 
 def _lay_out(expr: Expr, precedence: int, operands: list[Expr], operators: list[str]) -> None:
-    """List the operands and operators of `expr` that no parentheses enclose."""
+    """Append to the two lists the operands and operators of `expr` that are outside parentheses."""
     if isinstance(expr, Binary) and not expr.parenthesised:
         own = PRECEDENCE[expr.operator]
         if own >= precedence:
@@ -93,7 +93,10 @@ def _lay_out(expr: Expr, precedence: int, operands: list[Expr], operators: list[
 
 
 def _joined(operands: list[Expr], operators: list[str], branches: tuple[Expr, Expr] | None) -> Expr:
-    """Group by precedence, as the `then` of a conditional if its other two parts are given."""
+    """Build an expression from operands and operators, by precedence.
+
+    If `branches` gives a condition and an else value, the expression becomes their `then` value.
+    """
     values = operands[:1]
     pending: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Faults found at an offset in the text, and how they are shown to the user."""
+"""Turns an error at an offset in the text into a message with a line, a column and a caret."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ _CONTEXT = 60  # characters shown on each side of the caret
 
 
 class Fault(Exception):
-    """Text that cannot be read. It becomes an `NnefError` once the whole file is at hand."""
+    """A syntax error at an offset. The parser turns it into an `NnefError` that shows the line."""
 
     def __init__(self, reason: str, offset: int) -> None:
         super().__init__(reason)
         self.offset = offset
 
     def located(self, text: str, filename: str) -> NnefError:
-        """The error to raise: file, line, column, reason, and the line with a caret."""
+        """Return an error that gives the file, line, column and reason, and quotes the line."""
         offset = min(self.offset, len(text.rstrip()))
         start = text.rfind("\n", 0, offset) + 1
         line, column = text.count("\n", 0, start) + 1, offset - start + 1
@@ -38,7 +38,7 @@ class Fault(Exception):
 
 
 class LimitFault(Fault):
-    """Text that may be valid, but is past a limit."""
+    """The text may be valid, but it exceeds a limit on nesting or on the length of a number."""
 
     def _error(self, message: str, line: int, column: int) -> NnefError:
         return LimitError(message)

@@ -1,6 +1,7 @@
-"""A cache in front of lark for one-line statements, whose arguments mostly repeat.
+"""Parses simple one-line statements faster than lark, by caching their arguments.
 
-It defines no language and reports no error: it gives the node that the grammar would, or misses.
+It defines no language and reports no error. It either gives the same node as the grammar, or
+*misses*, and then lark parses the statement.
 """
 
 from __future__ import annotations
@@ -39,18 +40,18 @@ _NUMBER = re.compile(r" ?-?\d{1,20}(?:\.\d{1,30})?(?:e-?\d{1,3})?", re.ASCII)
 
 
 class _Miss(Exception):
-    """The statement is left to lark as a whole."""
+    """The fast path cannot handle a statement, so lark must parse all of it."""
 
 
 class FlatStatements:
-    """The cache for one file. lark parses each distinct argument once, and its node is shared."""
+    """Parses the simple statements of one file. lark sees each distinct argument only once."""
 
     def __init__(self, *, escapes: bool) -> None:
         self._escapes = escapes
         self._memo: dict[str, tuple[Argument, ...]] = {}
 
     def take(self, scanner: Scanner, body: list[Assignment]) -> None:
-        """Move statements without comments from `scanner` to `body`, up to the first miss."""
+        """Parse statements from `scanner` into `body`, until one has a comment or is not simple."""
         while match := _STATEMENT.match(scanner.text, scanner.position):
             breaks = match[1].count("\n")
             try:
@@ -63,7 +64,7 @@ class FlatStatements:
             body.append(Assignment(target, value, scanner.line, (), layout))
 
     def get(self, code: str, rule: str) -> Assignment | QuantEntry | None:
-        """The node for a piece by one of the grammar's start rules, or None on a miss."""
+        """Parse a statement or a graph.quant entry, or return None if lark has to do it."""
         try:
             if rule == "block_item" and (match := _STATEMENT.fullmatch(code)):
                 return Assignment(*self._assignment(match))
@@ -88,7 +89,10 @@ class FlatStatements:
         return target, first.value
 
     def _arguments(self, text: str) -> tuple[Argument, ...]:
-        """A cut inside brackets or a string leaves parts that do not parse, and so is a miss."""
+        """Parse an argument list by splitting it at commas and caching each part.
+
+        A split inside brackets or a string leaves parts that do not parse, which raises `_Miss`.
+        """
         operands, *attributes = _BEFORE_ATTRIBUTE.split(text)
         parts = [operands] if "[" in operands or "(" in operands else operands.split(", ")
         arguments: list[Argument] = []
@@ -112,7 +116,7 @@ class FlatStatements:
 
 
 def _constant(text: str) -> tuple[Argument] | None:
-    """An attribute that is a plain string or a list of numbers."""
+    """Parse `name = 'text'` or `name = [numbers]` without lark. Return None for anything else."""
     match = _CONSTANT.fullmatch(text)
     if match is None:
         return None

@@ -1,4 +1,4 @@
-"""Parses a piece of text with lark, by nnef.lark."""
+"""Parses one statement or heading with lark and nnef.lark, and words its syntax errors."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from nnef_io.syntax.tokens import ESCAPED_STRING, RAW_STRING, WORD
 
 _START_RULES = ["version", "after_version", "definition", "block_item", "quant_entry", "call"]
 
-# Tokens in users' words. A phrase replaces its tokens when all of them could come next.
+# Phrases for error messages. Each replaces its tokens when all of them could come next.
 _PHRASES = (
     ("an expression", {"NAME", "NUMBER", "STRING", "LOGICAL", "PREFIX", "LPAR", "LSQB"}),
     ("an operator", {"ADD", "MULTIPLY", "POWER", "COMPARE", "LOGIC", "IN", "_IF", "LSQB"}),
@@ -39,7 +39,7 @@ _LOCK = threading.Lock()
 
 
 def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
-    """The node that `TreeBuilder` makes of `code` by `rule`. Raises `Fault`."""
+    """Parse `code` from the grammar's start rule `rule`, and return its node. Raises `Fault`."""
     check_piece(code, ESCAPED_STRING if escapes else RAW_STRING)
     with _LOCK:
         parser = _parser(escapes)
@@ -53,7 +53,7 @@ def parse_piece(code: str, rule: str, *, escapes: bool) -> Any:
 
 
 def _definition() -> str:
-    """The grammar is installed inside the package. In a bare clone it lies beside it."""
+    """Return the text of nnef.lark, from the installed package or else from the source checkout."""
     installed = pkgutil.get_data("nnef_io.grammar", "nnef.lark")
     return (installed or (Path(__file__).parents[2] / "grammar/nnef.lark").read_bytes()).decode()
 
@@ -70,7 +70,7 @@ def _parser(escapes: bool) -> Lark:
 
 
 def _without_escapes(terminal: TerminalDef) -> None:
-    """Strings have no escapes and there are no extended names."""
+    """Adapt a lark terminal to Khronos, which has no string escapes and no `i"..."` names."""
     pattern = {"STRING": RAW_STRING, "NAME": WORD}.get(terminal.name)
     if pattern:
         terminal.pattern = PatternRE(pattern)

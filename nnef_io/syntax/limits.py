@@ -1,4 +1,4 @@
-"""Bounds on NNEF text, far above real models. Within them, code may recurse on a syntax tree."""
+"""Limits the size and nesting of NNEF text, so that code can safely recurse on a syntax tree."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MAX_TEXT_SIZE = 64 * 2**20
 MAX_DEPTH = 200
 MAX_DIGITS = 400
 MAX_INLINED = 500_000
-"""The statements of the fragments that the graph calls, counted for each call."""
+"""The most statements that inlining every fragment call may produce."""
 
 # Each of these characters costs far more memory than its byte, in the tree or in a regex.
 MAX_COUNTS = {
@@ -35,7 +35,10 @@ _STRUCTURE = rf"""
 
 @dataclass(slots=True)
 class _Bracket:
-    """An open bracket. The depth of an item is its operators plus its deepest inner bracket."""
+    """Tracks the nesting depth inside one open bracket.
+
+    The depth of an item is the number of its operators plus the depth of its deepest inner bracket.
+    """
 
     base: int
     operators: int = 0
@@ -80,11 +83,12 @@ def check_piece(code: str, string: str) -> None:
             bracket.operators = bracket.inner = 0
         elif kind in ("call", "open"):
             outer.append(bracket)
-            bracket = _Bracket(bracket.base + bracket.operators + 1 + (kind == "call"))
+            bracket = _Bracket(bracket.base + bracket.operators + (2 if kind == "call" else 1))
         elif kind in ("close", "chained") and outer:
             deepest, bracket = bracket.deepest, outer.pop()
             bracket.inner = max(bracket.inner, deepest - bracket.base - bracket.operators)
-            bracket.operators += kind == "chained"
+            if kind == "chained":
+                bracket.operators += 1
         bracket.deepest = max(bracket.deepest, bracket.base + bracket.operators + bracket.inner)
         if bracket.deepest > MAX_DEPTH:
             reason = f"nested too deeply: the limit is {MAX_DEPTH} levels of brackets and operators"

@@ -1,4 +1,4 @@
-"""From the text of graph.nnef or graph.quant to its syntax tree."""
+"""Parses the text of graph.nnef or graph.quant to a syntax tree."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Placed = TypeVar("Placed", Assignment, Fragment, GraphDefinition, QuantEntry)
 
 
 def decode_text(data: bytes, errors: str = "replace") -> str:
-    """UTF-8, UTF-16 or UTF-32. NNEF starts with ASCII, as JSON does, so the same rule tells."""
+    """Decode UTF-8, UTF-16 or UTF-32. JSON's detection works, since NNEF also starts with ASCII."""
     return data.decode(json.detect_encoding(data), errors)
 
 
@@ -45,7 +45,7 @@ def parse_quant(text: str, filename: str = "graph.quant") -> tuple[QuantEntry, .
 
 
 def _parse(text: str, filename: str, read: Callable[[_Parser], T]) -> T:
-    """Read strings as tract does and, if that fails, as Khronos does: without escapes."""
+    """Parse a file with tract's string escapes, and if that fails, without them as Khronos does."""
     check_text(text, filename)
     text = text.removeprefix("\ufeff")
     faults = []
@@ -60,7 +60,7 @@ def _parse(text: str, filename: str, read: Callable[[_Parser], T]) -> T:
 
 
 class _Parser:
-    """Follows the grammar's rules `document` and `quant`, one piece at a time."""
+    """Parses a whole file, one statement or heading at a time, and attaches the comments."""
 
     def __init__(self, text: str, *, escapes: bool) -> None:
         self._escapes = escapes

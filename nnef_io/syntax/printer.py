@@ -1,5 +1,4 @@
-"""From a syntax tree to text that parses back to it, and that each consumer reads as it would have
-read the source."""
+"""Prints a syntax tree as text that parses to the same tree and means the same to consumers."""
 
 from __future__ import annotations
 
@@ -34,12 +33,12 @@ _LIKE_A_COMPREHENSION = re.compile(r"for[ (\[]")
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether both tract and Khronos read `name`, written as it is, as an ordinary name."""
+    """Tell whether both tract and Khronos accept `name` as an identifier without quoting."""
     return is_word(name) and name not in _KHRONOS_KEYWORDS and not name.startswith(LITERAL_WORDS)
 
 
 def format_nnef(document: tree.Document) -> str:
-    """The text of a graph.nnef. Raises `NnefError` for what NNEF cannot spell, such as NaN."""
+    """Return a tree as the text of graph.nnef. Raises `NnefError` for what NNEF lacks, like NaN."""
     lines = _commented(f"version {document.version};", document.comments, document.layout)
     extensions: list[str] = []
     for extension in document.extensions:
@@ -50,7 +49,7 @@ def format_nnef(document: tree.Document) -> str:
 
 
 def format_quant(entries: Iterable[tree.QuantEntry]) -> str:
-    """The text of a graph.quant."""
+    """Return quantization entries as the text of a graph.quant."""
     lines: list[str] = []
     for entry in entries:
         key = f'"{entry.tensor}"' if is_word(entry.tensor) else _extended(entry.tensor)
@@ -60,7 +59,7 @@ def format_quant(entries: Iterable[tree.QuantEntry]) -> str:
 
 
 def format_expr(expr: Expr) -> str:
-    """The text of one expression."""
+    """Return an expression as NNEF text, with the parentheses that it needs."""
     if isinstance(expr, Identifier):
         return _extended(expr.name) if expr.extended else _operand_name(expr.name)
     if isinstance(expr, Literal):
@@ -101,7 +100,7 @@ def _extended(name: str) -> str:
 
 
 def _declared_name(name: str) -> str:
-    """A name in a place where no literal can stand."""
+    """Format a name that is being declared. There, `true` or `inf` needs no quoting."""
     return name if is_word(name) else _extended(name)
 
 
@@ -117,7 +116,7 @@ def _literal(value: bool | int | float | str) -> str:
     if isinstance(value, float):
         if math.isnan(value):
             raise NnefError("NNEF text has no literal for NaN")
-        return repr(float(value)).replace("e+", "e")  # tract 0.22 reads no plus
+        return repr(float(value)).replace("e+", "e")  # tract 0.22 cannot parse "e+"
     return str(value)
 
 
@@ -130,7 +129,7 @@ def _argument(argument: tree.Argument) -> str:
 
 
 def _operand(expr: Expr, precedence: int = 0) -> str:
-    """`expr` in a place that takes no operator looser than `precedence`."""
+    """Format an operand, in parentheses if it would otherwise bind looser than `precedence`."""
     text = format_expr(expr)
     if isinstance(expr, Literal):
         enclose = text[0] == "-" and not expr.bare
@@ -279,10 +278,10 @@ def _comment_lines(comment: str, indent: str) -> list[str]:
 
 
 def _comment(line: str) -> str:
-    """A row of `#` stays one row."""
+    """Prefix a line with `# `. The space is omitted before another `#`, so `####` stays intact."""
     return f"#{line}".rstrip() if line.startswith("#") else f"# {line}".rstrip()
 
 
 def _trimmed(lines: list[str]) -> list[str]:
-    """A section or block does not start with a blank line."""
+    """Drop a leading blank line from the lines of a section or block."""
     return lines[1:] if lines and not lines[0] else lines

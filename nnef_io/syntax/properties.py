@@ -1,4 +1,4 @@
-"""The fragment from which tract's `property()` answers. Its texts are a model's metadata."""
+"""Stores a model's metadata in the fragment that tract's `property()` method reads."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TRACTS_OWN = ("tract_", "tract.")
 
 
 def read_metadata(document: tree.Document) -> dict[str, str]:
-    """The properties that are texts, less those that tract adds by itself."""
+    """Return a model's string properties by key, except those that tract adds by itself."""
     pairs = filter(None, map(_as_metadata, _entries(_fragment(document)) or ()))
     return dict(pairs)
 
@@ -29,7 +29,10 @@ def read_metadata(document: tree.Document) -> dict[str, str]:
 def with_metadata(
     document: tree.Document, metadata: Mapping[str, str], earlier: tree.Document | None = None
 ) -> tuple[tree.Document, list[str]]:
-    """The document with this metadata and the other properties that it had `earlier`, and notes."""
+    """Return the document with its string properties set to `metadata`, and notes for the user.
+
+    Other properties are kept, from the `earlier` document if one is given.
+    """
     old = _fragment(earlier or document)
     if old is None and not metadata:
         return document, []
@@ -46,7 +49,7 @@ def with_metadata(
 
 
 def _within_limits(metadata: Mapping[str, str]) -> tuple[list[tree.Expr], list[str]]:
-    """The entries that take at most half of what the parser allows, and the keys of the others."""
+    """Return the entries that fit into half of the parser's limits, and the keys that do not."""
     room = [MAX_TEXT_SIZE // 2, *(limit // 2 for _, limit in MAX_COUNTS.values())]
     entries: list[tree.Expr] = []
     too_long = []

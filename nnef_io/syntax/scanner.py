@@ -17,7 +17,7 @@ _EXTENSION = re.compile(
 
 
 class Piece(NamedTuple):
-    """A statement, a heading or a closing brace. In `code`, spaces stand in for comments."""
+    """The text of one statement, heading or closing brace. In `code`, spaces replace comments."""
 
     code: str
     offset: int
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     layout: Layout
 
     def closing(self) -> tuple[str | None, ...]:
-        """The comments above the piece, in the form of `Layout.closing`."""
+        """Return the comments above the piece, with None for each blank line before one."""
         lines: list[str | None] = []
         blank_before = set(self.layout.blank_before)
         for index, comment in enumerate(self.comments):
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 
 
 class Scanner:
-    """A position in a text, and the number of its line."""
+    """Splits a text into statements, headings and closing braces, and counts its lines."""
 
     def __init__(self, text: str, *, escapes: bool) -> None:
         self.text = text
@@ -47,9 +47,9 @@ class Scanner:
         self._string_or_comment = re.compile(f"{string}|({COMMENT})")
 
     def next(self, *, in_header: bool = False) -> Piece:
-        """Take the next piece, whose code is empty at the end of the text.
+        """Return the next statement, heading or closing brace. At the end, its code is empty.
 
-        An extension line can stand only `in_header`. Quotes and `#` mean nothing in its text.
+        Extension lines are recognized only `in_header`. Quotes and `#` mean nothing in their text.
         """
         text = self.text
         start = _end_of(_GAP, text, self.position)
@@ -69,7 +69,7 @@ class Scanner:
         return Piece(code, start, line, tuple(comments), layout)
 
     def _without_comments(self, code: str, comments: list[str]) -> str:
-        """Move the comments inside `code` to the end of `comments`."""
+        """Return `code` with its comments blanked out, and append their texts to `comments`."""
         if "#" not in code:
             return code
 
@@ -88,7 +88,7 @@ def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 
 def _read_gap(gap: str) -> tuple[list[str], tuple[int, ...]]:
-    """The comments between two pieces, and which of them follow a blank line."""
+    """Return the comments between two statements, and the positions that follow a blank line."""
     spaces = _COMMENT.split(gap)
     blank_before = tuple(index for index, space in enumerate(spaces) if space.count("\n") > 1)
     return [_comment_text(comment) for comment in _COMMENT.findall(gap)], blank_before

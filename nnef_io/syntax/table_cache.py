@@ -17,7 +17,10 @@ from lark import Lark
 
 
 def cached_parser(key: str, build: Callable[[], Lark]) -> Lark:
-    """What `build` gives. `key` holds all that it depends on. A cache that fails is left unused."""
+    """Load a parser from the cache, or `build` and store it. A cache that fails is ignored.
+
+    `key` must contain everything that the parser depends on.
+    """
     folder = _private_folder()
     if folder is None:
         return build()
@@ -39,12 +42,12 @@ def _private_folder() -> Path | None:
     configured = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
     folder = Path(configured or os.path.expanduser("~/.cache"), "nnef_io")  # noqa: PTH111
     with suppress(OSError):
-        if folder.is_absolute():  # it is not for a user without a home
+        if folder.is_absolute():  # `~` stays unexpanded for a user without a home folder
             folder.mkdir(0o700, parents=True, exist_ok=True)
             return folder if _is_private(folder.stat()) else None
     return None
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Whether no other user can write it. Windows keeps a user's profile private by itself."""
+    """Tell whether only this user can write a file. On Windows, the profile is private anyway."""
     return sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)

@@ -1,4 +1,4 @@
-"""How names, numbers, strings and operators are spelled, and what a spelling means."""
+"""Defines NNEF's tokens, and converts names, numbers and strings to and from their text."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ PRECEDENCE = {operator: rank for rank, level in enumerate(_LEVELS) for operator 
 
 
 def is_word(text: str) -> bool:
-    """Whether `text` matches `WORD`."""
+    """Tell whether a text is an identifier made of ASCII letters, digits and underscores."""
     return text.isidentifier() and text.isascii()
 
 
 def escape(text: str) -> str:
-    """Protect the backslash and both quotes, as tract needs between either pair of quotes."""
+    """Escape backslashes and both kinds of quote, which tract requires in any string."""
     return text.replace("\\", "\\\\").replace("'", "\\'").replace('"', '\\"')
 
 
 def escape_for_tract(text: str) -> str:
-    """Also break `{{`, `{%` and `{#`, which tract 0.22 and early 0.23 expand as a template."""
+    """Escape a string, including `{{`, `{%` and `{#`: tract 0.22 and early 0.23 expand those."""
     return re.sub(r"(?<=\{)(?=[{%#])", r"\\", escape(text))
 
 
@@ -43,19 +43,19 @@ def unescape(text: str) -> str:
 
 
 def read_name(token: str) -> str:
-    """The name that `word` or `i"any text"` stands for."""
+    """Return the name in an identifier token, which is either a word or `i"any text"`."""
     return unescape(token[2:-1]) if token[-1] in "'\"" else token
 
 
 def read_identifier(token: str) -> Identifier:
-    """The node for `word` or `i"any text"`."""
+    """Return the `Identifier` node for a token that is either a word or `i"any text"`."""
     return Identifier(read_name(token), True) if token[-1] in "'\"" else Identifier(token)
 
 
 def read_number(token: str) -> Literal:
-    """The node for a number, with its sign if it has one."""
+    """Return the `Literal` node for an integer or float token, which may have a minus sign."""
     negative = token[0] == "-"
-    if token[negative:].isdigit():
+    if token.removeprefix("-").isdigit():
         integer = int(token)
         return Literal(integer, token if negative and not integer else None, negative)
     scalar = float(token)
@@ -64,7 +64,7 @@ def read_number(token: str) -> Literal:
 
 
 def read_string(token: str, *, escapes: bool = True) -> Literal:
-    """The node for a quoted string; it keeps its spelling if the two consumers differ on it."""
+    """Return the `Literal` for a string token, keeping the token if consumers may differ on it."""
     content = token[1:-1]
     if "\\" in content or "'" in content or '"' in content:
         return Literal(unescape(content) if escapes else content, token)
@@ -72,6 +72,6 @@ def read_string(token: str, *, escapes: bool = True) -> Literal:
 
 
 def read_extension_text(token: str) -> str:
-    """What follows the name on an extension line, on one line unless a `#` forbids that."""
+    """Trim the text after an extension's name, and join its lines unless it contains a `#`."""
     separator = "\n" if "#" in token else " "
     return separator.join(line.strip(SPACE) for line in token.strip(SPACE).split("\n"))

@@ -1,6 +1,6 @@
-"""The syntax tree of graph.nnef and graph.quant.
+"""Defines the syntax tree of graph.nnef and graph.quant.
 
-Nodes compare by content. Positions, comments and spellings ride along without counting.
+Nodes compare by content. Line numbers, comments and the original form of tokens are ignored.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ SPACED = Layout(blank_before=(0,))
 
 @dataclass(frozen=True, slots=True)
 class Identifier:
-    """A name. It is printed as `i"..."` when `extended` is set or no plain spelling exists."""
+    """A name. It is printed as `i"..."` if `extended` is set or it is not a plain identifier."""
 
     name: str
     extended: bool = field(default=False, compare=False)
@@ -39,7 +39,7 @@ class Identifier:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Literal:
-    """A logical, integer, scalar or string. Two are equal when type and bits are.
+    """A bool, integer, float or string. Two are equal if they have the same type and bits.
 
     `spelling` is the source token, where printing the value would lose something. `bare` marks a
     negative number written without parentheses, whose sign Khronos applies to all that follows.
@@ -62,21 +62,21 @@ class Literal:
 
 @dataclass(frozen=True, slots=True)
 class ArrayExpr:
-    """`[a, b]`"""
+    """An array expression: `[a, b]`."""
 
     items: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class TupleExpr:
-    """`(a, b)`"""
+    """A tuple expression: `(a, b)`."""
 
     items: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Unary:
-    """`-x`, `+x` or `!x`"""
+    """A prefix operator and its operand: `-x`, `+x` or `!x`."""
 
     operator: str
     operand: Expr
@@ -84,7 +84,7 @@ class Unary:
 
 @dataclass(frozen=True, slots=True)
 class Binary:
-    """`left operator right`"""
+    """An infix operator and its two operands, such as `a + b`."""
 
     operator: str
     left: Expr
@@ -94,7 +94,7 @@ class Binary:
 
 @dataclass(frozen=True, slots=True)
 class Conditional:
-    """`then if condition else otherwise`"""
+    """A conditional expression: `then if condition else otherwise`."""
 
     condition: Expr
     then: Expr
@@ -104,7 +104,7 @@ class Conditional:
 
 @dataclass(frozen=True, slots=True)
 class Comprehension:
-    """`[for a in xs, b in ys if condition yield item]`; the loops advance together."""
+    """An array comprehension: `[for a in xs, b in ys if condition yield item]`. Its loops zip."""
 
     loops: tuple[tuple[Expr, Expr], ...]
     condition: Expr | None
@@ -113,7 +113,7 @@ class Comprehension:
 
 @dataclass(frozen=True, slots=True)
 class Subscript:
-    """`base[index]`"""
+    """An indexing expression: `base[index]`."""
 
     base: Expr
     index: Expr
@@ -122,7 +122,7 @@ class Subscript:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """`base[begin:end]`"""
+    """A slice expression: `base[begin:end]`, where either bound may be omitted."""
 
     base: Expr
     begin: Expr | None
@@ -131,7 +131,7 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Argument:
-    """`value` or `name = value`"""
+    """An argument of a call: `name = value`, or a positional `value` if `name` is None."""
 
     name: str | None
     value: Expr
@@ -139,7 +139,7 @@ class Argument:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """`name<generic>(arguments)`; built-ins such as `length_of` are calls too."""
+    """A call: `name<generic>(arguments)`. Built-ins such as `length_of` are calls too."""
 
     name: str
     arguments: tuple[Argument, ...]
@@ -163,7 +163,7 @@ Expr = (
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
-    """`target = value;` where the target is a name, or arrays and tuples of names."""
+    """A statement `target = value;`, whose target is a name, or arrays and tuples of names."""
 
     target: Expr
     value: Expr
@@ -174,28 +174,28 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class PrimitiveType:
-    """`integer`, `scalar`, `logical`, `string` or `?`"""
+    """One of the types `integer`, `scalar`, `logical` and `string`, or the generic type `?`."""
 
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class TensorOf:
-    """`tensor<item>`, or `tensor<>` where `item` is None."""
+    """The type `tensor<item>`, or `tensor<>` if `item` is None."""
 
     item: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class ArrayOf:
-    """`item[]`"""
+    """The array type `item[]`."""
 
     item: TypeSpec
 
 
 @dataclass(frozen=True, slots=True)
 class TupleOf:
-    """`(a, b)`"""
+    """A tuple type, such as `(integer, scalar)`."""
 
     items: tuple[TypeSpec, ...]
 
@@ -229,7 +229,7 @@ class Fragment:
 
 @dataclass(frozen=True, slots=True)
 class GraphDefinition:
-    """`graph name(inputs) -> (outputs) { body }`"""
+    """The main graph of a model: `graph name(inputs) -> (outputs) { body }`."""
 
     name: str
     inputs: tuple[Identifier, ...]
@@ -242,7 +242,7 @@ class GraphDefinition:
 
 @dataclass(frozen=True, slots=True)
 class Extension:
-    """`extension name text;` where `text` is whatever follows the first name."""
+    """A line `extension name text;`, where `text` is whatever follows the first name."""
 
     name: str
     text: str = ""
@@ -252,7 +252,7 @@ class Extension:
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """The whole of a graph.nnef."""
+    """The root of the syntax tree, which stands for a whole graph.nnef."""
 
     version: str
     extensions: tuple[Extension, ...]

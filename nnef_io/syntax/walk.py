@@ -10,7 +10,7 @@ _LEAVES = tree.Identifier, tree.Literal
 
 
 def parts(expr: tree.Expr) -> Sequence[tree.Expr]:
-    """The expressions directly inside one, in the order of its fields."""
+    """Return the direct children of an expression, in the order of its fields."""
     if isinstance(expr, _LEAVES):
         return ()
     if isinstance(expr, tree.Call):
@@ -31,7 +31,7 @@ def parts(expr: tree.Expr) -> Sequence[tree.Expr]:
 
 
 def subexpressions(roots: Iterable[tree.Expr]) -> Iterator[tree.Expr]:
-    """Each expression, followed by those inside it."""
+    """Yield each root and all the expressions nested in it, parents before children."""
     for root in roots:
         pending = [root]
         while pending:
@@ -44,14 +44,15 @@ def calls(roots: Iterable[tree.Expr]) -> Iterator[tree.Call]:
 
 
 def names(root: tree.Expr) -> list[str]:
-    """The identifiers in an expression or in the target of an assignment."""
+    """Return the names of all identifiers in an expression or in the target of an assignment."""
     return [expr.name for expr in subexpressions([root]) if isinstance(expr, tree.Identifier)]
 
 
 def reached(document: tree.Document) -> Iterator[tree.Expr]:
-    """Every compound expression in the graph's body and in the fragments that it leads to.
+    """Yield the expressions of the graph and of the fragments it uses, except names and literals.
 
-    A call of such a fragment is itself left out. A scan leads to the fragment that is its body.
+    Calls of fragments that have a body are followed and not yielded. A scan uses its body's
+    fragment.
     """
     bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
     blocks = [document.graph.body]

@@ -1,4 +1,4 @@
-"""Shorthand for building calls, and the calls that both targets spell alike."""
+"""Builds NNEF call expressions, including those that tract and Khronos write in the same way."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Attribute = tree.Expr | bool | int | float | str | Sequence["Attribute"]
 
 
 def expression(value: Attribute) -> tree.Expr:
-    """A list gives an array, and a tuple a tuple."""
+    """Convert a Python value to an NNEF expression. A list becomes an array, a tuple a tuple."""
     if isinstance(value, bool | int | float | str):
         return tree.Literal(value)
     if isinstance(value, tuple):
@@ -24,7 +24,7 @@ def expression(value: Attribute) -> tree.Expr:
 
 
 def call(name: str, /, *tensors: Attribute, **attributes: Attribute) -> tree.Call:
-    """`name(tensors, attribute = value)`. The name may end in a generic: `external<scalar>`."""
+    """Build the call `name(tensors, attribute = value)`. `name` may be like `external<scalar>`."""
     arguments = [tree.Argument(None, expression(tensor)) for tensor in tensors]
     arguments += [tree.Argument(key, expression(value)) for key, value in attributes.items()]
     name, _, generic = name.removesuffix(">").partition("<")
@@ -32,14 +32,18 @@ def call(name: str, /, *tensors: Attribute, **attributes: Attribute) -> tree.Cal
 
 
 def shortest(number: float) -> float:
-    """The shortest decimal that gives the same f32."""
+    """Round a number to the shortest decimal that parses back to the same float32."""
     with np.errstate(over="ignore"):
         return float(str(np.float32(number)))
 
 
 def window_call(op: ops.Conv | ops.Deconv | ops.Pool, *tensors: Attribute) -> tree.Call:
-    """Symbolic padding must be the automatic kind, which an empty list asks for."""
-    window, leading = op.window, 2 * isinstance(op, ops.Pool)
+    """Build the call for a convolution, a transposed convolution or a pool.
+
+    Symbolic padding is written as `[]`, so it must equal NNEF's automatic padding.
+    """
+    window = op.window
+    leading = 2 if isinstance(op, ops.Pool) else 0  # pools also list the batch and channel axes
     padding = [(a, b) for a, b in window.padding if isinstance(a, int) and isinstance(b, int)]
     steps: dict[str, Attribute] = {
         "padding": [] if op.symbols() else [(0, 0)] * leading + padding,

@@ -1,4 +1,4 @@
-"""What the blocks of one document share while it is printed."""
+"""Holds the state that the printers of a graph and of its fragments share."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ from nnef_io.weights.tensors import InMemory, Weight
 
 @dataclass
 class DocumentState:
-    """The fragments and tensor files gathered so far."""
+    """Collects the fragments, tensor files and names of one NNEF model while it is printed."""
 
     model: Graph
     """The graph as it was given to the back end."""
     graph: Graph
-    """The graph that is printed."""
+    """The legalized graph, which is the one that is printed."""
     report: RewriteReport
-    symbols: dict[str, str]  # the spelling of each symbol's name
+    symbols: dict[str, str]  # the identifier for each symbol's name
     extended_identifiers: bool = False
     fragments: dict[str, tree.Fragment] = field(default_factory=dict)
     printed: dict[Graph, tuple[tree.Fragment, list[Value]]] = field(default_factory=dict)
-    """Each body's fragment, and the constants that follow the operands in its calls."""
+    """Maps each printed body to its fragment, and to the constants that calls must also pass."""
     tensors: list[tuple[str, Blob]] = field(default_factory=list)
     undefined_symbols: set[str] = field(default_factory=set)
     """Symbols that no input defines. Using one raises an error that names it."""
@@ -43,8 +43,11 @@ class DocumentState:
     def store(
         self, weight: Weight, name: str, quantized: bool = False
     ) -> tuple[str, tuple[int, ...]]:
-        """The label and shape of the tensor file with these items. Views share one file."""
-        if not weight.size:  # a view would need a reshape, to which a 0 means another thing
+        """Add a tensor file for a weight, and return its label and stored shape.
+
+        Weights that are reshaped views of the same data share one file.
+        """
+        if not weight.size:  # a shared file would need a reshape, where 0 means "copy this size"
             weight = InMemory(weight.read())
         if weight.storage not in self._stored:
             stored = weight if len(weight.shape) <= 8 else weight.reshaped([weight.size])
@@ -63,14 +66,17 @@ class DocumentState:
         return self._by_name.get(name, [])
 
     def operation_name(self, wanted: str) -> str:
-        """A name for a fragment or the graph, which may not be that of a standard operation."""
+        """Reserve a unique name for a fragment or the graph, avoiding standard operations."""
         prefix = "custom_" if wanted in STANDARD_OPERATIONS else ""
         return self._operations.claim(prefix + wanted)
 
     def add_fragment(
         self, fragment: tree.Fragment, comment: str, operands: Sequence[Value] | None
     ) -> tree.Fragment:
-        """Equal texts are kept once. With `operands`, the comment gains a digest for them."""
+        """Add a fragment under a unique name and return it, or return an equal earlier one.
+
+        With `operands`, a digest of the fragment and of their dtypes and ranks joins its comment.
+        """
         text = content(fragment, self.fragments)
         if (key := (fragment.name, comment, text)) not in self._alike:
             name = self._alike[key] = self.operation_name(fragment.name)

@@ -1,4 +1,4 @@
-"""A call of a fragment, as an operation whose body is legalized like any other graph."""
+"""Represents the call of a fragment as an operation, whose body is legalized like any graph."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from nnef_io.ir.types import TensorType
 
 @dataclass(frozen=True)
 class FragmentCall(Nested):
-    """`comment` stands above the fragment. That of a `composite` is its signature."""
+    """An operation that is printed as the call of a fragment, whose statements are its `body`.
+
+    `comment` is printed above the fragment. For a `composite`, it is the composite's signature.
+    """
 
     name: str
     comment: str = ""
@@ -31,8 +34,8 @@ def call_of(op: Composite, operands: Sequence[Value]) -> FragmentCall:
 
 @rewrite("flat", FragmentCall)
 def inline(site: Site[FragmentCall], *operands: Value) -> Outcome:
-    """The body's nodes just as they are, so that a flat file computes the very same bits."""
-    if site.report.blockers:  # which may be that there are too many
+    """Replace a fragment call with its body, unsimplified, to keep the results bit-identical."""
+    if site.report.blockers:  # one of them may be that inlining gives too many statements
         return None
 
     def copy(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -1,4 +1,4 @@
-"""Identifiers that every consumer reads, without collisions."""
+"""Turns arbitrary names into identifiers that every NNEF consumer accepts."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ STANDARD_OPERATIONS = frozenset(
 
 
 def plain(name: str) -> str:
-    """The nearest ordinary identifier: `/layer.0/Conv` gives `layer_0_Conv`."""
+    """Return the valid NNEF identifier closest to a name: `/layer.0/Conv` gives `layer_0_Conv`."""
     if is_plain_name(name):
         return name
     letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()

@@ -1,4 +1,4 @@
-"""Prints a legal graph as the statements of one block. Each target has a subclass."""
+"""Prints a legalized graph as NNEF statements. Each target has a subclass of `Printer`."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from nnef_io.weights.tensors import DType
 
 
 def nnef_type_name(dtype: DType) -> str:
-    """NNEF's word for an item type."""
+    """Return NNEF's name for a dtype: "scalar" for floats, "logical" for bool, else "integer"."""
     return {"f": "scalar", "b": "logical"}.get(dtype.kind, "integer")
 
 
 class Printer(ABC):
-    """The statements of the graph or of a fragment, and what each value is called in them."""
+    """Builds the statements of the graph or of one fragment, and tracks each value's name there."""
 
     def __init__(self, document: DocumentState, caller: Printer | None = None) -> None:
         self.document = document
@@ -38,30 +38,30 @@ class Printer(ABC):
 
     @abstractmethod
     def external(self, value: Value) -> tree.Expr:
-        """The call that declares an input."""
+        """Return the `external` call that declares a graph input."""
 
     @abstractmethod
     def constant(self, value: Value) -> tree.Expr:
-        """A literal for a constant, or the name of a statement that gives it."""
+        """Return a constant as a literal, or define it in a statement and return its name."""
 
     @abstractmethod
     def copy(self, value: Value) -> tree.Expr:
-        """What gives a tensor a second name."""
+        """Return an expression that copies a tensor, in order to give it a second name."""
 
     @abstractmethod
     def print_node(self, node: Node) -> None:
         """Add the statements that define the results of a node that is not a `FragmentCall`."""
 
     def receive(self, value: Value, name: tree.Identifier) -> None:
-        """Make an input or a parameter known."""
+        """Register the identifier of a graph input or a fragment parameter."""
         self.written[value] = name
 
     def source(self, value: Value) -> Value:
-        """The value whose statement gives this one too."""
+        """Return the value whose statement also defines this one. By default that is the same."""
         return value
 
     def print_graph(self, graph: Graph, results: Sequence[tree.Identifier]) -> None:
-        """Print a graph whose inputs have been received, giving its outputs these names."""
+        """Print a graph's nodes, and name its outputs `results`. `receive` its inputs first."""
         for value, name in zip(graph.outputs, results, strict=True):
             self._reserved.setdefault(self.source(value), name)
         for node in graph.nodes:
@@ -82,26 +82,26 @@ class Printer(ABC):
                 self.statements.append(tree.Assignment(name, self.copy(value)))
 
     def operand(self, value: Value) -> tree.Expr:
-        """The name of a value, or a literal."""
+        """Return the identifier or literal for a value. A constant is defined on its first use."""
         if value not in self.written:
             self.written[value] = self.constant(value)
         return self.written[value]
 
     def assign(self, value: tree.Expr, hint: str = "") -> tree.Identifier:
-        """Add a statement with a new name."""
+        """Add a statement that assigns an expression to a new identifier, and return that."""
         name = self._new_name(hint, value)
         self.statements.append(tree.Assignment(name, value))
         return name
 
     def define(self, results: Sequence[Value], value: tree.Expr) -> None:
-        """Add the statement that gives these results."""
+        """Add a statement that assigns an expression to a node's results, and name them."""
         names = [self._reserved.get(x) or self._new_name(x.name, value) for x in results]
         target = names[0] if len(names) == 1 else tree.TupleExpr(tuple(names))
         self.statements.append(tree.Assignment(target, value))
         self.written.update(zip(results, names, strict=True))
 
     def variable(self, value: Value) -> tree.Identifier:
-        """A constant as a tensor file."""
+        """Store a constant in a tensor file, and return the identifier that refers to it."""
         assert value.data is not None
         hint = value.name or f"{self._stem}/constant"
         label, shape = self.document.store(value.data, hint)
@@ -120,7 +120,7 @@ class Printer(ABC):
     def fragment(
         self, name: str, body: Graph, comment: str = "", composite: bool = False
     ) -> tuple[tree.Fragment, list[Value]]:
-        """The fragment for a body, and the constants that follow the operands in its calls."""
+        """Return a body's fragment, printed once, and the constants that calls must also pass."""
         document = self.document
         if body not in document.printed:
             inner = type(self)(document, self)

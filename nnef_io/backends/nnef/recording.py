@@ -31,7 +31,7 @@ from nnef_io.records.formatting import format_name, format_record, format_text, 
 from nnef_io.records.outline import DIGEST, Outline
 from nnef_io.syntax import tree, walk
 
-_MOST_COMPARED = 2**16  # elements of a constant that are read to find another way to write it
+_MOST_COMPARED = 2**16  # a larger constant is not read in search of a way to record it
 _READ_AS_OTHERS = Nested, ops.Coerce, ops.Require, ops.Iota, ops.Measure, Dimensions
 _INTRODUCTION = (
     f"A comment that starts with '{PREFIX.strip()}' gives the operation of the model that the next"
@@ -41,16 +41,16 @@ _INTRODUCTION = (
 
 
 class _NoNotation(Exception):
-    """A node cannot be written as a record, so the reader has to take its statements literally."""
+    """A node cannot be written as a record, so its statements will have to be read literally."""
 
 
 def with_records(
     text: tree.Document, model: Graph, printer: Printer, keeps_dtypes: bool
 ) -> tree.Document:
-    """Return the text with the records from which the reader can restore `model`.
+    """Return the syntax tree with the comments from which `model`'s operations can be restored.
 
-    In a file that does not keep the model's dtypes, literal statements and records would not fit
-    together, so it gets records only if every changed node can have one.
+    If the file changes the model's dtypes, restored operations would not fit statements that are
+    read literally. Such a file gets records only if every changed node can have one.
     """
     recorder = _Recorder(text.graph, printer.document.report.lineage, printer)
     try:
@@ -80,7 +80,7 @@ def _ending(comments: Sequence[str]) -> tree.Layout:
 
 
 def _legend(rules: dict[Rule, None]) -> tuple[str, ...]:
-    """Explain the records, and give each rule's reason from the start of its docstring."""
+    """Return a comment that explains records, and quotes the start of each rule's docstring."""
     lines = textwrap.wrap(_INTRODUCTION, 96)
     reasons = ((rule.name, (inspect.getdoc(rule.apply) or "").split("\n\n")[0]) for rule in rules)
     for name, reason in sorted(set(reasons)):
@@ -90,7 +90,7 @@ def _legend(rules: dict[Rule, None]) -> tuple[str, ...]:
 
 
 class _Recorder:
-    """Walks the model's nodes and the printed statements side by side."""
+    """Finds the nodes that the back end changed, and builds a record for each at its statement."""
 
     def __init__(self, graph: tree.GraphDefinition, lineage: Lineage, printer: Printer) -> None:
         self.comments: dict[int, list[str]] = defaultdict(list)  # by the statement's position
@@ -102,9 +102,9 @@ class _Recorder:
             for name in walk.names(statement.target)
         }
         self._attributes = formatting.AttributeFormatter()
-        self._names: dict[Value, str] = {}  # of the model's values that the reader will have
+        self._names: dict[Value, str] = {}  # the identifier of each model value so far
         self._owners: dict[Value, Value] = {}  # the model's value for each printed value
-        self._cursor = 0  # the first statement that belongs to no node so far
+        self._cursor = 0  # the position of the first statement after all handled nodes
         self._explained: set[int] = set()  # the ids of the origins whose rules have been listed
 
     def record(self, model: Graph, allows_gaps: bool) -> None:
@@ -141,11 +141,11 @@ class _Recorder:
         for y, standing, name in zip(node.outputs, printed, names, strict=True):
             if name is not None:
                 self._names[y], self._owners[standing] = name, y
-        ends = [self._positions[name] + 1 for name in found if name is not None]
-        self._cursor = max([self._cursor, *ends])
+        positions = [self._positions[name] + 1 for name in found if name is not None]
+        self._cursor = max([self._cursor, *positions])
 
     def _add_output(self, y: Value, name: str, allows_gaps: bool) -> None:
-        """Record that an output is `y` itself, whatever the last statements do to it."""
+        """Record that the output `name` is the model's value `y`, whatever statements wrap it."""
         try:
             line = format_record([name], self._operand(y))
         except _NoNotation:
@@ -160,12 +160,12 @@ class _Recorder:
         return written.name if isinstance(written, tree.Identifier) else None
 
     def _later_statement(self, printed: Value) -> str | None:
-        """Return the value's name in the file, if no earlier node has passed its statement."""
+        """Return a value's identifier if its statement follows all handled nodes, else None."""
         name = None if printed.is_constant else self._identifier(printed)
         return name if name and self._positions[name] >= self._cursor else None
 
     def _is_unchanged(self, node: Node, printed: Sequence[Value]) -> bool:
-        """Tell whether the reader gets the very same node from its statement."""
+        """Tell whether loading the printed statement gives this node, so it needs no record."""
         legal = printed[0].producer
         if legal is None or legal.outputs != tuple(printed) or not _reads_back(node):
             return False
@@ -193,7 +193,9 @@ class _Recorder:
         return f"  # {', '.join(dict.fromkeys(rule.name for rule in rules))}" if rules else ""
 
     def _lines(self, node: Node, found: Sequence[str | None]) -> tuple[list[str], list[str | None]]:
-        """Return a node's record, after those of its body, and the names of its results."""
+        """Return the lines of a node's record, with those of its body first, and its results'
+        names.
+        """
         op, function = node.op, operations.name_of(node.op)
         if function is None:
             raise _NoNotation
@@ -249,9 +251,9 @@ def _is_exact_copy(stored: np.ndarray, array: np.ndarray) -> bool:
 
 
 def _reads_back(node: Node) -> bool:
-    """Tell whether the reader makes this operation from the statement that prints it.
+    """Tell whether loading the statement that prints a node gives the same operation again.
 
-    The reader clamps the bounds of a slice, and learns other sizes than the inputs' from the
+    Loading clamps the bounds of a slice, and derives sizes other than the inputs' from the
     statements that compute them, so it would arrive at different expressions for those.
     """
     op = node.op

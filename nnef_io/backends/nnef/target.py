@@ -32,7 +32,7 @@ from nnef_io.weights.tensors import DType
 
 @dataclass(frozen=True)
 class Written:
-    """A model's files, still unread, and what its user should know about deploying it."""
+    """The result of writing a model: its syntax tree, its files as lazy blobs, and user notes."""
 
     document: tree.Document
     members: list[tuple[str, Blob]]
@@ -41,7 +41,7 @@ class Written:
 
 @dataclass(frozen=True)
 class NnefTarget(Target):
-    """A consumer of NNEF. A `flat` file has no fragments, apart from the bodies of loops."""
+    """The base of the NNEF back ends. A `flat` file has no fragments, apart from loop bodies."""
 
     flat: bool = False
     extended_identifiers: bool = False
@@ -53,28 +53,28 @@ class NnefTarget(Target):
 
     @abstractmethod
     def printer(self, document: DocumentState) -> Printer:
-        """For the graph's own block."""
+        """Return a new printer for the body of the main graph."""
 
     @abstractmethod
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
-        """The identifiers of the inputs, then of the outputs."""
+        """Choose the identifiers of the graph's inputs, followed by those of its outputs."""
 
     @abstractmethod
     def interface_dtype(self, dtype: DType) -> DType:
-        """The item type that an input or output has in the file."""
+        """Return the dtype that an input or output of this dtype has in the written file."""
 
     @abstractmethod
     def extensions(self, document: DocumentState) -> list[tree.Extension]:
-        """The extension lines of the finished document."""
+        """Return the `extension` lines that the printed statements need."""
 
     @abstractmethod
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
-        """Add the last notes, and give the files that go beside graph.nnef."""
+        """Add the last notes for the user, and return further text files, such as graph.quant."""
 
     def with_metadata(
         self, text: tree.Document, metadata: Mapping[str, str], earlier: tree.Document | None
     ) -> tuple[tree.Document, list[str]]:
-        """The text with what the consumer can read of the metadata, and notes."""
+        """Embed the metadata in the syntax tree if the consumer can read it. Also return notes."""
         return text, []
 
     def write(
@@ -85,9 +85,11 @@ class NnefTarget(Target):
         earlier: tree.Document | None = None,
         comments: tuple[str, ...] = (),
     ) -> Written:
-        """Raises `ConversionError` with every node that the target cannot take.
+        """Legalize and print a graph, and return the files of the NNEF model.
 
-        `earlier` is the text that the graph was read from, if it was. `comments` open the file.
+        `earlier` is the syntax tree that the graph was loaded from, if any. `comments` go at the
+        top of graph.nnef. Raises `ConversionError` with every node that the target does not
+        support.
         """
         report = RewriteReport(followed=graph)
         legal = self.legalize(graph, report, source)
@@ -117,7 +119,7 @@ class NnefTarget(Target):
             dict(metadata or {}),
         )
         beside = self.finish(printer, text)
-        if not beside:  # graph.quant gives the statements a meaning that records would not have
+        if not beside:  # graph.quant changes what statements compute, and records cannot say that
             text = with_records(text, graph, printer, self.keeps_dtypes)
         members = [("graph.nnef", MemoryBlob(format_nnef(text).encode())), *beside]
         others = [*originals.members(), *document.tensors]
@@ -140,7 +142,7 @@ class NnefTarget(Target):
 
 
 def _check_readable(texts: Sequence[tuple[str, Blob]], others: int, source: str) -> None:
-    """Refuse what our own reader would."""
+    """Raise `LimitError` if the files exceed the limits that `load_nnef` enforces."""
     for name, blob in texts:
         check_size(blob.size, f"{source}: its {name}")
         check_text(bytes(blob.read()).decode(), f"{source}: its {name}")
@@ -149,7 +151,7 @@ def _check_readable(texts: Sequence[tuple[str, Blob]], others: int, source: str)
 
 
 def _warn_of_losses(graph: Graph, report: RewriteReport, source: str) -> None:
-    """One warning, which names each node by its result."""
+    """Issue one `PrecisionWarning` that lists every tensor which is computed less precisely."""
     if not report.narrowed:
         return
     named = [(y.name, y) for node in graph.nodes for y in node.outputs if y.name]
@@ -170,7 +172,7 @@ def _caller_level() -> int:
 
 
 def _symbol_identifiers(graph: Graph) -> dict[str, str]:
-    """A tensor of the same name would hide a symbol."""
+    """Choose an identifier for each symbolic size, such that no input or output name hides it."""
     sizes = [size for value in graph.inputs for size in value.shape]
     for node in graph.nodes:
         if isinstance(node.op, Stateful):  # the length of a cache or of a stream
