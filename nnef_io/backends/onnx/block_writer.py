@@ -17,10 +17,10 @@ from nnef_io.ir.types import I64, TensorType
 
 
 class BlockWriter:
-    """The block that is being written, and the ONNX tensor of each value."""
+    """Holds the block that is being written, and the ONNX tensor of each value."""
 
     def __init__(self, report: RewriteReport, opset: int, newest: int) -> None:
-        """`opset` rises up to `newest` when an operator needs that."""
+        """Start a model at `opset`, which rises as far as `newest` if an operator needs that."""
         self.opset, self._newest = opset, newest
         self.block = self.main = Block()
         self.constants = Constants(self.block)
@@ -52,7 +52,7 @@ class BlockWriter:
         return self.block.emit_all(results, operator, *wires, **attributes)
 
     def reshaped(self, x: Value | Wire, shape: Sequence[Dim]) -> Wire:
-        """A tensor under another shape. For a constant that takes no node."""
+        """Return `x` with this shape. A constant, or an undone reshape, needs no Reshape node."""
         if isinstance(x, Value) and x.shape == tuple(shape):
             return self.wire(x)
         if isinstance(x, Value) and (source := self.before_reshape(x)).shape == tuple(shape):
@@ -71,10 +71,10 @@ class BlockWriter:
         return node.inputs[0] if unit_axes(x.shape, node.inputs[0].shape) else x
 
     def checked(self, x: Value | Wire, type: TensorType, condition: Wire, reason: str) -> Wire:
-        """`x`, in a model that fails unless a logical of one item is true.
+        """Return `x`, and make the model fail at run time if a one-element condition is false.
 
-        ONNX has no assertion. An index out of range stands for one, and since runtimes name the
-        node that fails, its name gives the reason. The shape of the result depends on that node.
+        ONNX has no assertion, so a Gather gets an index out of range. Runtimes report the name of
+        the failing node, which holds the reason. The result's shape depends on that node.
         """
         index = self.emit("Cast", self.emit("Not", self.reshaped(condition, [])), to=I64)
         zero = self.emit("Gather", self.literal([0]), index)

@@ -1,4 +1,4 @@
-"""The functions that onnxruntime has only in single precision, built in double precision."""
+"""Builds in f64 the functions that onnxruntime has only in f32."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from nnef_io.weights.tensors import InMemory, Weight
 _ERF_STEPS = 64
 _ERF_TERMS = 8
 _ERF_END = 6  # from here on erf is 1 in double precision
-_LARGE = 1e9  # beside whose square 1 is lost
+_LARGE = 1e9  # from here on, 1 + x * x rounds to x * x
 
 
 @cache
 def _erf_series() -> Weight:
-    """Taylor's coefficients at evenly spaced points. The derivatives follow Hermite's rule."""
+    """Tabulate erf's Taylor coefficients at evenly spaced points, by Hermite's recurrence."""
     points = np.arange(_ERF_END * _ERF_STEPS + 1) / _ERF_STEPS
     slope = 2 / math.sqrt(math.pi) * np.exp(-points * points)
     derivatives = [np.array([math.erf(point) for point in points]), slope]
@@ -41,7 +41,7 @@ def _erf(x: Value) -> Value:
 
 
 def _atan(x: Value) -> Value:
-    """The tangent of the error of a single-precision guess is as good as that error."""
+    """Compute atan in f32, and refine it by adding the tangent of the remaining tiny error."""
     x = ops.where(abs(x) > 1e30, ops.sign(x) * 1e30, x)
     guess = ops.cast(ops.unary("atan", ops.cast(x, F32)), F64)
     sine, cosine = ops.sin(guess), ops.cos(guess)

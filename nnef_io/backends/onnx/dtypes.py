@@ -1,4 +1,4 @@
-"""Rebuilds the operations that onnxruntime lacks for some item type, or computes inexactly."""
+"""Rebuilds the operations that onnxruntime lacks for some dtype, or computes inexactly."""
 
 from __future__ import annotations
 
@@ -50,4 +50,5 @@ def missing_kernel(site: Site[Op], *operands: Value) -> Outcome:
     if isinstance(op, ops.Binary) and op.name in ("shl", "shr"):
         return integers.shift(op.name, *operands)
     ordered = not isinstance(op, ops.Select | ops.CumSum | ops.MatMul)
-    return integers.in_wider_dtype(site.node, operands[isinstance(op, ops.Select) :], ordered)
+    values = operands[1:] if isinstance(op, ops.Select) else operands
+    return integers.in_wider_dtype(site.node, values, ordered)

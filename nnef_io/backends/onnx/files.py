@@ -21,14 +21,14 @@ from nnef_io.weights.blobs import Progress, ProgressCounter
 from nnef_io.weights.tensors import Weight
 
 LARGEST_FILE = 2_000_000_000  # protobuf reads no message of 2 GiB
-_SMALLEST_EXTERNAL = 1024  # shape inference needs the items of small tensors
+_SMALLEST_EXTERNAL = 1024  # shape inference needs the elements of small tensors
 _ALIGNMENT = 4096  # so that a runtime can map the weights
 
 
 def to_onnx(
     graph: Graph, metadata: Mapping[str, str] | None = None, opset: int | None = None
 ) -> onnx.ModelProto:
-    """The graph as an ONNX model that holds its weights."""
+    """Return the graph as an ONNX model that holds its weights."""
     model, weights = model_without_weights(graph, metadata, opset)
     for name, weight in weights.items():
         tensor = model.graph.initializer.add()
@@ -48,8 +48,8 @@ def save_onnx(
     """Write the graph as an ONNX file, atomically, and return the paths of the files written.
 
     Past 2 GB the weights go to a second file, whose name is the first one's with `.data` added.
-    `progress` hears how many bytes of weights are written so far, and how many there are.
-    Neither file replaces one that the graph `reads`.
+    `progress` is called with the bytes of weights written so far, and their total. Neither file may
+    replace one of `reads`, the files that the graph is read from.
     """
     model, weights = model_without_weights(graph, metadata, opset)
     counter = ProgressCounter(sum(weight.nbytes for weight in weights.values()), progress)
@@ -76,7 +76,10 @@ def save_onnx(
 
 
 class _Layout:
-    """A model's bytes around those of its weights. The fields of a message may be in any order."""
+    """Holds a serialized model except for its weights' bytes, so that those can be streamed.
+
+    The initializers come last, since protobuf allows fields in any order.
+    """
 
     def __init__(self, model: onnx.ModelProto, weights: Mapping[str, Weight]) -> None:
         self.prefixes = {name: _prefix(name, weight) for name, weight in weights.items()}
@@ -112,14 +115,14 @@ def _header(name: str, weight: Weight) -> onnx.TensorProto:
 
 
 def _prefix(name: str, weight: Weight) -> bytes:
-    """An initializer of a graph, up to its items."""
+    """Serialize an initializer up to the point where its raw data starts."""
     header = _header(name, weight).SerializeToString()
     header += _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
     return _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + weight.nbytes) + header
 
 
 def _field(number: int, size: int) -> bytes:
-    """What opens a field of so many bytes."""
+    """Encode the tag and length that start a protobuf field of `size` bytes."""
     return _varint(number << 3 | 2) + _varint(size)
 
 

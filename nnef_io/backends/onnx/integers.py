@@ -18,7 +18,10 @@ _MOST_FACTORS = 16
 
 
 def in_wider_dtype(node: Node, operands: Sequence[Value], ordered: bool) -> list[Value]:
-    """The operation in a type that onnxruntime has. Sums wrap alike, or the order is the same."""
+    """Compute an integer or bool operation in a dtype for which onnxruntime has a kernel.
+
+    If the operation is `ordered` (it compares values), u64 has its sign bit flipped to sort as i64.
+    """
     own = operands[-1].dtype
     flipped = ordered and own == U64
     wider = U8 if own == BOOL else I32 if own.itemsize < 4 else I64
@@ -33,7 +36,7 @@ def in_wider_dtype(node: Node, operands: Sequence[Value], ordered: bool) -> list
 
 
 def shift(name: str, x: Value, amount: Value) -> Value:
-    """A shift of signed integers. To the right, the bits of a negative one are inverted twice."""
+    """Shift signed integers as unsigned. A negative one is inverted around a right shift."""
     unsigned = np.dtype(f"u{x.dtype.itemsize}")
     sign = -ops.cast(x < 0, x.dtype) if name == "shr" else None
     bits = ops.cast(x if sign is None else x ^ sign, unsigned)
@@ -42,7 +45,7 @@ def shift(name: str, x: Value, amount: Value) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
-    """By repeated squaring. With a negative exponent only 1 and -1 give more than 0."""
+    """Compute `x ** y` by repeated squaring. A negative exponent gives 0, unless `x` is 1 or -1."""
     one = ops.full(1, ops.joint_shape(x.shape, y.shape), x)
     if y.scalar is not None and y.scalar > 0:
         result = x
@@ -61,7 +64,11 @@ def power(x: Value, y: Value) -> Value:
 
 
 def exact_sum(x: Value, axes: Sequence[int]) -> Value | None:
-    """A sum as the end of a running sum. None where doubles hold every partial sum."""
+    """Sum integers exactly with CumSum, because onnxruntime's ReduceSum goes through f64.
+
+    Elements of at most 16 bits are safe in an i64 ReduceSum. Return None if the node is that
+    already.
+    """
     source = x.producer.inputs[0] if x.producer and x.producer.op == ops.Cast(I64) else x
     if source.dtype.kind != "f" and source.dtype.itemsize <= 2:
         if x.dtype == I64:
@@ -74,7 +81,7 @@ def exact_sum(x: Value, axes: Sequence[int]) -> Value | None:
 
 
 def exact_product(x: Value, axes: Sequence[int]) -> Value:
-    """Multiply a few factors one by one, and more of them in a loop."""
+    """Multiply integers along the axes exactly: a few factors one by one, and more in a loop."""
 
     def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         return [states[0] * slices[0]], []

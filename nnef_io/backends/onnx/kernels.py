@@ -1,4 +1,4 @@
-"""ONNX's operator for each operation, and the item types for which onnxruntime has it."""
+"""ONNX's operator for each operation, and the dtypes for which onnxruntime has it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _OPERATORS: dict[type[Op], str] = {
     ops.MatMul: "MatMul",
 }  # fmt: skip
 
-# onnxruntime computes f16 in f32 wherever it has that. Operators not listed take every type.
+# onnxruntime computes f16 in f32 if it has an f32 kernel. Unlisted operators take every dtype.
 _INTEGERS = {
     "Neg": "i8 i16 i32 i64",
     "Relu": "i8 i32",
@@ -45,7 +45,7 @@ _TYPES = {
 
 @dataclass(frozen=True)
 class Operator(Op):
-    """One of ONNX's operators. `given` tells which of its inputs the operands are."""
+    """An ONNX operator that is written as it is. `given` is false for each omitted input."""
 
     name: str
     attributes: tuple[tuple[str, Any], ...]
@@ -67,7 +67,7 @@ def operator(
 
 
 def operator_of(op: Op) -> str:
-    """The name of the operator that does the work, if there is such a one."""
+    """Return the name of the ONNX operator that computes an operation, or "" if none is listed."""
     if isinstance(op, ops.Unary | ops.Binary):
         return _FUNCTIONS.get(op.name, op.name.title())
     if isinstance(op, ops.Reduce):

@@ -89,13 +89,13 @@ def softmax(site: Site[ops.Softmax | ops.LogSoftmax], x: Value) -> Outcome:
     if not axes or axes != tuple(range(axes[0], axes[-1] + 1)):
         return None
     if name == "LogSoftmax" and site.original.outputs[0] in site.analysis(_gathered_tensors):
-        return None  # onnxruntime rounds a result near 0 to 0, and a small loss is nothing else
+        return None  # onnxruntime rounds a result near 0 to 0, which would erase a small loss
     rows = ops.flatten(x, axes[0], axes[-1] + 1)
     return ops.reshape(operator(name, [rows], [rows.type], axis=axes[0])[0], x.shape)
 
 
 def _gathered_tensors(graph: Graph) -> set[Value]:
-    """The tensors from which single items are taken, as a loss takes them."""
+    """Return the tensors that GatherElements reads, also through reshapes and transposes."""
     found: set[Value] = set()
     for node in reversed(graph.nodes):
         moves = isinstance(node.op, ops.Reshape | ops.Transpose) and node.outputs[0] in found
@@ -162,7 +162,11 @@ def lrn(site: Site[ops.Lrn], x: Value) -> Outcome:
 
 @native(RULES, "fft", ops.Fft, of=(F16, F32, F64))
 def fft(site: Site[ops.Fft], x: Value) -> Outcome:
-    """ONNX's inverse divides by the length. Ours is the transform with the parts swapped."""
+    """Write an FFT as DFT, in f64 where onnxruntime's f32 kernel is inaccurate.
+
+    ONNX's inverse divides by the length and ours does not. So the inverse is a forward transform,
+    with the real and imaginary parts swapped before and after.
+    """
     op, b = site.op, site.b
 
     def swapped(signal: Value) -> Value:
@@ -196,7 +200,10 @@ def grid_sample(site: Site[ops.GridSample], x: Value, grid: Value) -> Outcome:
 
 @native(RULES, "resize", ops.Resize, of=(F16, F32, I8, U8, I32))
 def resize(site: Site[ops.Resize], x: Value) -> Outcome:
-    """Where the result is as large as `x`, onnxruntime copies that whatever the scales are."""
+    """Write a Resize node where onnxruntime computes it correctly.
+
+    It does not if a scaled axis keeps its size: it then copies `x`, whatever the scales are.
+    """
     op = site.op
     axes = list(zip(x.shape, op.sizes, op.scales, strict=True))
     moved = [i for i, (old, new, scale) in enumerate(axes) if old != new or scale not in (0, 1)]
@@ -207,7 +214,8 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
         return None
     if op.mode != "nearest":
         ranks = (2, 4) if op.mode == "cubic" else (2, 3, 4, 5)
-        if x.dtype.kind != "f" or x.rank not in ranks or (x.rank > 3 and min(moved, default=2) < 2):
+        resizes_batch_or_channels = x.rank > 3 and min(moved, default=2) < 2
+        if x.dtype.kind != "f" or x.rank not in ranks or resizes_batch_or_channels:
             return None
     amounts: tuple[Value | None, Value | None]
     if all(op.scales[i] == 0 for i in moved):
@@ -221,14 +229,14 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
         options = {"cubic_coeff_a": float(op.cubic_a)}
         if op.antialias:
             options["antialias"] = True
-        # A linear kernel that is not widened gives the same with and without what lies outside.
+        # `exclude_outside` has no effect on a linear kernel without antialiasing.
         options["exclude_outside"] = op.exclude_outside and (op.antialias or op.mode == "cubic")
     options["coordinate_transformation_mode"] = op.coordinates
     return replaced_by(site, "Resize", x, None, *amounts, mode=op.mode, **options)
 
 
 def _scaled_size(x: Value, axis: int, scale: float) -> dims.Dim | None:
-    """The extent that a scale gives, where the checker and onnxruntime round alike."""
+    """Return an axis's scaled size, or None if ONNX's checker and onnxruntime would disagree."""
     dim, old = ops.scaled_extent(x, axis, scale), x.shape[axis]
     rounds_apart = isinstance(old, int) and int(old * float(np.float32(scale))) != dim
     return None if rounds_apart else dim
@@ -255,7 +263,10 @@ def recurrence(site: Site[ops.Rnn | ops.Gru | ops.Lstm], *operands: Value) -> Ou
         if numbers := [a[place] for a in op.activations if _ARGUMENTS.get(a[0], 0) >= place]:
             options[key] = tuple(np.array(numbers, float).tolist())
     options |= {"clip": float(op.clip)} if op.clip else {}
-    options |= {key: 1 for key in ("linear_before_reset", "input_forget") if getattr(op, key, 0)}
+    if isinstance(op, ops.Gru) and op.linear_before_reset:
+        options["linear_before_reset"] = 1
+    if isinstance(op, ops.Lstm) and op.input_forget:
+        options["input_forget"] = 1
     lengths, peepholes = given.get("lengths"), given.get("peepholes")
     inputs = [
         x, *(ops.unsqueeze(matrix, 0) for matrix in (w, r, ops.flatten(bias))),

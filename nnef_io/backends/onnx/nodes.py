@@ -35,7 +35,7 @@ class Call:
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """The main graph, or the body of a loop, which may read the tensors around it."""
+    """An ONNX graph: the main one, or a loop's body, which may read the tensors around it."""
 
     inputs: list[Wire] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Constants:
         self._wires: dict[Hashable, Wire] = {}
 
     def literal(self, elements: Any, dtype: DType = I64) -> Wire:
-        """A few numbers."""
+        """Return the initializer that holds these few numbers."""
         array = np.asarray(elements, dtype)
         key = (dtype, array.shape, array.tobytes())
         if key not in self._wires:
@@ -82,7 +82,7 @@ class Constants:
         return self._wires[key]
 
     def weight(self, data: Weight, name: str) -> Wire:
-        """A constant of the model. A large one that has two shapes is reshaped."""
+        """Return the tensor for a constant. A large one is stored once for all its shapes."""
         if not name and data.size <= SMALL:
             return self.literal(data.read(), data.dtype)
         key = (data.storage, data.shape)

@@ -12,7 +12,7 @@ DEFAULT = 21
 LAST_WITH_RANDOM = 21
 """onnxruntime has no random operators in later opsets."""
 
-# Rules avoid everything else that came after opset 17.
+# The rules themselves check the opset for all other operators that came after 17.
 _SINCE = {
     "BitwiseAnd": 18, "BitwiseNot": 18, "BitwiseOr": 18, "BitwiseXor": 18, "RMSNormalization": 23,
 }  # fmt: skip

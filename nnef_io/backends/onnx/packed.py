@@ -1,4 +1,4 @@
-"""Block-quantized weights go back to onnxruntime's own operators, which keep them packed."""
+"""Writes block-quantized weights with onnxruntime's own operators, which keep them packed."""
 
 from __future__ import annotations
 

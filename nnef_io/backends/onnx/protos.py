@@ -1,4 +1,4 @@
-"""Builds the ModelProto of a graph, all but its initializers."""
+"""Builds the ModelProto of a graph, except for its initializers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from nnef_io.weights.tensors import Weight
 def model_without_weights(
     graph: Graph, metadata: Mapping[str, str] | None, opset: int | None = None
 ) -> tuple[onnx.ModelProto, dict[str, Weight]]:
-    """The model, and the weights that it lacks. Raises `ConversionError` with every blocker."""
+    """Return a ModelProto without initializers, and the weights by name.
+
+    Raises `ConversionError`, which lists every node that cannot be written.
+    """
     explicit = with_explicit_state(graph)
     graph = explicit.graph
     target, report = Onnx(graph, opset), RewriteReport()

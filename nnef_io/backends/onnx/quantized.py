@@ -42,7 +42,7 @@ def _as_linear_operator(
 
 @native(RULES, "quantize", ops.Quantize)
 def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> Outcome:
-    """A narrower range than the dtype's, such as -127 to 127, is a Clip of the integers."""
+    """Write QuantizeLinear, and then a Clip if the range is narrower than the dtype's."""
     op = site.op
     if zero.dtype not in _QUANTIZED or not have_dtype_of(x, scale):
         return None
@@ -70,7 +70,10 @@ def dequantize(site: Site[ops.Dequantize], x: Value, scale: Value, *zero: Value)
 
 
 def _are_matrices(a: Value, b: Value, a_zero: Value, b_zero: Value) -> bool:
-    """Tell whether `a` has one zero point, and `b` one in all or one for each column."""
+    """Tell whether ONNX's integer matmuls accept these operands and zero points.
+
+    `a` must have a single zero point, and `b` a single one or one for each column.
+    """
     if b.dtype not in _BYTES or not (have_dtype_of(a, a_zero) and have_dtype_of(b, b_zero)):
         return False
     if a_zero.rank > 1 or a_zero.type.size != 1 or min(a.rank, b.rank) < 2:
@@ -109,7 +112,7 @@ def _can_convolve(window: ops.Window, x: Value, w: Value, x_zero: Value, w_zero:
 def integer_conv(
     site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero: Value
 ) -> Outcome:
-    """onnxruntime takes one zero point for all filters. Others are subtracted from the sums."""
+    """Write ConvInteger. Per-filter zero points, which onnxruntime lacks, are applied after it."""
     if not _can_convolve(site.op.window, x, w, x_zero, w_zero):
         return None
     attributes = {"group": site.op.groups, **sliding(site.op.window, x)}
@@ -157,7 +160,7 @@ def qlinear_matmul(site: Site[QLinearMatMul], *operands: Value) -> Outcome:
 
 @native(RULES, "requantize", QLinear, of=_BYTES)
 def requantize(site: Site[QLinear], *operands: Value) -> Outcome:
-    """Without one operator for it all, sum integers, rescale the sums and quantize them."""
+    """Write a QLinear operation that no single operator fits as integer sums and QuantizeLinear."""
     *others, zero = operands[:8]
     if zero.dtype not in _BYTES or zero.rank:
         return None

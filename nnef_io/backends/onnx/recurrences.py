@@ -22,7 +22,7 @@ class _NoMatch(Exception):
 
 
 class _Affine(NamedTuple):
-    """The term `x @ matrix.T + bias`."""
+    """The parts of a matched expression `x @ matrix.T + bias`."""
 
     x: Value
     is_batch_first: bool
@@ -31,7 +31,7 @@ class _Affine(NamedTuple):
 
 
 class _Gate(NamedTuple):
-    """The terms that a gate takes from the input, and from the hidden state."""
+    """The two terms of a gate: one from the input, and one from the hidden state."""
 
     of_x: _Affine
     of_h: _Affine
@@ -97,7 +97,7 @@ class _Cell:
         return self._results(op, gates, [0])
 
     def _split(self, total: Value) -> tuple[Value, Value]:
-        """Return the two terms of a sum, of which the first is the step of a scanned tensor."""
+        """Return the two terms of a sum, starting with the slice of a scanned tensor."""
         first, second = _operands(total, _ADD)
         return (first, second) if first in self._steps else (second, first)
 
@@ -113,7 +113,10 @@ class _Cell:
         return _Gate(of_x, of_h)
 
     def _results(self, op: Op, gates: list[_Gate], order: list[int]) -> list[Value]:
-        """Apply the operation. `order` has the positions of its states among the scan's."""
+        """Build the recurrent layer, and return its results in the scan's order.
+
+        `order` has the position of each of the layer's states among the scan's.
+        """
         body, first = self._body, gates[0].of_x
         x = ops.move_axis(first.x, 1, 0) if first.is_batch_first else first.x
         states = [self._outer[body.inputs[position]] for position in order]
@@ -134,7 +137,7 @@ class _Cell:
 
 
 def _affine(y: Value, outer: dict[Value, Value]) -> _Affine:
-    """Match `x @ matrix + bias`. The bias is optional, and the product may swap two axes first."""
+    """Match `x @ matrix + bias`. The bias is optional, and a transpose may follow the matmul."""
     matmul, bias = operands_of(y, _ADD) or (y, None)
     swapped = operands_of(matmul, ops.Transpose((1, 0, 2)))
     x, matrix = _linear(swapped[0] if swapped else matmul, outer)
@@ -159,7 +162,7 @@ def _linear(y: Value, outer: dict[Value, Value]) -> tuple[Value, Value]:
 
 
 def _constant(x: Value, outer: dict[Value, Value]) -> Value:
-    """Return the constant that a tensor is, after any casts and reshapes in the body."""
+    """Match a tensor of the body that is a constant, perhaps cast or reshaped, and return that."""
     if x.producer and isinstance(x.producer.op, ops.Cast | ops.Reshape):
         source = _constant(x.producer.inputs[0], outer)
         return source.builder.apply(x.producer.op, source)
@@ -175,5 +178,5 @@ def _operands(y: Value, op: Op) -> tuple[Value, ...]:
 
 
 def _in_order(pair: tuple[Value, ...], first: Op) -> tuple[Value, ...]:
-    """Return two operands, starting with the one that this operation made."""
+    """Order two operands so that the result of the operation `first` comes first."""
     return pair if operands_of(pair[0], first) else pair[::-1]

@@ -17,7 +17,10 @@ _MOVERS = "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"
 
 
 def add_pairs(block: Block, outer: dict[Wire, list[Wire]] | None = None) -> None:
-    """Edit a block and the bodies in it. `outer` has the parameters of tensors around the block."""
+    """Insert the quantize and dequantize pairs in a block and its loop bodies.
+
+    `outer` has the scale and zero point of each dequantized tensor around the block.
+    """
     parameters = dict(outer or {})
     users: dict[Wire | None, set[str]] = defaultdict(set)
     for call in block.calls:

@@ -1,4 +1,4 @@
-"""ONNX as onnxruntime runs it."""
+"""The stages that rewrite a graph into the ONNX operators that onnxruntime runs."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Onnx(Target):
     name = "onnx"
 
     def __init__(self, graph: Graph, opset: int | None = None) -> None:
-        """Without an `opset`, the file gets the default one, or a later one that it gains from."""
+        """Choose the opset. If none is given, the default rises for an operator that needs it."""
         opsets.check_opset(opset)
         is_random = any(draws_numbers(node.op) for node in graph.nodes)
         self.opset = opset or opsets.DEFAULT

@@ -1,4 +1,4 @@
-"""Convolutions and pools, for the windows and item types that onnxruntime does not take."""
+"""Rewrites the convolutions and pools whose window or dtype onnxruntime does not support."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOST_POOLED_AXES = 3
 
 
 def padding_of(window: ops.Window, x: Value) -> dict[str, object] | None:
-    """The attribute that gives the window's padding, if one does."""
+    """Return the `pads` or `auto_pad` attribute for a window, or None if neither can express it."""
     before, after = zip(*window.padding, strict=True)
     if not dims.symbols_of(before + after):
         return {"pads": before + after}
@@ -28,7 +28,7 @@ def padding_of(window: ops.Window, x: Value) -> dict[str, object] | None:
 
 
 def sliding(window: ops.Window, x: Value) -> dict[str, object]:
-    """The attributes of a window."""
+    """Return the ONNX attributes for a window's size, strides, dilations and padding."""
     steps = {"kernel_shape": window.size, "strides": window.stride}
     if max(window.dilation, default=1) > 1:
         steps["dilations"] = window.dilation
@@ -55,7 +55,7 @@ def _conv_by_matmul(op: ops.Conv, x: Value, weights: Value, *bias: Value) -> Val
 
 @RULES.add("windows", ops.Deconv)
 def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
-    """As a convolution, with the filter mirrored, over items that zeros keep apart."""
+    """Replace a ConvTranspose that onnxruntime lacks: insert zeros, and use the mirrored filter."""
     op, window = site.op, site.op.window
     if x.dtype in (F16, F32) and "pads" in (padding_of(window, x) or ()):
         return None
