@@ -158,7 +158,7 @@ def test_a_stream_of_tokens(format, tmp_path):
 
 def test_large_weights_are_prepared_while_tract_loads(monkeypatch, tmp_path):
     """In pieces that it folds, and a tied table as a copy."""
-    monkeypatch.setattr(tract_weights, "FOLDED", 1024)
+    monkeypatch.setattr(tract_weights, "LARGEST_FOLDED", 1024)
     call, weights = n_bits(bits=8)
     text = f"""(int64[N,T] i) => (float[] y, float[] z) {{
         e = Gather(table, i)  y = {call}(e, w, s)  z = MatMul(e, head) }}"""

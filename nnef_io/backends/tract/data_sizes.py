@@ -22,7 +22,7 @@ from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.symbolic_values import Dimensions
 
 
-def measures(graph: Graph) -> dict[Symbol, Node]:
+def measure_nodes(graph: Graph) -> dict[Symbol, Node]:
     """The node that gives each data-dependent size its value."""
     return {node.op.measures: node for node in graph.nodes if isinstance(node.op, ops.Measure)}
 
@@ -52,7 +52,7 @@ def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value
     return reduce(lambda p, q: ops.binary(atom.kind, p, q), parts)
 
 
-def _linear(b: Builder, dim: Dim) -> Value | None:
+def _linear_as_data(b: Builder, dim: Dim) -> Value | None:
     if isinstance(dim, int):
         return b.extents(dim)
     return barrier(b.extents(dim), "expressions") if dims.is_linear(dim) else None
@@ -67,7 +67,7 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
         for size in dims.definitions(node.symbols(), known):
             b = node.outputs[0].builder
             with b.region() as added:
-                length = _as_data(b, size.definition or 0, partial(_linear, b))
+                length = _as_data(b, size.definition or 0, partial(_linear_as_data, b))
                 b.apply(ops.Measure(size), barrier(length, "expressions"))
             nodes += added
             known.add(size)
@@ -80,39 +80,39 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
 
 
 @rule(SIZES, "size-from-data", Dimensions)
-def extents_from_data(site: Site[Dimensions]) -> Outcome:
-    op, b, measured = site.op, site.b, site.analysis(measures)
+def dimensions_from_data(site: Site[Dimensions]) -> Outcome:
+    op, b, defined_by = site.op, site.b, site.analysis(measure_nodes)
     is_large = dims.exceeds_budget(n for n in op.dims if not dims.is_linear(n))
-    if not is_large and measured.keys().isdisjoint(op.symbols()):
+    if not is_large and defined_by.keys().isdisjoint(op.symbols()):
         return None
 
     def leaf(dim: Dim) -> Value | None:
-        if isinstance(dim, int) or measured.keys().isdisjoint(dim.symbols):
-            return _linear(b, dim)
+        if isinstance(dim, int) or defined_by.keys().isdisjoint(dim.symbols):
+            return _linear_as_data(b, dim)
         if not isinstance(size := dim.atom, Symbol):
             return None
-        length = site.current(measured[size].inputs[0])
+        length = site.current(defined_by[size].inputs[0])
         length = length if length.elements is None else barrier(length, "expressions")
         return length if size.definition is not None else ops.maximum(length, 0)
 
-    items = [_as_data(b, dim, leaf) for dim in op.dims]
-    joined = ops.stack(items, 0) if len(items) > 1 else items[0]
+    tensors = [_as_data(b, dim, leaf) for dim in op.dims]
+    joined = ops.stack(tensors, 0) if len(tensors) > 1 else tensors[0]
     return ops.cast(ops.reshape(joined, op.shape), op.dtype)
 
 
 @rule(SIZES, "size-from-data", ops.Iota)
 def range_from_data(site: Site[ops.Iota]) -> Outcome:
-    length, b, measured = site.op.length, site.b, site.analysis(measures)
-    if isinstance(length, int) or measured.keys().isdisjoint(length.symbols):
+    length, b, defined_by = site.op.length, site.b, site.analysis(measure_nodes)
+    if isinstance(length, int) or defined_by.keys().isdisjoint(length.symbols):
         return None
     if isinstance(length.atom, Symbol):
-        return site.current(measured[length.atom].outputs[0])
+        return site.current(defined_by[length.atom].outputs[0])
     own = b.new_symbol("range").atom
     assert isinstance(own, Symbol)
     return b.apply(ops.Slice(0, 0, length), b.apply(ops.Measure(own), b.extents(length)))
 
 
-def _known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
+def _sizes_known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
     """The data-dependent sizes that have their values by the time that each tensor has."""
     known: dict[Value, frozenset[Symbol]] = {}
     for node in graph.nodes:
@@ -125,17 +125,17 @@ def _known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
 @rule(BARRIERS, "size-anchor", Op, needs=(ops.Measure,))
 def anchor(site: Site[Op], *operands: Value) -> Outcome:
     """The first operand waits for a check that always passes, and that reads the size's range."""
-    measured = site.analysis(measures)
-    if not measured or not operands or isinstance(site.op, ops.Measure):
+    defined_by = site.analysis(measure_nodes)
+    if not defined_by or not operands or isinstance(site.op, ops.Measure):
         return None
-    known = site.analysis(_known_at)
+    known = site.analysis(_sizes_known_at)
     if site.original.outputs[0] not in known:
         return None
-    needed = dims.named_directly((*site.op.expressions(), *site.result.shape)) & measured.keys()
+    needed = dims.named_directly((*site.op.expressions(), *site.result.shape)) & defined_by.keys()
     needed.difference_update(*(known.get(x, ()) for x in site.original.inputs))
     if not needed:
         return None
-    ranges = (site.current(measured[size].outputs[0]) for size in sorted(needed, key=str))
-    first = reduce(ops.minimum, (ops.reduce("min", items) for items in ranges))
+    ranges = (site.current(defined_by[size].outputs[0]) for size in sorted(needed, key=str))
+    first = reduce(ops.minimum, (ops.reduce("min", tensors) for tensors in ranges))
     x = ops.require(operands[0], first >= 0, "a range starts at 0")
     return site.copied((x, *operands[1:]))

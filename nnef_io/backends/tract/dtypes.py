@@ -16,11 +16,11 @@ from nnef_io.weights.tensors import DType
 _REDUCTIONS = ops.Reduce, ops.ArgReduce, ops.CumSum, ops.TopK
 
 
-def _adds(op: Op) -> bool:
+def _is_arithmetic(op: Op) -> bool:
     return isinstance(op, ops.CumSum) or getattr(op, "name", "") in ("sum", "mean", "product")
 
 
-def _widens(types: str, to: DType, *roots: Root) -> Rule:
+def _widening_rule(types: str, to: DType, *roots: Root) -> Rule:
     """Return a rule that computes these operations in `to` where they have one of the types."""
     narrow = [DTYPES[name] for name in types.split()]
 
@@ -34,7 +34,7 @@ def _widens(types: str, to: DType, *roots: Root) -> Rule:
 @rule(EXPAND, "item-types", *_REDUCTIONS)
 def unsigned_order(site: Site[Op], x: Value) -> Outcome:
     """Flipping the top bit keeps the order."""
-    if x.dtype != U64 or _adds(site.op):
+    if x.dtype != U64 or _is_arithmetic(site.op):
         return None
     first, *positions = site.rebuilt([ops.cast(x, I64) ^ -(2**63)])
     return (
@@ -45,32 +45,32 @@ def unsigned_order(site: Site[Op], x: Value) -> Outcome:
 
 
 # tract's f16 sums overflow and lose digits, and its f16 quotient is a product with a reciprocal.
-widen_half_sums = _widens(
+widen_f16_sums = _widening_rule(
     "f16", F32, ops.Reduce, ops.CumSum, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool
 )
-widen_half_functions = _widens(
+widen_f16_functions = _widening_rule(
     "f16", F32, ops.Binary("div"), *map(ops.Unary, ("sigmoid", "tanh", "erf"))
 )
-widen_short_reductions = _widens("i8 i16 u8 u16", I32, *_REDUCTIONS)
-widen_unsigned_reductions = _widens("u32 u64", I64, *_REDUCTIONS)
-widen_short_matmuls = _widens("i8 i16 u8 u16 u32", I32, ops.MatMul)
+widen_short_reductions = _widening_rule("i8 i16 u8 u16", I32, *_REDUCTIONS)
+widen_unsigned_reductions = _widening_rule("u32 u64", I64, *_REDUCTIONS)
+widen_short_matmuls = _widening_rule("i8 i16 u8 u16 u32", I32, ops.MatMul)
 
 
 @rule(EXPAND, "item-types", ops.Random)
-def draw_halves(site: Site[ops.Random]) -> Outcome:
+def random_f16(site: Site[ops.Random]) -> Outcome:
     return (
         ops.cast(site.b.apply(replace(site.op, dtype=F32)), F16) if site.op.dtype == F16 else None
     )
 
 
 @rule(EXPAND, "item-types", ops.Pad)
-def pad_logicals(site: Site[ops.Pad], x: Value) -> Outcome:
+def pad_bools(site: Site[ops.Pad], x: Value) -> Outcome:
     op = site.op
     return computed_in(U8, site, replace(op, value=int(op.value))) if x.dtype == BOOL else None
 
 
 @rule(EXPAND, "item-types", ops.Unary)
-def double_functions(site: Site[ops.Unary], x: Value) -> Outcome:
+def f64_functions(site: Site[ops.Unary], x: Value) -> Outcome:
     name = site.op.name
     if x.dtype != F64:
         return None
@@ -91,14 +91,14 @@ def unsigned_functions(site: Site[ops.Unary], x: Value) -> Outcome:
 
 
 @rule(EXPAND, "item-types", ops.Binary("eq"), ops.Binary("ne"))
-def compare_logicals(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
+def compare_bools(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
     if x.dtype != BOOL:
         return None
     return x ^ y if site.op.name == "ne" else ~(x ^ y)
 
 
 @rule(EXPAND, "item-types", ops.Reduce)
-def reduce_logicals(site: Site[ops.Reduce], x: Value) -> Outcome:
+def reduce_bools(site: Site[ops.Reduce], x: Value) -> Outcome:
     """tract 0.22 has neither `all` nor `any`."""
     if x.dtype != BOOL:
         return None
@@ -106,7 +106,7 @@ def reduce_logicals(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 
 @rule(EXPAND, "item-types", ops.MatMul)
-def long_product(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
+def matmul_64_bits(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
     if a.dtype not in (I64, U64):
         return None
     a = ops.move_axis(a, -1, -2) if site.op.transpose_a else a

@@ -65,9 +65,9 @@ def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Out
     b = site.b
     (holds,) = b.add(ops.Cast(I64), (condition,), [_SCALAR])
     fixed_first = sorted(enumerate(x.shape), key=lambda pair: not isinstance(pair[1], int))
-    for axis, extent in fixed_first:
-        if dims.at_least(extent, 1) and not x.is_constant:
-            return _dynamic_slice(x, _bound((1, 0), holds), _size(b, extent), axis, extent)
+    for axis, dim in fixed_first:
+        if dims.at_least(dim, 1) and not x.is_constant:
+            return _dynamic_slice(x, _bound((1, 0), holds), _size(b, dim), axis, dim)
     # At a lower rank than that of x, tract's optimizer can fail on the slice.
     true = b.constant(np.ones([1] * max(x.rank, 1), bool))
     flag = _dynamic_slice(true, _size(b, 0), holds, 0, 1)
@@ -86,16 +86,16 @@ def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
     afterwards, behind a gather that keeps tract from merging the two slices. A padding would do
     that too, but tract would then abort on writing the pulsed model.
     """
-    op, extent = site.op, x.shape[site.op.along]
+    op, dim = site.op, x.shape[site.op.along]
     size = dims.of_atom(replace(op.symbol, least=0))
     shortfall = dims.maximum(op.least - size, 0)
     if op.least == 1:  # in a form that survives the assertion that the size is positive
         shortfall = dims.of_atom(Quotient(dims.of_atom(Choice("max", (2 - size, 0))), 2))
     if not may_write(ALGEBRA, site.target.release):  # these releases pulse neither of those forms
-        reaching = stated_slice(x, op.along, 0, extent + shortfall)
-        return stated_slice(ops.pad_axis(reaching, op.along, 0, 1), op.along, 0, extent)
-    if op.least == 1 and extent == dims.of_atom(op.symbol):
-        return stated_slice(x, op.along, shortfall, extent + shortfall)
-    reaching = stated_slice(x, op.along, 0, extent + shortfall)
+        reaching = stated_slice(x, op.along, 0, dim + shortfall)
+        return stated_slice(ops.pad_axis(reaching, op.along, 0, 1), op.along, 0, dim)
+    if op.least == 1 and dim == dims.of_atom(op.symbol):
+        return stated_slice(x, op.along, shortfall, dim + shortfall)
+    reaching = stated_slice(x, op.along, 0, dim + shortfall)
     fenced = ops.gather(ops.unsqueeze(reaching, 0), site.b.constant(0, I64), 0)
-    return stated_slice(fenced, op.along, 0, extent)
+    return stated_slice(fenced, op.along, 0, dim)

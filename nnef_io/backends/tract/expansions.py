@@ -27,10 +27,10 @@ def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) ->
 @rule(EXPAND, "symbolic-channels", ops.Pool)
 def symbolic_channels(site: Site[ops.Pool], x: Value) -> Outcome:
     """tract pools only a fixed number of channels."""
-    batch, channels, *extents = x.shape
+    batch, channels, *sizes = x.shape
     if isinstance(channels, int):
         return None
-    (pooled,) = site.rebuilt([ops.reshape(x, [batch * channels, 1, *extents])])
+    (pooled,) = site.rebuilt([ops.reshape(x, [batch * channels, 1, *sizes])])
     return ops.reshape(pooled, site.result.shape)
 
 
@@ -71,23 +71,23 @@ def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
 def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
     if indices.data is not None and (indices.data.read() >= 0).all():
         return None
-    extents = site.b.extents(indexed_dims(site.op, x.type, indices.type))
-    return site.rebuilt([x, ops.from_front(indices, extents), *updates])
+    sizes = site.b.extents(indexed_dims(site.op, x.type, indices.type))
+    return site.rebuilt([x, ops.from_front(indices, sizes), *updates])
 
 
 @rule(EXPAND, "checked-extent", ops.Coerce)
-def checked_extent(site: Site[ops.Coerce], x: Value) -> Outcome:
+def checked_dimension(site: Site[ops.Coerce], x: Value) -> Outcome:
     """tract's own check of a dimension fails on one that is fixed or empty, so it is compared.
 
     A data-dependent dimension is often empty, and so is a product that includes the batch.
     """
-    op, extent = site.op, x.shape[site.op.axis]
-    is_data_dependent = dims.is_measured(extent) or dims.is_measured(op.extent)
-    is_product = any(len(monomial) > 1 for monomial in dims.terms(extent))
-    if not (isinstance(extent, int) or is_data_dependent or is_product):
+    op, dim = site.op, x.shape[site.op.axis]
+    is_data_dependent = dims.is_measured(dim) or dims.is_measured(op.extent)
+    is_product = any(len(monomial) > 1 for monomial in dims.terms(dim))
+    if not (isinstance(dim, int) or is_data_dependent or is_product):
         return None
-    if op.extent != dims.named(extent):
-        fits = ops.equal(barrier(site.b.extents(extent), "expressions"), op.extent)
+    if op.extent != dims.named(dim):
+        fits = ops.equal(barrier(site.b.extents(dim), "expressions"), op.extent)
         x = ops.require(x, fits, "the extents must agree")
     return site.b.add(ops.Slice(op.axis, 0, op.extent), (x,), [site.result.type])
 

@@ -44,32 +44,34 @@ def skip_narrowing(site: Site[Op], x: Value) -> Outcome:
 
 
 @rule(NARROW, "stay-in-f32", Op)
-def follow_halves(site: Site[Op], *operands: Value) -> Outcome:
+def keep_f16_in_f32(site: Site[Op], *operands: Value) -> Outcome:
     """From a product on, whose last bits are open anyway. A test or a rounding still reads f16."""
     op = site.op
     if site.result.dtype != F16 or any(y.dtype != F16 for y in site.node.outputs):
         return None
-    if not isinstance(op, _LAYERS) and not (any(map(before_narrowing, operands)) and _smooth(op)):
+    if not isinstance(op, _LAYERS) and not (
+        any(map(before_narrowing, operands)) and _can_stay_in_f32(op)
+    ):
         return None
     wide = site.rebuilt(in_f32(x) if x.dtype == F16 else x for x in operands)
     return [narrowed(y, F16) for y in wide] if all(y.dtype == F32 for y in wide) else None
 
 
-def _smooth(op: Op) -> bool:
+def _can_stay_in_f32(op: Op) -> bool:
     if isinstance(op, ops.Cast) or op in _ROUNDINGS:
         return False
     return bool(op.traits) or isinstance(op, Composite | ops.Pool | ops.Require)
 
 
 @rule(NARROW, "stay-in-f32", Trait.MOVES_ELEMENTS, ops.Pool)
-def follow_levels(site: Site[Op], *operands: Value) -> Outcome:
+def keep_quantized_in_f32(site: Site[Op], *operands: Value) -> Outcome:
     dtype = site.result.dtype
-    if dtype.kind in "iu" and keeps_items(site.op) and all(map(before_narrowing, operands)):
+    if dtype.kind in "iu" and picks_elements(site.op) and all(map(before_narrowing, operands)):
         return narrowed(site.b.apply(site.op, *map(in_f32, operands)), dtype)
     return None
 
 
-def keeps_items(op: Op) -> bool:
+def picks_elements(op: Op) -> bool:
     """Whether each item of the result is one of the operands'."""
     return Trait.MOVES_ELEMENTS in op.traits or (isinstance(op, ops.Pool) and op.name == "max")
 

@@ -21,14 +21,14 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Declined, Outcome, Site
 from nnef_io.ir.types import F32, F64
 
-_SINGLE = Declined("tract has it only in f32")
+_ONLY_F32 = Declined("tract has it only in f32")
 
 
 @rule(SELECT, "native-softmax", ops.Softmax)
 def softmax(site: Site[ops.Softmax], x: Value) -> Outcome:
     if x.dtype not in (F32, F64) or len(site.op.axes) > 1:
         return None
-    if any(extent != 1 for extent in x.shape[site.op.axes[0] + 1 :]):
+    if any(dim != 1 for dim in x.shape[site.op.axes[0] + 1 :]):
         return Declined("tract's is several times slower on an inner axis")
     if x.dtype == F64 and not dims.at_least(x.shape[site.op.axes[0]], 1):
         return Declined("tract's aborts on an empty axis in f64")
@@ -45,24 +45,26 @@ def fft(site: Site[ops.Fft], x: Value) -> Outcome:
 @native_form(SELECT, "native-gelu", ops.Gelu(approximate=True), calls="tract_core_gelu_approx")
 def gelu(site: Site[ops.Gelu], x: Value) -> Outcome:
     return (
-        native("tract_core_gelu_approx", [x], [x], fast_impl=False) if x.dtype == F32 else _SINGLE
+        native("tract_core_gelu_approx", [x], [x], fast_impl=False) if x.dtype == F32 else _ONLY_F32
     )
 
 
 @rule(SELECT, "native-hard-swish", ops.HardSwish)
 def hard_swish(site: Site[ops.HardSwish], x: Value) -> Outcome:
-    return native("tract_core_hard_swish", [x], [x]) if x.dtype == F32 else _SINGLE
+    return native("tract_core_hard_swish", [x], [x]) if x.dtype == F32 else _ONLY_F32
 
 
 @rule(SELECT, "native-leaky-relu", ops.LeakyRelu)
 def leaky_relu(site: Site[ops.LeakyRelu], x: Value) -> Outcome:
-    return native("leaky_relu", [x], [x], alpha=float(site.op.alpha)) if x.dtype == F32 else _SINGLE
+    return (
+        native("leaky_relu", [x], [x], alpha=float(site.op.alpha)) if x.dtype == F32 else _ONLY_F32
+    )
 
 
 @native_form(SELECT, "native-rms-norm", ops.RmsNorm, calls="tract_core_rms_norm")
 def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
     if x.dtype != F32:
-        return _SINGLE
+        return _ONLY_F32
     if site.op.axis != x.rank - 1:
         return Declined("tract normalizes over one axis")
     return native("tract_core_rms_norm", [x], [x], axis=site.op.axis, eps=float(site.op.epsilon))
@@ -71,7 +73,9 @@ def rms_norm(site: Site[ops.RmsNorm], x: Value) -> Outcome:
 @native_form(SELECT, "native-resize", ops.Resize, calls="tract_core_resize")
 def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     op = site.op
-    factors = tuple(_factor(old, new) for old, new in zip(x.shape, op.sizes, strict=True))
+    factors = tuple(
+        _power_of_two_ratio(old, new) for old, new in zip(x.shape, op.sizes, strict=True)
+    )
     repeats = op.mode == "nearest" and (op.coordinates, op.rounding) in (
         ("asymmetric", "floor"),
         ("half_pixel", "round_prefer_floor"),
@@ -81,12 +85,12 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
     if not repeats or not given or 0 in factors:
         return Declined("tract rounds as ONNX does only where it repeats each item")
     if x.dtype != F32:
-        return _SINGLE
+        return _ONLY_F32
     options = {"scales": factors, "coord_transformer": "asymmetric"}
     return native("tract_core_resize", [x], [site.result], **options)
 
 
-def _factor(old: Dim, new: Dim) -> float:
+def _power_of_two_ratio(old: Dim, new: Dim) -> float:
     """The power of two that one extent is times the other, or 0."""
     return next((2.0**power for power in range(8) if old * 2**power == new), 0)
 

@@ -68,8 +68,8 @@ class SwappedDeconv(ops.Deconv):
     foldable = False
 
     def infer(self, x: TensorType, weights: TensorType, *bias: TensorType) -> TensorType:
-        extents = ops.window.deconv_sizes(self.window, x.shape[2:])
-        return x.with_shape((x.shape[0], weights.shape[0], *extents))
+        sizes = ops.window.deconv_sizes(self.window, x.shape[2:])
+        return x.with_shape((x.shape[0], weights.shape[0], *sizes))
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,6 @@ def _keeps_its_name(y: Value) -> bool:
     return False
 
 
-def stems(name: str) -> Iterator[str]:
+def reserved_prefixes(name: str) -> Iterator[str]:
     """Yield the names that no statement may have, since tract could extend them into this one."""
     return (name[:i] for i, letter in enumerate(name) if i and letter == "_")

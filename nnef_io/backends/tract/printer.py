@@ -26,7 +26,7 @@ from nnef_io.backends.tract.releases import (
     check_form,
     may_write,
 )
-from nnef_io.backends.tract.sizes import Sizes, shielded_quotients
+from nnef_io.backends.tract.sizes import SizeWriter, shielded_quotients
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Op
@@ -56,7 +56,7 @@ class TractPrinter(Printer):
         super().__init__(document, caller)
         self.release: Release | None = caller.release if caller else release
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
-        self.sizes: Sizes = Sizes(self, shielded)
+        self.sizes: SizeWriter = SizeWriter(self, shielded)
         self._undefined: dict[str, str] = {}
 
     def external(self, value: Value) -> tree.Expr:
@@ -70,15 +70,15 @@ class TractPrinter(Printer):
         integers = value.dtype.kind in "iu"
         if not 0 < value.data.size <= (_INLINE_INTEGERS if integers else 1):
             return self.variable(value)
-        items = value.data.read()
+        elements = value.data.read()
         if value.dtype == BOOL:
-            return expression(items.tolist())
+            return expression(elements.tolist())
         if integers:  # tract passes an array of integers through 32 bits
-            fits = all(abs(item) < 2**31 for item in items.reshape(-1).tolist())
-            literal = expression(items.tolist())
+            fits = all(abs(element) < 2**31 for element in elements.reshape(-1).tolist())
+            literal = expression(elements.tolist())
         else:
-            number = calls.shortest(items.item())
-            fits = not math.isnan(number) and float(F32.type(number)) == items.item()
+            number = calls.shortest(elements.item())
+            fits = not math.isnan(number) and float(F32.type(number)) == elements.item()
             literal = expression(_nested(number, value.rank))
         if not fits:
             return self.variable(value)
@@ -113,22 +113,22 @@ class TractPrinter(Printer):
             self.document.undefined_symbols.add(self._undefined[wanted])
         return tree.Identifier(self._undefined[wanted])
 
-    def shape(self, extents: Iterable[Dim]) -> list[Attribute]:
-        return [self.sizes.spell(extent) for extent in extents]
+    def shape(self, shape: Iterable[Dim]) -> list[Attribute]:
+        return [self.sizes.write(dim) for dim in shape]
 
     def call(self, name: str, /, *operands: Value, **attributes: Any) -> tree.Call:
         """A tuple among the attributes is an array, whose items may be sizes."""
-        spelled = {key: self._attribute(value) for key, value in attributes.items()}
-        return call(name, *map(self.operand, operands), **spelled)
+        written = {key: self._attribute(value) for key, value in attributes.items()}
+        return call(name, *map(self.operand, operands), **written)
 
     def _attribute(self, value: Any) -> Attribute:
         if isinstance(value, tuple):
-            return [self._attribute(item) for item in value]
-        return self.sizes.spell(value) if isinstance(value, Expr) else value
+            return [self._attribute(element) for element in value]
+        return self.sizes.write(value) if isinstance(value, Expr) else value
 
 
-def _nested(item: Attribute, rank: int) -> Attribute:
-    return [_nested(item, rank - 1)] if rank > 0 else item
+def _nested(element: Attribute, rank: int) -> Attribute:
+    return [_nested(element, rank - 1)] if rank > 0 else element
 
 
 def _i64(value: Attribute) -> tree.Call:
@@ -150,22 +150,22 @@ def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
     return register
 
 
-def _plain(name: str, p: TractPrinter, op: Op, *xs: Value, **names: str) -> tree.Expr:
+def _direct_call(name: str, p: TractPrinter, op: Op, *xs: Value, **names: str) -> tree.Expr:
     return p.call(name, *xs, **fields(op, **names))
 
 
 FORMS |= {
-    ops.Transpose: partial(_plain, "transpose", axes="axes"),
-    ops.Tile: partial(_plain, "tile", repeats="repeats"),
-    ops.Gather: partial(_plain, "tract_core_gather", axis="axis"),
-    ops.GatherElements: partial(_plain, "tract_core_gather_elements", axis="axis"),
-    ops.GatherND: partial(_plain, "tract_core_gather_nd", batch_dims="batch"),
+    ops.Transpose: partial(_direct_call, "transpose", axes="axes"),
+    ops.Tile: partial(_direct_call, "tile", repeats="repeats"),
+    ops.Gather: partial(_direct_call, "tract_core_gather", axis="axis"),
+    ops.GatherElements: partial(_direct_call, "tract_core_gather_elements", axis="axis"),
+    ops.GatherND: partial(_direct_call, "tract_core_gather_nd", batch_dims="batch"),
     ops.ScatterElements: partial(
-        _plain, "tract_core_scatter_elements", axis="axis", reduction="reduction"
+        _direct_call, "tract_core_scatter_elements", axis="axis", reduction="reduction"
     ),
-    ops.ScatterND: partial(_plain, "tract_core_scatter_nd", reduction="reduction"),
+    ops.ScatterND: partial(_direct_call, "tract_core_scatter_nd", reduction="reduction"),
     ops.CumSum: partial(
-        _plain, "tract_core_cumsum", axis="axis", exclusive="exclusive", reverse="reverse"
+        _direct_call, "tract_core_cumsum", axis="axis", exclusive="exclusive", reverse="reverse"
     ),
 }
 
@@ -234,14 +234,14 @@ def _reverse(p: TractPrinter, op: ops.Reverse, x: Value) -> tree.Expr:
 
 
 @_prints(Dimensions)
-def _extents(p: TractPrinter, op: Dimensions) -> tree.Expr:
-    items, rank = p.shape(op.dims), len(op.shape)
-    return _i64(_nested(items, rank - 1) if rank else items[0])
+def _dimensions(p: TractPrinter, op: Dimensions) -> tree.Expr:
+    elements, rank = p.shape(op.dims), len(op.shape)
+    return _i64(_nested(elements, rank - 1) if rank else elements[0])
 
 
 @_prints(ops.Iota)
 def _iota(p: TractPrinter, op: ops.Iota) -> tree.Expr:
-    return call("tract_core_range", 0, p.sizes.spell(op.length), 1)
+    return call("tract_core_range", 0, p.sizes.write(op.length), 1)
 
 
 @_prints(ops.Measure)

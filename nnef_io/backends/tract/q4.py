@@ -19,17 +19,17 @@ from nnef_io.weights.packed import (
 from nnef_io.weights.rows import Rowwise, peak, slabs
 from nnef_io.weights.tensors import Array, Weight
 
-_REST = 2.0**11  # brings what float16 rounds away back to the size of the number
+_RESIDUAL_SCALE = 2.0**11  # brings what float16 rounds away back to the size of the number
 
 
-class Sum(NamedTuple):
+class MatrixSum(NamedTuple):
     """A matrix as terms, each with a factor, and a number to add for each block of each row."""
 
     terms: list[tuple[Packed, float]]
     offsets: Weight | None = None
 
 
-def of_constant(matrix: Weight) -> Sum | None:
+def of_constant(matrix: Weight) -> MatrixSum | None:
     """A matrix that is in Q4_0 already."""
     stored = matrix.storage
     if not isinstance(stored, BlockQuantized) or stored.layout.bits != 4:
@@ -41,36 +41,41 @@ def of_constant(matrix: Weight) -> Sum | None:
     if stored.layout is not Q4_0:
         levels = stored.layout.levels
         blocks = q4_blocks(lambda data: (levels(data), scales_of(data)), [blocks], matrix.shape)
-    return Sum([(Packed(blocks, matrix.shape), 1)])
+    return MatrixSum([(Packed(blocks, matrix.shape), 1)])
 
 
-def of_blocks(bits: int, codes: Weight, scales: Weight, zero_points: Weight | None) -> Sum | None:
+def of_blocks(
+    bits: int, codes: Weight, scales: Weight, zero_points: Weight | None
+) -> MatrixSum | None:
     """Scales that float16 cannot hold take a second term, which leaves float32's own rounding."""
     rows, blocks, size = codes.shape
     block, middle = size * 8 // bits, 2 ** (bits - 1)
     if bits > 4 or block % BLOCK_SIZE or not 2**-100 < (top := peak(scales) or 1) < 2**100:
         return None
 
-    def term(gain: float, is_rest: bool, codes: Array, scales: Array) -> tuple[Array, Array]:
+    def term(gain: float, is_residual: bool, codes: Array, scales: Array) -> tuple[Array, Array]:
         wide = scales.astype(F32) * gain
-        wide = (wide - wide.astype(F16)) * _REST if is_rest else wide
+        wide = (wide - wide.astype(F16)) * _RESIDUAL_SCALE if is_residual else wide
         return unpack_bits(codes, bits) + (8 - middle), wide.repeat(block // BLOCK_SIZE, 1)
 
-    def packed(gain: float, is_rest: bool) -> tuple[Packed, float]:
+    def packed(gain: float, is_residual: bool) -> tuple[Packed, float]:
         shape = rows, blocks * block
-        data = q4_blocks(partial(term, gain, is_rest), [codes, scales], shape)
-        return Packed(data, shape), 1 / (gain * _REST if is_rest else gain)
+        data = q4_blocks(partial(term, gain, is_residual), [codes, scales], shape)
+        return Packed(data, shape), 1 / (gain * _RESIDUAL_SCALE if is_residual else gain)
 
-    gain = 1.0 if _fit(scales, 1) else 2.0 ** (12 - math.frexp(top)[1])
-    terms = [packed(gain, False), *([] if _fit(scales, gain) else [packed(gain, True)])]
+    gain = 1.0 if _are_exact_in_f16(scales, 1) else 2.0 ** (12 - math.frexp(top)[1])
+    terms = [
+        packed(gain, False),
+        *([] if _are_exact_in_f16(scales, gain) else [packed(gain, True)]),
+    ]
     if zero_points is None or all((slab == middle).all() for slab in slabs(zero_points)):
-        return Sum(terms)
+        return MatrixSum(terms)
     operands = scales, zero_points
-    return Sum(
+    return MatrixSum(
         terms, Rowwise(lambda d, z: (middle - z.astype(F32)) * d, operands, F32, scales.shape)
     )
 
 
-def _fit(scales: Weight, gain: float) -> bool:
+def _are_exact_in_f16(scales: Weight, gain: float) -> bool:
     wide = (slab.astype(F32) * gain for slab in slabs(scales))
     return all((slab.astype(F16) == slab).all() for slab in wide)

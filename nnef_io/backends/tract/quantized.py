@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
-from nnef_io.backends.tract.narrow import before_narrowing, in_f32, keeps_items, narrowed
+from nnef_io.backends.tract.narrow import before_narrowing, in_f32, narrowed, picks_elements
 from nnef_io.backends.tract.stages import NARROW, rule
-from nnef_io.backends.tract.weights import FOLDED
+from nnef_io.backends.tract.weights import LARGEST_FOLDED
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Declined, Outcome, Site
@@ -25,7 +25,7 @@ from nnef_io.passes.patterns import beside_constant, operands_of
 
 _EXACT = 2**24
 _SHIFT = 1.5 * 2**23  # an f32 of this size has no digits after the point
-_MOST_READ = 8 << 20  # weights, to find how large their sums can be
+_LARGEST_READ = 8 << 20  # weights, to find how large their sums can be
 _INEXACT = ops.MatMul, ops.Conv, ops.Deconv, ops.Softmax, ops.LayerNorm, ops.Gelu
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "relu")
 
@@ -45,7 +45,7 @@ def rounds_exact_quotient(node: Node) -> bool:
     return x.dtype == F64
 
 
-def _steps(op: ops.Quantize | FakeQuantize, quotient: Value, zero: Value) -> Value:
+def _centred_quantized(op: ops.Quantize | FakeQuantize, quotient: Value, zero: Value) -> Value:
     """The levels less their zero point."""
     return _rounded(quotient, op.low - zero, op.high - zero)
 
@@ -55,7 +55,7 @@ def _quotient(x: Value, scale: Value, exact: bool) -> Value:
     return ops.cast(ops.cast(x, F64) / ops.cast(scale, F64), F32) if exact else x * ops.recip(scale)
 
 
-def _inexact(graph: Graph) -> set[Value]:
+def _inexact_values(graph: Graph) -> set[Value]:
     """The values whose last bits differ between runtimes anyway, and so have no sure ties."""
     found: set[Value] = set()
     for node in graph.nodes:
@@ -63,7 +63,7 @@ def _inexact(graph: Graph) -> set[Value]:
         if isinstance(op, ops.Unary | ops.Binary):
             passes = op.name in _ARITHMETIC
         else:
-            passes = keeps_items(op) or isinstance(op, ops.Silu | ops.LeakyRelu)
+            passes = picks_elements(op) or isinstance(op, ops.Silu | ops.LeakyRelu)
         if isinstance(op, _INEXACT) or (passes and not found.isdisjoint(node.inputs)):
             found.update(y for y in node.outputs if y.dtype == F32)
     return found
@@ -74,7 +74,10 @@ class _FakeQuantize(FakeQuantize):
     exact = True
 
     def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
-        return _steps(self, _quotient(x, scale, self.exact), ops.cast(zero_point, F32)) * scale
+        return (
+            _centred_quantized(self, _quotient(x, scale, self.exact), ops.cast(zero_point, F32))
+            * scale
+        )
 
 
 @dataclass(frozen=True)
@@ -82,12 +85,12 @@ class _FakeQuantizeInexact(_FakeQuantize):
     exact = False
 
 
-def _has_one_grid(x: Value, scale: Value, zero: Value) -> bool:
+def _is_per_tensor(x: Value, scale: Value, zero: Value) -> bool:
     is_short = zero.dtype.kind in "iu" and zero.dtype.itemsize <= 2
     return is_short and x.dtype == scale.dtype == F32 and scale.rank == zero.rank == 0
 
 
-def _same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
+def _same_values(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
     return len(ours) == len(theirs) and all(
         x is y or (x.type == y.type and x.scalar == y.scalar is not None)
         for x, y in zip(ours, theirs, strict=True)
@@ -95,39 +98,45 @@ def _same(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
 
 
 @rule(NARROW, "levels-in-f32", ops.Dequantize)
-def quantize_and_back(site: Site[Op], levels: Value, *grid: Value) -> Outcome:
-    node, original = levels.producer, site.original.inputs[0].producer
+def quantize_and_back(site: Site[Op], quantized: Value, *parameters: Value) -> Outcome:
+    node, original = quantized.producer, site.original.inputs[0].producer
     if not (node and original and isinstance(op := node.op, ops.Quantize)):
         return None
     x, scale, zero = node.inputs
-    given = [*grid, ops.like(0, zero)][:2]
-    if not (_has_one_grid(*node.inputs) and _same([scale, zero], given)):
+    given = [*parameters, ops.like(0, zero)][:2]
+    if not (_is_per_tensor(*node.inputs) and _same_values([scale, zero], given)):
         return None
     if site.result.dtype != F32:
         return None
-    if _is_on_grid(x, op, given):
+    if _is_already_quantized(x, op, given):
         return x
-    kind = _FakeQuantizeInexact if original.inputs[0] in site.analysis(_inexact) else _FakeQuantize
+    kind = (
+        _FakeQuantizeInexact
+        if original.inputs[0] in site.analysis(_inexact_values)
+        else _FakeQuantize
+    )
     return site.b.apply(kind(op.low, op.high), *node.inputs)
 
 
-def _is_on_grid(x: Value, op: ops.Quantize, grid: Sequence[Value]) -> bool:
+def _is_already_quantized(x: Value, op: ops.Quantize, parameters: Sequence[Value]) -> bool:
     """Quantizers repeat a pair of nodes after each one that only moves or picks items."""
     node = x.producer
-    while node and keeps_items(node.op) and len(node.inputs) == 1:
+    while node and picks_elements(node.op) and len(node.inputs) == 1:
         node = node.inputs[0].producer
     if not (node and isinstance(node.op, FakeQuantize)):
         return False
-    return (node.op.low, node.op.high) == (op.low, op.high) and _same(node.inputs[1:], grid)
+    return (node.op.low, node.op.high) == (op.low, op.high) and _same_values(
+        node.inputs[1:], parameters
+    )
 
 
 @rule(NARROW, "levels-in-f32", ops.Quantize, needs=(ops.IntegerMatMul, ops.IntegerConv))
 def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> Outcome:
-    if not _has_one_grid(x, scale, zero):
+    if not _is_per_tensor(x, scale, zero):
         return None
-    quotient = _quotient(x, scale, site.original.inputs[0] not in site.analysis(_inexact))
+    quotient = _quotient(x, scale, site.original.inputs[0] not in site.analysis(_inexact_values))
     offset = ops.cast(zero, F32)
-    return narrowed(_steps(site.op, quotient, offset) + offset, zero.dtype)
+    return narrowed(_centred_quantized(site.op, quotient, offset) + offset, zero.dtype)
 
 
 @rule(NARROW, "levels-in-f32", ops.Cast(U8), ops.Cast(I8))
@@ -141,19 +150,19 @@ def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
     except ValueError:
         return None
     to = site.op.to
-    levels = range(int(ops.lowest(to)), int(ops.highest(to)) + 1)
-    if x.dtype != F32 or any(bound.scalar not in levels for bound in (low, zero, high)):
+    representable = range(int(ops.lowest(to)), int(ops.highest(to)) + 1)
+    if x.dtype != F32 or any(bound.scalar not in representable for bound in (low, zero, high)):
         return None
     return narrowed(_rounded(x, low - zero, high - zero) + zero, to)
 
 
 @rule(NARROW, "levels-in-f32", ops.Dequantize)
-def dequantize(site: Site[ops.Dequantize], x: Value, *grid: Value) -> Outcome:
+def dequantize(site: Site[ops.Dequantize], x: Value, *parameters: Value) -> Outcome:
     """The cast of large weights must be in sight too, for tract to compute it only once."""
-    is_large = x.data is not None and x.data.size > FOLDED
+    is_large = x.data is not None and x.data.size > LARGEST_FOLDED
     if not (before_narrowing(x) or is_large):
         return None
-    return site.op.decompose(before_narrowing(x) or x, *grid)
+    return site.op.decompose(before_narrowing(x) or x, *parameters)
 
 
 @rule(NARROW, "levels-in-f32", ops.Cast(F32))
@@ -169,28 +178,28 @@ def add_bias(site: Site[Op], x: Value) -> Outcome:
     return in_f32(total) + site.b.constant(numbers, F32, bias.name) if is_exact else None
 
 
-class _Factor(NamedTuple):
-    levels: Value
+class _Operand(NamedTuple):
+    quantized: Value
     zero: Value
     summed: Sequence[int]
     """The axes that the sums run along. The first can be cut."""
 
     def centred(self) -> Value:
-        x, zero = in_f32(self.levels), self.zero
+        x, zero = in_f32(self.quantized), self.zero
         if zero.data is not None and not zero.data.read().any():
             return x
         terms = operands_of(x, ADD)
-        is_added = terms and _same([_number(terms[1])], [_number(zero)])
+        is_added = terms and _same_values([_plain_zero_point(terms[1])], [_plain_zero_point(zero)])
         return terms[0] if is_added else x - ops.cast(zero, F32)
 
 
-def _number(x: Value) -> Value:
+def _plain_zero_point(x: Value) -> Value:
     """A zero point of one item, whatever its rank and item type."""
     if x.scalar is not None:
         return x.builder.constant(x.scalar, F32)
     node = x.producer if x.type.size == 1 else None
     is_same = node and (isinstance(node.op, ops.Reshape) or node.op == ops.Cast(F32))
-    return _number(node.inputs[0]) if node and is_same else x
+    return _plain_zero_point(node.inputs[0]) if node and is_same else x
 
 
 @rule(NARROW, "product-in-f32", ops.IntegerMatMul)
@@ -198,48 +207,52 @@ def matmul(site: Site[Op], a: Value, b: Value, a_zero: Value, b_zero: Value) -> 
     if min(a.rank, b.rank) < 2:
         return None
     rows = ops.unsqueeze(a_zero, 1) if a_zero.rank == 1 else a_zero
-    return _product(ops.matmul, _Factor(a, rows, [a.rank - 1]), _Factor(b, b_zero, [b.rank - 2]))
+    return _exact_in_parts(
+        ops.matmul, _Operand(a, rows, [a.rank - 1]), _Operand(b, b_zero, [b.rank - 2])
+    )
 
 
 @rule(NARROW, "product-in-f32", ops.IntegerConv)
 def conv(site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero: Value) -> Outcome:
-    return _product(
+    return _exact_in_parts(
         partial(ops.conv, bias=None, window=site.op.window, groups=site.op.groups),
-        _Factor(x, ops.reshape(x_zero, []), [1]),
-        _Factor(w, align_parameter(w_zero, w, 0, 0), range(1, w.rank)),
+        _Operand(x, ops.reshape(x_zero, []), [1]),
+        _Operand(w, align_parameter(w_zero, w, 0, 0), range(1, w.rank)),
     )
 
 
-def _product(multiply: Callable[[Value, Value], Value], left: _Factor, right: _Factor) -> Outcome:
+def _exact_in_parts(
+    multiply: Callable[[Value, Value], Value], left: _Operand, right: _Operand
+) -> Outcome:
     """In as many parts as keep every sum exact."""
-    if not {x.dtype for factor in (left, right) for x in factor[:2]} <= {I8, U8}:
+    if not {x.dtype for operand in (left, right) for x in operand[:2]} <= {I8, U8}:
         return None
-    cuts, axes = _cuts(right), (left.summed[0], right.summed[0])
-    if not cuts or (len(cuts) > 2 and left.levels.shape[axes[0]] != cuts[-1]):
+    cuts, axes = _split_points(right), (left.summed[0], right.summed[0])
+    if not cuts or (len(cuts) > 2 and left.quantized.shape[axes[0]] != cuts[-1]):
         return Declined("the sums have no fixed length, or cannot be cut")
     x, w = left.centred(), right.centred()
     if len(cuts) == 2:  # without this bound, tract would fold a later factor into the weights
         return narrowed(ops.maximum(multiply(x, w), -_EXACT), I32)
     parts = (
-        multiply(ops.narrow(x, axes[0], *ends), ops.narrow(w, axes[1], *ends))
-        for ends in pairwise(cuts)
+        multiply(ops.narrow(x, axes[0], *span), ops.narrow(w, axes[1], *span))
+        for span in pairwise(cuts)
     )
     return reduce(Value.__add__, (ops.cast(part, I32) for part in parts))
 
 
-def _cuts(factor: _Factor) -> list[int]:
+def _split_points(operand: _Operand) -> list[int]:
     """Positions between which no sum of products passes 2^24, in whatever order it is added.
 
     The other factor spans 255 with 0 inside, so the weights of one sign decide.
     """
-    w, zero, summed = factor
-    extents = [n for axis in summed if isinstance(n := w.shape[axis], int) and n]
-    if len(extents) < len(summed):
+    w, zero, summed = operand
+    lengths = [n for axis in summed if isinstance(n := w.shape[axis], int) and n]
+    if len(lengths) < len(summed):
         return []
-    depth, window = extents[0], math.prod(extents[1:])
+    depth, window = lengths[0], math.prod(lengths[1:])
     if 255 * 255 * depth * window <= _EXACT:
         return [0, depth]
-    if w.data is None or zero.data is None or w.data.size > _MOST_READ:
+    if w.data is None or zero.data is None or w.data.size > _LARGEST_READ:
         sizes = np.full((1, depth), 255 * window)
     else:
         centred = w.data.read().astype(np.int16) - zero.data.read()

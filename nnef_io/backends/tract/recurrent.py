@@ -17,7 +17,7 @@ from nnef_io.ir.types import F32, I64
 from nnef_io.ops.recurrent import Recurrence, checked_lengths
 from nnef_io.passes.patterns import operands_of
 
-_UNUSUAL = Declined("tract fuses only the standard cell, in f32")
+_NOT_STANDARD = Declined("tract fuses only the standard cell, in f32")
 
 
 def _is_standard(op: Recurrence, h0: Value) -> bool:
@@ -79,12 +79,12 @@ def gru_sequence(site: Site[ops.Gru], x: Value, *rest: Value) -> Outcome:
     if not dims.at_least(x.shape[2], 2):
         return Declined("that operation fails on an input with one feature")
     steps = dims.symbols_of(x.shape[:1])
-    if not x.type.is_fixed and steps.isdisjoint(site.analysis(_run_backwards)):
+    if not x.type.is_fixed and steps.isdisjoint(site.analysis(_reversed_symbols)):
         return Declined("the model may be pulsed, which that operation cannot be")
     return site.b.apply_all(_GruSequence(**vars(op)), x, *rest)
 
 
-def _run_backwards(graph: Graph) -> set[Symbol]:
+def _reversed_symbols(graph: Graph) -> set[Symbol]:
     layers = (node for node in graph.nodes if isinstance(node.op, Recurrence) and node.op.reverse)
     return dims.symbols_of(node.inputs[0].shape[0] for node in layers)
 
@@ -109,7 +109,7 @@ def gru_cell(site: Site[ops.Gru], *operands: Value) -> Outcome:
     if type(op) is not ops.Gru:
         return None
     if not (op.linear_before_reset and _is_standard(op, operands[4])):
-        return _UNUSUAL
+        return _NOT_STANDARD
     return as_fragment(site, _FusedGru(**vars(op)), operands)
 
 
@@ -133,12 +133,12 @@ def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
     if type(op) is not ops.Lstm:
         return None
     if op.peepholes or op.input_forget or not _is_standard(op, operands[4]):
-        return _UNUSUAL
+        return _NOT_STANDARD
     return as_fragment(site, _FusedLstm(**vars(op)), operands)
 
 
 @rule(SELECT, "hoisted-product", ops.Scan)
-def hoist_products(site: Site[ops.Scan], *operands: Value) -> Outcome:
+def hoist_matmuls(site: Site[ops.Scan], *operands: Value) -> Outcome:
     """matmul(x[i], w)  ->  matmul(x, w)[i], which reads the weights once for all steps."""
     op, b = site.op, site.b
     first_fixed = op.states + op.scanned
@@ -161,8 +161,8 @@ def hoist_products(site: Site[ops.Scan], *operands: Value) -> Outcome:
             return None
         return [ops.gather(hoisted[node], operands_of(inputs[0], ops.Gather(0))[1], 0)]
 
-    def step(states: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        results = b.inline(op.body, [*states, *items, *operands[first_fixed:]], look_up)
+    def step(states: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        results = b.inline(op.body, [*states, *slices, *operands[first_fixed:]], look_up)
         return results[: op.states], results[op.states :]
 
     scanned = operands[op.states : first_fixed]

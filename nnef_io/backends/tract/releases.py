@@ -36,10 +36,10 @@ SYMBOLS = "symbols"
 SUBSCRIPT = "subscript"
 ALGEBRA = "algebra"  # it expands products of sizes, and knows that no size is negative
 NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
-NARROW_READERS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
+NARROW_WEIGHT_CALLS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
 _HEADING = re.compile(r"for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
 _STATED = re.compile(f"Written {_HEADING.pattern}")
-_BROUGHT = {
+_ADDED_IN = {
     "0.21.5": "tract_core_softmax",
     "0.21.7": f"tract_core_scan {SYMBOLS}",
     "0.21.11": NARROW_WEIGHTS,
@@ -58,9 +58,9 @@ _BROUGHT = {
     "0.23.8": "tract_core_gru_seq",
     "0.23.9": "tract_core_cumsum",
 }
-SINCE = {name: release_named(text) for text, names in _BROUGHT.items() for name in names.split()}
+SINCE = {name: release_named(text) for text, names in _ADDED_IN.items() for name in names.split()}
 """What the oldest release lacks, or has in name only: a scatter ignores `reduction` before 0.23."""
-_WORDS = {
+_DESCRIPTIONS = {
     SCATTER_REDUCTION: "a scatter with a reduction",
     SYMBOLS: "symbolic sizes",
     "tract_core_scan": "loops",
@@ -109,9 +109,8 @@ def check_form(form: tree.Expr, is_fixed: bool, release: Release | None) -> None
     """Refuses what the release does not run."""
     for name in _feature(form), "" if is_fixed else SYMBOLS:
         if not may_write(name, release):
-            reason = (
-                f"It needs {_WORDS.get(name, f'`{name}`')}, which came with tract {SINCE[name]}."
-            )
+            feature = _DESCRIPTIONS.get(name, f"`{name}`")
+            reason = f"It needs {feature}, which came with tract {SINCE[name]}."
             raise UnsupportedError(reason, Option("tract_version", str(SINCE[name])))
 
 

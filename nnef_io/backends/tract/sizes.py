@@ -30,10 +30,10 @@ def shielded_quotients(graph: Graph) -> set[Quotient]:
         for size in (*node.op.expressions(), *(n for y in node.outputs for n in y.shape))
         if isinstance(size, Expr)
     }
-    return {quotient for size in sizes for quotient in at_risk(size)}
+    return {quotient for size in sizes for quotient in quotients_at_risk(size)}
 
 
-def at_risk(size: Dim) -> set[Quotient]:
+def quotients_at_risk(size: Dim) -> set[Quotient]:
     terms = dims.terms(size)
     plain = [c for m, c in terms.items() if m and all(isinstance(atom, Symbol) for atom in m)]
     return {
@@ -51,33 +51,33 @@ def nests_quotients(size: Dim) -> bool:
     return any(isinstance(atom, Quotient) for atom in inner)
 
 
-class Sizes:
+class SizeWriter:
     """The spellings in one block of statements."""
 
     def __init__(self, printer: Printer, shielded: set[Quotient]) -> None:
         self.shielded = shielded
         self._printer = printer
-        self._measured: dict[Symbol, tuple[tree.Expr, int]] = {}  # a tensor and its axis
-        self._spelled: dict[tuple[Expr, bool], tree.Expr] = {}
+        self._known_axes: dict[Symbol, tuple[tree.Expr, int]] = {}  # a tensor and its axis
+        self._written: dict[tuple[Expr, bool], tree.Expr] = {}
         self._atoms: dict[Atom, tree.Expr] = {}
 
     def learn(self, tensor: tree.Expr, shape: tuple[Dim, ...]) -> None:
         """tract names a data-dependent size itself, so we know it only as a tensor's extent."""
-        for axis, extent in enumerate(shape):
-            if isinstance(extent, Expr) and isinstance(size := extent.atom, Symbol):
-                self._measured.setdefault(size, (tensor, axis))
+        for axis, dim in enumerate(shape):
+            if isinstance(dim, Expr) and isinstance(size := dim.atom, Symbol):
+                self._known_axes.setdefault(size, (tensor, axis))
 
-    def spell(self, size: Dim, is_part: bool = False) -> tree.Expr:
+    def write(self, size: Dim, is_part: bool = False) -> tree.Expr:
         """Inside an atom, a quotient needs no shield but against the terms beside it."""
         if isinstance(size, int):
             return tree.Literal(size)
-        if (size, is_part) not in self._spelled:
-            spelled = self._polynomial(size, at_risk(size) if is_part else self.shielded)
+        if (size, is_part) not in self._written:
+            written = self._polynomial(size, quotients_at_risk(size) if is_part else self.shielded)
             kinds = {type(atom) for monomial in size.terms for atom in monomial}
             if not is_part and Quotient in kinds and Choice not in kinds:
-                spelled = self._named(spelled)
-            self._spelled[size, is_part] = spelled
-        return self._spelled[size, is_part]
+                written = self._named(written)
+            self._written[size, is_part] = written
+        return self._written[size, is_part]
 
     def _named(self, size: tree.Expr) -> tree.Expr:
         """Give a size a statement of its own, so that tract computes it only once.
@@ -115,15 +115,15 @@ class Sizes:
     def _symbol(self, size: Symbol) -> tree.Expr:
         if not size.measured:
             return tree.Identifier(self._printer.document.symbols.get(size.name, size.name))
-        if size not in self._measured:
+        if size not in self._known_axes:
             raise UnsupportedError("A size that depends on data is used where tract cannot see it.")
-        return self._extent(*self._measured[size])
+        return self._dimension(*self._known_axes[size])
 
     def _quotient(self, atom: Quotient) -> tree.Expr:
-        numerator, divisor = self.spell(atom.numerator, True), tree.Literal(atom.divisor)
+        numerator, divisor = self.write(atom.numerator, True), tree.Literal(atom.divisor)
         if dims.at_least(atom.numerator, 0):
             return tree.Binary("/", numerator, divisor)
-        below = call("max", self.spell(atom.divisor - 1 - atom.numerator, True), 0)
+        below = call("max", self.write(atom.divisor - 1 - atom.numerator, True), 0)
         up, down = (  # tract's division truncates
             call("min", tree.Binary("/", side, divisor), SHIELD)
             for side in (call("max", numerator, 0), below)
@@ -131,14 +131,14 @@ class Sizes:
         return tree.Binary("-", up, down)
 
     def _choice(self, atom: Choice) -> tree.Expr:
-        options = [self.spell(option, True) for option in atom.options]
+        options = [self.write(option, True) for option in atom.options]
         if atom.kind != "broadcast":
             return reduce(lambda a, b: call(atom.kind, a, b), options)
         assign = self._printer.assign  # tract has such a size, but its text has no word for it
         rows = [assign(call("tract_core_broadcast", 0.0, shape=[n]), "row") for n in options]
-        return self._extent(reduce(lambda a, b: assign(call("add", a, b), "row"), rows), 0)
+        return self._dimension(reduce(lambda a, b: assign(call("add", a, b), "row"), rows), 0)
 
-    def _extent(self, tensor: tree.Expr, axis: int) -> tree.Expr:
+    def _dimension(self, tensor: tree.Expr, axis: int) -> tree.Expr:
         """tract has subscripts only from 0.23 on."""
         shape = self._printer.assign(call("tract_core_shape_of", tensor))
         row = call("slice", shape, axes=[0], begin=[axis], end=[axis + 1])

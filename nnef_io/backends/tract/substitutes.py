@@ -16,29 +16,29 @@ def is_nan(site: Site[Op], x: Value) -> Outcome:
 
 @substitute(SELECT, "older-cumsum", ops.CumSum, of="tract_core_cumsum")
 def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
-    sums = _by_doubling if isinstance(x.shape[site.op.axis], int) else cumsum_by_scan
+    sums = _cumsum_by_doubling if isinstance(x.shape[site.op.axis], int) else cumsum_by_scan
     return ops.cast(sums(site.op, ops.widened(x)), x.dtype)
 
 
-def _by_doubling(op: ops.CumSum, x: Value) -> Value:
+def _cumsum_by_doubling(op: ops.CumSum, x: Value) -> Value:
     """Each round adds the sums so far to those twice as far on as in the round before."""
-    extent = x.shape[op.axis]
-    assert isinstance(extent, int)
+    length = x.shape[op.axis]
+    assert isinstance(length, int)
 
     def delayed(y: Value, by: int) -> Value:
         if op.reverse:
-            return ops.narrow(ops.pad_axis(y, op.axis, 0, by), op.axis, by, extent + by)
-        return ops.narrow(ops.pad_axis(y, op.axis, by, 0), op.axis, 0, extent)
+            return ops.narrow(ops.pad_axis(y, op.axis, 0, by), op.axis, by, length + by)
+        return ops.narrow(ops.pad_axis(y, op.axis, by, 0), op.axis, 0, length)
 
     x = delayed(x, 1) if op.exclusive else x
-    for power in range(max(extent - 1, 0).bit_length()):
+    for power in range(max(length - 1, 0).bit_length()):
         x = x + delayed(x, 2**power)
     return x
 
 
 def cumsum_by_scan(op: ops.CumSum, x: Value) -> Value:
-    def step(before: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        after = [before[0] + items[0]]
+    def step(before: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
+        after = [before[0] + slices[0]]
         return after, before if op.exclusive else after
 
     rows = ops.move_axis(x, op.axis, 0)

@@ -176,13 +176,13 @@ class Tract(NnefTarget):
 
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
         """An input may be an output too."""
-        ends = [*graph.input_names, *graph.output_names]
-        spelled = {name: names.claim(name) for name in dict.fromkeys(ends)}
+        interface = [*graph.input_names, *graph.output_names]
+        claimed = {name: names.claim(name) for name in dict.fromkeys(interface)}
         for name in graph.output_names:
-            for stem in output_names.stems(spelled[name]):
-                if stem not in names:
-                    names.claim(stem)
-        return [tree.Identifier(spelled[name], extended=plain(name) != name) for name in ends]
+            for prefix in output_names.reserved_prefixes(claimed[name]):
+                if prefix not in names:
+                    names.claim(prefix)
+        return [tree.Identifier(claimed[name], extended=plain(name) != name) for name in interface]
 
     def interface_dtype(self, dtype: DType) -> DType:
         return dtype
@@ -190,7 +190,7 @@ class Tract(NnefTarget):
     def extensions(self, document: DocumentState) -> list[tree.Extension]:
         nodes = [node for graph in with_bodies(document.graph) for node in graph.nodes]
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
-        is_narrow = not called.isdisjoint(releases.NARROW_READERS)
+        is_narrow = not called.isdisjoint(releases.NARROW_WEIGHT_CALLS)
         registries = [x for x in _REGISTRIES if any(name.startswith(f"{x}_") for name in called)]
         heading = releases.heading(self.release, is_narrow)
         if self.stream:

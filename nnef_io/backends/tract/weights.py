@@ -27,17 +27,17 @@ from nnef_io.passes.patterns import operands_of
 from nnef_io.weights.packed import LARGE, Packed
 from nnef_io.weights.tensors import Weight
 
-FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
+LARGEST_FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
 
 
-class _Sums(dict[Hashable, q4.Sum | None]):
+class _Q4Matrices(dict[Hashable, q4.MatrixSum | None]):
     """The Q4_0 form of each matrix met so far, so that all its users share its files."""
 
 
-def _as_q4(site: Site[Op], matrix: Matrix | None) -> q4.Sum | None:
+def _as_q4(site: Site[Op], matrix: Matrix | None) -> q4.MatrixSum | None:
     if matrix is None or matrix.transposed:
         return None
-    sums = site.state(_Sums, across_bodies=True)
+    sums = site.state(_Q4Matrices, across_bodies=True)
     source, weights = matrix.source, blocks_of(matrix.source)
     op = source.producer and source.producer.op
     key = matrix.stored, source.shape, op, *(x.storage for x in weights)
@@ -53,7 +53,9 @@ def _name(matrix: Matrix) -> str:
     return (matrix.source.producer.inputs[0] if matrix.source.producer else matrix.source).name
 
 
-def _terms(site: Site[Op], matrix: Matrix, parts: q4.Sum, read: Callable[[Value], Value]) -> Value:
+def _sum_of_terms(
+    site: Site[Op], matrix: Matrix, parts: q4.MatrixSum, read: Callable[[Value], Value]
+) -> Value:
     if len(parts.terms) > 1:
         site.report.note(
             "Q4_0 has float16 scales, so 4-bit weights with finer ones are stored twice to stay "
@@ -67,15 +69,15 @@ def _terms(site: Site[Op], matrix: Matrix, parts: q4.Sum, read: Callable[[Value]
 
 
 @native_form(WEIGHTS, "native-q4", ops.MatMul, calls=NARROW_WEIGHTS)
-def q4_product(site: Site[Op], *operands: Value) -> Outcome:
+def q4_matmul(site: Site[Op], *operands: Value) -> Outcome:
     matrix = matrix_of(site.node)
     if matrix is None or (parts := _as_q4(site, matrix)) is None:
         return None
     b, depth = site.b, parts.terms[0][0].shape[1]
 
-    def product(x: Value) -> Value:
+    def multiply(x: Value) -> Value:
         x = ops.pad_axis(ops.widened(x), -1, 0, depth - x.shape[-1])
-        y = _terms(site, matrix, parts, partial(_linear, x))
+        y = _sum_of_terms(site, matrix, parts, partial(_linear, x))
         if parts.offsets is None:
             return y
         count = parts.offsets.shape[1]
@@ -84,7 +86,7 @@ def q4_product(site: Site[Op], *operands: Value) -> Outcome:
         offsets = b.constant(parts.offsets, name=f"{_name(matrix)}_offsets")
         return y + ops.matmul(totals, offsets, transpose_b=True)
 
-    return as_linear(site.node, matrix, product)
+    return as_linear(site.node, matrix, multiply)
 
 
 def _linear(x: Value, matrix: Value) -> Value:
@@ -116,7 +118,7 @@ def q4_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
     def gathered(term: Value) -> Value:
         return _call("tract_core_gather", [term, indices], rows, axis=0, datum_type="f32")
 
-    y = _terms(site, matrix, parts, gathered)
+    y = _sum_of_terms(site, matrix, parts, gathered)
     if parts.offsets is not None:
         count = parts.offsets.shape[1]
         offsets = ops.gather(
@@ -127,12 +129,15 @@ def q4_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
     return ops.cast(ops.narrow(y, -1, 0, table.shape[1]), table.dtype)
 
 
-def _read_by(kind: type[Op], graph: Graph) -> set[Weight]:
+def _weights_used_by(kind: type[Op], graph: Graph) -> set[Weight]:
     matrices = (matrix_of(node) for node in graph.nodes if isinstance(node.op, kind))
     return {matrix.stored for matrix in matrices if matrix}
 
 
-_multiplied, _looked_up = partial(_read_by, ops.MatMul), partial(_read_by, ops.Gather)
+_multiplied, _looked_up = (
+    partial(_weights_used_by, ops.MatMul),
+    partial(_weights_used_by, ops.Gather),
+)
 
 
 @workaround(SELECT, "packed-product", Native, seen_in="0.23.9")
@@ -161,7 +166,7 @@ def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
 
 
 @native_form(WEIGHTS, "float-weights", ops.MatMul, calls=NARROW_WEIGHTS)
-def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
+def float_matmul(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     """tract multiplies f32 by weights in f16 as they are, and sums in f32.
 
     A large table that a gather reads too it would pack anew in every call. Joining two slices of it
@@ -170,11 +175,11 @@ def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     matrix = matrix_of(site.node)
     if matrix is None or (data := matrix.source.data) is None or data.size < LARGE:
         return None
-    is_tied = data.nbytes > 4 * FOLDED and matrix.stored in site.analysis(_looked_up)
+    is_tied = data.nbytes > 4 * LARGEST_FOLDED and matrix.stored in site.analysis(_looked_up)
     if not is_tied and F16 not in (data.dtype, site.result.dtype):
         return None
 
-    def product(x: Value) -> Value:
+    def multiply(x: Value) -> Value:
         w = matrix.source
         w = ops.concat(ops.split(w, 0, [1, data.shape[0] - 1]), 0) if is_tied else w
         result = TensorType(F32, (*x.shape[:-1], data.shape[matrix.transposed]))
@@ -182,7 +187,7 @@ def float_product(site: Site[ops.MatMul], *operands: Value) -> Outcome:
         y = _call("matmul", factors, result, transposeB=not matrix.transposed)
         return narrowed(y, F16) if x.dtype == F16 else y
 
-    return as_linear(site.node, matrix, product)
+    return as_linear(site.node, matrix, multiply)
 
 
 @rule(WEIGHTS, "float-weights", ops.Gather)
@@ -207,7 +212,7 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
         + Message(Option("weights", "q4_0"), " can round stay small in memory too.")
     )
     codes = operands[0].type.fixed_shape
-    step = max(FOLDED * op.bits // (8 * math.prod(codes[1:])), 1)
+    step = max(LARGEST_FOLDED * op.bits // (8 * math.prod(codes[1:])), 1)
     if len(codes) < 3 or codes[0] <= step:
         return None
     body, _ = Builder().trace(
@@ -219,12 +224,12 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
 
 
 @rule(SELECT, "expand-on-loading", ops.Cast(F32))
-def expand_narrow_items(site: Site[Op], x: Value) -> Outcome:
-    if x.data is None or x.dtype.itemsize > 2 or x.data.size <= FOLDED:
+def expand_narrow_weights(site: Site[Op], x: Value) -> Outcome:
+    if x.data is None or x.dtype.itemsize > 2 or x.data.size <= LARGEST_FOLDED:
         return None
-    axis = next(axis for axis, extent in enumerate(x.shape) if extent != 1)
+    axis = next(axis for axis, dim in enumerate(x.shape) if dim != 1)
     rows = ops.reshape(x, x.shape[axis:])
-    step = max(FOLDED // math.prod(x.data.shape[axis + 1 :]), 1)
+    step = max(LARGEST_FOLDED // math.prod(x.data.shape[axis + 1 :]), 1)
     return ops.reshape(_in_pieces(partial(ops.cast, to=F32), [rows], step), x.shape)
 
 
@@ -232,4 +237,4 @@ def _in_pieces(expand: Callable[..., Value], operands: Sequence[Value], step: in
     """tract would compute a large result in every call, but it joins small ones while it loads."""
     count = operands[0].type.fixed_shape[0]
     ranges = [(start, min(start + step, count)) for start in range(0, count, step)]
-    return ops.concat([expand(*(ops.narrow(x, 0, *ends) for x in operands)) for ends in ranges], 0)
+    return ops.concat([expand(*(ops.narrow(x, 0, *span) for x in operands)) for span in ranges], 0)

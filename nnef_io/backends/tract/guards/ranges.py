@@ -275,10 +275,10 @@ def _fits(found: IntegerRange, dtype: DType) -> bool:
     A symbolic dimension is taken to be below 2^24 in 32 bits, and below 2^31 in 64 bits.
     """
     whole, largest = whole_range(dtype), 2**31 if dtype.itemsize == 8 else 2**24
-    for end in found:
-        low, high = dims.bounds(end)
-        if dtype.itemsize >= 4 and not isinstance(end, int):
-            reach = sum(abs(c) * (largest if m else 1) for m, c in end.terms.items())
+    for bound in found:
+        low, high = dims.bounds(bound)
+        if dtype.itemsize >= 4 and not isinstance(bound, int):
+            reach = sum(abs(c) * (largest if m else 1) for m, c in bound.terms.items())
             low, high = max(low, -reach), min(high, reach)
         if low < dims.bounds(whole.low)[0] or high > dims.bounds(whole.high)[1]:
             return False

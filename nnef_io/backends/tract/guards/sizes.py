@@ -175,7 +175,7 @@ def _used_inputs(graph: Graph) -> frozenset[Value]:
 
 def with_checked_output(graph: Graph) -> Graph:
     """Check the symbols' bounds on an output, if the graph computes with no input's elements."""
-    symbols = dims.symbols_of(extent for x in graph.inputs for extent in x.shape)
+    symbols = dims.symbols_of(dim for x in graph.inputs for dim in x.shape)
     bounds = [
         _LowerBound(symbol, symbol.least) for symbol in sorted(symbols, key=str) if symbol.least
     ]
@@ -214,7 +214,7 @@ def resize_by_gather(site: Site[ops.Resize], x: Value) -> Outcome:
     """tract's own resize aborts on an empty axis, where gathers give the empty result."""
     plan = site.analysis(_Plan, across_bodies=True)
     resized = (old for old, new in zip(x.shape, site.op.sizes, strict=True) if old != new)
-    if site.op.mode != "nearest" or all(plan.bounds.ensure(extent - 1) for extent in resized):
+    if site.op.mode != "nearest" or all(plan.bounds.ensure(dim - 1) for dim in resized):
         return None
     return site.op.decompose(x)
 

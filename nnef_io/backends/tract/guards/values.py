@@ -22,12 +22,12 @@ from nnef_io.passes.patterns import operands_of
 _WORTH_REDUCING = 16  # elements along an axis
 
 
-class _RangesByExtent(dict[Dim, Ranges]):
+class _RangesByDimension(dict[Dim, Ranges]):
     """The ranges found so far, for each dimension that they take to be nonempty."""
 
 
 def _ranges(site: Site[Op], nonempty: Dim = 1) -> Ranges:
-    known = site.state(_RangesByExtent, across_bodies=True)
+    known = site.state(_RangesByDimension, across_bodies=True)
     nonempty = 1 if isinstance(nonempty, int) else nonempty
     if nonempty not in known:
         known[nonempty] = Ranges(site.analysis(body_inputs, across_bodies=True), nonempty)
@@ -39,9 +39,9 @@ def guard_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> 
     """An index out of range would abort tract, so it is made to raise an error first."""
     if not _has_doubtful_indices(site, site.node):
         return None
-    extents, b = indexed_dims(site.op, x.type, indices.type), site.b
-    limit = b.extents(extents if len(extents) > 1 else extents[0])
-    axes = axes_to_reduce(site, indices, keeps_last=len(extents) > 1)
+    sizes, b = indexed_dims(site.op, x.type, indices.type), site.b
+    limit = b.extents(sizes if len(sizes) > 1 else sizes[0])
+    axes = axes_to_reduce(site, indices, keeps_last=len(sizes) > 1)
     is_bad = (ops.reduce("max", indices, axes) >= limit) | (
         ops.reduce("min", indices, axes) < -limit
     )
@@ -53,26 +53,26 @@ def guard_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> 
 
 def _has_doubtful_indices(site: Site[Op], node: Node) -> bool:
     x, indices = node.inputs[:2]
-    extents = indexed_dims(node.op, x.type, indices.type)
+    sizes = indexed_dims(node.op, x.type, indices.type)
     if 0 in indices.shape:
         return False
     if indices.data is not None:  # against a symbolic dimension, a size guard checks these
-        columns = indices.data.read().reshape(-1, len(extents)).T
-        fixed = ((c, n) for c, n in zip(columns, extents, strict=True) if isinstance(n, int))
+        columns = indices.data.read().reshape(-1, len(sizes)).T
+        fixed = ((c, n) for c, n in zip(columns, sizes, strict=True) if isinstance(n, int))
         return any(np.any((column >= n) | (column < -n)) for column, n in fixed)
     parts = operands_of(indices, ops.Concat(indices.rank - 1))
-    is_joined_from_columns = len(parts) == len(extents) > 1 and all(p.shape[-1] == 1 for p in parts)
+    is_joined_from_columns = len(parts) == len(sizes) > 1 and all(p.shape[-1] == 1 for p in parts)
     if not is_joined_from_columns:
-        parts = (indices,) * len(extents)
-    return not all(_lies_within(site, *pair) for pair in zip(parts, extents, strict=True))
+        parts = (indices,) * len(sizes)
+    return not all(_lies_within(site, *pair) for pair in zip(parts, sizes, strict=True))
 
 
-def _lies_within(site: Site[Op], indices: Value, extent: Dim) -> bool:
-    ranges = _ranges(site, extent)
+def _lies_within(site: Site[Op], indices: Value, dim: Dim) -> bool:
+    ranges = _ranges(site, dim)
     low, high = ranges.of(indices)
-    last = dims.maximum(extent - 1, 0) if extent != 0 else -1
-    is_below = ranges.proves(extent - 1, high) or ranges.proves(last, high)
-    return is_below and (ranges.proves(low, -extent) or ranges.proves(low, -last - 1))
+    last = dims.maximum(dim - 1, 0) if dim != 0 else -1
+    is_below = ranges.proves(dim - 1, high) or ranges.proves(last, high)
+    return is_below and (ranges.proves(low, -dim) or ranges.proves(low, -last - 1))
 
 
 def axes_to_reduce(site: Site[Op], x: Value, keeps_last: bool = False) -> list[int]:

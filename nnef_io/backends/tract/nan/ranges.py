@@ -217,9 +217,9 @@ def _binary(node: Node, name: str, x: FloatRange, y: FloatRange) -> FloatRange:
         nan = joint.nan if min(x.low, y.low) >= 0 else max(joint.nan, both_infinite)
         return FloatRange(x.low + y.low, x.high + y.high, nan, joint.infinity)
     if name == "mul":
-        return _square(x) if node.inputs[0] is node.inputs[1] else _product(x, y)
+        return _square(x) if node.inputs[0] is node.inputs[1] else _multiplication(x, y)
     if name == "div":
-        quotient = _product(x, _reciprocal(y))
+        quotient = _multiplication(x, _reciprocal(y))
         return quotient._replace(nan=max(quotient.nan, both_infinite))
     return _power(x, node.inputs[1].scalar, joint)
 
@@ -229,7 +229,7 @@ def _square(x: FloatRange) -> FloatRange:
     return x.within(size.low * size.low, size.high * size.high)
 
 
-def _product(x: FloatRange, y: FloatRange) -> FloatRange:
+def _multiplication(x: FloatRange, y: FloatRange) -> FloatRange:
     corners = [a * b if a and b else 0 for a in x[:2] for b in y[:2]]
     joint = x.union(y)
     zero_times_infinity = [a.infinity for a, b in ((x, y), (y, x)) if b.has_zero]

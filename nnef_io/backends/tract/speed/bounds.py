@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from nnef_io import ops
 from nnef_io.backends.nnef.document import DocumentState
 from nnef_io.backends.tract.operations import Native
-from nnef_io.backends.tract.sizes import at_risk, nests_quotients, shielded_quotients
+from nnef_io.backends.tract.sizes import nests_quotients, quotients_at_risk, shielded_quotients
 from nnef_io.ir import dims
 from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, with_bodies
@@ -56,9 +56,13 @@ def _exceptions(graph: Graph) -> tuple[set[str], set[str]]:
             if not dims.at_least(atom.numerator, 0):  # it is written with clamps and shields
                 may_be_zero |= inside
                 unbounded |= inside
-            unbounded |= _names(quotient.numerator for quotient in at_risk(atom.numerator))
+            unbounded |= _names(
+                quotient.numerator for quotient in quotients_at_risk(atom.numerator)
+            )
         elif isinstance(atom, Choice):
-            unbounded |= _names(q.numerator for size in atom.options for q in at_risk(size))
+            unbounded |= _names(
+                q.numerator for size in atom.options for q in quotients_at_risk(size)
+            )
             if _relies_on_zero(atom):
                 may_be_zero |= inside
             if atom.kind != "broadcast" and _is_decided(

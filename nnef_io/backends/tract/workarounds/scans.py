@@ -8,7 +8,7 @@ from functools import partial
 
 from nnef_io import ops
 from nnef_io.backends.tract.operations import Native, SingleStep
-from nnef_io.backends.tract.releases import NARROW_READERS
+from nnef_io.backends.tract.releases import NARROW_WEIGHT_CALLS
 from nnef_io.backends.tract.stages import ANALYZE, FINISH, SELECT, rule
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.backends.tract.workarounds.constants import hidden_zero
@@ -140,7 +140,7 @@ def _has_dummy_state(op: ops.Scan) -> bool:
 
 
 def _reads_narrow_weights(op: Op) -> bool:
-    return isinstance(op, Native) and op.name in NARROW_READERS
+    return isinstance(op, Native) and op.name in NARROW_WEIGHT_CALLS
 
 
 def _is_fragile(op: ops.Scan) -> bool:
