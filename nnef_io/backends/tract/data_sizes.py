@@ -1,7 +1,7 @@
-"""Sizes that tract computes as data: those that depend on data, and those that nest too deeply.
+"""Computes as tensors the sizes that depend on data, and those that nest too deeply for tract.
 
 Such a size is the length of a range, and its symbol has a value only once the range has run. tract
-is free to run a node that merely names the symbol before that.
+is free to run a node that merely names the symbol before that, so such nodes are made to wait.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ from nnef_io.ir.symbolic_values import Dimensions
 
 
 def measure_nodes(graph: Graph) -> dict[Symbol, Node]:
-    """The node that gives each data-dependent size its value."""
+    """Map each data-dependent symbol to the `Measure` node that gives it its value."""
     return {node.op.measures: node for node in graph.nodes if isinstance(node.op, ops.Measure)}
 
 
 def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value:
-    """A size by arithmetic on tensors, down to the parts for which `leaf` has one."""
+    """Compute a size by arithmetic on tensors, splitting it until `leaf` returns one for a part."""
     if (found := leaf(dim)) is not None:
         return found
     assert isinstance(dim, Expr)
@@ -37,7 +37,9 @@ def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value
         for monomial, c in sorted(dim.terms.items(), key=lambda term: term[1] < 0):
             factors = [_as_data(b, dims.of_atom(x), leaf) for x in monomial]
             shown = abs(c) if total else c
-            term = reduce(Value.__mul__, factors + [b.extents(shown)] * (shown != 1 or not factors))
+            if shown != 1 or not factors:
+                factors.append(b.extents(shown))
+            term = reduce(Value.__mul__, factors)
             total = term if total is None else total + term if c > 0 else total - term
         assert total is not None
         return total
@@ -53,13 +55,14 @@ def _as_data(b: Builder, dim: Dim, leaf: Callable[[Dim], Value | None]) -> Value
 
 
 def _linear_as_data(b: Builder, dim: Dim) -> Value | None:
+    """Return a fixed or linear size as a scalar tensor, and None for any other size."""
     if isinstance(dim, int):
         return b.extents(dim)
     return barrier(b.extents(dim), "expressions") if dims.is_linear(dim) else None
 
 
 def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
-    """The graph with a `Measure` for each defined symbol, before the first node that names it."""
+    """Add a `Measure` for each symbol that abbreviates an expression, before its first use."""
     known = set(outer)
     nodes: list[Node] = []
 
@@ -81,6 +84,10 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
 
 @rule(SIZES, "size-from-data", Dimensions)
 def dimensions_from_data(site: Site[Dimensions]) -> Outcome:
+    """Compute data-dependent or very long size expressions by arithmetic on tensors.
+
+    tract could evaluate the expression before its symbols have values, and loads long ones slowly.
+    """
     op, b, defined_by = site.op, site.b, site.analysis(measure_nodes)
     is_large = dims.exceeds_budget(n for n in op.dims if not dims.is_linear(n))
     if not is_large and defined_by.keys().isdisjoint(op.symbols()):
@@ -102,6 +109,7 @@ def dimensions_from_data(site: Site[Dimensions]) -> Outcome:
 
 @rule(SIZES, "size-from-data", ops.Iota)
 def range_from_data(site: Site[ops.Iota]) -> Outcome:
+    """Build a range of data-dependent length from tensors, so that it waits for that length."""
     length, b, defined_by = site.op.length, site.b, site.analysis(measure_nodes)
     if isinstance(length, int) or defined_by.keys().isdisjoint(length.symbols):
         return None
@@ -113,7 +121,7 @@ def range_from_data(site: Site[ops.Iota]) -> Outcome:
 
 
 def _sizes_known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
-    """The data-dependent sizes that have their values by the time that each tensor has."""
+    """Map each tensor to the data-dependent symbols that have values once it has been computed."""
     known: dict[Value, frozenset[Symbol]] = {}
     for node in graph.nodes:
         own = (size for y in node.outputs for size in dims.symbols_of(y.shape) if size.measured)
@@ -124,7 +132,10 @@ def _sizes_known_at(graph: Graph) -> dict[Value, frozenset[Symbol]]:
 
 @rule(BARRIERS, "size-anchor", Op, needs=(ops.Measure,))
 def anchor(site: Site[Op], *operands: Value) -> Outcome:
-    """The first operand waits for a check that always passes, and that reads the size's range."""
+    """Make a node wait for the data-dependent sizes that it names, or tract could run it too early.
+
+    Its first operand goes through a check that always passes, and that reads each size's range.
+    """
     defined_by = site.analysis(measure_nodes)
     if not defined_by or not operands or isinstance(site.op, ops.Measure):
         return None
@@ -136,6 +147,6 @@ def anchor(site: Site[Op], *operands: Value) -> Outcome:
     if not needed:
         return None
     ranges = (site.current(defined_by[size].outputs[0]) for size in sorted(needed, key=str))
-    first = reduce(ops.minimum, (ops.reduce("min", tensors) for tensors in ranges))
+    first = reduce(ops.minimum, (ops.reduce("min", numbers) for numbers in ranges))
     x = ops.require(operands[0], first >= 0, "a range starts at 0")
     return site.copied((x, *operands[1:]))

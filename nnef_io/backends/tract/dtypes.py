@@ -1,4 +1,4 @@
-"""Moves each operation to an item type in which tract has it, and computes it rightly."""
+"""Moves each operation to a dtype in which tract has it and computes it correctly."""
 
 from __future__ import annotations
 
@@ -17,15 +17,21 @@ _REDUCTIONS = ops.Reduce, ops.ArgReduce, ops.CumSum, ops.TopK
 
 
 def _is_arithmetic(op: Op) -> bool:
-    return isinstance(op, ops.CumSum) or getattr(op, "name", "") in ("sum", "mean", "product")
+    """Tell whether a reduction adds or multiplies its elements, as opposed to comparing them."""
+    if isinstance(op, ops.Reduce):
+        return op.name in ("sum", "mean", "product")
+    return isinstance(op, ops.CumSum)
 
 
 def _widening_rule(types: str, to: DType, *roots: Root) -> Rule:
-    """Return a rule that computes these operations in `to` where they have one of the types."""
+    """Return a rule that computes the operations `roots` in `to` if their dtype is in `types`."""
     narrow = [DTYPES[name] for name in types.split()]
 
     @rule(EXPAND, "item-types", *roots)
     def widen(site: Site[Op], x: Value, *rest: Value) -> Outcome:
+        """Compute in a wider dtype, because tract lacks this operation or is inexact in the
+        model's.
+        """
         return computed_in(to, site) if x.dtype in narrow else None
 
     return widen
@@ -33,18 +39,16 @@ def _widening_rule(types: str, to: DType, *roots: Root) -> Rule:
 
 @rule(EXPAND, "item-types", *_REDUCTIONS)
 def unsigned_order(site: Site[Op], x: Value) -> Outcome:
-    """Flipping the top bit keeps the order."""
+    """Compare u64 elements as i64, which tract can reduce. Flipping the top bit keeps the order."""
     if x.dtype != U64 or _is_arithmetic(site.op):
         return None
     first, *positions = site.rebuilt([ops.cast(x, I64) ^ -(2**63)])
-    return (
-        first
-        if isinstance(site.op, ops.ArgReduce)
-        else [ops.cast(first ^ -(2**63), U64), *positions]
-    )
+    if isinstance(site.op, ops.ArgReduce):
+        return first
+    return [ops.cast(first ^ -(2**63), U64), *positions]
 
 
-# tract's f16 sums overflow and lose digits, and its f16 quotient is a product with a reciprocal.
+# tract's f16 sums overflow and lose digits, and its f16 division multiplies by a reciprocal.
 widen_f16_sums = _widening_rule(
     "f16", F32, ops.Reduce, ops.CumSum, ops.MatMul, ops.Conv, ops.Deconv, ops.Pool
 )
@@ -58,19 +62,22 @@ widen_short_matmuls = _widening_rule("i8 i16 u8 u16 u32", I32, ops.MatMul)
 
 @rule(EXPAND, "item-types", ops.Random)
 def random_f16(site: Site[ops.Random]) -> Outcome:
-    return (
-        ops.cast(site.b.apply(replace(site.op, dtype=F32)), F16) if site.op.dtype == F16 else None
-    )
+    """Draw random numbers in f32 and cast them, in place of drawing them in f16."""
+    if site.op.dtype != F16:
+        return None
+    return ops.cast(site.b.apply(replace(site.op, dtype=F32)), F16)
 
 
 @rule(EXPAND, "item-types", ops.Pad)
 def pad_bools(site: Site[ops.Pad], x: Value) -> Outcome:
+    """Pad a bool tensor as u8, because tract cannot pad bools."""
     op = site.op
     return computed_in(U8, site, replace(op, value=int(op.value))) if x.dtype == BOOL else None
 
 
 @rule(EXPAND, "item-types", ops.Unary)
 def f64_functions(site: Site[ops.Unary], x: Value) -> Outcome:
+    """Build sigmoid, rounding and the NaN test from other operations, for tract to run on f64."""
     name = site.op.name
     if x.dtype != F64:
         return None
@@ -85,6 +92,7 @@ def f64_functions(site: Site[ops.Unary], x: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Unary("neg"), ops.Unary("abs"))
 def unsigned_functions(site: Site[ops.Unary], x: Value) -> Outcome:
+    """Write `-x` as `0 - x` and `abs(x)` as `x` for unsigned integers, where tract lacks both."""
     if x.dtype.kind != "u":
         return None
     return 0 - x if site.op.name == "neg" else x
@@ -92,6 +100,7 @@ def unsigned_functions(site: Site[ops.Unary], x: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Binary("eq"), ops.Binary("ne"))
 def compare_bools(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
+    """Compare bools with exclusive or, because tract's comparisons are for numbers."""
     if x.dtype != BOOL:
         return None
     return x ^ y if site.op.name == "ne" else ~(x ^ y)
@@ -99,7 +108,7 @@ def compare_bools(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Reduce)
 def reduce_bools(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """tract 0.22 has neither `all` nor `any`."""
+    """Compute `all` and `any` as an integer minimum and maximum, because tract 0.22 has neither."""
     if x.dtype != BOOL:
         return None
     return ops.reduce("min" if site.op.name == "all" else "max", ops.cast(x, I32), site.op.axes) > 0
@@ -107,6 +116,7 @@ def reduce_bools(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.MatMul)
 def matmul_64_bits(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
+    """Multiply matrices of 64-bit integers by broadcasting and summing, as tract has no kernel."""
     if a.dtype not in (I64, U64):
         return None
     a = ops.move_axis(a, -1, -2) if site.op.transpose_a else a
@@ -116,7 +126,7 @@ def matmul_64_bits(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Binary("pow"))
 def integer_power(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """By repeated squaring, which wraps as integers do."""
+    """Raise integers to a power by repeated squaring, which is exact and wraps as integers do."""
     if x.dtype.kind == "f":
         return None
     bits = 7 if y.scalar is None or y.scalar < 0 else int(y.scalar).bit_length()
@@ -130,7 +140,7 @@ def integer_power(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Conv, ops.Deconv)
 def typed_bias(site: Site[Op], x: Value, weights: Value, *bias: Value) -> Outcome:
-    """The default bias is an f32."""
+    """Give a convolution a zero bias of its own dtype, because tract's default bias is an f32."""
     if bias or x.dtype == F32:
         return None
     return site.rebuilt([x, weights, ops.full(0, [1, site.result.shape[1]], x)])

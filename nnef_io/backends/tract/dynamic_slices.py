@@ -26,6 +26,7 @@ _SCALAR = TensorType(I64, ())
 
 
 def _dynamic_slice(x: Value, start: Value, end: Value, axis: int, length: Dim) -> Value:
+    """Return `x[start:end]` along an axis, which fails at run time unless it has this `length`."""
     like = x.builder.input(x.type.with_extent(axis, length))
     return native("tract_core_dyn_slice", [x, start, end], [like], len=length, axis=axis)[0]
 
@@ -38,11 +39,15 @@ def stated_slice(x: Value, axis: int, start: Dim, end: Dim) -> Value:
 
 
 def _size(b: Builder, size: Dim) -> Value:
+    """Return a size as an i64 scalar, from a node that is not folded into a constant."""
     return b.add(Dimensions((size,), (), I64), (), [_SCALAR])[0]
 
 
 def _bound(options: tuple[Dim, ...], index: Value) -> Value:
-    """Return `options[index]`. tract would move a sliced tensor's axes in a plain bound too."""
+    """Return `options[index]`, for use as the start or end of a slice.
+
+    When tract moves the axes of a sliced tensor, it would move those of a plain bound too.
+    """
     b, op = index.builder, Dimensions(options, (len(options),), I64)
     (table,) = b.add(op, (), [op.infer()])
     return b.add(ops.Gather(0), (table, index), [_SCALAR])[0]
@@ -50,14 +55,14 @@ def _bound(options: tuple[Dim, ...], index: Value) -> Value:
 
 @rule(FINISH, "checked-slice", ops.Coerce)
 def coerce_by_slice(site: Site[ops.Coerce], x: Value) -> Outcome:
-    """Slice the whole axis, and declare the length that it must have."""
+    """Check a dimension at run time, by a slice of the whole axis whose length tract verifies."""
     op, start = site.op, _size(site.b, 0)
     return _dynamic_slice(x, start, _bound((x.shape[op.axis],), start), op.axis, op.extent)
 
 
 @rule(FINISH, "checked-slice", ops.Require)
 def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Outcome:
-    """Slice a whole axis, but start one element late where the condition is false.
+    """Check a condition at run time, by a slice that has the wrong length if it is false.
 
     tract cannot slice an empty axis. If every axis may be empty, a constant flag is sliced instead,
     and `select(flag, x, x)` makes the result wait for it.
@@ -79,7 +84,7 @@ def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Out
 
 @rule(FINISH, "checked-slice", LengthCheck)
 def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
-    """Slice beyond the end of an axis by as much as the input is too short.
+    """Fail on an input that is too short, by slicing past its end by the missing amount.
 
     When tract pulses a slice, it ignores the end, and takes the start at the length of one pulse.
     So only a check for an empty axis can shift both. Any other cuts the axis back to its length

@@ -17,7 +17,7 @@ from nnef_io.ops.indexing import indexed_dims
 
 @rule(EXPAND, "symbolic-padding", ops.Conv, ops.Pool)
 def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
-    """tract's windows take only the automatic kind."""
+    """Pad before a convolution or pool, where tract's only symbolic padding is automatic."""
     op = site.op
     if not op.symbols() or op.window == op.window.keeping_size(x.shape[2:]):
         return None
@@ -26,7 +26,7 @@ def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) ->
 
 @rule(EXPAND, "symbolic-channels", ops.Pool)
 def symbolic_channels(site: Site[ops.Pool], x: Value) -> Outcome:
-    """tract pools only a fixed number of channels."""
+    """Move symbolic channels into the batch, as tract pools only a fixed number of channels."""
     batch, channels, *sizes = x.shape
     if isinstance(channels, int):
         return None
@@ -36,6 +36,7 @@ def symbolic_channels(site: Site[ops.Pool], x: Value) -> Outcome:
 
 @rule(EXPAND, "deconv-filter", ops.Deconv)
 def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
+    """Reorder a transposed convolution's filter, because tract wants output channels first."""
     op, (inputs, share, *size) = site.op, weights.type.fixed_shape
     if isinstance(op, SwappedDeconv):
         return site.node.outputs
@@ -47,9 +48,11 @@ def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value
 
 @rule(EXPAND, "keys-first", ops.MatMul(transpose_b=True))
 def keys_first(site: Site[ops.MatMul], q: Value, k: Value) -> Outcome:
-    """tract is far faster with the longer factor first, but cannot always tell which that is.
+    """Compute `q @ k.T` as `(k @ q.T).T`, because tract is far faster with the longer operand
+    first.
 
-    Cached keys have the symbols of the queries' length, and more.
+    tract cannot always tell which that is. Cached keys are recognized by their length, which has
+    more symbols than that of the queries.
     """
     if q.is_constant or len(dims.symbols_of([k.shape[-2]])) <= len(dims.symbols_of([q.shape[-2]])):
         return None
@@ -58,9 +61,11 @@ def keys_first(site: Site[ops.MatMul], q: Value, k: Value) -> Outcome:
 
 @rule(EXPAND, "pad-value", ops.Pad)
 def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
-    """The value is an f32 literal."""
+    """Pad by concatenation, because tract reads the fill value as an f32, which could round it."""
     value = site.op.value
-    if float(F32.type(shortest(value))) == value and (x.dtype.kind == "f" or abs(value) < 2**24):
+    is_exact_literal = float(F32.type(shortest(value))) == value
+    is_large_integer = x.dtype.kind != "f" and abs(value) >= 2**24
+    if is_exact_literal and not is_large_integer:
         return None
     for axis, amounts in enumerate(site.op.amounts):
         x = padded_by_concat(x, axis, amounts, value)
@@ -69,6 +74,7 @@ def pad_value(site: Site[ops.Pad], x: Value) -> Outcome:
 
 @rule(EXPAND, "negative-indices", ops.GatherND, ops.ScatterND)
 def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
+    """Add the dimension to negative indices, which tract's N-d gather and scatter do not accept."""
     if indices.data is not None and (indices.data.read() >= 0).all():
         return None
     sizes = site.b.extents(indexed_dims(site.op, x.type, indices.type))
@@ -77,7 +83,7 @@ def negative_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) 
 
 @rule(EXPAND, "checked-extent", ops.Coerce)
 def checked_dimension(site: Site[ops.Coerce], x: Value) -> Outcome:
-    """tract's own check of a dimension fails on one that is fixed or empty, so it is compared.
+    """Check a dimension by comparing it, because tract's own check fails on a fixed or empty one.
 
     A data-dependent dimension is often empty, and so is a product that includes the batch.
     """
@@ -88,18 +94,20 @@ def checked_dimension(site: Site[ops.Coerce], x: Value) -> Outcome:
         return None
     if op.extent != dims.named(dim):
         fits = ops.equal(barrier(site.b.extents(dim), "expressions"), op.extent)
-        x = ops.require(x, fits, "the extents must agree")
+        x = ops.require(x, fits, "the dimensions must agree")
     return site.b.add(ops.Slice(op.axis, 0, op.extent), (x,), [site.result.type])
 
 
 @rule(EXPAND, "top-k", ops.TopK)
 def top_k(site: Site[ops.TopK], x: Value) -> Outcome:
+    """Use tract's own top-k operation, which takes `k` as a tensor."""
     op, k = site.op, site.b.extents(site.op.k)
     return native("tract_core_topk", [x, k], site.node.outputs, axis=op.axis, largest=op.largest)
 
 
 @rule(EXPAND, "random", ops.Random)
 def random(site: Site[ops.Random]) -> Outcome:
+    """Draw random numbers with the operation in tract's ONNX registry, since NNEF has none."""
     op = site.op
     site.report.note(
         "Random numbers need the tract_onnx registry: load it with nnef().with_onnx()."

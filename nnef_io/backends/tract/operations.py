@@ -29,17 +29,17 @@ class Native(Op):
 def native(
     name: str, operands: Sequence[Value], like: Sequence[Value], /, **attributes: Any
 ) -> tuple[Value, ...]:
-    """The results of a call, which have the types of the values in `like`."""
+    """Call tract's operation `name`, and return results with the types of the values in `like`."""
     op = Native(name, tuple(attributes.items()), tuple(y.type for y in like))
     return like[0].builder.apply_all(op, *operands)
 
 
 @dataclass(frozen=True)
 class Barrier(Op):
-    """The same items, from an operation that stops one part of tract's optimizer.
+    """Passes a tensor on unchanged, through an operation that stops one part of tract's optimizer.
 
-    It stops tract from following the items as `expressions`, from moving a `broadcast`, or from
-    seeing a `square`.
+    `kind` says what tract must not do: follow the elements as symbolic `expressions`, move a
+    `broadcast`, or recognize a `square`.
     """
 
     kind: str
@@ -50,12 +50,13 @@ class Barrier(Op):
 
 
 def barrier(x: Value, kind: str) -> Value:
+    """Return `x` unchanged, but hidden from the optimization that `kind` names (see `Barrier`)."""
     return x.builder.apply(Barrier(kind), x)
 
 
 @dataclass(frozen=True)
 class SingleStep(ops.Scan):
-    """A scan of one step that tract does not inline, since it keeps a state. It gives no state."""
+    """A one-step scan with a state, which keeps tract from inlining it and is not returned."""
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return super().infer(*operands)[self.states :]
@@ -63,7 +64,7 @@ class SingleStep(ops.Scan):
 
 @dataclass(frozen=True)
 class SwappedDeconv(ops.Deconv):
-    """The filter is `[out, in / groups, size...]`."""
+    """A transposed convolution whose filter has tract's layout, `[out, in / groups, size...]`."""
 
     foldable = False
 
@@ -74,6 +75,8 @@ class SwappedDeconv(ops.Deconv):
 
 @dataclass(frozen=True)
 class Einsum(Op):
+    """A call of tract's einsum, which accumulates in the dtype of `result`."""
+
     expression: str
     result: TensorType
     foldable = False

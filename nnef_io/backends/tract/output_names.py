@@ -16,11 +16,11 @@ from nnef_io.ir.graph import Graph, Value
 
 _NEGATIONS = {"f": "neg", "i": "neg", "u": "bitnot", "b": "not"}
 _FOLDED_AT_ONCE = 16
-"""tract folds a smaller constant as it parses, and then reuses the node of an equal one."""
+"""tract folds constants with fewer elements as it parses, and shares one node among equal ones."""
 
 
 def with_named_outputs(graph: Graph) -> Graph:
-    """Return the graph with a last node of its own for each output that needs one."""
+    """Return the graph with a double negation on each output that tract would otherwise rename."""
     negated = {
         (n.op, n.inputs[0]): n.outputs[0] for n in graph.nodes if isinstance(n.op, ops.Unary)
     }
@@ -51,9 +51,9 @@ def _negation(x: Value, known: dict[tuple[ops.Unary, Value], Value]) -> Value:
 
 
 def _keeps_its_name(y: Value) -> bool:
-    """Say whether a value comes from one node that tract leaves alone, as a decoder's caches do.
+    """Tell whether an output comes from one node that tract's optimizer will not rename.
 
-    Negating those would copy them, since attention reads them too.
+    A decoder's caches do. Negating those would copy them, since attention reads them too.
     """
     node = y.producer
     if node is None or any(x.is_constant for x in node.inputs):
@@ -66,5 +66,8 @@ def _keeps_its_name(y: Value) -> bool:
 
 
 def reserved_prefixes(name: str) -> Iterator[str]:
-    """Yield the names that no statement may have, since tract could extend them into this one."""
+    """Yield each prefix of an output's name that ends before an underscore.
+
+    No statement may have such a name, because tract could add a suffix that makes it the output's.
+    """
     return (name[:i] for i, letter in enumerate(name) if i and letter == "_")

@@ -1,4 +1,4 @@
-"""How each legal operation is written for tract."""
+"""Writes each legal operation as a statement of tract's NNEF."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ FORMS: dict[type[Op], _Form] = {}
 
 
 class TractPrinter(Printer):
+    """Prints one block of statements for tract: the graph's body, or a fragment's."""
+
     def __init__(
         self,
         document: DocumentState,
@@ -66,6 +68,7 @@ class TractPrinter(Printer):
         return call("tract_core_external", datum_type=type_name(value.dtype), shape=shape)
 
     def constant(self, value: Value) -> tree.Expr:
+        """Write a small constant that tract parses exactly as a literal, others as variables."""
         assert value.data is not None
         integers = value.dtype.kind in "iu"
         if not 0 < value.data.size <= (_INLINE_INTEGERS if integers else 1):
@@ -87,7 +90,7 @@ class TractPrinter(Printer):
         return self.assign(call("tract_core_cast", literal, to=type_name(value.dtype)), value.name)
 
     def copy(self, value: Value) -> tree.Expr:
-        """An output's name needs an operation of its own."""
+        """Return an expression equal to `value`: in the graph a call, which tract can name."""
         if self.caller:
             return self.operand(value)
         if may_write("copy", self.release):
@@ -117,7 +120,9 @@ class TractPrinter(Printer):
         return [self.sizes.write(dim) for dim in shape]
 
     def call(self, name: str, /, *operands: Value, **attributes: Any) -> tree.Call:
-        """A tuple among the attributes is an array, whose items may be sizes."""
+        """Build a call of `name`. A tuple among the attributes becomes an array, and may hold
+        sizes.
+        """
         written = {key: self._attribute(value) for key, value in attributes.items()}
         return call(name, *map(self.operand, operands), **written)
 
@@ -128,6 +133,7 @@ class TractPrinter(Printer):
 
 
 def _nested(element: Attribute, rank: int) -> Attribute:
+    """Wrap a value in `rank` levels of one-element arrays."""
     return [_nested(element, rank - 1)] if rank > 0 else element
 
 
@@ -136,13 +142,18 @@ def _i64(value: Attribute) -> tree.Call:
 
 
 def _scalars(p: TractPrinter, *xs: Value) -> list[tree.Expr]:
-    """A constant of one item is shorter at rank 0, beside an operand that has the full rank."""
+    """Return the operands' expressions, with one-element constants shortened to scalars.
+
+    If all are constant they keep their shapes, since one operand must give the result its rank.
+    """
     if all(x.is_constant for x in xs):
         return [p.operand(x) for x in xs]
     return [p.operand(x if x.scalar is None else ops.reshape(x, [])) for x in xs]
 
 
 def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
+    """Register a function in `FORMS` as the one that writes these kinds of operation."""
+
     def register(form: _Form) -> _Form:
         FORMS.update(dict.fromkeys(kinds, form))
         return form
@@ -151,6 +162,7 @@ def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
 
 
 def _direct_call(name: str, p: TractPrinter, op: Op, *xs: Value, **names: str) -> tree.Expr:
+    """Write a call of `name`, where `names` maps each of its attributes to a field of `op`."""
     return p.call(name, *xs, **fields(op, **names))
 
 

@@ -1,4 +1,7 @@
-"""Blocks of 2 or 4 bits as matrices in Q4_0, which has float16 scales and one zero point."""
+"""Converts 2-bit and 4-bit block-quantized weights to Q4_0, which tract multiplies directly.
+
+Q4_0 has float16 scales and a fixed zero point, so other weights become a sum of several terms.
+"""
 
 from __future__ import annotations
 
@@ -19,18 +22,18 @@ from nnef_io.weights.packed import (
 from nnef_io.weights.rows import Rowwise, peak, slabs
 from nnef_io.weights.tensors import Array, Weight
 
-_RESIDUAL_SCALE = 2.0**11  # brings what float16 rounds away back to the size of the number
+_RESIDUAL_SCALE = 2.0**11  # scales a float16 rounding error up to the size of the rounded number
 
 
 class MatrixSum(NamedTuple):
-    """A matrix as terms, each with a factor, and a number to add for each block of each row."""
+    """A matrix as a sum of Q4_0 `terms`, each with a factor, plus one offset for each block."""
 
     terms: list[tuple[Packed, float]]
     offsets: Weight | None = None
 
 
 def of_constant(matrix: Weight) -> MatrixSum | None:
-    """A matrix that is in Q4_0 already."""
+    """Return a constant that is stored in 4-bit blocks as one Q4_0 term, or None for any other."""
     stored = matrix.storage
     if not isinstance(stored, BlockQuantized) or stored.layout.bits != 4:
         return None
@@ -47,10 +50,17 @@ def of_constant(matrix: Weight) -> MatrixSum | None:
 def of_blocks(
     bits: int, codes: Weight, scales: Weight, zero_points: Weight | None
 ) -> MatrixSum | None:
-    """Scales that float16 cannot hold take a second term, which leaves float32's own rounding."""
+    """Express block-quantized weights in Q4_0, or return None if their layout does not allow it.
+
+    Scales that float16 cannot hold get a second term for the residual, which leaves only float32's
+    own rounding error.
+    """
     rows, blocks, size = codes.shape
     block, middle = size * 8 // bits, 2 ** (bits - 1)
-    if bits > 4 or block % BLOCK_SIZE or not 2**-100 < (top := peak(scales) or 1) < 2**100:
+    if bits > 4 or block % BLOCK_SIZE:
+        return None
+    top = peak(scales) or 1
+    if not 2**-100 < top < 2**100:
         return None
 
     def term(gain: float, is_residual: bool, codes: Array, scales: Array) -> tuple[Array, Array]:
@@ -64,10 +74,9 @@ def of_blocks(
         return Packed(data, shape), 1 / (gain * _RESIDUAL_SCALE if is_residual else gain)
 
     gain = 1.0 if _are_exact_in_f16(scales, 1) else 2.0 ** (12 - math.frexp(top)[1])
-    terms = [
-        packed(gain, False),
-        *([] if _are_exact_in_f16(scales, gain) else [packed(gain, True)]),
-    ]
+    terms = [packed(gain, False)]
+    if not _are_exact_in_f16(scales, gain):
+        terms.append(packed(gain, True))
     if zero_points is None or all((slab == middle).all() for slab in slabs(zero_points)):
         return MatrixSum(terms)
     operands = scales, zero_points
@@ -77,5 +86,6 @@ def of_blocks(
 
 
 def _are_exact_in_f16(scales: Weight, gain: float) -> bool:
+    """Tell whether float16 holds every element of `scales * gain` without rounding."""
     wide = (slab.astype(F32) * gain for slab in slabs(scales))
     return all((slab.astype(F16) == slab).all() for slab in wide)

@@ -25,13 +25,16 @@ from nnef_io.passes.patterns import beside_constant, operands_of
 
 _EXACT = 2**24
 _SHIFT = 1.5 * 2**23  # an f32 of this size has no digits after the point
-_LARGEST_READ = 8 << 20  # weights, to find how large their sums can be
+_LARGEST_READ = 8 << 20  # the most weights that are read to bound their sums
 _INEXACT = ops.MatMul, ops.Conv, ops.Deconv, ops.Softmax, ops.LayerNorm, ops.Gelu
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "relu")
 
 
 def _rounded(x: Value, low: Value, high: Value) -> Value:
-    """tract does this in one pass, or in the kernel of a product. `round_even` would take three."""
+    """Clamp `x` and round it to the nearest even integer, by adding and subtracting a large number.
+
+    tract does this in one pass, or inside a matmul's kernel. `round_even` would take three passes.
+    """
     return ops.clamp(x, low, high) + _SHIFT - _SHIFT
 
 
@@ -46,17 +49,20 @@ def rounds_exact_quotient(node: Node) -> bool:
 
 
 def _centred_quantized(op: ops.Quantize | FakeQuantize, quotient: Value, zero: Value) -> Value:
-    """The levels less their zero point."""
+    """Round and clamp `x / scale`, to give the quantized values minus their zero point."""
     return _rounded(quotient, op.low - zero, op.high - zero)
 
 
 def _quotient(x: Value, scale: Value, exact: bool) -> Value:
-    """tract multiplies by the reciprocal, which in f32 can move a tie to the other level."""
+    """Return `x / scale` in f32. With `exact`, divide in f64.
+
+    tract multiplies by the reciprocal, which in f32 can make a tie round to the other integer.
+    """
     return ops.cast(ops.cast(x, F64) / ops.cast(scale, F64), F32) if exact else x * ops.recip(scale)
 
 
 def _inexact_values(graph: Graph) -> set[Value]:
-    """The values whose last bits differ between runtimes anyway, and so have no sure ties."""
+    """Return the f32 values whose last bits differ between runtimes, so that ties need no care."""
     found: set[Value] = set()
     for node in graph.nodes:
         op = node.op
@@ -71,6 +77,8 @@ def _inexact_values(graph: Graph) -> set[Value]:
 
 @dataclass(frozen=True)
 class _FakeQuantize(FakeQuantize):
+    """Quantizes and dequantizes without leaving f32, and rounds ties as ONNX does."""
+
     exact = True
 
     def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
@@ -82,15 +90,19 @@ class _FakeQuantize(FakeQuantize):
 
 @dataclass(frozen=True)
 class _FakeQuantizeInexact(_FakeQuantize):
+    """Quantizes and dequantizes with a faster division, which may round a tie the other way."""
+
     exact = False
 
 
 def _is_per_tensor(x: Value, scale: Value, zero: Value) -> bool:
+    """Tell whether f32 is quantized to at most 16 bits, with one scale and one zero point."""
     is_short = zero.dtype.kind in "iu" and zero.dtype.itemsize <= 2
     return is_short and x.dtype == scale.dtype == F32 and scale.rank == zero.rank == 0
 
 
 def _same_values(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
+    """Tell whether two lists match pair by pair, as the same value or as equal scalar constants."""
     return len(ours) == len(theirs) and all(
         x is y or (x.type == y.type and x.scalar == y.scalar is not None)
         for x, y in zip(ours, theirs, strict=True)
@@ -99,6 +111,7 @@ def _same_values(ours: Sequence[Value], theirs: Sequence[Value]) -> bool:
 
 @rule(NARROW, "levels-in-f32", ops.Dequantize)
 def quantize_and_back(site: Site[Op], quantized: Value, *parameters: Value) -> Outcome:
+    """Quantize and dequantize in one f32 step, which avoids tract's slow integer casts."""
     node, original = quantized.producer, site.original.inputs[0].producer
     if not (node and original and isinstance(op := node.op, ops.Quantize)):
         return None
@@ -119,7 +132,10 @@ def quantize_and_back(site: Site[Op], quantized: Value, *parameters: Value) -> O
 
 
 def _is_already_quantized(x: Value, op: ops.Quantize, parameters: Sequence[Value]) -> bool:
-    """Quantizers repeat a pair of nodes after each one that only moves or picks items."""
+    """Tell whether the elements of `x` have been quantized and dequantized with these parameters.
+
+    Quantization tools repeat that pair of nodes after each node that only moves or picks elements.
+    """
     node = x.producer
     while node and picks_elements(node.op) and len(node.inputs) == 1:
         node = node.inputs[0].producer
@@ -132,6 +148,7 @@ def _is_already_quantized(x: Value, op: ops.Quantize, parameters: Sequence[Value
 
 @rule(NARROW, "levels-in-f32", ops.Quantize, needs=(ops.IntegerMatMul, ops.IntegerConv))
 def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> Outcome:
+    """Compute quantized integers in f32, so that the next quantized layer needs no cast."""
     if not _is_per_tensor(x, scale, zero):
         return None
     quotient = _quotient(x, scale, site.original.inputs[0] not in site.analysis(_inexact_values))
@@ -141,7 +158,10 @@ def quantize(site: Site[ops.Quantize], x: Value, scale: Value, zero: Value) -> O
 
 @rule(NARROW, "levels-in-f32", ops.Cast(U8), ops.Cast(I8))
 def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
-    """cast(clamp(round_even(y) + zero, low, high))"""
+    """Round and clamp a quantized layer's result in f32, in a form that tract does in one pass.
+
+    The pattern is `cast(clamp(round_even(y) + zero, low, high))`.
+    """
     try:
         x, high = operands_of(x, ops.Binary("min"))
         x, low = operands_of(x, ops.Binary("max"))
@@ -158,7 +178,10 @@ def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
 
 @rule(NARROW, "levels-in-f32", ops.Dequantize)
 def dequantize(site: Site[ops.Dequantize], x: Value, *parameters: Value) -> Outcome:
-    """The cast of large weights must be in sight too, for tract to compute it only once."""
+    """Dequantize inline, so that integers held in f32 need no cast, and large weights only one.
+
+    tract casts large weights only once if the cast is outside a fragment.
+    """
     is_large = x.data is not None and x.data.size > LARGEST_FOLDED
     if not (before_narrowing(x) or is_large):
         return None
@@ -167,7 +190,7 @@ def dequantize(site: Site[ops.Dequantize], x: Value, *parameters: Value) -> Outc
 
 @rule(NARROW, "levels-in-f32", ops.Cast(F32))
 def add_bias(site: Site[Op], x: Value) -> Outcome:
-    """A sum of two exact numbers is rounded just as the cast of their sum is."""
+    """Add an integer bias in f32, which gives the same result as adding in i32 and then casting."""
     if x.dtype != I32 or not (terms := operands_of(x, ADD)):
         return None
     total, bias = beside_constant(*terms)
@@ -179,12 +202,15 @@ def add_bias(site: Site[Op], x: Value) -> Outcome:
 
 
 class _Operand(NamedTuple):
+    """One side of an integer matmul or convolution, with its zero point."""
+
     quantized: Value
     zero: Value
     summed: Sequence[int]
-    """The axes that the sums run along. The first can be cut."""
+    """The axes that are summed over. The first may be split into parts."""
 
     def centred(self) -> Value:
+        """Return the quantized values minus their zero point, in f32."""
         x, zero = in_f32(self.quantized), self.zero
         if zero.data is not None and not zero.data.read().any():
             return x
@@ -194,7 +220,7 @@ class _Operand(NamedTuple):
 
 
 def _plain_zero_point(x: Value) -> Value:
-    """A zero point of one item, whatever its rank and item type."""
+    """Strip reshapes and casts from a one-element zero point, so that equal ones can be matched."""
     if x.scalar is not None:
         return x.builder.constant(x.scalar, F32)
     node = x.producer if x.type.size == 1 else None
@@ -204,6 +230,7 @@ def _plain_zero_point(x: Value) -> Value:
 
 @rule(NARROW, "product-in-f32", ops.IntegerMatMul)
 def matmul(site: Site[Op], a: Value, b: Value, a_zero: Value, b_zero: Value) -> Outcome:
+    """Compute an integer matmul exactly in f32, where tract's kernels are much faster."""
     if min(a.rank, b.rank) < 2:
         return None
     rows = ops.unsqueeze(a_zero, 1) if a_zero.rank == 1 else a_zero
@@ -214,6 +241,7 @@ def matmul(site: Site[Op], a: Value, b: Value, a_zero: Value, b_zero: Value) -> 
 
 @rule(NARROW, "product-in-f32", ops.IntegerConv)
 def conv(site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero: Value) -> Outcome:
+    """Compute an integer convolution exactly in f32, where tract's kernels are much faster."""
     return _exact_in_parts(
         partial(ops.conv, bias=None, window=site.op.window, groups=site.op.groups),
         _Operand(x, ops.reshape(x_zero, []), [1]),
@@ -224,12 +252,12 @@ def conv(site: Site[ops.IntegerConv], x: Value, w: Value, x_zero: Value, w_zero:
 def _exact_in_parts(
     multiply: Callable[[Value, Value], Value], left: _Operand, right: _Operand
 ) -> Outcome:
-    """In as many parts as keep every sum exact."""
+    """Apply `multiply` to 8-bit operands in f32, in as many parts as keep every sum exact."""
     if not {x.dtype for operand in (left, right) for x in operand[:2]} <= {I8, U8}:
         return None
     cuts, axes = _split_points(right), (left.summed[0], right.summed[0])
     if not cuts or (len(cuts) > 2 and left.quantized.shape[axes[0]] != cuts[-1]):
-        return Declined("the sums have no fixed length, or cannot be cut")
+        return Declined("the summed axis is not fixed, or cannot be split into exact sums")
     x, w = left.centred(), right.centred()
     if len(cuts) == 2:  # without this bound, tract would fold a later factor into the weights
         return narrowed(ops.maximum(multiply(x, w), -_EXACT), I32)
@@ -241,9 +269,10 @@ def _exact_in_parts(
 
 
 def _split_points(operand: _Operand) -> list[int]:
-    """Positions between which no sum of products passes 2^24, in whatever order it is added.
+    """Return where to split the summed axis so that no partial sum exceeds 2^24, or [] if unknown.
 
-    The other factor spans 255 with 0 inside, so the weights of one sign decide.
+    The list includes both ends, and holds for any order of addition. The other operand spans 255
+    and includes 0, so the weights of one sign bound the sum.
     """
     w, zero, summed = operand
     lengths = [n for axis in summed if isinstance(n := w.shape[axis], int) and n]

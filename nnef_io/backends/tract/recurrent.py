@@ -1,4 +1,7 @@
-"""Faster recurrences. A layer with one of tract's fused cells stays a fragment under its name."""
+"""Speeds up recurrent layers and loops, with tract's fused cells and by hoisting matmuls.
+
+A layer that uses a fused cell is still written as a fragment under the layer's name.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ _NOT_STANDARD = Declined("tract fuses only the standard cell, in f32")
 
 
 def _is_standard(op: Recurrence, h0: Value) -> bool:
+    """Tell whether a layer is f32, with a fixed hidden size, default activations and no clip."""
     gates, *others = (name for name, _, _ in op.activations)
     is_plain = h0.dtype == F32 and isinstance(h0.shape[2], int) and not op.clip
     return is_plain and gates == "Sigmoid" and set(others) == {"Tanh"}
@@ -32,10 +36,12 @@ def _projected(x: Value, weights: Value, bias: Value) -> Value:
 
 @dataclass(frozen=True)
 class _GruSequence(ops.Gru):
+    """A GRU that runs all its steps in one call of tract's `tract_core_gru_seq`."""
+
     def decompose(
         self, x: Value, w: Value, r: Value, bias: Value, h0: Value, lengths: Value | None = None
     ) -> tuple[Value, ...]:
-        """The operation has no lengths. So each row's real steps come first, in their order."""
+        """Call tract's GRU, which takes no lengths, with each row's real steps placed first."""
         rows, state = ops.move_axis(x, 1, 0), ops.move_axis(h0, 1, 0)
         if lengths is None:
             results = self._run(rows, w, r, bias, state, self.reverse)
@@ -63,6 +69,7 @@ class _GruSequence(ops.Gru):
     def _run(
         rows: Value, w: Value, r: Value, bias: Value, state: Value, reverse: bool
     ) -> tuple[Value, ...]:
+        """Run a batch-first sequence, and return the state after every step and after the last."""
         hidden = state.shape[2]
         like = [rows.builder.input(state.type.with_extent(1, rows.shape[1])), state]
         operands = [rows, w, r, ops.reshape(bias, [1, 6 * hidden]), state]
@@ -73,24 +80,28 @@ class _GruSequence(ops.Gru):
 
 @native_form(SELECT, "native-gru", ops.Gru, calls="tract_core_gru_seq")
 def gru_sequence(site: Site[ops.Gru], x: Value, *rest: Value) -> Outcome:
+    """Run a whole GRU layer in one operation of tract's, which is faster than a loop."""
     op = site.op
     if type(op) is not ops.Gru or not (op.linear_before_reset and _is_standard(op, rest[3])):
         return None
     if not dims.at_least(x.shape[2], 2):
-        return Declined("that operation fails on an input with one feature")
+        return Declined("tract's whole-layer GRU fails on an input with one feature")
     steps = dims.symbols_of(x.shape[:1])
     if not x.type.is_fixed and steps.isdisjoint(site.analysis(_reversed_symbols)):
-        return Declined("the model may be pulsed, which that operation cannot be")
+        return Declined("the model may be pulsed, which tract's whole-layer GRU cannot be")
     return site.b.apply_all(_GruSequence(**vars(op)), x, *rest)
 
 
 def _reversed_symbols(graph: Graph) -> set[Symbol]:
+    """Return the symbols in the lengths of reversed recurrences, which cannot be pulsed."""
     layers = (node for node in graph.nodes if isinstance(node.op, Recurrence) and node.op.reverse)
     return dims.symbols_of(node.inputs[0].shape[0] for node in layers)
 
 
 @dataclass(frozen=True)
 class _FusedGru(ops.Gru):
+    """A GRU whose loop computes the gates with tract's fused kernel."""
+
     def decompose(
         self, x: Value, w: Value, r: Value, bias: Value, h0: Value, lengths: Value | None = None
     ) -> tuple[Value, ...]:
@@ -105,6 +116,7 @@ class _FusedGru(ops.Gru):
 
 @native_form(SELECT, "native-gru", ops.Gru, calls="tract_core_gru_epilogue")
 def gru_cell(site: Site[ops.Gru], *operands: Value) -> Outcome:
+    """Compute the gates of each GRU step with tract's fused kernel, which is faster."""
     op = site.op
     if type(op) is not ops.Gru:
         return None
@@ -115,6 +127,8 @@ def gru_cell(site: Site[ops.Gru], *operands: Value) -> Outcome:
 
 @dataclass(frozen=True)
 class _FusedLstm(ops.Lstm):
+    """An LSTM whose loop computes the gates with tract's fused kernel."""
+
     def decompose(
         self, x: Value, w: Value, r: Value, bias: Value, h0: Value, c0: Value, *rest: Value
     ) -> tuple[Value, ...]:
@@ -129,6 +143,7 @@ class _FusedLstm(ops.Lstm):
 
 @native_form(SELECT, "native-lstm", ops.Lstm, calls="tract_core_lstm_epilogue")
 def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
+    """Compute the gates of each LSTM step with tract's fused kernel, which is faster."""
     op = site.op
     if type(op) is not ops.Lstm:
         return None
@@ -139,7 +154,10 @@ def lstm_cell(site: Site[ops.Lstm], *operands: Value) -> Outcome:
 
 @rule(SELECT, "hoisted-product", ops.Scan)
 def hoist_matmuls(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """matmul(x[i], w)  ->  matmul(x, w)[i], which reads the weights once for all steps."""
+    """Move a matmul out of a loop, so that it reads its weights once for all steps.
+
+    matmul(x[i], w)  ->  matmul(x, w)[i]
+    """
     op, b = site.op, site.b
     first_fixed = op.states + op.scanned
     outer = dict(zip(op.body.inputs[first_fixed:], operands[first_fixed:], strict=True))
@@ -171,7 +189,7 @@ def hoist_matmuls(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 
 def _constant_expression(x: Value) -> Graph | None:
-    """Return the graph that computes a value from constants alone, as for a quantized weight."""
+    """Return the graph that computes `x` from constants alone, or None if there is none."""
     nodes, sources = ancestry(x)
     if sources or any(draws_numbers(node.op) or node.symbols() for node in nodes):
         return None

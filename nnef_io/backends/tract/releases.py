@@ -1,4 +1,4 @@
-"""Which release of tract brought each operation, and so which rules a file for one gets."""
+"""Records which release of tract added each operation, which decides what a file may use."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from nnef_io.syntax import tree, walk
 
 
 class Release(NamedTuple):
+    """A version of tract. Older versions compare as smaller."""
+
     major: int
     minor: int
     patch: int
@@ -20,7 +22,10 @@ class Release(NamedTuple):
 
 
 def release_named(text: str) -> Release:
-    """`0.22` is the first of its series. `0.21` is the first with sound scans and sizes."""
+    """Parse a version of tract, or raise `UsageError`.
+
+    `0.22` means 0.22.0, but `0.21` means 0.21.7, the first release with correct scans and sizes.
+    """
     found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", str(text).strip())
     if not found:
         raise UsageError(f"{text!r} is not a release of tract, such as 0.22 or 0.23.9")
@@ -34,8 +39,8 @@ OLDEST = Release(0, 21, 0)
 SCATTER_REDUCTION = "reduction"
 SYMBOLS = "symbols"
 SUBSCRIPT = "subscript"
-ALGEBRA = "algebra"  # it expands products of sizes, and knows that no size is negative
-NARROW_WEIGHTS = "weights"  # products of f32 with Q4_0 or f16, and gathers from Q4_0
+ALGEBRA = "algebra"  # tract expands products of sizes, and knows that no size is negative
+NARROW_WEIGHTS = "weights"  # matmuls of f32 with Q4_0 or f16, and gathers from Q4_0
 NARROW_WEIGHT_CALLS = "matmul", "tract_core_gather"  # they are `Native` only for such weights
 _HEADING = re.compile(r"for tract (\d{1,4})\.(\d{1,4})\.(\d{1,4}) and later")
 _STATED = re.compile(f"Written {_HEADING.pattern}")
@@ -59,7 +64,7 @@ _ADDED_IN = {
     "0.23.9": "tract_core_cumsum",
 }
 SINCE = {name: release_named(text) for text, names in _ADDED_IN.items() for name in names.split()}
-"""What the oldest release lacks, or has in name only: a scatter ignores `reduction` before 0.23."""
+"""The first release in which each feature works. A scatter ignores `reduction` before 0.23."""
 _DESCRIPTIONS = {
     SCATTER_REDUCTION: "a scatter with a reduction",
     SYMBOLS: "symbolic sizes",
@@ -80,7 +85,7 @@ def stated_release(document: tree.Document) -> Release | None:
 
 
 def oldest_release(document: tree.Document) -> Release:
-    """The first that has every operation in the document, or the one that it was written for."""
+    """Return the oldest tract that has every feature of a document and that its heading allows."""
     comments = (text for extension in document.extensions for text in extension.comments)
     named = {Release(*map(int, x.groups())) for x in map(_HEADING.search, comments) if x}
     reached = [*walk.reached(document)]
@@ -92,6 +97,7 @@ def oldest_release(document: tree.Document) -> Release:
 
 
 def _clamps_a_slice(expr: tree.Expr) -> bool:
+    """Tell whether an expression is a slice that takes a `min` or `max` of a named value."""
     if not (isinstance(expr, tree.Call) and expr.name == "slice"):
         return False
     clamps = (x for x in walk.calls([expr]) if x.name in ("min", "max"))
@@ -99,14 +105,17 @@ def _clamps_a_slice(expr: tree.Expr) -> bool:
 
 
 def heading(release: Release | None, has_narrow_weights: bool) -> tuple[str, ...]:
-    """The comment that names the release, since the defects of older ones are not avoided."""
-    if not release and has_narrow_weights:  # which no call gives away
+    """Return the comment that states the oldest tract a file is for, if it needs one.
+
+    The calls alone do not show that release: the file may also meet the defects of older ones.
+    """
+    if not release and has_narrow_weights:  # no call shows that these need a newer tract
         return (f"Its weights are for tract {SINCE[NARROW_WEIGHTS]} and later.",)
     return (f"Written for tract {release} and later.",) if release else ()
 
 
 def check_form(form: tree.Expr, is_fixed: bool, release: Release | None) -> None:
-    """Refuses what the release does not run."""
+    """Refuse a statement if `release` lacks its operation, or the symbolic sizes that it needs."""
     for name in _feature(form), "" if is_fixed else SYMBOLS:
         if not may_write(name, release):
             feature = _DESCRIPTIONS.get(name, f"`{name}`")
@@ -115,6 +124,7 @@ def check_form(form: tree.Expr, is_fixed: bool, release: Release | None) -> None
 
 
 def _feature(expr: tree.Expr) -> str:
+    """Return the feature that an expression uses, as `SINCE` names it, or an empty string."""
     if not isinstance(expr, tree.Call):
         return SUBSCRIPT if isinstance(expr, tree.Subscript) else ""
     reduces = expr.name.startswith("tract_core_scatter_") and any(

@@ -20,13 +20,14 @@ from nnef_io.ops.elementwise import COMPARISONS
 
 _ROUNDINGS = tuple(map(ops.Unary, ("floor", "ceil", "round_even", "sign")))
 _LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Einsum, Native, FragmentCall
-# The levels of sensitivity. One layer can be exact, as a matmul that picks columns is. After two,
-# the last bits depend on the order of their sums, which differs between runtimes anyway.
+# A float's sensitivity says what it reaches: a rounding or a test for equality, another comparison,
+# or either of those through one layer, which can be exact, as a matmul that picks columns is. After
+# two layers, the last bits depend on the order of the sums, which differs between runtimes anyway.
 BEFORE_A_LAYER, COMPARED, ROUNDED = 1, 2, 3
 
 
 class _Sensitivity:
-    """Holds the level of each float in a graph and its bodies."""
+    """Finds how much the last bit of each float matters, in a graph and its bodies."""
 
     def __init__(self, graph: Graph) -> None:
         self.levels: dict[Value, int] = {}
@@ -37,12 +38,15 @@ class _Sensitivity:
         return self.levels.get(x, 0)
 
     def _raise(self, values: Sequence[Value], levels: Sequence[int]) -> None:
+        """Raise the sensitivity of each float among `values` to at least its entry in `levels`."""
         for x, level in zip(values, levels, strict=True):
             if level > self.of(x) and x.dtype.kind == "f":
                 self.levels[x] = level
 
     def _visit(self, graph: Graph, outputs: Sequence[int]) -> None:
-        """Walk backwards, and again if a loop's state has made an output more sensitive."""
+        """Pass the outputs' sensitivities back through a graph, unless they are as on the last
+        visit.
+        """
         self._raise(graph.outputs, outputs)
         known = [self.of(y) for y in graph.outputs]
         if self._visited.get(graph) != known:
@@ -51,6 +55,7 @@ class _Sensitivity:
                 self._raise(node.inputs, self._of_operands(node))
 
     def _of_operands(self, node: Node) -> list[int]:
+        """Return the sensitivity of each of a node's operands, given those of its results."""
         op, results = node.op, [self.of(y) for y in node.outputs]
         if isinstance(op, ops.Scan):
             return self._of_scan_operands(op, results)
@@ -65,6 +70,7 @@ class _Sensitivity:
         return [level] * len(node.inputs)
 
     def _of_scan_operands(self, op: ops.Scan, results: list[int]) -> list[int]:
+        """Return the sensitivities of a scan's operands, revisiting its body until they settle."""
         body = op.body
         self._visit(body, [0] * (len(body.outputs) - len(results)) + results)
         while True:
@@ -75,12 +81,14 @@ class _Sensitivity:
 
 
 def _discontinuity(node: Node) -> int:
-    """Return the level of a discontinuous node's operands, and 0 for any other node."""
+    """Return the sensitivity of a discontinuous node's operands, and 0 for any other node."""
     op = node.op
     if isinstance(op, ops.Binary) and op.name in COMPARISONS:
         x, y = node.inputs
         tests_if_finite = x is y or any(z.scalar in (math.inf, -math.inf) for z in (x, y))
-        return 0 if tests_if_finite else ROUNDED if op.name in ("eq", "ne") else COMPARED
+        if tests_if_finite:
+            return 0
+        return ROUNDED if op.name in ("eq", "ne") else COMPARED
     if op in _ROUNDINGS or (isinstance(op, ops.Cast) and op.to.kind != "f"):
         return ROUNDED
     if rounds_exact_quotient(node):
@@ -90,7 +98,7 @@ def _discontinuity(node: Node) -> int:
 
 
 def _is_activation(op: Op) -> bool:
-    """Say whether this calls an activation function, which is continuous whatever it compares."""
+    """Tell whether `op` calls an activation function, which is continuous even if it compares."""
     if isinstance(op, Native):
         return op.name == "leaky_relu"
     kind = COMPOSITES.get(op.name) if isinstance(op, FragmentCall) else None
@@ -98,5 +106,5 @@ def _is_activation(op: Op) -> bool:
 
 
 def sensitivity(site: Site[Op]) -> int:
-    """Return the level of the node's result, which is 0 if its last bit does not matter."""
+    """Return how much the last bit of the node's result matters, from 0 up to `ROUNDED`."""
     return site.analysis(_Sensitivity, across_bodies=True).of(site.original.outputs[0])

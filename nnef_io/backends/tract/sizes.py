@@ -1,8 +1,8 @@
-"""Spells symbolic sizes such that tract computes them rightly, and can prove them equal.
+"""Writes symbolic sizes so that tract computes them correctly, and can prove them equal.
 
-tract must prove extents equal when it loads a model, and its simplifier is weaker than ours. So
-each atom has one spelling in the whole file, which makes every identity between our polynomials
-one between tract's. Where tract derives an extent by other means, a rule restates it.
+tract must prove dimensions equal when it loads a model, and its simplifier is weaker than ours. So
+each atom has one form in the whole file, which makes every identity between our polynomials one
+between tract's. Where tract derives a dimension by other means, a rule restates it.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ from nnef_io.ir.graph import Graph, with_bodies
 from nnef_io.syntax import tree
 
 SHIELD = 2**31 - 1
-"""tract miscomputes some sums of quotients, such as `N - N/2`. `min(N/2, SHIELD)` hides one."""
+"""tract gets sums such as `N - N/2` wrong, unless the quotient is shielded: `min(N/2, SHIELD)`."""
 
 
 def shielded_quotients(graph: Graph) -> set[Quotient]:
-    """Those that tract would merge with a symbol of the opposite sign, somewhere in the graph."""
+    """Return the quotients that tract would simplify wrongly in any of the graph's sizes."""
     sizes = {
         size
         for inner in with_bodies(graph)
@@ -34,6 +34,7 @@ def shielded_quotients(graph: Graph) -> set[Quotient]:
 
 
 def quotients_at_risk(size: Dim) -> set[Quotient]:
+    """Return the quotients in a sum that tract would wrongly merge with a term of opposite sign."""
     terms = dims.terms(size)
     plain = [c for m, c in terms.items() if m and all(isinstance(atom, Symbol) for atom in m)]
     return {
@@ -52,7 +53,7 @@ def nests_quotients(size: Dim) -> bool:
 
 
 class SizeWriter:
-    """The spellings in one block of statements."""
+    """Writes the symbolic sizes of one block of statements, and reuses those already written."""
 
     def __init__(self, printer: Printer, shielded: set[Quotient]) -> None:
         self.shielded = shielded
@@ -62,13 +63,21 @@ class SizeWriter:
         self._atoms: dict[Atom, tree.Expr] = {}
 
     def learn(self, tensor: tree.Expr, shape: tuple[Dim, ...]) -> None:
-        """tract names a data-dependent size itself, so we know it only as a tensor's extent."""
+        """Remember which axis of `tensor` has each symbol of `shape` as its dimension.
+
+        tract names data-dependent sizes itself, so the file can only read them from a tensor's
+        shape.
+        """
         for axis, dim in enumerate(shape):
             if isinstance(dim, Expr) and isinstance(size := dim.atom, Symbol):
                 self._known_axes.setdefault(size, (tensor, axis))
 
     def write(self, size: Dim, is_part: bool = False) -> tree.Expr:
-        """Inside an atom, a quotient needs no shield but against the terms beside it."""
+        """Return the NNEF expression for a size.
+
+        `is_part` means that it is inside an atom, where only the terms beside a quotient decide
+        whether that needs a shield.
+        """
         if isinstance(size, int):
             return tree.Literal(size)
         if (size, is_part) not in self._written:
@@ -88,6 +97,7 @@ class SizeWriter:
         return size if isinstance(size, tree.Identifier) else self._printer.assign(size, "size")
 
     def _polynomial(self, size: Expr, shielded: set[Quotient]) -> tree.Expr:
+        """Write a size as a sum of products, with its positive terms first."""
         total: tree.Expr | None = None
         for monomial, c in sorted(size.terms.items(), key=lambda term: term[1] < 0):
             factors = [
@@ -116,30 +126,36 @@ class SizeWriter:
         if not size.measured:
             return tree.Identifier(self._printer.document.symbols.get(size.name, size.name))
         if size not in self._known_axes:
-            raise UnsupportedError("A size that depends on data is used where tract cannot see it.")
+            raise UnsupportedError(
+                "It needs a data-dependent dimension that tract cannot read from any tensor here."
+            )
         return self._dimension(*self._known_axes[size])
 
     def _quotient(self, atom: Quotient) -> tree.Expr:
+        """Write a floor division with tract's division, which truncates towards zero."""
         numerator, divisor = self.write(atom.numerator, True), tree.Literal(atom.divisor)
         if dims.at_least(atom.numerator, 0):
             return tree.Binary("/", numerator, divisor)
         below = call("max", self.write(atom.divisor - 1 - atom.numerator, True), 0)
-        up, down = (  # tract's division truncates
+        up, down = (
             call("min", tree.Binary("/", side, divisor), SHIELD)
             for side in (call("max", numerator, 0), below)
         )
         return tree.Binary("-", up, down)
 
     def _choice(self, atom: Choice) -> tree.Expr:
+        """Write the minimum, the maximum or the broadcast of several sizes."""
         options = [self.write(option, True) for option in atom.options]
         if atom.kind != "broadcast":
             return reduce(lambda a, b: call(atom.kind, a, b), options)
-        assign = self._printer.assign  # tract has such a size, but its text has no word for it
+        assign = self._printer.assign  # NNEF text has no syntax for a broadcast of sizes
         rows = [assign(call("tract_core_broadcast", 0.0, shape=[n]), "row") for n in options]
         return self._dimension(reduce(lambda a, b: assign(call("add", a, b), "row"), rows), 0)
 
     def _dimension(self, tensor: tree.Expr, axis: int) -> tree.Expr:
-        """tract has subscripts only from 0.23 on."""
+        """Write `shape_of(tensor)[axis]` as a slice, because tract has subscripts only from 0.23
+        on.
+        """
         shape = self._printer.assign(call("tract_core_shape_of", tensor))
         row = call("slice", shape, axes=[0], begin=[axis], end=[axis + 1])
         return self._printer.assign(call("squeeze", self._printer.assign(row), axes=[0]), "extent")

@@ -19,6 +19,7 @@ STAGES: list[Stage] = []
 
 
 def _next(name: str, reason: str) -> Stage:
+    """Append a stage to `STAGES`, and return it."""
     STAGES.append(Stage(name, reason))
     return STAGES[-1]
 
@@ -112,6 +113,8 @@ class StagedRule(Rule):
 
 @dataclass(frozen=True)
 class _OperationRule(StagedRule):
+    """A rule for the releases that have `operation` if `is_native`, or else for the others."""
+
     operation: str
     is_native: bool
 

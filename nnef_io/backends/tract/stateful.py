@@ -13,7 +13,7 @@ from nnef_io.ops.streams import Cache, Delay, StreamPad
 
 @rule(FINISH, "native-delay", Delay)
 def delay(site: Site[Delay], x: Value) -> Outcome:
-    """tract keeps the delayed frames in the model's state."""
+    """Use tract's own delay, which keeps the delayed frames in the model's state."""
     op = site.op
     attributes = {"axis": op.axis, "delay": op.delay, "overlap": op.overlap}
     return native("tract_pulse_delay", [x], [site.result], **attributes)
@@ -21,7 +21,7 @@ def delay(site: Site[Delay], x: Value) -> Outcome:
 
 @rule(FINISH, "native-stream-pad", StreamPad)
 def stream_pad(site: Site[StreamPad], x: Value) -> Outcome:
-    """tract counts the frames of the stream in the model's state."""
+    """Use tract's own padding of a stream, which counts the frames in the model's state."""
     op = site.op
     return native(
         "tract_pulse_pulse_pad",
@@ -40,7 +40,7 @@ def stream_pad(site: Site[StreamPad], x: Value) -> Outcome:
 
 @rule(FINISH, "native-cache", Cache)
 def cache(site: Site[Cache], x: Value) -> Outcome:
-    """tract keeps the earlier keys or values in the model's state."""
+    """Use tract's own cache, which keeps the earlier keys or values in the model's state."""
     op = site.op
     if op.window is not None:
         raise UnsupportedError(

@@ -11,17 +11,19 @@ from nnef_io.ir.rules import Outcome, Site
 
 @substitute(SELECT, "older-is-nan", ops.Unary("is_nan"), of="tract_core_is_nan")
 def is_nan(site: Site[Op], x: Value) -> Outcome:
+    """Test for NaN with `x != x`, because older releases of tract have no operation for it."""
     return ops.differ(x, x)
 
 
 @substitute(SELECT, "older-cumsum", ops.CumSum, of="tract_core_cumsum")
 def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
+    """Build a cumulative sum from additions, because older releases of tract lack it."""
     sums = _cumsum_by_doubling if isinstance(x.shape[site.op.axis], int) else cumsum_by_scan
     return ops.cast(sums(site.op, ops.widened(x)), x.dtype)
 
 
 def _cumsum_by_doubling(op: ops.CumSum, x: Value) -> Value:
-    """Each round adds the sums so far to those twice as far on as in the round before."""
+    """Compute a cumulative sum along a fixed axis, by adding copies shifted by 1, 2, 4, ..."""
     length = x.shape[op.axis]
     assert isinstance(length, int)
 
@@ -37,6 +39,8 @@ def _cumsum_by_doubling(op: ops.CumSum, x: Value) -> Value:
 
 
 def cumsum_by_scan(op: ops.CumSum, x: Value) -> Value:
+    """Compute a cumulative sum with a loop that adds one slice of the axis at each step."""
+
     def step(before: list[Value], slices: list[Value]) -> tuple[list[Value], list[Value]]:
         after = [before[0] + slices[0]]
         return after, before if op.exclusive else after

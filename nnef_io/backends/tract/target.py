@@ -1,4 +1,4 @@
-"""NNEF for the tract runtime: standard operations and `tract_core`."""
+"""Assembles the tract target: the rules of each stage, the printer and the file's header."""
 
 from __future__ import annotations
 
@@ -108,7 +108,10 @@ _RULE_MODULES = (
 
 @dataclass(frozen=True)
 class Tract(NnefTarget):
-    """`release` is the oldest that must run the file, and `stream` the size to pulse it along."""
+    """The target that writes NNEF for tract.
+
+    `release` is the oldest tract that must run the file, and `stream` the symbol to pulse it along.
+    """
 
     name = "tract"
     release: Release | None = None
@@ -162,6 +165,7 @@ class Tract(NnefTarget):
         return transforms
 
     def _with_pulse_guard(self, report: RewriteReport, graph: Graph) -> Graph:
+        """Add a guard that keeps tract from pulsing the graph where the result would be wrong."""
         if report.blockers or all(x.type.is_fixed for x in graph.inputs):
             return graph
         from nnef_io.backends.tract.streaming.unpulsable import with_pulse_guard
@@ -175,7 +179,7 @@ class Tract(NnefTarget):
         return TractPrinter(document, release=self.release)
 
     def interface(self, graph: Graph, names: Names) -> list[tree.Identifier]:
-        """An input may be an output too."""
+        """Claim and return the identifiers of the inputs, then the outputs. A name may be both."""
         interface = [*graph.input_names, *graph.output_names]
         claimed = {name: names.claim(name) for name in dict.fromkeys(interface)}
         for name in graph.output_names:
@@ -188,6 +192,7 @@ class Tract(NnefTarget):
         return dtype
 
     def extensions(self, document: DocumentState) -> list[tree.Extension]:
+        """Return the file's `extension` lines: its registries, its symbols and their bounds."""
         nodes = [node for graph in with_bodies(document.graph) for node in graph.nodes]
         called = {node.op.name for node in nodes if isinstance(node.op, Native)}
         is_narrow = not called.isdisjoint(releases.NARROW_WEIGHT_CALLS)
@@ -213,6 +218,7 @@ class Tract(NnefTarget):
         return properties.with_metadata(text, metadata, earlier)
 
     def finish(self, printer: Printer, text: tree.Document) -> list[tuple[str, Blob]]:
+        """Report the tract release that the file needs, and the symbols worth fixing."""
         document = printer.document
         if not self.release and (oldest := releases.oldest_release(text)).minor > 21:
             needs = f"It needs tract {oldest} or later; for an older one, add its version, as in "

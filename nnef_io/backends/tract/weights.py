@@ -1,4 +1,4 @@
-"""Large weights in the forms that tract keeps small in memory, or at least prepares only once."""
+"""Writes large weights in forms that tract keeps small in memory, or prepares only once."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from nnef_io.passes.patterns import operands_of
 from nnef_io.weights.packed import LARGE, Packed
 from nnef_io.weights.tensors import Weight
 
-LARGEST_FOLDED = 2**20  # floats: the largest result that tract computes while it loads a model
+LARGEST_FOLDED = 2**20  # the most floats in a result that tract computes on loading
 
 
 class _Q4Matrices(dict[Hashable, q4.MatrixSum | None]):
@@ -35,6 +35,7 @@ class _Q4Matrices(dict[Hashable, q4.MatrixSum | None]):
 
 
 def _as_q4(site: Site[Op], matrix: Matrix | None) -> q4.MatrixSum | None:
+    """Return a weight matrix as a sum of Q4_0 terms, or None if it has no such form."""
     if matrix is None or matrix.transposed:
         return None
     sums = site.state(_Q4Matrices, across_bodies=True)
@@ -50,12 +51,14 @@ def _as_q4(site: Site[Op], matrix: Matrix | None) -> q4.MatrixSum | None:
 
 
 def _name(matrix: Matrix) -> str:
+    """Return the name of the constant that stores a weight matrix."""
     return (matrix.source.producer.inputs[0] if matrix.source.producer else matrix.source).name
 
 
 def _sum_of_terms(
     site: Site[Op], matrix: Matrix, parts: q4.MatrixSum, read: Callable[[Value], Value]
 ) -> Value:
+    """Apply the matmul or gather `read` to each Q4_0 term, and return the results' weighted sum."""
     if len(parts.terms) > 1:
         site.report.note(
             "Q4_0 has float16 scales, so 4-bit weights with finer ones are stored twice to stay "
@@ -70,6 +73,7 @@ def _sum_of_terms(
 
 @native_form(WEIGHTS, "native-q4", ops.MatMul, calls=NARROW_WEIGHTS)
 def q4_matmul(site: Site[Op], *operands: Value) -> Outcome:
+    """Multiply by block-quantized weights in Q4_0, which tract keeps packed in memory."""
     matrix = matrix_of(site.node)
     if matrix is None or (parts := _as_q4(site, matrix)) is None:
         return None
@@ -90,7 +94,7 @@ def q4_matmul(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def _linear(x: Value, matrix: Value) -> Value:
-    """tract cannot reshape Q4_0, but can add axes to it."""
+    """Return `x @ matrix.T`. The matrix is unsqueezed to match, since tract cannot reshape Q4_0."""
     result = x.type.with_extent(x.rank - 1, matrix.shape[0])
     if axes := tuple(range(x.rank - 2)):
         stacked = matrix.type.with_shape([*[1] * len(axes), *matrix.shape])
@@ -99,18 +103,24 @@ def _linear(x: Value, matrix: Value) -> Value:
 
 
 def _call(name: str, operands: Sequence[Value], result: TensorType, **attributes: object) -> Value:
+    """Call an operation of tract's that has one result, of the type `result`."""
     return native(name, operands, [operands[0].builder.input(result)], **attributes)[0]
 
 
 @native_form(WEIGHTS, "native-q4", ops.Gather, calls=NARROW_WEIGHTS)
 def q4_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
-    """A table that takes more than one term is smaller as it is, unless a product reads it too."""
+    """Look up rows of a block-quantized table in Q4_0, which tract keeps packed in memory.
+
+    A table that needs more than one term is smaller as it is, so it is left unless a matmul shares
+    it.
+    """
     if site.target.stream:  # tract cannot pulse a gather from Q4_0
         return None
     matrix = None if site.op.axis else matrix_of(site.node)
     if matrix is None or (parts := _as_q4(site, matrix)) is None:
         return None
-    if (parts.offsets or len(parts.terms) > 1) and matrix.stored not in site.analysis(_multiplied):
+    has_several_parts = parts.offsets or len(parts.terms) > 1
+    if has_several_parts and matrix.stored not in site.analysis(_multiplied):
         return None
     indices, width = ops.from_front(indices, table.shape[0]), parts.terms[0][0].shape[1]
     rows = TensorType(F32, (*indices.shape, width))
@@ -130,6 +140,7 @@ def q4_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
 
 
 def _weights_used_by(kind: type[Op], graph: Graph) -> set[Weight]:
+    """Return the stored weight matrices that the graph's operations of this kind read."""
     matrices = (matrix_of(node) for node in graph.nodes if isinstance(node.op, kind))
     return {matrix.stored for matrix in matrices if matrix}
 
@@ -142,15 +153,16 @@ _multiplied, _looked_up = (
 
 @workaround(SELECT, "packed-product", Native, seen_in="0.23.9")
 def hide_layout(site: Site[Native], *operands: Value) -> Outcome:
-    """tract moves a reshape or a concatenation from before a product onto its weights.
+    """Put a no-op before a matmul with Q4_0 weights, so that tract does not rearrange them.
 
-    It does so to Q4_0 too, and then aborts or sums the wrong items.
+    tract moves a reshape or a concatenation from before a matmul onto its weights. With Q4_0 it
+    then aborts or sums the wrong elements.
     """
     if site.op.name != "matmul":
         return None
     x, matrix = operands
     data = (matrix.producer.inputs[0] if matrix.producer else matrix).data
-    is_hidden = len(set(operands_of(x, ops.Binary("max")))) == 1  # in a file of ours that was read
+    is_hidden = len(set(operands_of(x, ops.Binary("max")))) == 1  # by an earlier conversion
     if is_hidden or not isinstance(data, Packed):
         return None
     return site.rebuilt([barrier(x, "broadcast"), matrix])
@@ -158,7 +170,7 @@ def hide_layout(site: Site[Native], *operands: Value) -> Outcome:
 
 @workaround(SELECT, "packed-gather", Native, seen_in="0.23.9")
 def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
-    """tract moves a slice up to a gather from Q4_0, and aborts. A plain gather stops the slice."""
+    """Follow a gather from Q4_0 by a plain one, or tract would move a slice onto it and abort."""
     if site.op.name != "tract_core_gather" or not isinstance(operands[0].data, Packed):
         return None
     (rows,) = site.rebuilt(operands)
@@ -167,10 +179,11 @@ def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
 
 @native_form(WEIGHTS, "float-weights", ops.MatMul, calls=NARROW_WEIGHTS)
 def float_matmul(site: Site[ops.MatMul], *operands: Value) -> Outcome:
-    """tract multiplies f32 by weights in f16 as they are, and sums in f32.
+    """Multiply in f32 by large weights as they are stored, so that tract prepares them only once.
 
-    A large table that a gather reads too it would pack anew in every call. Joining two slices of it
-    gives the product a copy of its own while the model loads.
+    tract reads f16 weights directly, and sums in f32. It would repack a large table in every call
+    if a gather reads it too, so joining two slices of it gives the matmul its own copy at load
+    time.
     """
     matrix = matrix_of(site.node)
     if matrix is None or (data := matrix.source.data) is None or data.size < LARGE:
@@ -192,7 +205,7 @@ def float_matmul(site: Site[ops.MatMul], *operands: Value) -> Outcome:
 
 @rule(WEIGHTS, "float-weights", ops.Gather)
 def float_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
-    """Only the rows that are looked up are cast."""
+    """Look up rows before casting them, so that the whole table is never cast."""
     node = table.producer
     if node is None or not isinstance(node.op, ops.Cast) or not node.inputs[0].is_constant:
         return None
@@ -203,6 +216,7 @@ def float_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcom
 
 @rule(SELECT, "expand-on-loading", DequantizeBlocks)
 def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
+    """Dequantize large weights in pieces, which tract computes only once, on loading."""
     op = site.op
     if not blocks_of(site.result):
         return None
@@ -225,6 +239,7 @@ def expand_blocks(site: Site[DequantizeBlocks], *operands: Value) -> Outcome:
 
 @rule(SELECT, "expand-on-loading", ops.Cast(F32))
 def expand_narrow_weights(site: Site[Op], x: Value) -> Outcome:
+    """Cast large weights to f32 in pieces, which tract computes only once, on loading."""
     if x.data is None or x.dtype.itemsize > 2 or x.data.size <= LARGEST_FOLDED:
         return None
     axis = next(axis for axis, dim in enumerate(x.shape) if dim != 1)
@@ -234,7 +249,10 @@ def expand_narrow_weights(site: Site[Op], x: Value) -> Outcome:
 
 
 def _in_pieces(expand: Callable[..., Value], operands: Sequence[Value], step: int) -> Value:
-    """tract would compute a large result in every call, but it joins small ones while it loads."""
+    """Apply `expand` to `step` rows of the operands at a time, and concatenate the results.
+
+    tract would compute one large result in every call, but it joins small ones while it loads.
+    """
     count = operands[0].type.fixed_shape[0]
     ranges = [(start, min(start + step, count)) for start in range(0, count, step)]
     return ops.concat([expand(*(ops.narrow(x, 0, *span) for x in operands)) for span in ranges], 0)

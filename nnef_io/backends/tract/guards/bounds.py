@@ -22,11 +22,11 @@ _CONSECUTIVE = 4096
 _OFFSETS = np.concatenate(
     [np.arange(_CONSECUTIVE), np.geomspace(_CONSECUTIVE, 2**30, 1024).astype(np.int64)]
 )
-"""Where a size is evaluated, counted from its symbol's bound."""
+"""The values of a symbol at which a size is evaluated, as offsets from its lower bound."""
 
 
 class Bounds:
-    """The smallest value of each symbol at which none of the conditions is negative."""
+    """Finds the smallest value of each symbol at which none of the given sizes is negative."""
 
     def __init__(self, conditions: Sequence[Expr], symbols: Collection[Symbol]) -> None:
         raised = lower_bounds(conditions, symbols)
@@ -40,7 +40,7 @@ class Bounds:
                     self.least[symbol] += len(failures)
 
     def ensure(self, size: Dim) -> bool:
-        """Say whether the bounds keep this size from being negative."""
+        """Tell whether `size` is at least 0 whenever the symbols respect their lower bounds."""
         if symbol := self._only_symbol(size):
             return bool((self._evaluated(size, symbol) >= 0).all())
         bounded: dict[Symbol, Dim] = {
@@ -51,11 +51,12 @@ class Bounds:
         return dims.at_least(dims.substitute(size, bounded), 0)
 
     def _only_symbol(self, size: Dim) -> Symbol | None:
+        """Return the input symbol on which a size depends, or None unless there is exactly one."""
         sources = [symbol for symbol in dims.symbols_of([size]) if symbol.definition is None]
         return sources[0] if len(sources) == 1 and sources[0] in self.least else None
 
     def _evaluated(self, size: Dim, symbol: Symbol) -> Array:
-        """Return the size at each offset. Doubles are exact enough, and do not wrap around."""
+        """Evaluate a size at each of `_OFFSETS`. float64 is exact enough, and cannot wrap."""
         least = self.least[symbol]
         known = self._values[least]
         done = {atom for atom in known if isinstance(atom, Symbol)}
@@ -64,6 +65,7 @@ class Bounds:
         return self._sum(size, least)
 
     def _sum(self, size: Dim, least: int) -> Array:
+        """Evaluate a polynomial with its symbol at `least` plus each of `_OFFSETS`."""
         total = np.zeros(len(_OFFSETS))
         for monomial, coefficient in dims.terms(size).items():
             factors = (self._atom(atom, least) for atom in monomial)

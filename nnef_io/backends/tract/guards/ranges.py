@@ -32,13 +32,14 @@ class IntegerRange(NamedTuple):
 
 
 def whole_range(dtype: DType) -> IntegerRange:
+    """Return the range of all values that an integer or bool dtype can hold."""
     if dtype == BOOL:
         return IntegerRange(0, 1)
     return IntegerRange(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 class BodyInput(NamedTuple):
-    """Where an input of a loop's body comes from. A state also has a value for the next step."""
+    """The loop operand that feeds an input of the body, and for a state, its next step's value."""
 
     operand: Value
     next_value: Value | None
@@ -60,7 +61,7 @@ def body_inputs(graph: Graph) -> dict[Value, BodyInput]:
 
 
 class Ranges:
-    """Computes ranges on demand, given that the dimension `nonempty` is not 0.
+    """Computes the ranges of integer tensors on demand, assuming that the size `nonempty` is not 0.
 
     That is the indexed dimension, which a size guard checks. So `clamp(i, 0, n - 1)` is at least 0.
     """
@@ -80,6 +81,7 @@ class Ranges:
         return any(n not in (-1, 0) and self._is_factor(n) for n in factors)
 
     def _is_factor(self, size: Dim) -> bool:
+        """Tell whether a symbolic size divides the nonempty dimension, and so is at least 1."""
         rest = None if isinstance(size, int) else dims.exact_quotient(self._nonempty, size)
         return rest is not None and dims.at_least(rest, 0)
 
@@ -98,6 +100,7 @@ class Ranges:
         return self._known[x]
 
     def _computed(self, x: Value) -> IntegerRange | None:
+        """Return the range of `x` if nothing wraps around, or None if it is unknown."""
         if x.data is not None:
             if not 0 < x.data.size <= _LARGEST_CONSTANT:
                 return None
@@ -116,6 +119,7 @@ class Ranges:
         return self._union([self.of(operand), following])
 
     def _of_result(self, node: Node, y: Value) -> IntegerRange | None:
+        """Return the range of the node's result `y` from its operands', or None if unknown."""
         op, operands = node.op, node.inputs
         if isinstance(op, ops.Iota | ops.Measure):
             return IntegerRange(0, y.shape[0] - 1)
@@ -210,7 +214,7 @@ class Ranges:
         return None
 
     def _of_quotient(self, a: IntegerRange, b: IntegerRange) -> IntegerRange | None:
-        """Integers divide towards zero, so a positive divisor never makes a number larger."""
+        """Return the range of `a / b`, which truncates, or None unless the divisor is positive."""
         if not self.proves(b.low, 1):
             return None
         divisor = b.low if isinstance(b.low, int) else 1
@@ -219,7 +223,9 @@ class Ranges:
         return IntegerRange(self._smaller(a.low, 0), self._larger(a.high, 0) // divisor)
 
     def _of_remainder(self, x: Value, multiple: Value) -> IntegerRange | None:
-        """Recognize `x - x / p * p`, which is smaller than `p` and has the sign of `x`."""
+        """Return the range of `x - multiple` if that is the remainder `x - x / p * p`, or else
+        None.
+        """
         quotient, period = operands_of(multiple, MUL) or (None, None)
         if quotient is None or period is None:
             return None
@@ -234,7 +240,7 @@ class Ranges:
         return IntegerRange(0 if self.proves(self.of(x).low, 0) else 1 - high, high - 1)
 
     def _mirror_peak(self, x: Value, y: Value) -> Dim | None:
-        """Recognize `min(x, p - x - c)`, as in padding by reflection. Return its largest value."""
+        """Return the maximum of `min(x, y)` if `y` is `p - x - c`, as in reflection padding."""
         offset: Dim = 0
         for _ in range(2):
             left, right = operands_of(y, SUB) or (None, None)
@@ -260,7 +266,7 @@ class Ranges:
         return -self._larger(-a, -b)
 
     def _tighter(self, a: Dim, b: Dim) -> Dim:
-        """Choose between two valid upper bounds. In doubt take the second, as in `min(i, n)`."""
+        """Return the smaller of two upper bounds, or in doubt the second, as in `min(i, n)`."""
         return a if _is_huge(b) or self.proves(b, a) else b
 
 
@@ -286,7 +292,7 @@ def _fits(found: IntegerRange, dtype: DType) -> bool:
 
 
 def _is_same(x: Value, y: Value) -> bool:
-    """Say whether two operands are one value, which each of their users may have given a rank."""
+    """Tell whether two operands are the same value, ignoring reshapes of a single element."""
     if x.scalar is not None:
         return x.scalar == y.scalar
     if x.elements is not None and x.type.size == 1:

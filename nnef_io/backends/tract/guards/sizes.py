@@ -27,12 +27,12 @@ from nnef_io.ir.types import BOOL
 from nnef_io.ops.conditions import conditions, kernel_conditions
 
 _UNCHECKED = ops.Conv, ops.Deconv, ops.Pool, ops.TopK, ops.ArgReduce, ops.Pad
-"""With the indexing operations, these abort or invent an answer when a condition is false."""
+"""These, like gathers and scatters, abort or invent an answer if a dimension is too small."""
 _TYPICAL_SIZE = 64
 
 
 def _unchecked_nodes(node: Node) -> Iterator[Node]:
-    """Yield the node or those inside it, if tract does not check their sizes itself."""
+    """Yield the node, or the steps of a composite, whose symbolic sizes tract does not check."""
     op = node.op
     if all(x.type.is_fixed for x in node.inputs) and not op.symbols():
         return
@@ -51,14 +51,14 @@ def _unchecked_nodes(node: Node) -> Iterator[Node]:
 
 
 class _Condition(NamedTuple):
-    """`size` must not be negative, unless `times` is 0: as with no indices, or no steps."""
+    """Requires `size >= 0` unless `times` is 0, as for a gather of no indices or an empty loop."""
 
     size: Dim
     times: Dim = 1
 
 
 def _conditions_of(node: Node) -> list[_Condition]:
-    """Return the conditions of a node that `_unchecked_nodes` has found."""
+    """Return the conditions on sizes under which tract can safely run a node."""
     op = node.op
     if isinstance(op, ops.Scan):
         outer = op.symbols() | dims.symbols_of(n for x in node.inputs for n in x.shape)
@@ -88,6 +88,7 @@ class _LowerBound:
     least: int
 
     def as_size(self) -> Dim:
+        """Return `symbol - least`, which is negative exactly when the bound is broken."""
         return dims.of_atom(replace(self.symbol, least=0)) - self.least
 
 
@@ -105,9 +106,9 @@ class _Plan:
         self._own = {node.op.measures for node in nodes if isinstance(node.op, ops.Measure)}
         unchecked = {node: list(_unchecked_nodes(node)) for node in nodes}
         needs = {node: [c for n in unchecked[node] for c in _conditions_of(n)] for node in nodes}
-        symbols = (
-            dims.symbols_of(n for x in graph.inputs for n in x.shape) if self._is_model else ()
-        )
+        symbols: set[Symbol] = set()
+        if self._is_model:
+            symbols = dims.symbols_of(n for x in graph.inputs for n in x.shape)
         everything = dict.fromkeys(c for found in needs.values() for c in found)
         products = {c: size for c in everything if isinstance(size := c.size * c.times, Expr)}
         self.bounds = Bounds(list(products.values()), symbols)
@@ -128,6 +129,7 @@ class _Plan:
             self._put(bound, used)
 
     def _add(self, node: Node, unchecked: Sequence[Node], needed: Sequence[Expr]) -> None:
+        """Plan a node's checks: on a graph input that feeds it if possible, else on the node."""
         sources = frozenset[Value]().union(*(self._sources.get(x, ()) for x in node.inputs))
         checked = frozenset[Expr | _LowerBound]().union(
             *(self._checked.get(x, ()) for x in node.inputs)
@@ -143,7 +145,8 @@ class _Plan:
         ]
         for size in needed:
             if not self._is_model:  # the loop's own guard has the conditions on outer sizes
-                local += [size] if size.symbols & self._own else []
+                if size.symbols & self._own:
+                    local.append(size)
             elif _depends_on_data(size) or not self._put(size, sources):
                 local.append(size)
         if fresh := [n for n in dict.fromkeys(local) if n not in checked]:
@@ -152,7 +155,9 @@ class _Plan:
             self._sources[y], self._checked[y] = sources, checked.union(fresh)
 
     def _put(self, condition: Expr | _LowerBound, inputs: frozenset[Value]) -> bool:
-        """See that one of the inputs checks the condition. Return False if there is no input."""
+        """Have the cheapest of `inputs` check a condition, unless one does. Return False if none
+        exist.
+        """
         if any(condition in self.on_inputs.get(x, ()) for x in inputs):
             return True
         if not inputs:
@@ -169,12 +174,13 @@ class _Plan:
 
 
 def _used_inputs(graph: Graph) -> frozenset[Value]:
+    """Return the graph's inputs that are operands of a node on which an output depends."""
     nodes = live_nodes(graph.nodes, graph.outputs)
     return frozenset(graph.inputs).intersection(x for node in nodes for x in node.inputs)
 
 
 def with_checked_output(graph: Graph) -> Graph:
-    """Check the symbols' bounds on an output, if the graph computes with no input's elements."""
+    """Check the symbols' lower bounds on the first output, if no input is read that could do so."""
     symbols = dims.symbols_of(dim for x in graph.inputs for dim in x.shape)
     bounds = [
         _LowerBound(symbol, symbol.least) for symbol in sorted(symbols, key=str) if symbol.least
@@ -188,12 +194,12 @@ def with_checked_output(graph: Graph) -> Graph:
 
 
 class _GuardedInputs(dict[Value, Value]):
-    """Each input behind its checks, so that all its users share them."""
+    """Maps each input to its checked copy, so that all its users share the checks."""
 
 
 @rule(GUARDS, "size-guard", Op)
 def guard_sizes(site: Site[Op], *operands: Value) -> Outcome:
-    """An input that is too short would abort tract or give a wrong answer, so it is an error."""
+    """Raise an error for an input that is too short, where tract would abort or be wrong."""
     plan = site.analysis(_Plan)
     if site.original not in plan.nodes or not (plan.on_inputs or plan.on_nodes):
         return None
@@ -211,7 +217,7 @@ def guard_sizes(site: Site[Op], *operands: Value) -> Outcome:
 
 @rule(GUARDS, "empty-resize", ops.Resize)
 def resize_by_gather(site: Site[ops.Resize], x: Value) -> Outcome:
-    """tract's own resize aborts on an empty axis, where gathers give the empty result."""
+    """Resize with gathers where an axis may be empty, because tract's own resize aborts on one."""
     plan = site.analysis(_Plan, across_bodies=True)
     resized = (old for old, new in zip(x.shape, site.op.sizes, strict=True) if old != new)
     if site.op.mode != "nearest" or all(plan.bounds.ensure(dim - 1) for dim in resized):
@@ -220,7 +226,10 @@ def resize_by_gather(site: Site[ops.Resize], x: Value) -> Outcome:
 
 
 def _checked_operand(site: Site[Op], x: Value, needed: Sequence[Expr | _LowerBound]) -> Value:
-    """Check an axis that may be pulsed by slicing it, and everything else in one `Require`."""
+    """Return `x` behind run-time checks of the `needed` conditions.
+
+    An axis that may be pulsed gets a `LengthCheck`, and all other conditions share one `Require`.
+    """
     stream, bounds = site.target.stream, [n for n in needed if isinstance(n, _LowerBound)]
     has_one_axis = len(bounds) == 1 or all(bound.least == 1 for bound in bounds)
     others: list[Dim] = [n for n in needed if isinstance(n, Expr)]

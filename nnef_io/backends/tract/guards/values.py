@@ -23,10 +23,11 @@ _WORTH_REDUCING = 16  # elements along an axis
 
 
 class _RangesByDimension(dict[Dim, Ranges]):
-    """The ranges found so far, for each dimension that they take to be nonempty."""
+    """Caches one range analysis for each dimension that is assumed to be nonempty."""
 
 
 def _ranges(site: Site[Op], nonempty: Dim = 1) -> Ranges:
+    """Return the stage's analysis of integer ranges, which assumes that `nonempty` is not 0."""
     known = site.state(_RangesByDimension, across_bodies=True)
     nonempty = 1 if isinstance(nonempty, int) else nonempty
     if nonempty not in known:
@@ -36,7 +37,7 @@ def _ranges(site: Site[Op], nonempty: Dim = 1) -> Ranges:
 
 @rule(GUARDS, "index-guard", Trait.INDEXES)
 def guard_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> Outcome:
-    """An index out of range would abort tract, so it is made to raise an error first."""
+    """Raise an error for an index out of range, which would otherwise abort tract."""
     if not _has_doubtful_indices(site, site.node):
         return None
     sizes, b = indexed_dims(site.op, x.type, indices.type), site.b
@@ -52,6 +53,7 @@ def guard_indices(site: Site[Op], x: Value, indices: Value, *updates: Value) -> 
 
 
 def _has_doubtful_indices(site: Site[Op], node: Node) -> bool:
+    """Tell whether a gather or scatter may get an index out of range that no size guard catches."""
     x, indices = node.inputs[:2]
     sizes = indexed_dims(node.op, x.type, indices.type)
     if 0 in indices.shape:
@@ -68,6 +70,7 @@ def _has_doubtful_indices(site: Site[Op], node: Node) -> bool:
 
 
 def _lies_within(site: Site[Op], indices: Value, dim: Dim) -> bool:
+    """Tell whether every index is provably valid for an axis of length `dim`."""
     ranges = _ranges(site, dim)
     low, high = ranges.of(indices)
     last = dims.maximum(dim - 1, 0) if dim != 0 else -1
@@ -76,9 +79,10 @@ def _lies_within(site: Site[Op], indices: Value, dim: Dim) -> bool:
 
 
 def axes_to_reduce(site: Site[Op], x: Value, keeps_last: bool = False) -> list[int]:
-    """Choose the axes over which only the extremes are checked, since a check is slow.
+    """Return the axes of `x` to reduce before a run-time check, which is slow for each element.
 
-    An axis that may be pulsed is kept. Only an image has two symbolic axes after its batch.
+    An axis that may be pulsed is kept. Two symbolic axes after the batch mean an image, which is
+    not.
     """
     shape = x.shape[:-1] if keeps_last else x.shape
     symbolic = [axis for axis, n in enumerate(shape) if not isinstance(n, int)]
@@ -94,7 +98,7 @@ def axes_to_reduce(site: Site[Op], x: Value, keeps_last: bool = False) -> list[i
 
 @rule(GUARDS, "divisor-guard", DIV)
 def guard_divisor(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """Dividing integers by zero, or the lowest integer by -1, would abort tract.
+    """Guard an integer division, since dividing by 0, or the lowest integer by -1, aborts tract.
 
     The first raises an error instead, and the second wraps around, as a negation does.
     """
@@ -133,7 +137,7 @@ def _division_risks(site: Site[Op], node: Node) -> tuple[bool, bool]:
 
 @rule(GUARDS, "opened-for-guard", Composite)
 def open_composite(site: Site[Composite], *operands: Value) -> Outcome:
-    """An operation is written out, so that the indices or divisors inside it can be guarded.
+    """Write an operation's steps inline, so that the indices or divisors in them can be guarded.
 
     One without integer operands makes its own indices, and must keep them in range itself.
     """
@@ -148,18 +152,19 @@ def open_composite(site: Site[Composite], *operands: Value) -> Outcome:
 
 
 def _indexes_or_divides(graph: Graph) -> bool:
+    """Tell whether a graph has a gather, a scatter or an integer division, at any depth."""
     for node in (node for inner in with_bodies(graph) for node in inner.nodes):
+        divides_integers = node.op == DIV and node.outputs[0].dtype.kind != "f"
         if isinstance(node.op, Composite):
             if _indexes_or_divides(node.op.body(*(x.type for x in node.inputs))):
                 return True
-        elif Trait.INDEXES in node.op.traits or (
-            node.op == DIV and node.outputs[0].dtype.kind != "f"
-        ):
+        elif Trait.INDEXES in node.op.traits or divides_integers:
             return True
     return False
 
 
 def _needs_guard(site: Site[Op], node: Node) -> bool:
+    """Tell whether a node, or one inside it, may get a bad index or a bad integer divisor."""
     op = node.op
     if isinstance(op, Composite):
         has_integers = any(x.dtype.kind in "iu" for x in node.inputs)

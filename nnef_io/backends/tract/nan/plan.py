@@ -26,7 +26,7 @@ _CORRECT_COMPOSITES = (
     ops.Softmax, ops.LogSoftmax, ops.Softplus, ops.Mish, ops.HardSwish, ops.Resize, ops.Quantize,
     FakeQuantize, ops.GridSample,
 )  # fmt: skip
-"""These give onnxruntime's answer for NaN as a whole, although one of their steps loses it."""
+"""These composites treat NaN as onnxruntime does, although one of their steps loses it."""
 _CHECK_COST = 4
 """A check has about as many nodes as this many exact forms."""
 _LOOP_STEPS = 10
@@ -50,7 +50,7 @@ def loses_nan(op: Op, operands: Sequence[Value]) -> bool:
 
 
 def depends_on_order(op: Op) -> bool:
-    """Say whether onnxruntime keeps or drops NaN here depending on where in the tensor it is."""
+    """Tell whether onnxruntime keeps or drops NaN in `op` depending on its position."""
     if isinstance(op, ops.Reduce | ops.Pool):
         return op.name in ("min", "max")
     if isinstance(op, ops.ScatterElements | ops.ScatterND):
@@ -59,7 +59,10 @@ def depends_on_order(op: Op) -> bool:
 
 
 class Flow:
-    """The range of every float in a graph and its bodies, given the layers that may be checked."""
+    """Computes the range of every float in a graph and its bodies, and the cost of handling NaN.
+
+    Only the layers in `checkable` may be given a check.
+    """
 
     def __init__(
         self, graph: Graph, inputs: Sequence[FloatRange], checkable: Collection[Node]
@@ -67,13 +70,13 @@ class Flow:
         self.checked: set[Node] = set()
         """The layers that raise an error unless their operands are finite."""
         self.costs: dict[Node, int] = {}
-        """The cost of each node's cure, where that of one exact form is 1."""
+        """The cost of each node's check or exact form, where a simple exact form costs 1."""
         self._checkable = checkable
         self._ranges: dict[Value, FloatRange] = {}
         self._follow(graph, inputs, 1)
 
     def of(self, x: Value) -> FloatRange:
-        """Return a value's range. One that a rule has made since may hold anything."""
+        """Return the range of a value. One that was made after the analysis may hold anything."""
         if x.dtype.kind != "f":
             return FINITE
         if x.is_constant and x not in self._ranges:
@@ -81,6 +84,7 @@ class Flow:
         return self._ranges.get(x, ANYTHING)
 
     def _follow(self, graph: Graph, inputs: Sequence[FloatRange], repeats: int) -> None:
+        """Record the range of each float in a graph that is assumed to run `repeats` times."""
         self._ranges.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             if isinstance(node.op, Nested):
@@ -89,6 +93,7 @@ class Flow:
                 self._ranges.update(dict.fromkeys(node.outputs, self._of_node(node, repeats)))
 
     def _of_node(self, node: Node, repeats: int) -> FloatRange:
+        """Return the range of a node's results, and record its check and its cost, if any."""
         is_layer = isinstance(node.op, LAYERS)
         operands = [FINITE if is_layer and _is_weight(node, x) else self.of(x) for x in node.inputs]
         self.checked.discard(node)
@@ -104,7 +109,10 @@ class Flow:
         return range_of_results(node, operands)
 
     def _of_loop(self, node: Node) -> list[FloatRange]:
-        """Follow the body until the ranges of its inputs stop growing. States have no bounds."""
+        """Return the ranges of a loop's results, by following its body until they stop growing.
+
+        States are given no bounds, so that this ends.
+        """
         op = node.op
         assert isinstance(op, Nested)
         states = op.states if isinstance(op, ops.Scan) else 0
@@ -122,12 +130,12 @@ class Flow:
 
 
 def _is_weight(layer: Node, x: Value) -> bool:
-    """Say whether `x` is a layer's weight, which is not read. Attention's mask is none."""
+    """Tell whether `x` is a constant weight, which is assumed finite. An attention mask is not."""
     return x.is_constant and not isinstance(layer.op, Attention)
 
 
 def cheapest_flow(graph: Graph) -> Flow:
-    """Return the flow with checks or the flow without, whichever has the cheaper cures."""
+    """Analyze the graph with and without checks on its layers, and return the cheaper plan."""
     tested = _upstream(graph, _tests_for_nan)
     causes = [Cause.MODEL if x in tested else Cause.INPUT for x in graph.inputs]
     inputs = [FloatRange(nan=cause, infinity=cause) for cause in causes]
@@ -156,7 +164,10 @@ def _tests_for_nan(node: Node) -> bool:
 
 
 def _upstream(graph: Graph, is_goal: Callable[[Node], bool]) -> set[Value]:
-    """Return the floats that can reach a goal. In a loop with a goal, all of them count."""
+    """Return the floats that can reach a node for which `is_goal` holds.
+
+    If such a node is in a loop, every float of that loop counts.
+    """
     found: set[Value] = set()
     for node in reversed(graph.nodes):
         bodies = with_bodies(node.op.body) if isinstance(node.op, Nested) else []

@@ -1,7 +1,7 @@
-"""The range of values that each operation can give, from the ranges of its operands.
+"""Computes the range of floats that each operation can give, from the ranges of its operands.
 
-Arithmetic on finite values is assumed not to overflow, apart from exponentials. An input counts
-as possibly infinite until it has been checked, which covers the inputs that are merely huge.
+Arithmetic on finite values is assumed not to overflow, apart from exponentials. An input counts as
+possibly infinite until it has been checked, which covers the inputs that are merely huge.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _SMALLEST_NORMAL = 2.0**-126
 
 
 class Cause(IntEnum):
-    """Why a tensor may hold NaN, or infinity. Where two causes meet, the later one counts."""
+    """Why a tensor may hold NaN, or infinity. Where two causes meet, the greater one counts."""
 
     NONE = 0
     INPUT = 1
@@ -40,7 +40,7 @@ class Cause(IntEnum):
 
 
 class FloatRange(NamedTuple):
-    """The bounds of a tensor's finite elements, and why it may have others."""
+    """The bounds of a tensor's finite elements, and why it may also hold NaN or infinity."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -61,7 +61,7 @@ class FloatRange(NamedTuple):
         return self == (0, 0, Cause.NONE, Cause.NONE)
 
     def within(self, low: float, high: float) -> FloatRange:
-        """Return the range with other bounds."""
+        """Return a range with these bounds, and the same causes of NaN and infinity."""
         return FloatRange(low, high, self.nan, self.infinity)
 
     def union(self, other: FloatRange) -> FloatRange:
@@ -74,6 +74,7 @@ ANYTHING = FloatRange(nan=Cause.MODEL, infinity=Cause.MODEL)
 
 
 def range_of_constant(x: Value) -> FloatRange:
+    """Return the range of a constant's elements. A large one is assumed finite, and is not read."""
     if x.data is None or not 0 < x.data.size <= _LARGEST_READ:
         return FINITE
     return _range_of_numbers(x.data.read())
@@ -112,6 +113,7 @@ def range_of_results(node: Node, operands: Sequence[FloatRange]) -> FloatRange:
 
 
 def _range_of_integers(x: Value) -> FloatRange:
+    """Return the range of an integer or bool tensor once it is cast to a float."""
     while x.producer and isinstance(x.producer.op, ops.Reshape):
         (x,) = x.producer.inputs
     op = x.producer.op if x.producer else None
@@ -141,6 +143,7 @@ def _picks_elements(op: Op) -> bool:
 
 
 def _sum(op: ops.Reduce | ops.Pool | ops.CumSum, x: FloatRange) -> FloatRange:
+    """Return the range of a sum, a mean or a product of elements in the range `x`."""
     if x.low < 0:
         return FloatRange(nan=x.not_finite, infinity=x.infinity)
     if isinstance(op, ops.Reduce) and op.name == "product":
@@ -149,7 +152,10 @@ def _sum(op: ops.Reduce | ops.Pool | ops.CumSum, x: FloatRange) -> FloatRange:
 
 
 def _layer(node: Node, joint: FloatRange) -> FloatRange:
-    """Cover matmuls, convolutions and composites, any of which can turn infinity into NaN."""
+    """Return the range of a matmul, convolution or composite whose operands lie in `joint`.
+
+    Most of these can turn infinity into NaN.
+    """
     op, nan = node.op, joint.not_finite
     if isinstance(op, FakeQuantize):
         return FINITE
@@ -239,6 +245,7 @@ def _multiplication(x: FloatRange, y: FloatRange) -> FloatRange:
 
 
 def _power(x: FloatRange, exponent: float | None, joint: FloatRange) -> FloatRange:
+    """Return the range of `x ** exponent`. The exponent is None unless it is a scalar constant."""
     if exponent is None:
         return FloatRange(0, math.inf, joint.nan, Cause.MODEL) if x.low >= 0 else ANYTHING
     if exponent % 2 == 0:

@@ -30,24 +30,28 @@ _SILU_TAIL = -20.0
 def _is_nan(x: Value) -> Value:
     """Test for NaN with `x != x`, which every release of tract has.
 
-    It reads f32, so that f16 layers can stay in f32 from one to the next.
+    f16 is tested in f32, so that f16 layers can stay in f32 from one to the next.
     """
     wide = ops.widened(x)
     return ops.differ(wide, wide)
 
 
 def _ranges(site: Site[Op]) -> list[FloatRange]:
+    """Return the range of each operand of the node that is being rewritten."""
     flow = site.analysis(cheapest_flow, across_bodies=True)
     return [flow.of(x) for x in site.original.inputs]
 
 
 def _is_checked(site: Site[Op]) -> bool:
+    """Tell whether the plan has this layer raise an error for operands that are not finite."""
     return site.original in site.analysis(cheapest_flow, across_bodies=True).checked
 
 
 @rule(NAN, "finite-guard", *LAYERS)
 def check_layer(site: Site[Op], x: Value, *others: Value) -> Outcome:
-    """tract would lose NaN after this layer, so NaN or infinity in an input raises an error."""
+    """Raise an error for NaN or infinity in an input, because tract would lose NaN after this
+    layer.
+    """
     op, ranges = site.op, _ranges(site)
     if not _is_checked(site):
         return None
@@ -89,7 +93,7 @@ def _within_lengths(steps: Value, last_operand: Value) -> Value:
 
 @workaround(NAN, "lost-nan", Op, seen_in="0.23.9")
 def keep_nan(site: Site[Op], *operands: Value) -> Outcome:
-    """tract gives an ordinary number here for NaN, as in `relu(NaN) = 0` or `tanh(NaN) = -1`."""
+    """Restore or report NaN where tract loses it, as in `relu(NaN) = 0` or `tanh(NaN) = -1`."""
     op = site.op
     if not loses_nan(op, operands) or _is_checked(site):
         return None
@@ -125,7 +129,11 @@ def _with_nan_of(x: Value, known: FloatRange, y: Value) -> Value:
 def _exact_composite(
     op: Composite, operands: tuple[Value, ...], ranges: list[FloatRange]
 ) -> Outcome:
-    """Keep the composite whole if possible, for tract to fuse. Else its steps are visited next."""
+    """Compute a composite so that it keeps NaN.
+
+    It stays whole if possible, for tract to fuse. Otherwise it is decomposed, and each step is
+    fixed.
+    """
     x, known = operands[0], ranges[0]
     if len(operands) == 1 and Trait.ELEMENTWISE in op.traits:
         y = x.builder.apply(op, x)
@@ -140,7 +148,7 @@ def _exact_composite(
 
 
 def _exact_recurrence(op: Recurrence, x: Value, *others: Value) -> list[Value]:
-    """A NaN among a step's features spoils the whole state of that row, for every later step."""
+    """Run a recurrent layer, and make a row's state NaN from the first step that reads NaN."""
     totals = ops.reduce("sum", x, [2])
     spoils = _within_lengths(totals - totals, others[-1])  # NaN or 0
     so_far = _within_lengths(ops.cumsum(spoils, 0, reverse=op.reverse), others[-1])
@@ -149,13 +157,14 @@ def _exact_recurrence(op: Recurrence, x: Value, *others: Value) -> list[Value]:
 
 
 def _nan_first(op: ops.TopK, x: Value) -> list[Value]:
+    """Compute a top-k in which NaN ranks as the best possible element."""
     keys = ops.where(_is_nan(x), math.inf if op.largest else -math.inf, x)
     _, positions = x.builder.apply_all(op, keys)
     return [x.builder.apply(ops.GatherElements(op.axis), x, positions), positions]
 
 
 def _meets_nan(op: Op, *operands: Value) -> Value:
-    """Return which results of a reduction, a pool or a scatter take in a NaN."""
+    """Return a mask of the results of a reduction, a pool or a scatter that read a NaN."""
     if isinstance(op, ops.Reduce):
         return _is_nan(ops.reduce("sum", abs(operands[0]), op.axes))
     if isinstance(op, ops.ScatterElements | ops.ScatterND):
@@ -166,10 +175,10 @@ def _meets_nan(op: Op, *operands: Value) -> Value:
 
 @workaround(NAN, "infinite-extreme", ops.Reduce, seen_in="0.23.9")
 def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """tract starts from the largest finite number, so it misses an infinite extreme.
+    """Reduce halved elements and double the result, as tract misses an infinite minimum or maximum.
 
-    No half of an element reaches that number, which overflows when it is doubled. Only the last bit
-    of a subnormal extreme is lost.
+    tract starts from the largest finite number. No finite element's half reaches that number, which
+    overflows when it is doubled. Only the last bit of a subnormal extreme is lost.
     """
     if site.op.name not in ("min", "max") or not _ranges(site)[0].infinity:
         return None
@@ -179,7 +188,7 @@ def keep_infinity(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 @workaround(NAN, "absorbing-zero", MUL, DIV, seen_in="0.23.9")
 def multiply_by_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract takes `x * 0` and `0 / y` for 0, although `inf * 0` and `0 / 0` are NaN."""
+    """Keep the NaN of `inf * 0` and `0 / 0`, because tract simplifies `x * 0` and `0 / y` to 0."""
     if x.dtype.kind != "f":
         return None
     left, right = _ranges(site)
@@ -193,7 +202,7 @@ def multiply_by_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @workaround(NAN, "infinite-root", POW, seen_in="0.23.9")
 def root_of_infinity(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract takes `x ** 0.5` for a square root, which gives NaN for minus infinity."""
+    """Make `(-inf) ** 0.5` infinite, because tract computes a square root, which gives NaN."""
     if y.scalar != 0.5 or not ((base := _ranges(site)[0]).infinity and base.low < 0):
         return None
     return ops.where(ops.equal(x, -math.inf), math.inf, site.b.apply(POW, x, y))
@@ -201,5 +210,5 @@ def root_of_infinity(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @workaround(NAN, "tiny-divisor", DIV, seen_in="0.23.9")
 def divide_in_double(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract multiplies by the divisor's reciprocal, which overflows if the divisor is subnormal."""
+    """Divide in f64, because tract multiplies by the reciprocal, which can overflow in f32."""
     return computed_in(F64, site) if x.dtype == F32 and _ranges(site)[1].has_zero else None
