@@ -1,7 +1,8 @@
-"""Computes attention whose mask is a band over that band alone, which leaves one axis to pulse.
+"""Rewrites attention whose mask is a band, so that it computes only the scores within that band.
 
-The queries are cut into blocks, of one frame or of the mask's chunk, and each block meets a window
-of keys. A tensor `[..., queries, keys]` becomes `[..., blocks, queries of a block, window]`.
+Full attention has the streamed axis twice, for queries and for keys, and tract can pulse only one.
+So the queries are cut into *blocks*, of one frame or of one chunk of the mask, and each block
+attends to a *window* of keys. `[..., queries, keys] -> [..., blocks, queries of a block, window]`
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ _SCALINGS = ops.Binary("mul"), ops.Binary("div")
 
 
 class _Comparison(NamedTuple):
-    """`sign * (query // chunk - key // chunk) + offset`, compared with 0."""
+    """A mask that compares `sign * (query // chunk - key // chunk) + offset` with 0."""
 
     name: str
     sign: int
@@ -39,13 +40,13 @@ class _Comparison(NamedTuple):
     offset: int
 
     def table(self, block: int, keys: Array) -> Array:
-        """For the queries of the block that starts at 0."""
+        """Evaluate the mask for the first `block` queries (rows) and these keys (columns)."""
         distance = np.arange(block)[:, None] // self.chunk - keys // self.chunk
         return BINARY[self.name][0](self.sign * distance + self.offset, np.array(0))
 
 
 class _Band(NamedTuple):
-    """The nodes that give the weights, and how many blocks of keys are seen on either side."""
+    """The nodes that compute banded attention weights, and the band's width in blocks of keys."""
 
     nodes: list[Node]
     comparisons: dict[Node, _Comparison]
@@ -56,20 +57,20 @@ class _Band(NamedTuple):
 
 @rule(BANDS, "chunked-attention", ops.MatMul, needs=(ops.Iota,))
 def over_chunks(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
-    """Attention that is masked by chunks is computed chunk by chunk, so that tract can pulse it."""
+    """Compute attention chunk by chunk if its mask allows, as tract cannot pulse full attention."""
     band = None if site.target.stream else _find_band(site, _SURE_MASK)
     return _banded_attention(site, band, values) if band and band.block > 1 else None
 
 
 @rule(BANDS, "banded-attention", ops.MatMul, needs=(ops.Iota,))
 def over_any_band(site: Site[ops.MatMul], weights: Value, values: Value) -> Outcome:
-    """Attention that is masked to a band is computed within that band, so that it can be pulsed."""
+    """Compute attention only within the band of its mask, as tract cannot pulse full attention."""
     band = _find_band(site, _WEAKEST_MASK) if site.target.stream else None
     return _banded_attention(site, band, values) if band else None
 
 
 def _find_band(site: Site[ops.MatMul], masked: float) -> _Band | None:
-    """Return the band outside which the weights are 0, if a score of `masked` counts as hidden."""
+    """Return the band outside which the weights are 0, if scores up to `masked` count as hidden."""
     weights = site.original.inputs[0]
     length = weights.shape[-1]
     if site.op.transpose_a or isinstance(length, int) or weights.shape[-2] != length:
@@ -84,7 +85,7 @@ def _find_band(site: Site[ops.MatMul], masked: float) -> _Band | None:
     far_past, own_frame, far_future = (
         {node: table[0, column] for node, table in tables.items()} for column in (0, reach + 1, -1)
     )
-    # A finite mask hides a key only beside one that is visible. A query that sees no key at all
+    # A finite mask hides a key only if another key is visible. A query that sees no key at all
     # spreads its weights over the whole signal.
     if _has_other_masks(nodes, comparisons) or not _is_visible(nodes, own_frame):
         masked = -math.inf
@@ -99,7 +100,10 @@ def _find_band(site: Site[ops.MatMul], masked: float) -> _Band | None:
 def _weight_nodes(
     weights: Value, site: Site[ops.MatMul]
 ) -> tuple[list[Node], dict[Node, _Comparison]]:
-    """The nodes before the weights that have both axes, in order, back to products and masks."""
+    """Return the `[..., queries, keys]` nodes that compute the weights, and the masks among them.
+
+    The search stops at matmuls and masks. It returns nothing if it meets an unknown operation.
+    """
     square, pending = weights.shape[-2:], [weights]
     found: set[Node] = set()
     comparisons = {}
@@ -124,19 +128,23 @@ def _node_positions(graph: Graph) -> dict[Node, int]:
 
 
 def _as_comparison(node: Node, known: dict[Value, Formula]) -> _Comparison | None:
+    """Describe a node that compares the positions of queries and keys. Return None for others."""
     op, rank = node.op, node.outputs[0].rank
     if not isinstance(op, ops.Binary) or op.name not in COMPARISONS:
         return None
     if not all(x in known for x in node.inputs) or node.outputs[0].shape[:-2] != (1,) * (rank - 2):
         return None
     slopes, offset = known[node.inputs[0]].plus(known[node.inputs[1]].times(-1))
-    for (_, chunk), sign in sorted(slopes.items())[:1]:
-        if abs(sign) == 1 and slopes == {(rank - 2, chunk): sign, (rank - 1, chunk): -sign}:
-            return _Comparison(op.name, sign, chunk, int(offset.item()))
+    if not slopes:
+        return None
+    (_, chunk), sign = min(slopes.items())
+    if abs(sign) == 1 and slopes == {(rank - 2, chunk): sign, (rank - 1, chunk): -sign}:
+        return _Comparison(op.name, sign, chunk, int(offset.item()))
     return None
 
 
 def _is_row_wise(node: Node) -> bool:
+    """Tell whether a node treats each query's row separately, and so works on a band as well."""
     op, y = node.op, node.outputs[0]
     if isinstance(op, ops.Softmax):
         return op.axes == (y.rank - 1,)
@@ -148,7 +156,7 @@ def _is_row_wise(node: Node) -> bool:
 
 
 def _has_other_masks(nodes: list[Node], comparisons: Collection[Node]) -> bool:
-    """Say whether anything but the comparisons, such as a mask of padded keys, can hide a key."""
+    """Tell whether anything but the comparisons, such as a mask of padded keys, can hide a key."""
     square = nodes[-1].outputs[0].shape[-2:]
     for node in nodes:
         if node in comparisons or not _is_row_wise(node):
@@ -161,13 +169,13 @@ def _has_other_masks(nodes: list[Node], comparisons: Collection[Node]) -> bool:
 
 
 def _is_visible(nodes: list[Node], masks: dict[Node, np.bool_]) -> bool:
-    """Say whether each softmax gets a score, not a mask, for these values of the comparisons."""
+    """Tell whether a key reaches each softmax unmasked, if the comparisons give these values."""
     known = _known_elements(nodes, masks, -math.inf)
     return all(known.get(node.inputs[0]) is None for node in _softmaxes(nodes))
 
 
 def _vanishes(nodes: list[Node], masks: dict[Node, np.bool_], masked: float) -> bool:
-    """Say whether each softmax and the last result are 0 for these values of the comparisons."""
+    """Tell whether a key's weight is 0, after each softmax too, if the comparisons give `masks`."""
     known = _known_elements(nodes, masks, masked)
     return all(known[node.outputs[0]] == 0 for node in (*_softmaxes(nodes), nodes[-1]))
 
@@ -179,9 +187,9 @@ def _softmaxes(nodes: list[Node]) -> list[Node]:
 def _known_elements(
     nodes: list[Node], masks: dict[Node, np.bool_], masked: float
 ) -> dict[Value, float | None]:
-    """Return each result's element where the comparisons have these values, or None if unknown.
+    """Return each node's value for one query and key, given the comparisons' values in `masks`.
 
-    A score to which a mask is added counts as that mask.
+    None means that it depends on the data. A score plus a large negative mask counts as that mask.
     """
     known: dict[Value, float | None] = {}
     for node in nodes:
@@ -209,6 +217,7 @@ def _known_elements(
 
 
 def _banded_attention(site: Site[ops.MatMul], band: _Band, values: Value) -> Value:
+    """Rebuild the weights on blocks of queries and windows of keys, and multiply by `values`."""
     b, block, length = site.b, band.block, site.result.shape[-2]
     count = band.before + 1 + band.after
 

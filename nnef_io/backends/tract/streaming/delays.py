@@ -1,7 +1,7 @@
-"""Follows the streamed axis through a legal graph: what tract can pulse, and how late it is.
+"""Follows the streamed axis through the final graph, to find each delay and what cannot be pulsed.
 
-Whatever this does not know is refused, since tract pulses much else without an error, and wrongly.
-A delay is in frames of its tensor. tract's own may be smaller, as it fuses padding into windows.
+An unknown operation is refused, because tract pulses many operations incorrectly without an error.
+A delay counts frames of its own tensor. tract's may be smaller, as it fuses padding into windows.
 """
 
 from __future__ import annotations
@@ -17,15 +17,20 @@ from nnef_io.backends.tract.streaming.stream import Stream
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Graph, Node, Origin, Value, live_nodes
-from nnef_io.ir.op import Trait
+from nnef_io.ir.op import Op, Trait
 from nnef_io.ir.remedies import fixed_sizes, spec_of
 from nnef_io.ir.report import RewriteReport
+from nnef_io.ops.streams import Cache, Delay, StreamPad
 
 _RUN_ON_HOST = "running this node on the host, outside the model"
 _WHOLE_SIGNAL = Message("leave out ", Option("stream"))
 _BY_FRAME = (
     ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Reduce, ops.ArgReduce, ops.CumSum,
     ops.Gather, ops.Coerce, ops.Require, ops.Conv, ops.Deconv, ops.MatMul, Einsum, Barrier,
+)  # fmt: skip
+_ALONG_ONE_AXIS = (
+    ops.Slice, ops.Reverse, ops.Coerce, ops.CumSum, ops.ArgReduce, ops.TopK, ops.Gather,
+    ops.GatherElements, ops.ScatterElements, Cache, Delay, StreamPad,
 )  # fmt: skip
 _NATIVES_BY_FRAME = (
     "softmax", "leaky_relu", "tract_core_gelu_approx", "tract_core_hard_swish",
@@ -37,7 +42,7 @@ class Delays:
     """The number of frames by which each tensor of a pulsed graph lags behind the whole signal."""
 
     def __init__(self, stream: Stream, graph: Graph, report: RewriteReport | None = None) -> None:
-        """A node that cannot be pulsed goes to the report. Without one, the first such raises."""
+        """Find the delays. Report each node that cannot be pulsed, or raise if `report` is None."""
         self.stream, self.report, self._graph = stream, report, graph
         self.of: dict[Value, int] = {}
         self.period = 1
@@ -49,7 +54,7 @@ class Delays:
         self._follow(graph, graph.outputs, None)
 
     def _follow(self, graph: Graph, wanted: Sequence[Value], outer: Origin | None) -> None:
-        """Find the delays that the wanted values need. An input's is 0 unless it has one."""
+        """Find the delays of the `wanted` values and their ancestors. An input's defaults to 0."""
         nodes = live_nodes(graph.nodes, wanted)
         read = {*wanted, *(x for node in nodes for x in node.inputs)}
         for node in nodes:
@@ -61,7 +66,7 @@ class Delays:
                     self.of |= dict.fromkeys(node.outputs, self._delay(node, read))
                 elif isinstance(op, ops.Iota | ops.Measure) and not node.outputs[0].type.is_fixed:
                     raise UnsupportedError(
-                        "In a pulsed model, tract forgets a size that it counts up to.",
+                        "tract cannot pulse a model that has a range of another symbolic length.",
                         fixed_sizes(node.outputs[0].shape),
                     )
             except UnsupportedError as error:
@@ -76,12 +81,14 @@ class Delays:
     def _follow_call(
         self, body: Graph, node: Node, read: Collection[Value], outer: Origin | None
     ) -> None:
+        """Pass the delays of a fragment call's operands through its body to its results."""
         self.of |= zip(body.inputs, [self.of.get(x, 0) for x in node.inputs], strict=True)
         results = dict(zip(node.outputs, body.outputs, strict=True))
         self._follow(body, [inner for y, inner in results.items() if y in read], outer)
         self.of |= {y: self.of.get(inner, 0) for y, inner in results.items()}
 
     def _delay(self, node: Node, read: Collection[Value]) -> int:
+        """Return the delay of a node's results, or refuse the node if tract cannot pulse it."""
         stream, op, y = self.stream, node.op, node.outputs[0]
         streamed = [x for x in node.inputs if stream.axes(x)]
         delay = max((self.of.get(x, 0) for x in streamed), default=0)
@@ -97,7 +104,7 @@ class Delays:
                 "visible to itself.",
                 "export the model with a cache as input and output, and " + _WHOLE_SIGNAL,
             )
-        # tract takes a pulse for the whole signal in every size but the end of a slice.
+        # tract evaluates every size for one pulse, not the whole signal, except a slice's end.
         sizes = filter(stream.is_in, op.expressions())
         if not isinstance(op, ops.Slice) and any(map(stream.is_clamped, sizes)):
             raise stream.varying("The formula for its size", self._graph)
@@ -118,9 +125,7 @@ class Delays:
             return math.ceil(delay * growth.rate / stream.growth(x.shape[axis]).rate)
         if isinstance(op, ops.Pad):
             return self._of_padding(op, x, axis, delay)
-        attributes = dict(op.attributes) if isinstance(op, Native) else vars(op)
-        named = attributes.get("axes", [attributes.get("axis")])
-        if axis in named and x is node.inputs[0] and not isinstance(op, ops.Transpose | ops.Concat):
+        if axis in _axes_worked_on(op) and x is node.inputs[0]:
             return self._of_op_along_stream(node, x, axis, delay)
         if isinstance(op, ops.Concat) and axis == op.axis:
             ahead = dims.total(part.shape[axis] for part in node.inputs[: node.inputs.index(x)])
@@ -137,6 +142,7 @@ class Delays:
         return delay
 
     def _of_source(self, node: Node) -> int:
+        """Return the delay of a range or broadcast that creates frames. Refuse other sources."""
         y, axis = node.outputs[0], self.stream.axis(node.outputs[0])
         if axis is not None and not self.stream.growth(y.shape[axis]).rate:
             raise self.stream.varying("Its padding", self._graph)
@@ -148,6 +154,7 @@ class Delays:
         return 0
 
     def _of_op_along_stream(self, node: Node, x: Value, axis: int, delay: int) -> int:
+        """Return the delay after a slice, stride or cumsum along the stream. Refuse all else."""
         op, rate = node.op, self.stream.growth(x.shape[axis]).rate
         if isinstance(op, Native) and op.name == "tract_core_downsample":
             steps = dict(op.attributes)
@@ -174,6 +181,7 @@ class Delays:
         return delay if delay > before else 0
 
     def _check_scan(self, op: ops.Scan, node: Node, read: Collection[Value]) -> None:
+        """Refuse a scan unless it runs forwards, one step per frame, and keeps its state inside."""
         scanned = node.inputs[op.states : op.states + op.scanned]
         inner = (x for step in op.body.nodes for x in (*step.inputs, *step.outputs))
         named = (size for size in op.symbols() if self.stream.is_in(dims.of_atom(size)))
@@ -202,6 +210,7 @@ class Delays:
             )
 
     def _streamed_outputs(self) -> str:
+        """Return the advice to keep only the streamed outputs, if the model has others too."""
         named = zip(self._graph.output_names, self._graph.outputs, strict=True)
         names = [name for name, y in named if self.stream.axes(y)]
         is_subset = 0 < len(names) < len(self._graph.outputs)
@@ -212,7 +221,8 @@ class Delays:
         if all(x.shape[axis] == 1 for x in operands):
             return
         y, specs = node.outputs[0], {}
-        for x in node.origin.inputs if node.origin else ():
+        model_operands = node.origin.inputs if node.origin else ()
+        for x in model_operands:
             along = axis - y.rank + x.rank
             has_axis = x.name and 0 <= along < x.rank
             if has_axis and dims.bounds(x.shape[along])[1] < math.inf and x.shape[along] != 1:
@@ -225,6 +235,7 @@ class Delays:
         )
 
     def _of_window(self, op: ops.Conv | ops.Deconv | ops.Pool, axis: int, delay: int) -> int:
+        """Return the delay after a convolution or pool that is streamed along this spatial axis."""
         stride, before = op.window.stride[axis], op.window.padding[axis][0]
         if not isinstance(before, int):
             raise self.stream.varying("Its padding", self._graph)
@@ -233,3 +244,13 @@ class Delays:
             return delay * stride + before
         overlap = max(op.window.spans[axis] - stride, 0)
         return math.ceil(max(delay + overlap - before, 0) / stride)
+
+
+def _axes_worked_on(op: Op) -> Sequence[int | None]:
+    """Return the axes of its first operand along which an operation selects or combines."""
+    if isinstance(op, Native):
+        attributes = dict(op.attributes)
+        return attributes.get("axes", [attributes.get("axis")])
+    if isinstance(op, ops.Reduce):
+        return op.axes
+    return [op.axis] if isinstance(op, _ALONG_ONE_AXIS) else []

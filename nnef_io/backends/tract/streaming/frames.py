@@ -1,4 +1,4 @@
-"""Cuts an axis into frames by operations that tract can pulse. A gather is not among them."""
+"""Subsamples an axis, or cuts it into blocks and windows, without a gather, which cannot pulse."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from nnef_io.ir.graph import Value
 
 
 def strided(x: Value, axis: int, stride: int, count: Dim, start: int = 0) -> Value:
-    """`x[start::stride][:count]`, where the last may lie past the end, and is 0 then.
+    """Return `x[start::stride][:count]` along an axis. A last element past the end is 0.
 
-    The padding keeps tract from moving the stride. It adds one item to the result, since before
-    0.23 tract proves only a crop by a number to lie within the axis. Where the quotient can be
-    reduced, it keeps a remainder out instead: tract takes `(2 * T + 1) / 2` to be `T + 1`.
+    The axis is padded first, which keeps tract from moving the stride. The padding yields one extra
+    element, because before 0.23 tract proves a slice to be in bounds only if it crops a fixed
+    number. If the length shares a factor with the stride, the padding avoids a remainder instead,
+    because tract simplifies `(2 * T + 1) / 2` to `T + 1`.
     """
     if stride > 1:
         terms = dict(dims.terms(x.shape[axis]))
@@ -31,7 +32,7 @@ def strided(x: Value, axis: int, stride: int, count: Dim, start: int = 0) -> Val
 
 
 def blocks(x: Value, axis: int, size: int) -> Value:
-    """Replace an axis by two: blocks, and the positions in a block. Zeros fill the last block."""
+    """Split an axis into `[blocks, size]`, filling the last block with zeros."""
     x = ops.unsqueeze(x, axis + 1)
     for factor in _prime_factors(size):
         count = dims.ceil_divide(x.shape[axis], factor)
@@ -40,15 +41,16 @@ def blocks(x: Value, axis: int, size: int) -> Value:
 
 
 def windows(x: Value, axis: int, count: int) -> Value:
-    """Each block behind those before it, `count` in all, or behind zeros. A step doubles them."""
+    """Prefix each block with the `count - 1` blocks before it, or with zeros at the start.
+
+    `[..., blocks, size, ...] -> [..., blocks, count * size, ...]`, by repeated doubling.
+    """
     size, joined = x.shape[axis + 1], 1
     while joined < count:
         more = min(joined, count - joined)
         earlier = ops.pad_axis(ops.narrow(x, axis + 1, 0, more * size), axis, more, 0)
-        x, joined = (
-            ops.concat([ops.narrow(earlier, axis, 0, x.shape[axis]), x], axis + 1),
-            joined + more,
-        )
+        x = ops.concat([ops.narrow(earlier, axis, 0, x.shape[axis]), x], axis + 1)
+        joined += more
     return x
 
 

@@ -26,6 +26,7 @@ _STOPS_EARLY_0_23 = "tract_core_pow_const"
 def _streamed_nodes(
     stream: Stream, graph: Graph, outer: Origin | None = None
 ) -> Iterator[tuple[Node, Origin | None]]:
+    """Yield each node with a streamed result, inside fragments too, and its place in the model."""
     for node in graph.nodes:
         if isinstance(node.op, FragmentCall):
             yield from _streamed_nodes(stream, node.op.body, node.origin or outer)
@@ -34,21 +35,24 @@ def _streamed_nodes(
 
 
 def _fails_before_0_23(stream: Stream, node: Node) -> bool:
-    """tract added a transposed convolution's bias several times, and aborted behind a range."""
+    """Tell whether tract before 0.23 fails to pulse this node.
+
+    It adds a transposed convolution's bias several times, and aborts after a range.
+    """
     if isinstance(node.op, ops.Deconv):
         return stream.axis(node.outputs[0]) != 0
     return isinstance(node.op, ops.Iota)
 
 
 def _fails_in_early_0_23(node: Node) -> bool:
-    """tract 0.23.0 aborts on pulsing a step along the stream. Earlier releases do not."""
+    """Tell whether the node is a downsample, which aborts pulsing in 0.23.0 but not before."""
     return isinstance(node.op, Native) and node.op.name == "tract_core_downsample"
 
 
 def refusals(
     stream: Stream, graph: Graph, release: Release | None
 ) -> Iterator[tuple[Node, Origin | None, UnsupportedError]]:
-    """Yield the nodes that the release for which the file is written cannot pulse."""
+    """Yield each node that `release` cannot pulse, with its place in the model and the error."""
     if may_write(_STOPS_0_22, release):
         return
     for node, origin in _streamed_nodes(stream, graph):
@@ -59,7 +63,7 @@ def refusals(
 
 
 def stopping_older_releases(stream: Stream, graph: Graph, release: Release | None) -> Graph:
-    """Return the graph with a call that stops the releases which would fail to pulse it."""
+    """Add an unused call that stops the releases which cannot pulse this graph from loading it."""
     nodes = [node for node, _ in _streamed_nodes(stream, graph)]
     attributes = {}
     if may_write(_STOPS_EARLY_0_23, release) and any(map(_fails_in_early_0_23, nodes)):

@@ -1,4 +1,4 @@
-"""Finds the integer tensors that are formulas of their own positions: indices, and masks."""
+"""Finds the index tensors and masks whose elements are a simple function of their position."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _MOST_ELEMENTS = 1 << 16
 
 
 class Formula(NamedTuple):
-    """`offset`, plus `slope * (position // chunk)` for each symbolic `(axis, chunk)`."""
+    """A tensor whose elements are `offset + sum(slope * (index[axis] // chunk))`.
+
+    `slopes` maps `(axis, chunk)` to a slope for the symbolic axes. `offset` covers the fixed axes.
+    """
 
     slopes: dict[tuple[int, int], int]
     offset: Array
@@ -31,12 +34,14 @@ class Formula(NamedTuple):
 
 
 def formulas(graph: Graph) -> dict[Value, Formula]:
-    """Logicals count as 0 and 1, since exporters round a quotient down by testing its sign."""
+    """Return a formula for each integer or bool tensor that is derived from ranges and constants.
+
+    Bools count as 0 and 1, because exporters write floor division with a test of the sign.
+    """
     found: dict[Value, Formula] = {}
     for node in graph.nodes:
-        if not (
-            isinstance(node.op, ops.Iota) or any(x.producer and x in found for x in node.inputs)
-        ):
+        uses_formula = any(x.producer and x in found for x in node.inputs)
+        if not (isinstance(node.op, ops.Iota) or uses_formula):
             continue
         for x in node.inputs:
             if x.data is not None and x.dtype.kind in "ib" and x.data.size <= _MOST_ELEMENTS:
@@ -46,7 +51,9 @@ def formulas(graph: Graph) -> dict[Value, Formula]:
         if node.op == ops.Binary("and") and falses:
             found[y] = falses[0]
         elif len(operands) == len(node.inputs) and y.dtype.kind in "ib":
-            found |= {y: formula} if (formula := _of_node(node, *operands)) else {}
+            formula = _of_node(node, *operands)
+            if formula is not None:
+                found[y] = formula
     return found
 
 
@@ -66,6 +73,7 @@ def _of_node(node: Node, *operands: Formula) -> Formula | None:
 
 
 def _with_other_unit_axes(formula: Formula, x: Value, y: Value) -> Formula | None:
+    """Return the formula after the reshape `x -> y`, if that only adds or drops axes of size 1."""
     old, new = ([axis for axis, n in enumerate(v.shape) if n != 1] for v in (x, y))
     if [x.shape[axis] for axis in old] != [y.shape[axis] for axis in new]:
         return None
@@ -77,6 +85,7 @@ def _with_other_unit_axes(formula: Formula, x: Value, y: Value) -> Formula | Non
 
 
 def _arithmetic(name: str, a: Formula, b: Formula) -> Formula | None:
+    """Return the formula for the binary operation `name` of `a` and `b`, or None if it has none."""
     if name in ("add", "sub"):
         fits = np.broadcast(a.offset, b.offset).size <= _MOST_ELEMENTS
         return a.plus(b if name == "add" else b.times(-1)) if fits else None

@@ -1,4 +1,4 @@
-"""The pulses that fit a file, which it states in a comment."""
+"""Writes and parses the comment in `graph.nnef` that says which pulse lengths the file accepts."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _STATED = re.compile(
 
 
 class Pulses(NamedTuple):
-    """`symbol` is spelled as in the file, and `least` the length of the shortest whole signal."""
+    """The pulses that a file accepts: at least `shortest` frames, and a multiple of `multiple`.
+
+    `symbol` is the stream's name in the file. Without pulsing, a signal needs `least` frames.
+    """
 
     symbol: str
     multiple: int
@@ -23,13 +26,16 @@ class Pulses(NamedTuple):
 
     def __str__(self) -> str:
         parts = [f"Pulse it along {self.symbol}"]
-        parts += [f"by a multiple of {self.multiple}"] * (self.multiple > 1)
-        parts += [f"by at least {self.shortest}"] * (self.shortest > self.multiple)
-        whole = f" Run whole, it needs {self.symbol} >= {self.least}." * (self.least > 0)
+        if self.multiple > 1:
+            parts.append(f"by a multiple of {self.multiple}")
+        if self.shortest > self.multiple:
+            parts.append(f"by at least {self.shortest}")
+        whole = f" Run whole, it needs {self.symbol} >= {self.least}." if self.least > 0 else ""
         return f"{', '.join(parts)}.{whole}"
 
 
 def stated_pulses(document: tree.Document) -> Pulses | None:
+    """Parse a document's comment on pulse lengths, or return None if it has none."""
     comments = (text for extension in document.extensions for text in extension.comments)
     for found in filter(None, map(_STATED.search, comments)):
         symbol, multiple, shortest, least = found.groups("0")

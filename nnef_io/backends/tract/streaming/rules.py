@@ -1,4 +1,4 @@
-"""Rules that write an operation along the streamed axis in a form that tract pulses rightly."""
+"""Rules that rewrite operations along the streamed axis into forms that tract pulses correctly."""
 
 from __future__ import annotations
 
@@ -36,13 +36,20 @@ _MOST_STEPS = 256
 
 @rule(PREPARE, "stream-barrier", *map(ops.Binary, ("bitor", "bitand", "max")))
 def without_barrier(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
-    """In a loaded file it would hide an index. Later stages put back those that are needed."""
+    """Remove a loaded file's barriers, such as `x | x`, which hide the indices to rewrite.
+
+    tract cannot pulse a gather by those indices. Later stages put back the barriers that are
+    needed.
+    """
     return x if x is y else None
 
 
 @rule(PREPARE, "stream-resize", ops.Resize)
 def resize(site: Site[ops.Resize], x: Value) -> Outcome:
-    """Enlarging by a whole factor treats all frames alike, so it is a transposed convolution."""
+    """Upsample a stream with a transposed convolution, because tract cannot pulse a resize.
+
+    A whole factor treats all frames alike, so the filter is the resize's response to an impulse.
+    """
     stream: Stream = site.target.stream
     op, axis = site.op, stream.axis(x)
     if axis is None:
@@ -73,16 +80,17 @@ def resize(site: Site[ops.Resize], x: Value) -> Outcome:
 
 @rule(PREPARE, "stream-square", Composite)
 def decompose_attention(site: Site[Composite], *operands: Value) -> Outcome:
-    """Attention is recognised by its parts."""
+    """Split attention into its parts, as tract can pulse it only once its mask's band is found."""
     stream: Stream = site.target.stream
     body = site.op.body(*(x.type for x in operands))
     has_square = any(len(stream.axes(y)) > 1 for node in body.nodes for y in node.outputs)
-    return site.op.decompose(*operands) if has_square and not stream.axes(site.result)[1:] else None
+    result_is_square = len(stream.axes(site.result)) > 1
+    return site.op.decompose(*operands) if has_square and not result_is_square else None
 
 
 @rule(PREPARE, "stream-unrolled", Recurrence, ops.Scan)
 def unrolled(site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
-    """tract cannot pulse a loop that runs within each frame, as along the frequencies."""
+    """Unroll a short loop within each frame, as over frequencies, since tract cannot pulse it."""
     stream: Stream = site.target.stream
     op = site.op
     first = op.states if isinstance(op, ops.Scan) else 0
@@ -107,6 +115,7 @@ def unrolled(site: Site[Recurrence | ops.Scan], *operands: Value) -> Outcome:
 
 @rule(BANDS, "stream-gather", ops.Gather)
 def gather(site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
+    """Write a gather of frames as padding, strides and slices, as tract cannot pulse a gather."""
     stream: Stream = site.target.stream
     axis, given = site.op.axis, site.original.inputs[1]
     if stream.axis(x) != axis or (along := stream.axis(indices)) is None:
@@ -139,7 +148,7 @@ def gather(site: Site[ops.Gather], x: Value, indices: Value) -> Outcome:
 
 
 def _unclamped(indices: Value, dim: Dim) -> Value:
-    """What has been clamped to an axis of this extent, or else the indices."""
+    """Return `i` if the indices are `min(max(i, 0), dim - 1)`, and otherwise the indices."""
     upper = indices.producer
     lower = upper.inputs[0].producer if upper and upper.op == ops.Binary("min") else None
     if not (upper and lower and lower.op == ops.Binary("max") and lower.inputs[1].scalar == 0):
@@ -156,6 +165,7 @@ def _edge_padded(x: Value, axis: int, before: int, after: int) -> Value:
 
 @rule(STREAM, "stream-slice", ops.Slice)
 def slice_(site: Site[ops.Slice], x: Value) -> Outcome:
+    """Write a strided slice as a padded downsample, because tract moves a bare stride wrongly."""
     stream: Stream = site.target.stream
     op = site.op
     if stream.axis(x) != op.axis or op.stride == 1:
@@ -166,7 +176,7 @@ def slice_(site: Site[ops.Slice], x: Value) -> Outcome:
 
 @rule(STREAM, "stream-extent", ops.Coerce)
 def coerce(site: Site[ops.Coerce], x: Value) -> Outcome:
-    """tract's own check needs the length."""
+    """Set a dimension with a slice, as tract's check of it needs the whole signal's length."""
     stream: Stream = site.target.stream
     axis = site.op.axis
     return fenced_slice(x, axis, site.op.extent) if stream.axis(x) == axis else None
@@ -174,7 +184,10 @@ def coerce(site: Site[ops.Coerce], x: Value) -> Outcome:
 
 @rule(STREAM, "stream-window", ops.Conv, ops.Pool)
 def window(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
-    """tract pulses no mean with padding, no padding that varies, and no pool along its batch."""
+    """Move padding or a stride out of a convolution or pool, or add a batch axis, so that it
+    pulses. tract cannot pulse a padded mean, padding that varies with the length, a stride that
+    skips frames, or a pool along its batch axis.
+    """
     stream: Stream = site.target.stream
     op, axis = site.op, stream.axis(x)
     if axis is None or (axis < 2 and isinstance(op, ops.Conv)):
@@ -206,7 +219,7 @@ def window(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
 
 @rule(STREAM, "stream-padding", ops.Concat)
 def padding(site: Site[ops.Concat], *parts: Value) -> Outcome:
-    """Padding at the end that varies with the length is added in full, and cut."""
+    """Append the most padding needed and crop it, as tract cannot pulse padding that varies."""
     stream: Stream = site.target.stream
     axis, last = site.op.axis, parts[-1]
     if stream.axis(last) != axis or stream.growth(last.shape[axis]).rate:
@@ -221,6 +234,7 @@ def padding(site: Site[ops.Concat], *parts: Value) -> Outcome:
 
 @rule(STREAM, "stream-range", ops.Iota)
 def range_(site: Site[ops.Iota]) -> Outcome:
+    """Subsample a longer range, as tract pulses a range only at a whole multiple of the stream."""
     stream: Stream = site.target.stream
     sampled = _at_fractional_rate(stream, site.result, lambda length: ops.iota(site.b, length))
     return sampled and sampled / stream.growth(site.op.length).rate.denominator
@@ -228,7 +242,9 @@ def range_(site: Site[ops.Iota]) -> Outcome:
 
 @rule(STREAM, "stream-broadcast", ops.Broadcast, ops.Tile)
 def broadcast(site: Site[Op], x: Value) -> Outcome:
-    """tract forgets the delay of what it broadcasts, and pulses no tile."""
+    """Replace a broadcast or tile of a stream with gathers and slices, or subsample a longer one.
+    tract forgets the delay of what it broadcasts, and cannot pulse a tile.
+    """
     stream: Stream = site.target.stream
     y, along = site.result, stream.axis(site.result)
     if along is None or (x.shape[along] != 1 and stream.axis(x) != along):
@@ -246,7 +262,11 @@ def broadcast(site: Site[Op], x: Value) -> Outcome:
 
 
 def _at_fractional_rate(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value | None:
-    """tract makes frames from nothing only at a whole rate. Every so many of those are kept."""
+    """Compute `y`, of a length such as `T / 2`, by subsampling a longer `source(length)`.
+
+    tract creates frames only at a whole multiple of the stream. Return None if `y` has such a
+    length.
+    """
     axis = stream.axis(y)
     if axis is None or dims.is_linear(y.shape[axis]):
         return None
@@ -260,13 +280,14 @@ def _at_fractional_rate(stream: Stream, y: Value, source: Callable[[Dim], Value]
 
 @rule(STREAM, "stream-sum", ops.CumSum)
 def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
+    """Write a cumulative sum along the stream as a scan, so that its total lasts across pulses."""
     stream: Stream = site.target.stream
     return cumsum_by_scan(site.op, x) if stream.axis(x) == site.op.axis else None
 
 
 @rule(STREAM, "stream-reshape", ops.Reshape)
 def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
-    """tract reshapes a pulse as if it were the whole signal, so the frames are left out of it."""
+    """Regroup frames in separate steps, as tract reshapes a pulse like a whole signal."""
     stream: Stream = site.target.stream
     y, old, new = site.result, stream.axis(x), stream.axis(site.result)
     if old is None or new is None:
@@ -274,7 +295,7 @@ def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
     outer, inner = y.shape[:new], y.shape[new + 1 :]
     if dims.product(x.shape[:old]) != dims.product(outer):
         raise UnsupportedError(
-            "It mixes the streamed axis with one before it.", "give that axis an extent of 1"
+            "It mixes the streamed axis with one before it.", "give that axis a size of 1"
         )
     if x.shape[:old] != outer and x.shape[old:] != y.shape[new:]:
         return ops.reshape(ops.reshape(x, (*outer, *x.shape[old:])), y.shape)
@@ -297,7 +318,7 @@ def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
 
 
 def _merge_with_next_axis(stream: Stream, x: Value, axis: int) -> Value:
-    """The streamed axis and the next as one."""
+    """Flatten the streamed axis and the next one into a single axis, in a form that pulses."""
     count, factor = x.shape[axis : axis + 2]
     surplus = int(next(stream.surpluses(count)))
     assert isinstance(factor, int)
@@ -308,9 +329,14 @@ def _merge_with_next_axis(stream: Stream, x: Value, axis: int) -> Value:
 
 
 def _deconv_along(x: Value, axis: int, taps: Array, stride: int, crop: int) -> Value:
-    """A transposed convolution along an axis. The next axis has a row of taps for each item."""
+    """Apply a transposed convolution along `axis`, and crop `crop` frames from each end.
+
+    The next axis holds the input channels, each with its row of `taps`, and is summed away.
+    """
     if x.dtype.kind != "f":
-        raise UnsupportedError("Only a stream of floats can be lengthened here.", "cast it first")
+        raise UnsupportedError(
+            "It adds frames to a stream, which works only for floats.", "cast it first"
+        )
     others = [i for i in range(x.rank) if i not in (axis, axis + 1)]
     rows = ops.flatten(ops.unsqueeze(ops.transpose(x, [*others, axis + 1, axis]), 0), 0, x.rank - 1)
     window = ops.Window(taps.shape[1:], (stride,), (1,), ((crop, crop),))
@@ -319,7 +345,7 @@ def _deconv_along(x: Value, axis: int, taps: Array, stride: int, crop: int) -> V
 
 
 def with_entries(window: ops.Window, axis: int, **entries: Any) -> ops.Window:
-    """The window, changed on one spatial axis."""
+    """Return the window with these fields, such as `stride=1`, replaced for one spatial axis."""
     old = window._asdict()
     new = {key: (*old[key][:axis], x, *old[key][axis + 1 :]) for key, x in entries.items()}
     return ops.Window(**old | new)

@@ -1,4 +1,4 @@
-"""The size along which a model is pulsed, and how the other sizes grow with it."""
+"""Describes the symbol along which a model is pulsed, and how other sizes grow with it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LONGEST_PERIOD = 1 << 16
 
 
 class Growth(NamedTuple):
-    """A size is `rate * length`, and a surplus that repeats with the `period`."""
+    """How a size grows: it is `rate * length`, plus a *surplus* that repeats every `period`."""
 
     rate: Fraction
     period: int = 1
@@ -30,20 +30,23 @@ class Growth(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
+    """The symbol that stands for the signal's length, with queries about sizes that use it."""
+
     name: str
 
     def is_in(self, size: Dim) -> bool:
+        """Tell whether a size depends on the signal's length."""
         return any(map(self._is_stream, _symbols(size)))
 
     def length(self, size: Dim) -> Expr:
-        """The stream's symbol as this size has it, with its range."""
+        """Return the stream's symbol as it occurs in this size, with the range it has there."""
         return dims.of_atom(next(filter(self._is_stream, _symbols(size))))
 
     def axes(self, x: Value) -> list[int]:
         return [axis for axis, size in enumerate(x.shape) if self.is_in(size)]
 
     def axis(self, x: Value) -> int | None:
-        """The streamed axis, if there is exactly one."""
+        """Return the axis of `x` that grows with the stream, or None unless there is just one."""
         axes = self.axes(x)
         return axes[0] if len(axes) == 1 else None
 
@@ -56,7 +59,7 @@ class Stream:
         return Growth(rate, period)
 
     def is_clamped(self, size: Dim) -> bool:
-        """Say whether the size follows another formula for a short signal than for a long one."""
+        """Tell whether a min or max in a size chooses differently for short and long signals."""
         for atom in (atom for monomial in dims.terms(size) for atom in monomial):
             if isinstance(atom, Choice) and len({self.growth(n).rate for n in atom.options}) > 1:
                 return True
@@ -65,7 +68,10 @@ class Stream:
         return False
 
     def surpluses(self, size: Dim) -> Iterator[Fraction]:
-        """For each length in a period. The first is that after any number of pulses."""
+        """Yield `size - rate * length` for each length in one period of a long signal.
+
+        The first is the value after any whole number of pulses.
+        """
         rate, period = self.growth(size)
         if period > _LONGEST_PERIOD:
             raise UnsupportedError(f"A pulse would be too long: the limit is {_LONGEST_PERIOD}.")
@@ -77,6 +83,7 @@ class Stream:
             yield frames - rate * length
 
     def symbol(self, graph: Graph) -> Symbol:
+        """Return the stream's symbol from the graph's inputs, or raise if none of them has it."""
         symbols = dims.symbols_of(size for x in graph.inputs for size in x.shape)
         for symbol in filter(self._is_stream, symbols):
             return symbol
@@ -87,7 +94,7 @@ class Stream:
         raise UsageError(problem + either(*ways, lead="\n  try: "))
 
     def _longest_axis(self, graph: Graph) -> dict[str, str]:
-        """Return the spec that streams the longest axis of the first input."""
+        """Return an `inputs` option that makes the first input's longest axis the streamed one."""
         for name, x in zip(graph.input_names, graph.inputs, strict=True):
             if x.rank:
                 axis = x.shape.index(max(x.type.fixed_shape))
@@ -95,9 +102,10 @@ class Stream:
         return {}
 
     def lengthened(self, graph: Graph) -> Graph:
-        """The graph for a signal so long that no slice is clamped, and no frame is broadcast.
+        """Return the graph for signals so long that no slice is clamped and no frame is broadcast.
 
-        tract takes a pulse for the whole signal where it computes a size.
+        This removes clamps from sizes, which tract would evaluate for one pulse, not the whole
+        signal.
         """
         symbol = self.symbol(graph)
         nodes = [node for inner in with_bodies(graph) for node in inner.nodes]
@@ -119,7 +127,7 @@ class Stream:
         return graph if least == symbol.least else _substituted(graph, at_least(least))
 
     def varying(self, subject: str, graph: Graph) -> UnsupportedError:
-        """Return the refusal of a size that varies, and advise lengths for which it may not."""
+        """Return the error that `subject` varies with the length, with advice where possible."""
         period = 1
         for size in filter(self.is_in, (size for node in graph.nodes for size in _sizes(node))):
             with suppress(UnsupportedError):
@@ -157,15 +165,17 @@ class Stream:
 
 
 def _symbols(size: Dim) -> set[Symbol]:
+    """Return the symbols in a size, and those from which they are derived."""
     return {found for symbol in dims.symbols_of([size]) for found in (symbol, *symbol.sources)}
 
 
 def _sizes(node: Node) -> list[Dim]:
+    """Return the sizes in a node's attributes, and the symbolic dimensions of its results."""
     return [*node.op.expressions(), *(n for y in node.outputs for n in y.shape if type(n) is Expr)]
 
 
 def _substituted(graph: Graph, values: dict[Symbol, Dim]) -> Graph:
-    """The same nodes, with these symbols replaced."""
+    """Return a copy of the graph with these symbols replaced in all shapes and attributes."""
     copies: dict[Value, Value] = {}
 
     def copied(x: Value) -> Value:

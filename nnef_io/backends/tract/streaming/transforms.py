@@ -23,6 +23,7 @@ from nnef_io.ir.rules import Outcome, Rule, Site
 
 
 def pulses_for(stream: Stream, document: DocumentState) -> Pulses:
+    """Return the pulse lengths that the finished document accepts."""
     graph = document.graph
     delays = Delays(stream, graph, RewriteReport())
     shortest = math.ceil(delays.shortest / delays.period) * delays.period
@@ -32,7 +33,7 @@ def pulses_for(stream: Stream, document: DocumentState) -> Pulses:
 
 
 def pulsable(stream: Stream, release: Release | None, report: RewriteReport, graph: Graph) -> Graph:
-    """Refuse the nodes that cannot be pulsed, and keep transposed convolutions in time."""
+    """Refuse the nodes that cannot be pulsed, and correct the delay of transposed convolutions."""
     delays = Delays(stream, graph, report)
     for refusal in older_pulses.refusals(stream, graph, release):
         report.block(*refusal)
@@ -59,7 +60,9 @@ def with_pulsed_inputs(stream: Stream, graph: Graph) -> Graph:
 
 
 def _align_deconv(delays: Delays, site: Site[ops.Deconv], x: Value, *rest: Value) -> Outcome:
-    """tract does not multiply a delay by the stride. Padding takes the delay up, and is cropped."""
+    """Pad a strided transposed convolution's input by its delay, and crop the result to match.
+    tract forgets to multiply the delay by the stride.
+    """
     op, axis = site.op, delays.stream.axis(x)
     delay = delays.of.get(site.original.inputs[0], 0)
     if axis is None or axis < 2 or not delay or op.window.stride[axis - 2] == 1:

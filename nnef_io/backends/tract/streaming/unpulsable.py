@@ -53,7 +53,7 @@ def with_pulse_guard(target: Tract, graph: Graph) -> Graph:
 
 
 def _pulsable_symbols(graph: Graph) -> list[Symbol]:
-    """Return the symbols that some node depends on, and that an input's axis gives by itself."""
+    """Return the symbols that some node uses, and that are the only one in some input dimension."""
     sizes = (size for x in graph.inputs for size in x.shape)
     given = dims.symbols_of(n for n in sizes if len(dims.symbols_of([n])) == 1)
     values = (x for node in graph.nodes for x in (*node.inputs, *node.outputs))
@@ -63,7 +63,7 @@ def _pulsable_symbols(graph: Graph) -> list[Symbol]:
 
 
 def _pulses_correctly(target: Tract, stream: Stream, graph: Graph) -> bool:
-    """Say whether `--stream` would accept every node of the graph as it is."""
+    """Tell whether `--stream` would accept every node of the graph without rewriting it."""
     try:
         delays = Delays(stream, graph)
     except UnsupportedError:

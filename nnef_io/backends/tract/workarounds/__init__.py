@@ -1,4 +1,18 @@
-"""Rules that write around a defect of tract's. Each has a reproducer in the tests."""
+"""Rules that avoid defects of tract: wrong results, aborts, and files that load slowly or never.
+
+A *workaround* is a rule that records which releases need it. Its docstring says what it does and
+names the defect, and `graph.nnef` prints the first paragraph. Each has a reproducer in the tests.
+Most defects lie in tract's optimizer, so many rules hide a value from it. A *barrier* is an
+identity that the optimizer cannot see through. A gather or a scan often serves the same purpose.
+
+- `arithmetic.py`, `division.py` and `functions.py` correct kernels that give other numbers.
+- `barriers.py`, `constants.py`, `merging.py` and `strides.py` stop faulty optimizations.
+- `dimensions.py` keeps tract's symbolic shapes equal to ours, and `loading.py` keeps loading fast.
+- `scans.py` makes loops load and run correctly.
+- `pulsed_scans.py` and `pulsing.py` keep a file correct when it is pulsed (see `streaming/`).
+- `old_releases.py` avoids fixed defects in every file, and `old_sizes.py` only in files for 0.22
+  and older.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where tract's kernels, or its shortcuts for them, give other numbers."""
+"""Corrects the sums, integer divisions and FFTs for which tract gives wrong numbers or aborts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnef_io.passes.patterns import operands_of
 
 @workaround(SELECT, "faint-bins", ops.WindowedFft, seen_in="0.23.9")
 def fft_in_f64(site: Site[ops.WindowedFft], frames: Value, window: Value) -> Outcome:
-    """In f32 tract rounds the faint bins of a steady frame to 0, and their phase is then 0/0."""
+    """Compute an STFT in f64. In f32, tract rounds faint bins to 0, and their phase is then 0/0."""
     if frames.dtype != F32:
         return None
     return ops.cast(site.op.decompose(ops.cast(frames, F64), ops.cast(window, F64)), F32)
@@ -24,14 +24,14 @@ def fft_in_f64(site: Site[ops.WindowedFft], frames: Value, window: Value) -> Out
 
 @workaround(EXPAND, "long-sum", ops.Reduce, seen_in="0.23.9")
 def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """tract adds integers in 32 bits. Doubles hold the sums of 22 bits of each item."""
+    """Sum i64 values as three 22-bit parts in f64, because tract adds integers in 32 bits."""
     if site.op.name != "sum" or x.dtype != I64:
         return None
     source = x
     while source.producer and isinstance(source.producer.op, ops.Reshape | ops.Transpose):
         (source,) = source.producer.inputs
     if any(flags.dtype == BOOL for flags in operands_of(source, ops.Cast(I64))):
-        return None  # a count fits
+        return None  # a count of true elements fits in 32 bits
     parts = x & (2**22 - 1), ops.binary("shr", x, 22) & (2**22 - 1), ops.binary("shr", x, 44)
     low, middle, high = (ops.cast(site.b.apply(site.op, ops.cast(p, F64)), I64) for p in parts)
     return low + ops.binary("shl", middle, 22) + ops.binary("shl", high, 44)
@@ -39,7 +39,7 @@ def sum_in_parts(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 @workaround(EXPAND, "empty-sum", ops.Reduce, seen_in="0.23.9")
 def sum_with_a_zero(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """A sum of floats aborts the process if its one axis is empty, and has become the last."""
+    """Append a zero before a float sum, as tract aborts on an empty axis that ends up last."""
     op = site.op
     if op.name not in ("sum", "mean") or x.dtype.kind != "f" or len(op.axes) != 1:
         return None
@@ -56,11 +56,11 @@ def _is_padded(x: Value, axis: int) -> bool:
 
 @workaround(EXPAND, "signed-division", DIV, seen_in="0.23.8", fixed_in="0.23.9")
 def round_towards_zero(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract shifts to divide by a power of two, and a shift rounds down."""
+    """Round a negative quotient towards 0. tract divides by 2^n with a shift, which rounds down."""
     divisor = y.scalar
-    if x.dtype.kind != "i" or (
-        divisor is not None and (divisor < 2 or int(divisor).bit_count() > 1)
-    ):
+    if x.dtype.kind != "i":
         return None
+    if divisor is not None and (divisor < 2 or int(divisor).bit_count() > 1):
+        return None  # it is known not to become a shift
     quotient = x / y
     return ops.where((x < 0) & (quotient * y < x), quotient + 1, quotient)

@@ -1,4 +1,4 @@
-"""Hides a tensor from tract's optimizer where that would reason wrongly about it."""
+"""Puts barriers before the operands about which tract's optimizer would draw wrong conclusions."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _MISLEADING = tuple(map(ops.Binary, ("and", "mul", "div", "min", "max", *COMPARI
 
 @rule(EXPAND, "item-types", Dimensions)
 def sizes_as_i64(site: Site[Dimensions]) -> Outcome:
+    """Compute sizes in i64 and cast them after a barrier, as tract would keep them symbolic."""
     op = site.op
     if op.dtype == I64:
         return None
@@ -41,11 +42,13 @@ def sizes_as_i64(site: Site[Dimensions]) -> Outcome:
     needs=(*_SOURCES, ops.Broadcast),
 )
 def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
-    """tract follows each item of a range, a size or a broadcast integer as an expression.
+    """Put a barrier after ranges, sizes and broadcast integers, because tract tracks their elements
+    as symbolic expressions and simplifies those incorrectly.
 
-    It folds a mask of such items into pieces of the wrong shape, and takes a factor for a mask. It
-    keeps the expression through a cast to floats, where it takes `x * 0.5` for an integer
-    quotient, and into a scan's body, where every step looks like the first. Clamps take it seconds.
+    It folds a mask of such elements into pieces of the wrong shape, and mistakes a factor for a
+    mask. It keeps the expression through a cast to float, where it treats `x * 0.5` as an integer
+    division, and into a scan's body, where every step looks like the first. Clamps take it seconds
+    to simplify.
     """
     if not _misleads(site.op):
         return None
@@ -54,10 +57,10 @@ def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
 
 @workaround(BARRIERS, "dropped-broadcast", ops.Binary, *_MAY_MULTIPLY, seen_in="0.23.9")
 def keep_broadcast(site: Site[Op], *operands: Value) -> Outcome:
-    """tract drops a broadcast that only a product reads, or that fills an exponent with one number.
+    """Put a barrier after a broadcast, which tract would drop and so give the wrong shape.
 
-    The result then has the wrong shape. Its optimizer first moves broadcasts past other
-    operations, and makes new ones from constants.
+    It drops one that only a multiplication uses, or that fills an exponent with one number. Before
+    that, its optimizer moves broadcasts past other operations, and makes new ones from constants.
     """
     lazy = site.analysis(_possible_broadcasts)
     if not lazy or (isinstance(site.op, ops.Binary) and _has_full_operand(site.original, lazy)):
@@ -68,7 +71,7 @@ def keep_broadcast(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def _with_barriers(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outcome:
-    """The node, with a barrier before each operand that is to be hidden."""
+    """Copy the node with a barrier before each operand in `hidden`. Return None if it has none."""
     if not any(x in hidden for x in site.original.inputs):
         return None
     pairs = zip(site.original.inputs, site.node.inputs, strict=True)
@@ -77,12 +80,14 @@ def _with_barriers(kind: str, site: Site[Op], hidden: Collection[Value]) -> Outc
 
 
 def _misleads(op: Op) -> bool:
+    """Tell whether tract can miscompute this operation if it tracks an operand as an expression."""
     if isinstance(op, ops.Cast):
         return op.to not in (I32, I64)
     return op in _MISLEADING or isinstance(op, (ops.Select, *_MAY_MULTIPLY))
 
 
 def _tracked_as_expressions(graph: Graph) -> set[Value]:
+    """Return the values whose elements tract's optimizer tracks as symbolic expressions."""
     found: set[Value] = set()
     for node in graph.nodes:
         op, operands = node.op, node.inputs
@@ -100,6 +105,7 @@ def _tracked_as_expressions(graph: Graph) -> set[Value]:
 
 
 def _possible_broadcasts(graph: Graph) -> set[Value]:
+    """Return the values that tract's optimizer may turn into the result of a broadcast."""
     found: set[Value] = set()
     for node in graph.nodes:
         if _may_become_broadcast(node, node.op, node.inputs, found):
@@ -108,7 +114,7 @@ def _possible_broadcasts(graph: Graph) -> set[Value]:
 
 
 def _may_become_broadcast(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) -> bool:
-    """Whether tract may come to hold the result as a broadcast."""
+    """Tell whether tract may turn a result into a broadcast, as it may the `lazy` values."""
     if isinstance(op, ops.Binary) and op.name in COMPARISONS and lazy.isdisjoint(operands):
         return False  # no constant absorbs the other operand
     if isinstance(op, ops.Binary | ops.Select):
@@ -117,10 +123,9 @@ def _may_become_broadcast(node: Node, op: Op, operands: Sequence[Value], lazy: s
             return True
         if len(plain) == len(operands):
             return False
-        return (op == MUL and any(x.scalar == 0 for x in operands)) or not _has_full_operand(
-            node, lazy, plain
-        )
-    if isinstance(op, ops.CumSum):  # of one item it is that item, or a broadcast 0
+        multiplies_by_zero = op == MUL and any(x.scalar == 0 for x in operands)
+        return multiplies_by_zero or not _has_full_operand(node, lazy, plain)
+    if isinstance(op, ops.CumSum):  # over one element, it is that element or a broadcast 0
         return node.outputs[0].shape[op.axis] == 1
     if isinstance(op, ops.Broadcast | ops.Tile):
         return True
@@ -131,7 +136,7 @@ def _may_become_broadcast(node: Node, op: Op, operands: Sequence[Value], lazy: s
 def _has_full_operand(
     node: Node, lazy: set[Value], operands: Sequence[Value] | None = None
 ) -> bool:
-    """Whether an operand that is no broadcast has the whole shape of the result."""
+    """Tell whether an operand outside `lazy`, the possible broadcasts, has the result's shape."""
     shape = node.outputs[0].shape
     return any(
         x not in lazy and x.shape == shape for x in (node.inputs if operands is None else operands)

@@ -43,7 +43,7 @@ def varying(graph: Graph) -> set[Value]:
 
 @workaround(ANALYZE, "scan-over-constant", ops.Scan, seen_in="0.23.9")
 def hide_scanned_constant(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """tract shows a body the whole of a scanned constant at every step."""
+    """Hide a scanned constant in a one-step scan, or tract gives every step the whole constant."""
     op, hidden = site.op, list(operands)
     if isinstance(op, SingleStep) or (operands[op.states].shape[0] == 1 and not op.keeps_state):
         return None
@@ -55,9 +55,9 @@ def hide_scanned_constant(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @workaround(MERGE, "constant-length", ops.Measure, seen_in="0.23.9")
 def keep_length_unknown(site: Site[ops.Measure], length: Value) -> Outcome:
-    """tract forgets a range's symbol if it finds the length constant after loading.
+    """Add a hidden zero to a range's length, as tract forgets its symbol if it becomes constant.
 
-    It does so behind `x * 0`, and wherever the host fixes the symbols.
+    That happens after loading: after `x * 0`, and wherever the host fixes the symbols.
     """
     shared = site.state(_SharedZero)
     if shared.zero is None:

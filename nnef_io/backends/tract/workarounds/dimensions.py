@@ -1,4 +1,4 @@
-"""Where tract would derive another expression for an extent than the one that we spell."""
+"""Keeps the symbolic dimensions that tract derives equal to those that the file states."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ _ABSORBING = {"or": True, "and": False, "mul": 0, "bitand": 0}
 
 @workaround(EXPAND, "dynamic-broadcast", ops.Binary, ops.Select, seen_in="0.23.9")
 def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
-    """tract moves a slice onto an operand whose extent proves to be 1 only when the model runs."""
+    """Bring the operands to the result's shape explicitly. Otherwise tract moves a slice onto an
+    operand whose dimension turns out to be 1 only at run time.
+    """
     shape = site.result.shape
     if all(x.shape == shape or x.type.is_fixed for x in operands):
         return None
@@ -35,7 +37,9 @@ def broadcast_explicitly(site: Site[Op], *operands: Value) -> Outcome:
 
 @workaround(EXPAND, "dynamic-broadcast", ops.Broadcast, seen_in="0.23.9")
 def broadcast_by_gather(site: Site[ops.Broadcast], x: Value) -> Outcome:
-    """tract drops a broadcast to the very extent that it would derive without one."""
+    """Broadcast a symbolic dimension with a gather. tract drops a broadcast to the dimension that
+    it would derive without one, and a later slice then goes wrong.
+    """
     stretched = x
     for axis, (old, new) in enumerate(zip(x.shape, site.op.shape, strict=True)):
         if old not in (1, new) and new in site.analysis(_sliced_dimensions):
@@ -44,7 +48,7 @@ def broadcast_by_gather(site: Site[ops.Broadcast], x: Value) -> Outcome:
 
 
 def _sliced_dimensions(graph: Graph) -> set[Dim]:
-    """The symbolic ones. tract makes a slice of a gather too."""
+    """Return the symbolic dimensions that are sliced, or gathered, which tract may make a slice."""
     nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
     cuts = ((n.inputs[0], n.op.axis) for n in nodes if isinstance(n.op, ops.Slice | ops.Gather))
     return {x.shape[axis] for x, axis in cuts if not isinstance(x.shape[axis], int)}
@@ -52,7 +56,9 @@ def _sliced_dimensions(graph: Graph) -> set[Dim]:
 
 @workaround(EXPAND, "absorbing-operand", *map(ops.Binary, _ABSORBING), seen_in="0.23.9")
 def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
-    """tract makes a broadcast of `x * 0`. It may lose the shape, or run before a size is known."""
+    """Replace `x * 0`, `x and false` and the like with a filled tensor. tract's own folding can
+    lose the shape, or run before a data-dependent size is known.
+    """
     shape, absorbing = site.result.shape, _ABSORBING[site.op.name]
     is_measured = any(map(dims.is_measured, shape))
     for x in operands:
@@ -66,14 +72,16 @@ def fold_absorbed(site: Site[ops.Binary], *operands: Value) -> Outcome:
 
 @workaround(EXPAND, "slice-of-one", ops.Slice, seen_in="0.23.9")
 def slice_by_broadcast(site: Site[ops.Slice], x: Value) -> Outcome:
-    """tract takes an axis of one item for a broadcast, and drops a slice that may leave none."""
+    """Slice an axis of size 1 by a broadcast, as tract drops the slice even if it is empty."""
     shape = site.result.shape
     return ops.broadcast_to(x, shape) if x.shape[site.op.axis] == 1 and site.op.symbols() else None
 
 
 @workaround(SIZES, "restated-extent", ops.Conv, ops.Pool, ops.Tile, Native, seen_in="0.23.9")
 def restate_dimensions(site: Site[Op], *operands: Value) -> Outcome:
-    """tract could not prove its expression equal to ours. It drops the slice where it can."""
+    """Slice a result to its own size, since tract derives another formula for that size and cannot
+    prove the two equal. tract removes the slice where it can.
+    """
     op, y = site.op, site.result
     if not operands or (isinstance(op, Native) and y.rank != operands[0].rank):
         return None
@@ -90,6 +98,7 @@ def restate_dimensions(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def _derives_alike(op: Op, axis: int, old: Dim, new: Dim) -> bool:
+    """Tell whether tract derives our formula, `new`, for an axis that `op` changes from `old`."""
     if old == new and not isinstance(op, Native):
         return True
     if isinstance(op, ops.Conv | ops.Pool):
@@ -101,7 +110,7 @@ def _derives_alike(op: Op, axis: int, old: Dim, new: Dim) -> bool:
 
 @workaround(FINISH, "matrix-of-sizes", Dimensions, seen_in="0.23.9")
 def sizes_as_vector(site: Site[Dimensions]) -> Outcome:
-    """tract cannot join a row of numbers and a row of symbols, so a vector is reshaped instead."""
+    """Reshape a vector into a matrix of sizes, as tract cannot join rows of numbers and symbols."""
     op = site.op
     if len(op.dims) < 2 or len(op.shape) < 2:
         return None

@@ -25,7 +25,7 @@ from nnef_io.ops.elementwise import DIV, MUL
 
 @workaround(ANALYZE, "rounded-division", DIV, seen_in="0.23.9")
 def divide_exactly(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract multiplies by the reciprocal of the divisor, so `floor(49 / 49)` is 0."""
+    """Divide with extra precision. tract multiplies by the reciprocal, so `floor(49 / 49)` is 0."""
     if x.dtype.kind != "f" or _is_power_of_two(y.scalar) or not sensitivity(site):
         return None
     users = site.analysis(readers)[site.original.outputs[0]]
@@ -36,7 +36,9 @@ def divide_exactly(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @workaround(ANALYZE, "rounded-mean", ops.Reduce, ops.Pool, seen_in="0.23.9")
 def average_exactly(site: Site[ops.Reduce | ops.Pool], x: Value) -> Outcome:
-    """tract multiplies a sum by the reciprocal of the count, so 41 ones have a mean below 1."""
+    """Compute a mean with extra precision. tract multiplies the sum by the reciprocal of the count,
+    so the mean of 41 ones is below 1.
+    """
     op = site.op
     if not op.name.endswith("mean") or not sensitivity(site):
         return None
@@ -51,7 +53,9 @@ def average_exactly(site: Site[ops.Reduce | ops.Pool], x: Value) -> Outcome:
 
 @workaround(ANALYZE, "merged-factors", MUL, seen_in="0.23.9")
 def keep_factors_apart(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract computes `(x * a) * b` as `x * (a * b)` for constants, which can move a tie."""
+    """Put a barrier between two constant factors. tract computes `(x * a) * b` as `x * (a * b)`,
+    which rounds differently and can change a later comparison.
+    """
     if x.dtype.kind != "f" or sensitivity(site) < COMPARED:
         return None
     varies = [operand in site.analysis(varying) for operand in site.original.inputs]
@@ -62,7 +66,7 @@ def keep_factors_apart(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 
 def _comes_from_mul_or_div(x: Value) -> bool:
-    """Say whether a multiplication or a division gives `x`, as the last step of a fragment too."""
+    """Tell whether `x` is the result of a multiplication or division, inside a fragment too."""
     node = x.producer
     if node and isinstance(node.op, FragmentCall):
         return _comes_from_mul_or_div(node.op.body.outputs[node.outputs.index(x)])

@@ -34,15 +34,14 @@ It interpolates at the Chebyshev nodes for x from 0 to 6, and gives erf to withi
 
 @workaround(SELECT, "gelu-tail", ops.Gelu(approximate=True), seen_in="0.23.9")
 def clamp_gelu(site: Site[Op], x: Value) -> Outcome:
-    """tract's tanh stops just short of -1, so its GELU of a large negative number is not 0."""
+    """Clamp GELU's input from below. tract's tanh never reaches -1, so its GELU never reaches 0."""
     return None if x.dtype == F64 else site.rebuilt([ops.maximum(x, GELU_TAIL)])
 
 
 @workaround(PREPARE, "sigmoid-tail", MUL, seen_in="0.23.9", needs=(_SIGMOID,))
 def gate_by_silu(site: Site[Op], a: Value, b: Value) -> Outcome:
-    """tract's sigmoid stops just short of 0, so `x * sigmoid(c * x)` grows with a negative x.
-
-    Its SiLU does not have that fault: x * sigmoid(c * x)  ->  silu(c * x) / c
+    """Write `x * sigmoid(c * x)` as `silu(c * x) / c`. tract's sigmoid never reaches 0, so the
+    first form grows as x becomes very negative.
     """
     for x, gate in (a, b), (b, a):
         for argument in operands_of(gate, _SIGMOID):
@@ -58,7 +57,7 @@ def gate_by_silu(site: Site[Op], a: Value, b: Value) -> Outcome:
 
 @workaround(ANALYZE, "saturation", _SIGMOID, ops.Unary("tanh"), seen_in="0.23.9")
 def reach_limits(site: Site[ops.Unary], x: Value) -> Outcome:
-    """tract's tanh and sigmoid stop just short of their limits, so `floor(tanh(20))` is 0."""
+    """Saturate tanh and sigmoid exactly. tract's stop just short, so `floor(tanh(20))` is 0."""
     if x.dtype == F64 or sensitivity(site) < ROUNDED:
         return None
     start, low = (18, 0) if site.op == _SIGMOID else (9, -1)
@@ -67,7 +66,7 @@ def reach_limits(site: Site[ops.Unary], x: Value) -> Outcome:
 
 @workaround(PREPARE, "small-erf", _ERF, seen_in="0.23.9")
 def erf_near_zero(site: Site[Op], x: Value) -> Outcome:
-    """tract subtracts from 1 to get erf, which loses every digit of a result near 0."""
+    """Use a Taylor series for erf near 0, where tract subtracts from 1 and loses every digit."""
     if x.dtype == F64 or site.original.outputs[0] in site.analysis(_added_to_one):
         return None
     wide = ops.widened(x)
@@ -76,7 +75,7 @@ def erf_near_zero(site: Site[Op], x: Value) -> Outcome:
 
 
 def _added_to_one(graph: Graph) -> set[Value]:
-    """Return the values that are used only in `1 + x`, as in GELU, which drops those digits too."""
+    """Return the values used only in `1 + x`, as in GELU, where digits near 0 are lost anyway."""
     return {
         x
         for x, users in readers(graph).items()
@@ -86,7 +85,7 @@ def _added_to_one(graph: Graph) -> set[Value]:
 
 @workaround(EXPAND, "double-erf", _ERF, seen_in="0.23.9")
 def erf_in_f64(site: Site[Op], x: Value) -> Outcome:
-    """tract has no erf in f64, so this computes it from an exponential and polynomials."""
+    """Compute an f64 erf from an exponential and polynomials, because tract has no erf in f64."""
     if x.dtype != F64:
         return None
     size = abs(x)

@@ -19,9 +19,10 @@ _MOST_PARTS = 16
 
 @workaround(EXPAND, "symbolic-mean", ops.Reduce, seen_in="0.23.9")
 def mean_as_sum(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """tract takes the symbolic count of a mean for a mask, and traces it back through the model.
+    """Write a mean as a sum divided by a count. tract mistakes a mean's symbolic count for a mask,
+    and loads slowly while it traces that back through the model.
 
-    So the mean is written as a sum, divided by a count that is hidden behind a barrier.
+    A later stage hides the count behind a barrier.
     """
     count = dims.product(x.shape[axis] for axis in site.op.axes)
     if site.op.name != "mean" or isinstance(count, int):
@@ -31,15 +32,13 @@ def mean_as_sum(site: Site[ops.Reduce], x: Value) -> Outcome:
 
 @workaround(BARRIERS, "wide-concat", ops.Concat, seen_in="0.23.9")
 def hide_wide_concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
-    """tract splits a matmul after a concat into one for each part, which takes minutes for many.
+    """Put a barrier after a concat of many parts. tract splits a following matmul into one for each
+    part, which takes minutes.
 
     A concat of constants is left alone, since tract folds it first.
     """
-    if (
-        len(parts) <= _MOST_PARTS
-        or site.result.dtype.kind != "f"
-        or isinstance(site.parent, FragmentCall)
-    ):
+    is_wide = len(parts) > _MOST_PARTS
+    if not is_wide or site.result.dtype.kind != "f" or isinstance(site.parent, FragmentCall):
         return None
     if not site.parent and site.original.outputs[0] not in site.analysis(varying):
         return None
@@ -48,7 +47,9 @@ def hide_wide_concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
 
 @workaround(FINISH, "slow-clamp", ops.Slice, seen_in="0.23.9")
 def slice_without_clamps(site: Site[ops.Slice], x: Value) -> Outcome:
-    """tract clamps the bounds of a slice to the axis, which takes minutes for nested quotients."""
+    """Write a dynamic slice with a stated length. tract clamps an ordinary slice's bounds to the
+    axis, which takes minutes if they hold nested divisions.
+    """
     op = site.op
     sizes = op.begin, op.end, x.shape[op.axis]
     if op.stride != 1 or not any(map(nests_quotients, sizes)):

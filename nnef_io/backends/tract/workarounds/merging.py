@@ -1,4 +1,4 @@
-"""Where tract merges equal nodes, or the axes of a product, and goes wrong."""
+"""Avoids the defects that tract shows when it merges equal nodes, or the batch axes of a matmul."""
 
 from __future__ import annotations
 
@@ -22,13 +22,15 @@ from nnef_io.passes.redundancy import common_subexpressions, identity
 
 @workaround(MERGE, "equal-nodes", Op, seen_in="0.23.9")
 def merge_first(site: Site[Op], *operands: Value) -> Outcome:
-    """tract can merge each of two equal nodes into the other, and so lose both."""
+    """Merge equal nodes in advance, as tract can merge each into the other and so lose both."""
     return site.state(common_subexpressions).apply(site, *operands)
 
 
 @workaround(MERGE, "equal-nodes", FragmentCall, seen_in="0.23.9")
 def keep_calls_apart(site: Site[FragmentCall], *operands: Value) -> Outcome:
-    """Where two fragments hold the equal nodes, the second gets a copy of an operand."""
+    """Give a fragment call its own copy of an operand, if an earlier call computes an equal node
+    from it. tract can merge two equal nodes into each other, and lose both.
+    """
     earlier = site.state(_EarlierCalls)
     seen, copies = earlier.joins, earlier.copies
     own = list(operands)
@@ -47,26 +49,29 @@ def keep_calls_apart(site: Site[FragmentCall], *operands: Value) -> Outcome:
 
 @dataclass
 class _EarlierCalls:
-    """What the calls so far compute from their operands, and the latest copy of each operand."""
+    """The operations that earlier fragment calls compute, and the latest copy of each operand."""
 
     joins: set[Hashable] = field(default_factory=set)
     copies: dict[Value, Value] = field(default_factory=dict)
 
 
 def _joins(body: Graph) -> list[tuple[Op, list[int]]]:
-    """Each operation on two different tensors, and the parameters that it depends on."""
+    """Return each operation on two different tensors, with the indices of the inputs it needs."""
     places = {x: {i} for i, x in enumerate(body.inputs)}
     joins = []
     for node in body.nodes:
         joint = set[int]().union(*(places.get(x, ()) for x in node.inputs))
         places.update(dict.fromkeys(node.outputs, joint))
-        joins += [(node.op, sorted(joint))] * (len(set(node.inputs)) > 1)
+        if len(set(node.inputs)) > 1:
+            joins.append((node.op, sorted(joint)))
     return joins
 
 
 @workaround(MERGE, "integer-square", MUL, seen_in="0.23.9")
 def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract squares integers through f32, also once it has merged two equal factors."""
+    """Put a barrier before an integer factor. If tract finds the two factors equal, it squares them
+    in f32, which rounds large values.
+    """
     if x.dtype.kind == "f" or x.is_constant or y.is_constant or x.type.size != y.type.size:
         return None
     return site.copied((x, barrier(y, "square")))
@@ -74,7 +79,9 @@ def hide_square(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @workaround(MERGE, "folded-batch", ops.MatMul, seen_in="0.23.9")
 def name_the_batch(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
-    """tract unfolds a reshaped batch axis in both factors, also where one has an extent of 1."""
+    """Write a matmul that broadcasts a batch axis as an einsum. If a reshape made that axis, tract
+    undoes the reshape in both operands, even in the one where its size is 1.
+    """
     batch = site.result.shape[:-2]
     units = [[i for i, n in enumerate(batch) if x.shape[i] == 1 != n] for x in (a, b)]
     stretched = {batch[axis] for axes in units for axis in axes}
@@ -91,12 +98,13 @@ def name_the_batch(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 
 
 def _may_be_folded(size: Dim, site: Site[Op]) -> bool:
+    """Tell whether a reshape may have made this dimension, perhaps outside the current body."""
     if site.parent is None:
         return size in site.analysis(_folded_dimensions)
     return isinstance(size, int) or size.atom is None or dims.is_measured(size)
 
 
 def _folded_dimensions(graph: Graph) -> set[Dim]:
-    """Those that a reshape makes."""
+    """Return the dimensions that some reshape has in its result but not in its input."""
     reshapes = (node for node in graph.nodes if isinstance(node.op, ops.Reshape))
     return {n for node in reshapes for n in node.outputs[0].shape if n not in node.inputs[0].shape}

@@ -1,4 +1,4 @@
-"""Defects that only older releases have. Every file avoids them, whatever it is written for."""
+"""Avoids the defects of older tract releases in every file, since any release could load it."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from nnef_io.ir.types import F64
 
 @workaround(EXPAND, "double-abs", ops.Unary("abs"), seen_in="0.23.3", fixed_in="0.23.5")
 def abs_by_select(site: Site[Op], x: Value) -> Outcome:
-    """tract has no `abs` in f64."""
+    """Compute an f64 `abs` with a select, because older releases of tract have no `abs` in f64."""
     return ops.where(x > 0, x, 0 - x) if x.dtype == F64 else None
 
 
 @workaround(EXPAND, "integer-sign", ops.Unary("sign"), seen_in="0.23.3", fixed_in="0.23.5")
 def sign_by_clamp(site: Site[Op], x: Value) -> Outcome:
-    """tract has no `sign` of integers."""
+    """Compute an integer's sign with a clamp, as older releases of tract have no integer `sign`."""
     if x.dtype.kind == "f":
         return None
     return ops.clamp(x, -1, 1) if x.dtype.kind == "i" else ops.minimum(x, 1)
@@ -34,7 +34,9 @@ def sign_by_clamp(site: Site[Op], x: Value) -> Outcome:
 
 @workaround(EXPAND, "stretching-divisor", ops.Binary("div"), seen_in="0.23.8", fixed_in="0.23.9")
 def divide_first(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """tract shifts to divide integers by one repeated power of two, and forgets its shape."""
+    """Divide by a scalar, then broadcast. Older releases of tract turn an integer division by a
+    tensor filled with one power of two into a shift, and forget that tensor's shape.
+    """
     if x.dtype.kind == "f" or y.data is None or x.shape == site.result.shape:
         return None
     divisors = np.unique(y.data.read())
@@ -43,7 +45,7 @@ def divide_first(site: Site[Op], x: Value, y: Value) -> Outcome:
 
 @workaround(EXPAND, "counted-padding", ops.Pool, seen_in="0.23.5", fixed_in="0.23.6")
 def pad_first(site: Site[ops.Pool], x: Value) -> Outcome:
-    """tract leaves the padding out of a mean, whatever the border."""
+    """Pad before an average pool, as older releases of tract never count padding in the mean."""
     op = site.op
     if op.name != "padded_mean" or op.window == op.window.unpadded():
         return None
@@ -61,7 +63,7 @@ def pad_first(site: Site[ops.Pool], x: Value) -> Outcome:
 def stop_older_releases(
     site: Site[ops.ScatterElements | ops.ScatterND], *operands: Value
 ) -> Outcome:
-    """tract ignores a scatter's reduction. A release with this defect cannot load a `copy`."""
+    """Add a `copy`, so that a tract that ignores a scatter's reduction cannot load the file."""
     if site.op.reduction == "none" or not may_write("copy", site.target.release):
         return None
     results = site.copied(operands)
@@ -72,7 +74,9 @@ def stop_older_releases(
     ANALYZE, "reshaped-steps", ops.Reshape, seen_in="0.23.8", fixed_in="0.23.9", needs=(ops.Scan,)
 )
 def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
-    """tract moves a reshape that merges the axis of the steps into the scan. It leaves a gather."""
+    """Put an identity gather between a scan and a reshape that merges its axis of steps. Older
+    releases of tract would move that reshape into the scan.
+    """
     steps = site.analysis(_step_counts).get(site.original.inputs[0], 1)
     if isinstance(steps, int) or steps not in x.shape or steps in site.op.shape:
         return None
@@ -85,7 +89,9 @@ def pin_steps(site: Site[ops.Reshape], x: Value) -> Outcome:
 
 @workaround(EXPAND, "constant-choice", ops.Select, seen_in="0.23.0", fixed_in="0.23.8")
 def choose_first(site: Site[ops.Select], condition: Value, x: Value, y: Value) -> Outcome:
-    """If a constant condition always picks one operand, tract forgets the shape of the other."""
+    """Replace a select whose constant condition always picks one operand with a broadcast of it.
+    Older releases of tract forget the other operand's shape.
+    """
     if condition.data is None or not condition.data.size:
         return None
     mask = condition.data.read()
@@ -97,7 +103,7 @@ def choose_first(site: Site[ops.Select], condition: Value, x: Value, y: Value) -
 
 @workaround(FINISH, "clamped-slice", ops.Slice, seen_in="0.22.4", fixed_in="0.23.0")
 def stop_before_clamped_slices(site: Site[ops.Slice], x: Value) -> Outcome:
-    """tract can take for ever to load clamped slices. A release that does cannot load a `copy`."""
+    """Add a `copy`, so that tract before 0.23 rejects the file and does not hang on its slices."""
     if not may_write(ALGEBRA, site.target.release):
         return None
     if site.original is not site.analysis(_first_slice_if_clamped):
@@ -121,7 +127,7 @@ def _has_clamp(size: Dim) -> bool:
 
 
 def _step_counts(graph: Graph) -> dict[Value, Dim]:
-    """For what comes from a scan item by item, the number of its steps."""
+    """Map each scan result, and what is computed from it elementwise, to the number of steps."""
     found: dict[Value, Dim] = {}
     for node in graph.nodes:
         op = node.op

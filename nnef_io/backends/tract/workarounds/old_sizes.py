@@ -21,7 +21,9 @@ from nnef_io.ir.types import I64
 
 @substitute(ANALYZE, "older-late-slice", ops.Slice, of=ALGEBRA)
 def gather_late_slice(site: Site[ops.Slice], x: Value) -> Outcome:
-    """tract cannot load several slices of one tensor unless one starts at 0. A gather is safe."""
+    """Write a slice as a gather, as tract before 0.23 cannot load several slices of one tensor
+    unless one of them starts at 0.
+    """
     op = site.op
     if site.original not in site.analysis(_late_slices):
         return None
@@ -32,7 +34,7 @@ def gather_late_slice(site: Site[ops.Slice], x: Value) -> Outcome:
 
 
 def _late_slices(graph: Graph) -> set[Node]:
-    """Return the fixed slices that start late, and that no slice from 0 of their tensor joins.
+    """Return the fixed slices of each tensor and axis on which no slice starts at 0.
 
     tract moves slices towards the inputs, where any two of them can meet. A single one is harmless.
     """
@@ -53,7 +55,7 @@ def _late_slices(graph: Graph) -> set[Node]:
 
 @substitute(FINISH, "older-slice", ops.Slice, of=ALGEBRA)
 def slice_without_clamps(site: Site[ops.Slice], x: Value) -> Outcome:
-    """Write a dynamic slice, whose length is stated, where tract would clamp a slice's bounds."""
+    """Write a dynamic slice with a stated length, as tract before 0.23 would clamp the bounds."""
     op = site.op
     if op.stride != 1 or not _stays_clamped(op, x):
         return None
@@ -69,13 +71,14 @@ def refuse_regrouping(site: Site[ops.Reshape], x: Value) -> Outcome:
     if not _needs_algebra(x.shape, op.shape):
         return None
     raise UnsupportedError(
-        f"tract {site.target.release} cannot prove this product of symbolic sizes.",
+        f"tract {site.target.release} cannot prove that this reshape keeps the "
+        "number of elements, because its sizes are symbolic.",
         either(fixed_sizes(x.shape), Option("tract_version", str(SINCE[ALGEBRA]))),
     )
 
 
 def _needs_algebra(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
-    """Whether the volumes agree only once three symbolic factors, or a sum, are rearranged."""
+    """Tell whether proving two shapes' sizes equal means regrouping three symbols, or a sum."""
     sides = [[n for n in shape if isinstance(n, Expr)] for shape in (old, new)]
     before, after = ([set(n.terms) for n in side] for side in sides)
     weights = (sum(len(n.terms) - 1 + max(map(len, n.terms)) for n in side) for side in sides)
@@ -83,7 +86,7 @@ def _needs_algebra(old: Sequence[Dim], new: Sequence[Dim]) -> bool:
 
 
 def _stays_clamped(op: ops.Slice, x: Value) -> bool:
-    """Whether an older tract fails to prove that the bounds lie within the axis."""
+    """Tell whether tract before 0.23 fails to prove that a slice's bounds lie within the axis."""
     length = x.shape[op.axis]
     if not op.symbols():
         return not isinstance(length, int) and op.begin != op.end

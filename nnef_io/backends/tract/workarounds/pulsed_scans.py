@@ -24,6 +24,9 @@ from nnef_io.ir.types import F32
 
 @rule(RECURRENCES, "pulsed-recurrence", ops.Scan, FragmentCall, needs=(ops.Scan,))
 def restart_at_first_frame(site: Site[ops.Scan | FragmentCall], *operands: Value) -> Outcome:
+    """Make a scan keep its state between calls, and reset it at a signal's first frame. tract
+    either always clears a state, which breaks pulsing, or never, which breaks a second signal.
+    """
     op = site.op
     if site.parent:
         return None
@@ -43,7 +46,10 @@ def restart_at_first_frame(site: Site[ops.Scan | FragmentCall], *operands: Value
 def _scans_to_restart(
     node: Node, site: Site[ops.Scan | FragmentCall], backwards: Collection[Symbol]
 ) -> list[Node]:
-    """The node itself, or those of its fragment. tract pulses no scan whose last state is read."""
+    """Return the scans to rewrite: the node itself, or those in the fragment that it calls.
+
+    A scan whose last state is used is left out, because tract cannot pulse it.
+    """
     nodes, read = [node], [y for y in node.outputs if site.uses(y)]
     if isinstance(node.op, FragmentCall):
         body = node.op.body
@@ -60,7 +66,11 @@ def _scans_to_restart(
 
 
 def _needs_no_restart(op: ops.Scan, operands: Sequence[Value]) -> bool:
-    """A stateful scan is left as it is, unless a workaround has given it a broadcast to scan."""
+    """Tell whether a scan already pulses correctly.
+
+    A stateless scan of one input does, and a stateful one unless a workaround added a broadcast
+    input.
+    """
     if not op.keeps_state:
         return (op.states, op.scanned) == (0, 1)
     first = operands[op.states].producer
@@ -68,18 +78,20 @@ def _needs_no_restart(op: ops.Scan, operands: Sequence[Value]) -> bool:
 
 
 def _step_symbols(node: Node) -> set[Symbol]:
+    """Return the symbols on which a scan's number of steps depends."""
     assert isinstance(node.op, ops.Scan)
     return dims.symbols_of(node.inputs[node.op.states].shape[:1])
 
 
 def _reversed_symbols(graph: Graph) -> set[Symbol]:
-    """No pulse along these can be right, so their scans are spared the cost."""
+    """Return the symbols along which some scan runs backwards, which rules out pulsing them."""
     nodes = (node for inner in with_bodies(graph) for node in inner.nodes)
     reverse = (node for node in nodes if isinstance(node.op, ops.Scan) and node.op.reverse)
     return {size for node in reverse for size in _step_symbols(node)}
 
 
 def _restarting(b: Builder, op: ops.Scan, operands: Sequence[Value]) -> Sequence[Value]:
+    """Build the scan with aligned inputs, and with states that reset only at the first frame."""
     first_fixed = op.states + op.scanned
     initial, scanned = operands[: op.states], operands[op.states : first_fixed]
     is_first = _is_first_frame(scanned)
@@ -103,7 +115,10 @@ def _restarting(b: Builder, op: ops.Scan, operands: Sequence[Value]) -> Sequence
 
 
 def _is_first_frame(scanned: Sequence[Value]) -> Value:
-    """It is computed from the frames, whatever they hold, so that a pulse delays it as them."""
+    """Return a bool vector that is true only at the signal's first frame.
+
+    It is computed from the frames, whatever their values, so that a pulse delays it equally.
+    """
     sums = (ops.flatten(ops.reduce("sum", ops.cast(x, F32), range(1, x.rank))) for x in scanned)
     ones = ops.maximum(ops.cast(reduce(Value.__add__, sums) > 0, F32), 1)
     return ops.narrow(ops.pad_axis(ones, 0, 1, 0), 0, 0, ones.shape[0]) < ones

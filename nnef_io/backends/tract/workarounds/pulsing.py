@@ -1,4 +1,4 @@
-"""Forms of our own guards that leave a pulsed result right. They are written with no flag."""
+"""Forms of slices and broadcasts that stay correct if a file is pulsed without `--stream`."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from nnef_io.ir.rules import Outcome, Site
 
 
 def fenced_slice(x: Value, axis: int, end: Dim) -> Value:
-    """`x[:end]`, behind a padding, over which tract moves no slice and no stride."""
+    """Return `x[:end]`, padded first, because tract moves no slice or stride past a padding."""
     return ops.narrow(ops.pad_axis(x, axis, 0, 1), axis, 0, end)
 
 
 @rule(EXPAND, "pulsed-slice", ops.Slice)
 def begin_at_a_number(site: Site[ops.Slice], x: Value) -> Outcome:
-    """tract would clamp the beginning to the length of a pulse. Padding spares the clamp."""
+    """Pad before a slice, so that its start needs no clamp. tract would clamp it to one pulse."""
     op, length = site.op, x.shape[site.op.axis]
     if site.target.stream:
         return None
@@ -33,7 +33,10 @@ def begin_at_a_number(site: Site[ops.Slice], x: Value) -> Outcome:
 
 
 def uneven_axis(operands: Sequence[Value], y: Value) -> int | None:
-    """The one axis to broadcast along, if all its extents but 1 are functions of one symbol."""
+    """Return the only axis on which the operands' sizes differ from `y`'s, apart from sizes of 1.
+
+    Return None unless those sizes are all functions of one symbol, which is not data-dependent.
+    """
     axes = {axis for x in operands for axis, n in enumerate(x.shape) if n not in (1, y.shape[axis])}
     sizes = [x.shape[axis] for x in operands for axis in axes if x.shape[axis] != 1]
     is_alike = len(dims.symbols_of(sizes)) == 1 and not any(isinstance(n, int) for n in sizes)

@@ -1,4 +1,8 @@
-"""Puts a scan into a form that tract loads, and runs rightly."""
+"""Puts scans into forms that tract loads and runs correctly.
+
+A scan's body gets its *states* and one *row* of each scanned input. It returns the new states, and
+a *piece* of each stacked output.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.backends.tract.workarounds.constants import hidden_zero
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
-from nnef_io.ir.graph import Nested, Value, downstream, with_bodies
+from nnef_io.ir.graph import Graph, Nested, Value, downstream, with_bodies
 from nnef_io.ir.op import Op
 from nnef_io.ir.rules import Outcome, Site
 from nnef_io.ir.types import F32, I64
@@ -26,7 +30,9 @@ _STRETCHING = ops.Binary, ops.Select, ops.Broadcast, ops.Tile, ops.MatMul, ops.G
 
 @workaround(SELECT, "typed-scan-without-steps", ops.Scan, seen_in="0.23.9")
 def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """With no steps, tract's last states are f32. One of another type is picked from its values."""
+    """Stack a scan's states and take the last one. After zero steps, tract would return an f32
+    state whatever its dtype.
+    """
     op, b, results = site.op, site.b, site.node.outputs
     length = operands[op.states].shape[0]
     if length == 0:
@@ -49,19 +55,20 @@ def pick_last_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @workaround(SELECT, "scan-of-one-step", ops.Scan, seen_in="0.23.9")
 def inline_one_step(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """tract inlines it too, but then finds constants, and its nodes wait for no size they name."""
+    """Replace a scan of one step with its body. If tract inlines it itself, it finds constants too
+    late, and can run nodes before their data-dependent sizes are known.
+    """
     op = site.op
     if operands[op.states].shape[0] != 1 or op.keeps_state or op.measures_sizes:
         return None
     waits = any(size.measured for size in op.symbols())
-    return site.b.inline(op.body, operands) if waits or _is_fragile(op) else None
+    return site.b.inline(op.body, operands) if waits or _needs_dummy_state(op) else None
 
 
 @workaround(SELECT, "size-in-scan", ops.Scan, seen_in="0.23.9")
 def isolate_steps(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """tract holds a size that a body measures to its value at the first step.
-
-    It forgets sizes when a scan starts, so each step becomes a scan of its own.
+    """Run each step of a scan in an inner scan of its own. tract keeps a data-dependent size at its
+    value from the first step, and forgets it only when a scan starts.
     """
     op, b = site.op, site.b
     if not op.measures_sizes or isinstance(op, SingleStep):
@@ -70,11 +77,11 @@ def isolate_steps(site: Site[ops.Scan], *operands: Value) -> Outcome:
     sizes = sorted(op.symbols() | dims.symbols_of(outer_sizes), key=str)
     ranges = [ops.iota(b, dims.of_atom(size)) for size in sizes]
 
-    zero = hidden_zero(b)  # tract would drop a constant tick
+    zero = hidden_zero(b)  # tract would drop a scanned input that is constant
 
     def step(given: Sequence[Value]) -> list[Value]:
         def single(state: Value, tick: Value) -> list[Value]:
-            for x in ranges:  # which show the sizes to the body, as long as it reads them
+            for x in ranges:  # the body knows a symbol only if it reads a tensor of that size
                 tick = ops.minimum(tick, ops.reduce("min", x))
             pieces = (ops.unsqueeze(y, 0) for y in b.inline(op.body, given))
             return [ops.minimum(state, tick), *pieces]
@@ -88,14 +95,12 @@ def isolate_steps(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @workaround(SELECT, "scan-idle-input", ops.Scan, seen_in="0.23.9")
 def add_dummy_state(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """A further state stays 0, and is the index that picks all that enters or leaves the body.
+    """Give a scan an extra state that stays 0, and index the body's inputs and outputs with it.
+    This keeps tract's optimizer from dropping, folding or moving parts of the body incorrectly.
 
-    tract drops the inputs that a body does not read, and then misses them. It needs each new state
-    to be no constant, and a state in a scan that holds another. It takes the factor of an integer
-    state for a mask. It moves work on items and pieces out of the body, also where that work
-    stretches the scanned axis.
+    `_needs_dummy_state` lists the defects.
     """
-    if _has_dummy_state(site.op) or not _is_fragile(site.op):
+    if _has_dummy_state(site.op) or not _needs_dummy_state(site.op):
         return None
     return _with_dummy_state(site, operands, partial(site.b.inline, site.op.body))
 
@@ -105,9 +110,10 @@ def _with_dummy_state(
     operands: Sequence[Value],
     body: Callable[[Sequence[Value]], Sequence[Value]],
 ) -> list[Value]:
+    """Rebuild a scan around `body`, gathering its inputs and outputs by a state that stays 0."""
     op, b, first_fixed = site.op, site.b, site.op.states + site.op.scanned
     first = dict(enumerate(operands[: op.states]))
-    # What has no items is a constant to tract, so it stays outside.
+    # tract treats an empty tensor as a constant, so those stay outside the scan.
     carried = [i for i, x in first.items() if 0 not in x.shape]
     wholes = dict(enumerate(site.node.outputs[op.states :], op.states))
     joining = [i for i, y in wholes.items() if 0 not in y.shape]
@@ -134,46 +140,78 @@ def _with_dummy_state(
 
 
 def _has_dummy_state(op: ops.Scan) -> bool:
+    """Tell whether a scan's first state is already the zero that these workarounds add."""
     node, given = op.body.outputs[0].producer, op.body.inputs
     is_kept = node and node.op == ops.Binary("min") and node.inputs == (given[0], given[op.states])
     return isinstance(op, SingleStep) or bool(is_kept and given[0].dtype == I64)
 
 
 def _reads_narrow_weights(op: Op) -> bool:
+    """Tell whether the operation is a matmul or gather with Q4_0 or f16 weights."""
     return isinstance(op, Native) and op.name in NARROW_WEIGHT_CALLS
 
 
-def _is_fragile(op: ops.Scan) -> bool:
-    body, after = op.body, op.body.outputs[: op.states]
-    states, rows = body.inputs[: op.states], body.inputs[op.states : op.states + op.scanned]
-    read = {x for node in body.nodes for x in node.inputs}
-    carried, stepped = downstream(body, states), downstream(body, rows)
-    inner = (node.op for graph in with_bodies(body) for node in graph.nodes)
-    nests = any(isinstance(part, ops.Scan) for part in inner)
-    stretches = any(
-        x in stepped and (x.shape != node.outputs[0].shape or _reads_narrow_weights(node.op))
-        for node in body.nodes
-        if isinstance(node.op, _STRETCHING) or _reads_narrow_weights(node.op)
-        if carried.isdisjoint(node.inputs)
-        for x in node.inputs
+def _needs_dummy_state(op: ops.Scan) -> bool:
+    """Tell whether tract's optimizer would break this scan, through any of four defects."""
+    body = op.body
+    from_states = downstream(body, body.inputs[: op.states])
+    from_rows = downstream(body, body.inputs[op.states : op.states + op.scanned])
+    return (
+        _hoists_a_broadcast(body, from_states, from_rows)
+        or _drops_an_input(op, from_states, from_rows)
+        or _has_integer_state_or_empty_output(op)
+        or _has_misleading_multiplication(body, from_states | from_rows)
     )
-    is_idle = not read.issuperset(states) or not (carried | stepped).issuperset(body.outputs)
-    is_idle |= stepped.isdisjoint(after if after or nests else body.outputs)
-    counts = any(x.dtype.kind != "f" for x in states) or any(0 in y.shape for y in body.outputs)
-    misleads = any(
+
+
+def _hoists_a_broadcast(body: Graph, from_states: set[Value], from_rows: set[Value]) -> bool:
+    """Tell whether tract may move a node out of the body that would stretch the scanned axis."""
+    for node in body.nodes:
+        if not from_states.isdisjoint(node.inputs):
+            continue  # tract moves only the work that needs no state
+        rows = [x for x in node.inputs if x in from_rows]
+        if rows and _reads_narrow_weights(node.op):
+            return True
+        if isinstance(node.op, _STRETCHING) and any(x.shape != node.outputs[0].shape for x in rows):
+            return True
+    return False
+
+
+def _drops_an_input(op: ops.Scan, from_states: set[Value], from_rows: set[Value]) -> bool:
+    """Tell whether tract may drop a state or a scanned input as unused, and then miss it.
+
+    It also needs every output to vary, and a state in a scan that contains another scan.
+    """
+    body = op.body
+    used = {x for node in body.nodes for x in node.inputs}
+    has_unused_state = not used.issuperset(body.inputs[: op.states])
+    has_constant_output = not (from_states | from_rows).issuperset(body.outputs)
+    nests = any(isinstance(n.op, ops.Scan) for graph in with_bodies(body) for n in graph.nodes)
+    must_use_rows = body.outputs[: op.states] if op.states or nests else body.outputs
+    return has_unused_state or has_constant_output or from_rows.isdisjoint(must_use_rows)
+
+
+def _has_integer_state_or_empty_output(op: ops.Scan) -> bool:
+    """Tell whether tract may take a non-float state for a mask, or an empty output for constant."""
+    has_integer_state = any(x.dtype.kind != "f" for x in op.body.inputs[: op.states])
+    return has_integer_state or any(0 in y.shape for y in op.body.outputs)
+
+
+def _has_misleading_multiplication(body: Graph, varying: set[Value]) -> bool:
+    """Tell whether a body has `x * 0`, which tract folds, or a matmul of two varying operands."""
+    return any(
         (node.op == MUL and any(x.scalar == 0 for x in node.inputs))
-        or (isinstance(node.op, ops.MatMul) and (carried | stepped).issuperset(node.inputs))
+        or (isinstance(node.op, ops.MatMul) and varying.issuperset(node.inputs))
         for node in body.nodes
     )
-    return stretches or is_idle or counts or misleads
 
 
 @workaround(SELECT, "scan-unseen-size", ops.Scan, seen_in="0.23.9")
 def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """A further state for each size that the body names, and that no input has as an extent.
+    """Give a scan an extra state for each symbol that its body needs, as a vector of that length.
+    tract learns a body's symbols only from its inputs, and cannot take `N * T` apart.
 
-    tract finds a body's symbols from its inputs alone, and cannot take `N * T` apart. It may drop
-    any input but a state, so only a state will do for a size that an operation spells out.
+    tract may drop any input but a state, so a symbol in an operation's attributes needs a state.
     """
     op, b = site.op, site.b
     read = {x for node in op.body.nodes for x in node.inputs}
@@ -199,7 +237,7 @@ def show_sizes(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @workaround(SELECT, "scan-without-steps", ops.Scan, seen_in="0.23.9")
 def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """With no steps, tract does not give the initial states back."""
+    """Select the initial states if a scan has zero steps, because tract does not return them."""
     op = site.op
     length, lasts = operands[op.states].shape[0], site.node.outputs[: op.states]
     read = [i for i, y in enumerate(lasts) if y.dtype == F32 and site.uses(y)]
@@ -211,14 +249,11 @@ def keep_initial_states(site: Site[ops.Scan], *operands: Value) -> Outcome:
 
 @workaround(ANALYZE, "broadcast-in-scan", ops.Broadcast, ops.Tile, seen_in="0.23.9")
 def broadcast_by_gather(site: Site[Op], x: Value) -> Outcome:
-    """tract can move axes around a broadcast without end."""
+    """Broadcast with a gather inside a scan, where tract can move axes around it without end."""
     shape = site.result.shape
     grown = [axis for axis, n in enumerate(shape) if n != x.shape[axis]]
-    if (
-        not isinstance(site.parent, ops.Scan)
-        or x.type.size == 1
-        or any(x.shape[a] != 1 for a in grown)
-    ):
+    repeats_whole_axis = any(x.shape[axis] != 1 for axis in grown)
+    if not isinstance(site.parent, ops.Scan) or x.type.size == 1 or repeats_whole_axis:
         return None
     for axis in grown:
         x = ops.gather(x, ops.broadcast_to(site.b.extents(0), [shape[axis]]), axis)
@@ -227,12 +262,13 @@ def broadcast_by_gather(site: Site[Op], x: Value) -> Outcome:
 
 @rule(FINISH, "scan-depth", ops.Scan)
 def refuse_deep_nesting(site: Site[ops.Scan], *operands: Value) -> Outcome:
-    """The workarounds add scans, so this comes after them."""
+    """Refuse scans that nest too deeply for tract, counting those that the workarounds added."""
     if site.parent is None and _depth(site.op) > DEEPEST_SCANS:
         raise UnsupportedError(f"Its scans would nest more than {DEEPEST_SCANS} deep.")
     return None
 
 
 def _depth(op: Nested) -> int:
+    """Return how many scans are nested at the deepest point of this operation, itself included."""
     inner = (_depth(node.op) for node in op.body.nodes if isinstance(node.op, Nested))
-    return isinstance(op, ops.Scan) + max(inner, default=0)
+    return int(isinstance(op, ops.Scan)) + max(inner, default=0)

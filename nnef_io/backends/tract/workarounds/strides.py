@@ -1,4 +1,4 @@
-"""tract moves a stride over earlier nodes, and then fails or miscomputes. It leaves a gather."""
+"""Writes strides as gathers, because tract moves a stride before earlier nodes incorrectly."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ _ELEMENTWISE_NATIVES = ("leaky_relu", "tract_core_gelu_approx", "tract_core_hard
 
 @workaround(EXPAND, "strided-slice", ops.Slice, ops.Reverse, seen_in="0.23.9")
 def slice_by_gather(site: Site[ops.Slice | ops.Reverse], x: Value) -> Outcome:
+    """Write a strided or reversed slice as a gather. tract would move the stride before earlier
+    nodes, and then fail or give wrong values.
+    """
     op, length = site.op, site.result.shape[site.op.axis]
     if isinstance(op, ops.Reverse):
         return ops.gather(x, (length - 1) - ops.iota(site.b, length), op.axis)
@@ -26,7 +29,9 @@ def slice_by_gather(site: Site[ops.Slice | ops.Reverse], x: Value) -> Outcome:
 
 @workaround(ANALYZE, "skipping-convolution", ops.Conv, seen_in="0.23.9")
 def stride_by_gather(site: Site[ops.Conv], x: Value, *rest: Value) -> Outcome:
-    """tract drops the items that a window never meets before a softmax or a normalization too."""
+    """Gather the elements that a strided convolution reads, and convolve those with stride 1. tract
+    would drop the others too early, even before a softmax or a normalization.
+    """
     window = site.op.window
     skipping = [
         axis
@@ -47,7 +52,7 @@ def stride_by_gather(site: Site[ops.Conv], x: Value, *rest: Value) -> Outcome:
 
 
 def _safe_to_subsample(graph: Graph) -> set[Value]:
-    """The values whose items tract may drop earlier: it then stops at an input or a window."""
+    """Return the values from which tract can safely move a stride back to an input or a window."""
     found = set(graph.inputs)
     for node in graph.nodes:
         op = node.op
@@ -75,6 +80,6 @@ def _is_pointwise(op: Op) -> bool:
 
 
 def _is_parameter(x: Value) -> bool:
-    return all(size == 1 for size in x.shape[2:]) and isinstance(
-        x.producer and x.producer.op, ops.Reshape
-    )
+    """Tell whether `x` is a reshape to spatial dimensions of 1, such as a per-channel bias."""
+    is_reshaped = x.producer is not None and isinstance(x.producer.op, ops.Reshape)
+    return is_reshaped and all(size == 1 for size in x.shape[2:])
