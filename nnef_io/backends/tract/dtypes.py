@@ -77,7 +77,7 @@ def pad_bools(site: Site[ops.Pad], x: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Unary)
 def f64_functions(site: Site[ops.Unary], x: Value) -> Outcome:
-    """Build sigmoid, rounding and the NaN test from other operations, for tract to run on f64."""
+    """Build sigmoid, rounding and the NaN test from other steps, as tract lacks them in f64."""
     name = site.op.name
     if x.dtype != F64:
         return None
@@ -92,7 +92,7 @@ def f64_functions(site: Site[ops.Unary], x: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Unary("neg"), ops.Unary("abs"))
 def unsigned_functions(site: Site[ops.Unary], x: Value) -> Outcome:
-    """Write `-x` as `0 - x` and `abs(x)` as `x` for unsigned integers, where tract lacks both."""
+    """Write unsigned `-x` as `0 - x`, since tract cannot negate it, and `abs(x)` as `x`."""
     if x.dtype.kind != "u":
         return None
     return 0 - x if site.op.name == "neg" else x
