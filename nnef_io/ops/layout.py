@@ -381,6 +381,8 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
             return dim if bound > 0 else 0
         if dims.at_least(bound, 0):
             return bound + shift if shift else bound
+        if not shift and dims.at_least(-bound, dim):  # it reaches back to the start, or is 0
+            return 0
         is_negative = dims.minimum(bound + 1, 0) - dims.minimum(bound, 0)
         if isinstance(is_negative, int):
             return bound + is_negative * dim + shift
@@ -390,6 +392,8 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
         low, high = position(begin, 0, 0), position(end, dim, 0)
     else:  # ONNX clamps a start before the first element to that element
         low, high = position(end, 0, 1), dims.maximum(position(begin, dim, 1), 1)
+    if (low, high) == (0, dim) and 0 < step < 2**31 - 1:  # the whole axis needs no clamping
+        return narrow(x, axis, 0, x.shape[axis], step)
     low = dims.maximum(low, 0)
     length = dims.within_budget(dims.maximum(dims.minimum(high, dim) - low, 0))
     low = dims.within_budget(dims.minimum(low, dim)) + 0  # adding 0 drops the known lower bound

@@ -116,7 +116,9 @@ def select(condition: Element, a: Element, b: Element) -> Element | None:
     if isinstance(condition, int):
         return a if condition else b
     if isinstance(condition, Dim) and isinstance(a, Dim) and isinstance(b, Dim):
-        return b + condition * (a - b)
+        chosen = b + condition * (a - b)
+        is_size = dims.at_least(a, 0) and dims.at_least(b, 0)
+        return dims.known_at_least(chosen, 0) if is_size else chosen
     return a if isinstance(a, Dim) and a == b else None
 
 

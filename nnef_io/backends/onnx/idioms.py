@@ -57,6 +57,19 @@ def global_pool(site: Site[ops.Reduce], x: Value) -> Outcome:
     return None
 
 
+@RULES.add("empty-mean", ops.Select)
+def empty_mean(site: Site[Op], condition: Value, mean: Value, otherwise: Value) -> Outcome:
+    """where(count > 0, mean(x), 0)  ->  mean(x), since onnxruntime's empty mean is 0"""
+    node = mean.producer
+    if node is None or not isinstance(node.op, ops.Reduce) or node.op.name != "mean":
+        return None
+    if otherwise.scalar != 0 or condition.type.size != 1 or mean.type != site.result.type:
+        return None
+    count = dims.product(node.inputs[0].shape[axis] for axis in node.op.axes)
+    is_guard = ops.known_dims(condition) == [dims.minimum(count, 1)]
+    return mean if is_guard and mean.dtype == F32 else None
+
+
 @RULES.add("gemm", ops.Binary("add"))
 def gemm(site: Site[Op], product: Value, bias: Value) -> Outcome:
     """matmul(a, b) + bias  ->  Gemm(a, b, bias), for matrices"""

@@ -21,7 +21,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Graph, Node, Value
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import Dimensions
-from nnef_io.ir.types import BOOL, F16, F32, F64, I64, TensorType
+from nnef_io.ir.types import BOOL, F16, F32, F64, I64, U8, TensorType
 from nnef_io.passes.patterns import operands_of
 from nnef_io.weights.tensors import DType
 
@@ -29,6 +29,7 @@ _Wires = Wire | Sequence[Wire]
 _Form = Callable[..., _Wires]
 FORMS: dict[type[Op], _Form] = {}
 _BEFORE_THE_FIRST = -(2**63)
+_AFTER_THE_LAST = 2**63 - 1
 
 # The operator, and the field that gives each of its attributes.
 _PLAIN: dict[type[Op], tuple[str, dict[str, str]]] = {
@@ -181,6 +182,10 @@ def _is_saturated(x: Value, dtype: DType) -> bool:
 def _extents(s: BlockWriter, op: Dimensions) -> Wire:
     sizes = s.sizes.vector(op.dims)
     sizes = sizes if len(op.shape) == 1 else s.reshaped(sizes, op.shape)
+    if op.dtype == BOOL and any(dims.bounds(n)[1] > 1 for n in op.dims):
+        # A reader cannot tell that this formula is 0 or 1, and would build a longer one for
+        # "is not 0". It does not follow formulas through so narrow a dtype.
+        sizes = s.emit("Cast", sizes, to=U8)
     return sizes if op.dtype == I64 else s.emit("Cast", sizes, to=op.dtype)
 
 
@@ -191,11 +196,13 @@ def _iota(s: BlockWriter, op: ops.Iota) -> Wire:
 
 @_prints(ops.Measure)
 def _measure(s: BlockWriter, op: ops.Measure, length: Value) -> Wire:
-    s.sizes.measure(op.measures, s.wire(length))
+    """The size is read from the Range, so that shape inference knows it as a dimension."""
+    positions = s.emit("Range", s.literal(0), length, s.literal(1))
+    s.sizes.take(dims.of_atom(op.measures), positions, 0)
     quotient = operands_of(length, ops.Binary("div"))
     if quotient and all(x.producer and isinstance(x.producer.op, Dimensions) for x in quotient):
         s.left_over.add(dims.of_atom(op.measures))
-    return s.emit("Range", s.literal(0), length, s.literal(1))
+    return positions
 
 
 @_prints(ops.Require)
@@ -255,18 +262,39 @@ def _tile(s: BlockWriter, op: ops.Tile, x: Value) -> Wire:
 
 @_prints(ops.Slice)
 def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
-    """Slice would clamp bounds that lie outside the axis, so those are checked, as by Gather."""
-    extent, source = x.shape[op.axis], s.wire(x)
+    """Slice would clamp bounds that lie outside the axis, where Gather and Split fail."""
+    extent = x.shape[op.axis]
     is_one_element = dims.at_least(op.begin, 0) and op.end == op.begin + 1
     if is_one_element and not dims.at_least(extent, op.end):
         return s.emit("Gather", x, s.sizes.vector([op.begin]), axis=op.axis)
+    if (op.begin, op.end) == (0, extent):
+        return _strided(s, x, op)
+    if _is_plainly_inside(op, extent):
+        operands = op.begin, op.end, op.axis, op.stride
+        return s.emit("Slice", x, *(s.sizes.vector([operand]) for operand in operands))
+    before, length = s.sizes.vector([op.begin]), s.sizes.vector([op.end - op.begin])
+    whole = s.emit("Shape", x, start=op.axis, end=op.axis + 1)
+    after = s.emit("Sub", s.emit("Sub", whole, before), length)
+    lengths = s.emit("Concat", before, length, after, axis=0)
+    _, middle, _ = s.emit_all(3, "Split", x, lengths, axis=op.axis)
+    s.block.calls[-1].hint += f": the slice must lie inside axis {op.axis}"
+    return middle if op.stride == 1 else _strided(s, middle, op)
+
+
+def _strided(s: BlockWriter, x: Value | Wire, op: ops.Slice) -> Wire:
+    """Step through the whole axis with the stride of the slice."""
+    return s.emit("Slice", x, *(s.literal([n]) for n in (0, _AFTER_THE_LAST, op.axis, op.stride)))
+
+
+def _is_plainly_inside(op: ops.Slice, extent: Dim) -> bool:
+    """Tell whether the formulas of the bounds show that ONNX's Slice would not clamp them.
+
+    What we know about a named formula is not in the file, so it does not count.
+    """
+    if any(size.definition is not None for size in dims.symbols_of([op.begin, op.end])):
+        return False
     steps = (0, op.begin), (op.begin, op.end), (op.end, extent)
-    if gaps := [high - low for low, high in steps if not dims.at_least(high, low)]:
-        inside = s.emit("GreaterOrEqual", s.sizes.vector([dims.minimum(*gaps)]), s.literal(0))
-        reason = f"[{op.begin}:{op.end}] must lie inside axis {op.axis} of {x.type}"
-        source = s.checked(x, x.type, inside, reason)
-    operands = op.begin, op.end, op.axis, op.stride
-    return s.emit("Slice", source, *(s.sizes.vector([operand]) for operand in operands))
+    return all(dims.at_least(high, low) for low, high in steps)
 
 
 @_prints(ops.Reverse)
@@ -391,10 +419,13 @@ def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
         given = [*states, *items, *map(s.wire, operands[first_fixed:])]
         s.wires.update(zip(op.body.inputs, given, strict=True))
         print_nodes(s, op.body)
-        ends: list[Value | Wire] = [going, *op.body.outputs]
-        for x in ends:
-            body.outputs.append(s.emit("Identity", x))
-            body.outputs[-1].type = x.type
+        ends = [(going, going.type), *((s.wire(x), x.type) for x in op.body.outputs[: op.states])]
+        for piece in op.body.outputs[op.states :]:  # Loop adds the axis that it stacks along
+            row = piece.type.with_shape(piece.shape[1:])
+            ends.append((s.reshaped(piece, row.shape), row))
+        for wire, type in ends:
+            body.outputs.append(s.emit("Identity", wire))
+            body.outputs[-1].type = type
     finally:
         s.block, s.sizes = outer, sizes
     controls = s.sizes.scalar(length), s.literal(True, BOOL)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import partial, reduce
 from itertools import chain, groupby
+
+import numpy as np
 
 from nnef_io.backends.onnx.nodes import Block, Constants, Wire
 from nnef_io.errors import UnsupportedError
@@ -55,10 +57,6 @@ class SizeWriter:
         for axis, size in enumerate(shape):
             if isinstance(size, Expr) and any(map(_is_intricate, chain(*size.terms))):
                 self._holders[size] = wire, axis
-
-    def measure(self, size: Symbol, length: Wire) -> None:
-        """Give a symbol the value of an i64 of rank 0, or 0 where that is negative."""
-        self._known[dims.of_atom(size)] = self._emit("Max", length, self._literal([0]))
 
     def scalar(self, extent: Dim) -> Wire:
         if isinstance(extent, int):
@@ -122,10 +120,13 @@ class SizeWriter:
             if not dims.at_least(atom.numerator, 0):  # Div rounds towards zero
                 numerator = self._emit("Sub", numerator, self._emit("Mod", numerator, divisor))
             return self._emit("Div", numerator, divisor)
-        options = [self._of(option) for option in atom.options]
         if atom.kind == "broadcast":
-            return reduce(self._joint, options)
-        return self._emit(atom.kind.title(), *options)
+            return self._broadcast(atom.options)
+        return self._emit(atom.kind.title(), *map(self._of, atom.options))
 
-    def _joint(self, first: Wire, second: Wire) -> Wire:
-        return self._emit("Where", self._emit("Equal", first, self._of(1)), second, first)
+    def _broadcast(self, options: Iterable[Dim]) -> Wire:
+        """Broadcast an empty tensor to each size, so that shape inference sees a broadcast."""
+        empty = self._literal(np.zeros((0, 1)))
+        for option in options:
+            empty = self._emit("Expand", empty, self.vector([1, option]))
+        return self._emit("Shape", empty, start=1, end=2)

@@ -85,7 +85,7 @@ def test_a_requirement_fails_with_its_reason(shape, optimized):
     [
         (lambda x, y: ops.coerce(x, 0, M), "axis 0 must have extent M"),
         (lambda x, y: ops.broadcast_to(x, [M]), "axis 0 must have extent M"),
-        (lambda x, y: ops.narrow(y, 0, 0, N), r"\[0:N\] must lie inside axis 0"),
+        (lambda x, y: ops.narrow(y, 0, 0, N), "the slice must lie inside axis 0"),
     ],
 )
 def test_extents_that_do_not_fit_fail(build, reason):

@@ -125,6 +125,9 @@ def split_by_attribute(
 def _split(x: Value, axis: int, lengths: Sequence[Dim], outputs: int) -> list[Value]:
     if len(lengths) != outputs:
         raise ShapeError(f"the lengths {list(lengths)} do not fit its {outputs} outputs")
+    left = x.shape[x.axis(axis)] - dims.total(lengths[:-1])
+    if dims.at_least(left, lengths[-1]) and dims.at_least(lengths[-1], left):
+        lengths = [*lengths[:-1], left]  # the same length, in a form whose sum needs no check
     return ops.split(x, axis, lengths)
 
 
