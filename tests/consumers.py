@@ -122,13 +122,15 @@ def outcome(consumer, path, inputs):
         return str(error)
 
 
-def in_onnxruntime(model, samples):
-    """Run a path or a `ModelProto`. Only a model that we wrote is optimized, as for its users."""
+def in_onnxruntime(model, samples, optimized=None):
+    """Run a path or a `ModelProto`. By default, only a model that we wrote is optimized."""
     import onnx
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    if not (isinstance(model, onnx.ModelProto) and model.producer_name == "nnef_io"):
+    if optimized is None:
+        optimized = isinstance(model, onnx.ModelProto) and model.producer_name == "nnef_io"
+    if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = str(model) if isinstance(model, os.PathLike) else model.SerializeToString()
