@@ -4,8 +4,8 @@ Terms:
 
 - The *reference* is the model whose answers count as correct: an ONNX model in onnxruntime
   (`onnx_reference`), or another NNEF file (`nnef_reference`). `steps` lists its nodes.
-- The *runtime* runs the checked file: tract, Khronos's executor or `Model.run` (`runtimes`). Both
-  sides run in a child process (`child`, `consumers`), since they can abort or hang.
+- The *runtime* runs the checked file: tract, Khronos's executor or `Model.run` (`runtimes`). These
+  and onnxruntime are *consumers*. They can abort or hang, so each runs in a `child` process.
 - A *sample* has an array for each input (`inputs/`), and a *case* is a sample with the reference's
   answer (`cases`). An *edge case* has unusual sizes or values. The file may reject one with an
   error, but must not abort or give another answer.

@@ -17,7 +17,7 @@ from nnef_io.passes import enabled_passes
 
 
 def write_variant(conversion: Conversion, path: Path) -> None:
-    """Write a variant of the checked conversion, whose warnings the user has seen already."""
+    """Write a conversion without its warnings, which the user has seen already."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         write_container(path, write(conversion).members)

@@ -24,7 +24,7 @@ _MOST_LISTED = 8
 
 
 class Case(NamedTuple):
-    """The user's own samples are ordinary. `reruns` has further answers of a random model."""
+    """A sample with the reference's answer. `reruns` has the other answers of a random model."""
 
     sample: Sample
     expected: Sequence[Array]
@@ -38,7 +38,7 @@ class Case(NamedTuple):
 
     @property
     def may_raise(self) -> bool:
-        """Whether the file may reject the sample with an error. A decoder's first step must run."""
+        """Whether the file may reject the sample: true of any edge case but an empty cache."""
         return self.is_edge and self.kind != "empty cache"
 
     def __str__(self) -> str:
@@ -52,7 +52,7 @@ def generated_cases(reference: Reference, run: Run, generator: InputGenerator) -
     rejections: list[str] = []
 
     def add_best(attempts: Iterable[Attempt], kind: CaseKind) -> None:
-        """Add the attempt with the fewest outputs that are empty or hold NaN."""
+        """Add the attempt with the fewest useless outputs, which are empty or hold NaN."""
         best, most_useless = None, len(reference.outputs) - (kind != "ordinary")
         for attempt in attempts:
             try:

@@ -27,7 +27,7 @@ class ConsumerError(NnefError):
 
 
 class CrashError(ConsumerError):
-    """A consumer has killed its process, as it would kill the process of a host."""
+    """A consumer has killed its process, as it would kill an application."""
 
 
 class HangError(ConsumerError):

@@ -32,7 +32,7 @@ _MOST_TIMED_RUNS, _ENOUGH_SECONDS = 5, 1
 
 
 class Execution(NamedTuple):
-    """`raised` has the error for each edge case that the file rejected. Those have no `results`."""
+    """The results of running a file. An edge case that it rejected is only in `raised`."""
 
     results: Results
     raised: dict[int, str]
@@ -42,7 +42,7 @@ class Execution(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """`amplified` names an output for each case that fails although the reference moves as far."""
+    """A row for each output. `amplified` has the failed cases that rounding may explain."""
 
     rows: list[Row]
     amplified: dict[int, str]
@@ -56,7 +56,7 @@ class _SensitivityMeter(Protocol):
 
 @dataclass
 class Comparison:
-    """Holds all that is needed to test any NNEF file of one model.
+    """Tests any NNEF file of one model against the reference's answers.
 
     `rejected` describes the edge cases that were left out because the file raised an error.
     """
@@ -95,7 +95,6 @@ class Comparison:
         return Execution(results, raised, child.load_seconds, seconds, best)
 
     def _best_seconds(self, child: ChildProcess) -> float:
-        """Run the first sample a few more times, and return the time of the fastest run."""
         seconds: list[float] = []
         while len(seconds) < _MOST_TIMED_RUNS and sum(seconds) < _ENOUGH_SECONDS:
             child.run(self.cases[0].sample)
@@ -107,7 +106,7 @@ class Comparison:
         return compare(name, [self._alike(*pair) for pair in pairs], self.tolerance)
 
     def _alike(self, got: Array, want: Array) -> Pair:
-        """Undo the narrowing of Khronos's executor, which has one dtype of each kind."""
+        """Cast `got` to the expected dtype if Khronos's executor, which has only three, is used."""
         narrows = KHRONOS in (self.runtime.name, self.reference.runtime)
         return (got.astype(want.dtype) if narrows else got), want
 
@@ -163,6 +162,7 @@ class Comparison:
     def _with_sensitivity(
         self, row: Row, by_case: Mapping[int, TensorSensitivity], is_excused: bool
     ) -> Row:
+        """Add the worst case's sensitivity to a row, and call it "rounding" if it is excused."""
         worst = max(by_case.values(), key=lambda x: (not x.is_covered, x.error))
         error, moved = (f"{100 * distance.share:.2g}%" for distance in worst)
         detail = f"{error} as a whole, and {self.reference.runtime} itself moves by {moved}"

@@ -81,7 +81,7 @@ def _khronos(folder: str) -> Runner:
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         pairs = zip(inputs.values(), declared, strict=True)
-        narrowed = [x.astype(dtype, order="C") for x, dtype in pairs]  # it ignores strides
+        narrowed = [x.astype(dtype, order="C") for x, dtype in pairs]  # nnef ignores strides
         with nnef.Session(folder, lowered=own + _COMPOUND.split()) as session:
             return [np.array(y) for y in session(*narrowed)]
 
@@ -126,7 +126,7 @@ def _serve() -> None:
     module, load = _CONSUMERS[consumer]
 
     def timed(limit: float, job: Callable[..., Any], *given: Any) -> tuple[Any, float, str | None]:
-        # This watchdog exits with status 1. It needs neither the interpreter's lock nor a parent.
+        # This watchdog exits with status 1, even if the job holds the GIL or the parent is gone.
         faulthandler.dump_traceback_later(min(limit, _LONGEST_WAIT), exit=True)
         start = time.perf_counter()
         try:

@@ -89,7 +89,7 @@ def _attempt(
 
 
 def _is_conclusive(comparison: Comparison, rows: Sequence[Row]) -> bool:
-    """Return whether enough was compared for the outputs that agree to mean something.
+    """Return whether the outputs that agree are enough to pass the check.
 
     If some output could not be compared, one that agrees must depend on the inputs' values, and be
     at least as large as each random one. A length or a sample rate says nothing about a waveform.

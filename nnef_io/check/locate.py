@@ -30,8 +30,8 @@ def first_divergence(
     """Return the earliest node whose error exceeds rounding and reaches an output.
 
     Inner tensors are matched by name, made outputs of both models, and compared on the sample with
-    the most wrong outputs. Rounding grows from layer to layer, so a fault that it hides at the
-    outputs can still stand out where it is made.
+    the most wrong outputs. Rounding errors grow with depth, so a fault that they hide at the
+    outputs can still stand out at its own node.
     """
     reference = comparison.reference
     failures = Counter(number for row in rows for number in row.samples)

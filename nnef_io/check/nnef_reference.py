@@ -34,7 +34,7 @@ def is_nnef(source: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 class NnefReference(Reference):
-    """The checked file may differ from this model by fewer outputs, pinned inputs or sizes."""
+    """The NNEF model `own`. The checked `model` may drop its outputs, or fix inputs and sizes."""
 
     title = "the reference"
 

@@ -6,12 +6,12 @@ QUANTIZERS = {
     "QLinearAdd": 1, "QLinearMul": 1, "QLinearAveragePool": 1, "QLinearGlobalAveragePool": 1,
     "QLinearSigmoid": 1, "QLinearLeakyRelu": 1, "QLinearSoftmax": 1, "QLinearWhere": 2,
 }  # fmt: skip
-"""Each operator that rounds to integers, with a float input that affects how."""
+"""Maps each operator that rounds to integers to the float input that the check perturbs."""
 
 MATMULS = dict.fromkeys(
     ["Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits", "FusedMatMul"], 0
 )
-"""Each operator that sums many float products, with its data input."""
+"""Maps each operator that sums many float products to its data input."""
 
 INTEGER_MATMULS: dict[str, tuple[int | None, dict[int, int]]] = {
     "ConvInteger": (2, {1: 3}),
@@ -24,9 +24,9 @@ INTEGER_MATMULS: dict[str, tuple[int | None, dict[int, int]]] = {
     "QLinearConv": (2, {3: 5}),
     "QLinearMatMul": (2, {3: 5}),
 }
-"""Each operator that sums 8-bit products, with its data's zero point, then each weight's.
+"""Maps each 8-bit operator to `(the data's zero point, {weight: its zero point})`.
 
-The data has no zero point among the inputs if the operator quantizes it to u8 by itself.
+The first is None if the operator quantizes its data to u8 by itself.
 """
 
 ROLES = {

@@ -150,7 +150,7 @@ class OnnxReference(Reference):
 
     @contextmanager
     def open_perturbed(self, outputs: Sequence[str], error: float) -> Iterator[Run]:
-        """Add errors before each quantizer or matmul too, since the inputs may be tokens."""
+        """Perturb each quantizer or matmul too, since integer inputs cannot be perturbed."""
         from nnef_io.check import onnx_edits
 
         model, seeds = self._edited(outputs), np.random.default_rng(0)
@@ -195,7 +195,6 @@ class OnnxReference(Reference):
         return [y.name for y in self._graph.outputs]
 
     def _runs_unedited(self) -> bool:
-        """Return whether onnxruntime can take the ONNX file as it is."""
         free = {name for name in self._declared if name not in self._graph.initializers}
         takes_our_inputs = free == {*self.inputs, *self.pinned} and all(
             not isinstance(theirs, int) or theirs < 0 or theirs == ours
@@ -224,7 +223,7 @@ class OnnxReference(Reference):
 
 
 def _categories(graph: messages.GraphMessage, name: str, recorded: str) -> list[str]:
-    """Return the categories that the file records for a string input, if it lacks none."""
+    """Parse the categories that the file records for a string input. None may be missing."""
     needed = categories_of(graph, [name]).get(name, ())
     with suppress(ValueError, RecursionError):
         strings = json.loads(recorded)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """Each field is a keyword of `verify`, `convert` and `Model.save`, and is matched by name."""
+    """The options of a check, named as the keywords of `verify`, `convert` and `Model.save`."""
 
     samples: Samples | None = None
     rtol: float | None = None
@@ -42,7 +42,7 @@ class CheckOptions:
 
     @classmethod
     def requested(cls, keywords: Mapping[str, Any]) -> CheckOptions | None:
-        """Return the options among a writer's keywords, or None if its `check` is not set."""
+        """Return the options among the keywords of `convert` or `save`, or None without `check`."""
         given = cls.given(keywords)
         if given and not keywords["check"]:
             option = Option(next(iter(given)))

@@ -35,7 +35,7 @@ def without_short_signals(cases: list[Case], model: OpenedModel) -> list[Case]:
 
 
 def with_stream(report: Report, comparison: Comparison, model: OpenedModel, path: Path) -> Report:
-    """Pulse a file that has passed on whole signals, if it says how, and add that to the report."""
+    """Run a streaming file that has passed in pulses too, and add the outcome to the report."""
     if not (report.passed and (stream := _StreamedInputs.of(model))):
         return report
     if comparison.runtime.name != TRACT:
@@ -68,7 +68,7 @@ def with_stream(report: Report, comparison: Comparison, model: OpenedModel, path
 
 @dataclass(frozen=True)
 class _StreamedInputs:
-    """`axes` has each streamed input's axis and its frames per unit of the symbol, by position."""
+    """The inputs along the stream. `axes` maps a position to `(axis, dimension / symbol)`."""
 
     pulses: Pulses
     axes: dict[int, tuple[int, int]]
@@ -94,7 +94,7 @@ class _StreamedInputs:
         return min(arrays[i].shape[axis] // factor for i, (axis, factor) in self.axes.items())
 
     def extended(self, sample: Sample, more: int) -> Sample:
-        """Append frames of the sample itself, in a random order that cannot hide a wrong delay."""
+        """Lengthen a sample by its own frames, in random order so that a wrong delay shows."""
         random, longer, names = np.random.default_rng(0), dict(sample), list(sample)
         for i, (axis, factor) in self.axes.items():
             frames = random.choice(sample[names[i]], more * factor, axis=axis)
@@ -102,7 +102,6 @@ class _StreamedInputs:
         return longer
 
     def pulse(self, signal: Sample, number: int) -> Sample:
-        """Cut the pulse with this number out of a signal."""
         piece, names = dict(signal), list(signal)
         for i, (axis, factor) in self.axes.items():
             size = self.pulses.shortest * factor
@@ -111,7 +110,7 @@ class _StreamedInputs:
 
 
 class _PulsedRun(NamedTuple):
-    """A signal, and the outputs for its beginning, from which their `delays` have been cut."""
+    """A signal, and the streamed outputs for its beginning, without their first `delays` frames."""
 
     signal: Sample
     outputs: list[Array]
@@ -120,7 +119,7 @@ class _PulsedRun(NamedTuple):
 
 
 def _run_pulsed(stream: _StreamedInputs, sample: Sample, path: Path, timeout: float) -> _PulsedRun:
-    """Feed tract at most half of a signal, since a stream cannot be told where the signal ends."""
+    """Lengthen a sample and run its first half in pulses, since a stream has no end."""
     pulse = stream.pulses.shortest
     count = max(_FEWEST_PULSES, stream.length(sample) // pulse, stream.pulses.least)
     arguments = str(path), stream.pulses.symbol, pulse

@@ -24,7 +24,6 @@ def with_reruns(run: Run, case: Case) -> Case:
 
 
 def is_random(cases: Sequence[Case], position: int) -> bool:
-    """Return whether the output at this position has changed in any rerun."""
     pairs = ((again[position], case.expected[position]) for case in cases for again in case.reruns)
     return not all(_same(a, b) for a, b in pairs)
 

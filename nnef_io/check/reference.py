@@ -22,7 +22,7 @@ Run = Callable[[Mapping[str, Array]], list[Array]]
 
 
 class Reference(ABC):
-    """`inputs` and `outputs` have the reference's names, in the order of the checked file."""
+    """`inputs` and `outputs` use this model's names, but follow the checked file's order."""
 
     title: str  # what messages call the model
     runtime: str  # the name of the program that runs it
@@ -32,7 +32,7 @@ class Reference(ABC):
     steps: list[Step]
     is_quantized: bool  # whether it rounds its activations to integers
     categories: Mapping[str, Sequence[str]] = {}  # the strings that an input's indices stand for
-    roles: Mapping[str, str] = {}  # what an operator calls an input, if that tells its values
+    roles: Mapping[str, str] = {}  # an operator's own name for an input, such as position_ids
 
     @abstractmethod
     def open(self, outputs: Sequence[str]) -> AbstractContextManager[Run]:
@@ -53,7 +53,7 @@ class Reference(ABC):
             yield self._with_perturbed_inputs(run, error)
 
     def _with_perturbed_inputs(self, run: Run, error: float) -> Run:
-        """Add errors to the float inputs, except those on which the model decides exactly."""
+        """Add errors to the float inputs, except those that `exact_decisions` lists."""
         random, exact = np.random.default_rng(0), exact_decisions(self.steps, self.inputs)
 
         def perturbed(name: str, x: Array) -> Array:

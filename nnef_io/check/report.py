@@ -40,7 +40,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Divergence:
-    """The first node whose result differs, and the nodes before it that the optimizer `merged`."""
+    """The first node whose result differs. The `merged` nodes before it were not compared."""
 
     node: str
     operator: str
@@ -60,11 +60,12 @@ class Divergence:
 
 @dataclass(frozen=True)
 class RoundingCost:
-    """What storing the `weights` in fewer bits gains and loses, beside `Report.rounding`.
+    """The effects of rounding the weights to the format `weights`. `Report.rounding` has the
+    errors.
 
-    `top_choices` has, for each output of scores, how many of its top choices stay the same, and
-    how many it makes. Sizes are uncompressed, and times are the best of a few runs of one sample.
-    The error of each of the `integer_outputs` is the share of its elements that change.
+    `top_choices` maps each output of scores to `(unchanged argmaxes, all argmaxes)`. Sizes are
+    uncompressed, and times are the best of a few runs of one sample. The error of each of the
+    `integer_outputs` is the share of its elements that change.
     """
 
     weights: str

@@ -39,7 +39,7 @@ _MASKED = -1e4
 
 
 def recorded_conversions(reference: Reference, model: OpenedModel) -> Iterator[Conversion]:
-    """Yield the conversions that may have written a file which records that it is rounded.
+    """Yield the conversions that may have written a file with rounded weights.
 
     A file does not record whether the optimizer ran, which changes what is rounded.
     """
@@ -63,7 +63,7 @@ def recorded_conversions(reference: Reference, model: OpenedModel) -> Iterator[C
 def check_rounded(
     comparison: Comparison, model: OpenedModel, path: Path, conversion: Conversion
 ) -> Report:
-    """Check the file that `conversion` wrote in both steps, and add the cost to the report."""
+    """Check a file in the two steps above, and add the cost of the rounding to the report."""
     from nnef_io.backends.onnx import save_onnx
 
     assert conversion.stored is not None
@@ -170,10 +170,10 @@ def _is_dense_layer(y: Value) -> bool:
 
 
 def _top_choices(pairs: Sequence[Pair]) -> tuple[int, int] | None:
-    """Count the top choices that stay the same, and all of them.
+    """Return how many argmaxes the rounding leaves unchanged, and how many there are.
 
-    The choices lie along the channels of an image, and otherwise along the last axis that is longer
-    than 1. For a reranker, which gives one score for each row, that is the batch.
+    They are taken over the channels of an image, and otherwise over the last axis longer than 1.
+    For a reranker, which gives one score for each row, that is the batch.
     """
     same = total = 0
     for new, old in pairs:

@@ -24,8 +24,8 @@ _LARGEST_SHARE = 0.5  # An output that moves by more than this share has nothing
 class Distance(NamedTuple):
     """How far an answer is from the expected one: as a share of its norm, and in the worst element.
 
-    For labels, `share` is the share of them that differ. `worst` is the share of the file's wrong
-    labels that are affected, since other labels that are near a tie explain nothing about those.
+    For labels (bools and wide integers), `share` is the share that differ. `worst` is the share of
+    the file's wrong labels that also change in the perturbed reference.
     """
 
     share: float = 0
@@ -51,10 +51,10 @@ class TensorSensitivity(NamedTuple):
 def sensitivities(
     perturbed: Run, sample: Sample, pairs: Mapping[int, Pair], tolerance: Tolerance | None
 ) -> dict[int, TensorSensitivity]:
-    """Measure the sensitivity of some results, which `pairs` has by their position.
+    """Measure the sensitivity of the results of `perturbed` whose positions are keys of `pairs`.
 
-    With a `tolerance`, each element's error is measured against its own limit, so that large
-    elements cannot cover for small ones. A quantized model has none: its errors are whole steps.
+    With a `tolerance`, each element's error is divided by its own limit, so that large elements
+    cannot hide small ones. A quantized model passes None, since its errors are whole steps.
     """
     gauges = {i: _Gauge(got, want, tolerance) for i, (got, want) in pairs.items()}
     for _ in range(_MOST_RUNS):

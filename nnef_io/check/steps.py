@@ -1,4 +1,4 @@
-"""The reference's nodes in a form that ONNX and NNEF share, and what follows from their order."""
+"""Describes ONNX nodes and NNEF statements alike, as *steps*, and follows data through them."""
 
 from __future__ import annotations
 
@@ -44,11 +44,11 @@ def computed_from(steps: Iterable[Step], inputs: Collection[str], through_shapes
 
 
 def exact_decisions(steps: Iterable[Step], inputs: Collection[str]) -> dict[str, list[str]]:
-    """Return, for each input that has any, the decisions that follow from it with no open rounding.
+    """Map inputs to the decisions that every correct runtime computes from them identically.
 
     A decision is the result of a discontinuous operator, such as a comparison or a tree. IEEE 754
     fixes every bit of a sum, product or quotient of two numbers. So if only such steps lie between
-    an input and a decision, all correct runtimes decide alike, even exactly on a threshold.
+    an input and a decision, runtimes agree even exactly on a threshold.
     """
     exact, discontinuous = set(_EXACT.split()), set(_DISCONTINUOUS.split())
     sources = {name: {name} for name in inputs}

@@ -1,7 +1,7 @@
 """Checks a file that `Model.save` wrote against the stored model that it came from.
 
 If a part was cut out, the reference is the stored text with other inputs and outputs. Its
-statements stay as they are, so the reference owes nothing to our reader or to a back end.
+statements are unchanged, so a fault in our reader or a back end cannot affect the reference.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def prove_saved(
     conversion: Conversion | None,
     is_cut: bool,
 ) -> Report:
-    """Raise `CheckError` unless the draft computes what `model`, whose files are `members`, does.
+    """Raise `CheckError` unless the file `draft` computes what `model`, stored as `members`, does.
 
     The reference is a copy, since the model may have no path, or one that its consumer cannot read.
     """

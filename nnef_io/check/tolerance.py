@@ -26,7 +26,7 @@ Pair = tuple[Array, Array]
 _RTOL, _HALF_RTOL = 1e-3, 1e-2
 _FLOOR = 1e-6  # tract's sigmoid and tanh stop this far from their limits
 _FEWEST_IN_SLICE = 3  # Fewer elements can all be near zero by chance.
-_ROUNDING_NOISE = 4e-6  # A slice that is this small beside the rest may be zero but for rounding.
+_ROUNDING_NOISE = 4e-6  # A slice this much smaller than the rest may be only rounding noise.
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,10 @@ def _largest_in_slices(sizes: Sequence[Array], axis: int) -> Array:
 
 
 def _typical(sizes: Array, changed: Array) -> float:
-    """Return the median of the non-zero magnitudes, leaving out those that look like a mask.
+    """Return the median of the non-zero magnitudes, leaving out a mask's fill values.
 
-    A mask's fill value is the same to the bit on both sides. A mask that was added may not be, but
-    it forms a tight cluster far above all other elements.
+    A fill value is equal on both sides, so it is not among the `changed` elements. An additive mask
+    may be among them, but it forms a tight cluster far above all other elements.
     """
     largest, counted = sizes.max(initial=0), sizes > 0
     below_cluster = sizes < largest / 4

@@ -116,7 +116,7 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
     """Parse the arguments, run their command, and return its exit status without a traceback."""
     try:
         arguments = parser.parse_args(argv)
-        if argv is None:  # we own the process, and collecting a graph's live objects is wasted
+        if argv is None:  # the process is ours, and collections would only rescan the live graph
             gc.disable()
         status = _run_command(arguments)
         sys.stdout.flush()
@@ -125,7 +125,7 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
         complain("error", "interrupted")
         return INTERRUPTED
     except OSError as error:
-        if not isinstance(error, BrokenPipeError) and error.errno != 22:  # Windows says EINVAL
+        if not isinstance(error, BrokenPipeError) and error.errno != 22:  # a closed pipe on Windows
             complain("error", str(error))
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it on exit
         return CLOSED_PIPE if error.errno in (22, 32) else FAILED
@@ -166,7 +166,6 @@ def error_text(error: Exception, verbose: bool) -> str:
 
 
 def failure_as_json(error: Exception, text: str) -> dict[str, object]:
-    """Return the object that `--json` prints for an error."""
     report = getattr(error, "report", None)
     return {
         "ok": False,

@@ -63,7 +63,6 @@ def as_json(arguments: Namespace, model: Model, out: Path) -> dict[str, Any]:
 
 
 def say_summary(arguments: Namespace, model: Model, out: Path, with_notes: bool = True) -> None:
-    """Print the check's report, what was written, and the notes."""
     if model.report:
         console.say(model.report.text(arguments.verbose))
     facts = written_facts(arguments, model, out)

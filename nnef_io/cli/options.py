@@ -185,7 +185,6 @@ def writing_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def check_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Return the keywords that `verify` takes, such as the tolerances, from a command's flags."""
     from nnef_io.check.options import CheckOptions
 
     return CheckOptions.given(vars(arguments))

@@ -29,7 +29,7 @@ from nnef_io.ops.elementwise import ADD
 from nnef_io.weights.tensors import Array, Recipe
 
 RULES = Rules()
-_LONGEST_PATH = 64  # of nodes that only move quantized values
+_LONGEST_PATH = 64  # the most nodes through which a quantized tensor is followed back
 _COMPUTED = ops.Quantize, ops.Dequantize, ops.IntegerConv, ops.IntegerMatMul, DequantizeBlocks
 
 
@@ -42,13 +42,12 @@ def annotated(report: RewriteReport, graph: Graph) -> Graph:
     found: dict[tuple[Value, QuantParams], Value | None] = {}
 
     def real(quantized: Value, params: QuantParams, depth: int = 0) -> Value | None:
-        """Return the float tensor that a quantized one stands for, or None if there is none."""
         if (quantized, params) not in found:
             found[quantized, params] = traced(quantized, params, depth)
         return found[quantized, params]
 
     def traced(quantized: Value, params: QuantParams, depth: int) -> Value | None:
-        """Follow a quantized tensor back to a constant or a `Quantize`, and redo it in floats."""
+        """Return the float tensor that `quantized` stands for, or None if none is found."""
         node = quantized.producer
         if quantized.rank > MAX_RANK:
             return None

@@ -16,9 +16,7 @@ from nnef_io.ir.types import I64
 from nnef_io.weights.tensors import Recipe
 
 RULES = Rules()
-_FOLDED = (
-    2**16
-)  # the most elements of a constant that is computed here, mostly a table of positions
+_FOLDED = 2**16  # the most elements of a constant that is computed here
 _FOLDED_FREELY = 2**12  # a larger one must not be much larger than its operands
 
 

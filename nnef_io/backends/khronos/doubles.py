@@ -40,7 +40,7 @@ def as_exact(y: Value) -> Value:
 
 
 def check(site: Site[Op]) -> bool:
-    """Refuse a node whose f64 result f32 would not give, and return whether its result is exact."""
+    """Refuse a node that needs f64's precision. Return whether f32 holds its result exactly."""
     op, node = site.op, site.node
     if all(x.dtype != F64 for x in (*node.inputs, *node.outputs)):
         return False
@@ -58,7 +58,7 @@ def check(site: Site[Op]) -> bool:
 
 
 def _picks_elements(op: Op) -> bool:
-    """Return whether rounding the operands gives the same as rounding the result."""
+    """Return whether the operation only selects or negates elements, and so rounds nothing."""
     if isinstance(op, ops.ScatterElements | ops.ScatterND):
         return op.reduction in ("none", *_PICKING)
     if isinstance(op, ops.Unary | ops.Binary | ops.Reduce | ops.Pool):

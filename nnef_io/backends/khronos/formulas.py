@@ -20,7 +20,7 @@ from nnef_io.ir.op import Op
 from nnef_io.ir.types import TensorType
 from nnef_io.weights.tensors import DType
 
-# A minimax fit of erf(x) / x in x * x, highest power first. At 4 it has just passed 1 / x.
+# Polynomials in x * x, highest power first, whose ratio fits erf(x) / x from -4 to 4.
 _ERF_ABOVE = (2.0500863e-06, 0.00028488343, 0.0037656394, 0.052748792, 0.19040696, 1.1283791)
 _ERF_BELOW = (3.809174e-05, 0.0011625413, 0.014969261, 0.11410932, 0.5020765, 1.0)
 

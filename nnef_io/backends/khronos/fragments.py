@@ -80,7 +80,6 @@ def inline_nested(site: Site[FragmentCall], *operands: Value) -> Outcome:
 
 
 def _can_be_fragment(body: Graph) -> bool:
-    """Return whether all the body's inputs and outputs are nonempty f32 or bool tensors."""
     return all(x.dtype in (F32, BOOL) and 0 not in x.shape for x in (*body.inputs, *body.outputs))
 
 

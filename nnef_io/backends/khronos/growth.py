@@ -1,4 +1,4 @@
-"""Limits the size of unrolled loops, inlined fragments and stored tables.
+"""Limits the size of unrolled loops, inlined fragments and stored tables of positions.
 
 Each size is counted for the whole graph, before anything of that size is built.
 """
@@ -108,7 +108,7 @@ class _Total:
 
 
 def _table(op: Op, y: Value, *operands: Value) -> int:
-    """Return the number of elements in the table that the node's expansion stores."""
+    """Return how many positions must be stored as a constant to compute this node."""
     shape = y.type.fixed_shape
     if isinstance(op, ops.ScatterND):
         return math.prod(shape[: operands[1].type.fixed_shape[-1]])

@@ -37,8 +37,8 @@ NARROWING_ADVICE = either(
 class RuntimeGuard(Op):
     """Pass `x` on, and mark the run as failed unless every element of the condition is true.
 
-    `failure` completes the sentence "The outputs are NaN if ...". A guard that `needs_nan` protects
-    arithmetic that the source model can do, so it must not be reported as an ordinary integer.
+    `failure` completes the sentence "The outputs are NaN if ...". `needs_nan` means that the source
+    model has an answer where the guard fails, so the file must have a float output to show NaN in.
     """
 
     failure: str
@@ -64,7 +64,7 @@ def narrow(site: Site[Op], loss: str) -> None:
 
 
 def if_exact(site: Site[Op], x: Value, condition: Value) -> Value:
-    """Return an integer result that is exact only under a condition, and 0 where that fails.
+    """Guard an integer result that is exact only where `condition` holds, and zero it elsewhere.
 
     The zeros keep the result inside its proved range, on which the safety of a gather may rest.
     """
@@ -84,10 +84,10 @@ def is_exact(x: Value, bounds: Range) -> Value:
 
 
 def checked_indices(indices: Value, bounds: Range, sizes: Sequence[int]) -> Value:
-    """Return indices that count from the front and lie inside their axes.
+    """Return the indices made non-negative, with a guard unless they are proved to be in range.
 
-    There is one size for all indices, or one for each position on their last axis. Khronos's
-    executor does not check an index, and would read outside the tensor.
+    `sizes` has one dimension for all indices, or one for each position on their last axis.
+    Khronos's executor does not check an index, and would read outside the tensor.
     """
     b, lengths = indices.builder, np.squeeze(sizes)
     if indices.data is not None:
@@ -176,6 +176,7 @@ def _all(condition: Value) -> Value:
 
 
 def _marked(y: Value, passed: Value) -> Value:
+    """Return an output that holds NaN or `FAILED_INTEGER` unless `passed`. Bools cannot."""
     if y.dtype == BOOL or 0 in y.shape:
         return y
     passed = ops.reshape(passed, [1] * y.rank)

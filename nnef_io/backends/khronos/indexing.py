@@ -22,7 +22,7 @@ from nnef_io.weights.tensors import Array
 
 RULES = Rules()
 LARGEST_TABLE = 2**26
-"""Items in a tensor that compares everything with everything, to scatter or to rank."""
+"""The most elements in a tensor of pairwise comparisons, from which scatter and TopK are built."""
 _MOST_SLICES = 16
 _REDUCTIONS = {
     "add": ("sum", 0), "mul": ("product", 1), "min": ("min", math.inf), "max": ("max", -math.inf),
@@ -73,7 +73,6 @@ def take_elements(x: Value, indices: Value, axis: int) -> Value:
 
 
 def check_table(elements: int, purpose: str) -> None:
-    """Refuse a tensor of pairwise comparisons with more elements than the limit."""
     if elements > LARGEST_TABLE:
         raise UnsupportedError(
             f"Khronos NNEF cannot {purpose}, and building that from comparisons would take a "

@@ -85,6 +85,7 @@ def _in_f32(site: Site[Op], xs: Sequence[Value], known: Sequence[Range]) -> Valu
 
 
 def _nonzero(divisor: Value, bounds: Range) -> Value:
+    """Return the divisor with a guard against 0, and 1 in its place, unless it cannot be 0."""
     if not bounds.low <= 0 <= bounds.high:
         return divisor
     if divisor.data is not None and divisor.data.read().all():
@@ -98,7 +99,7 @@ def _nonzero(divisor: Value, bounds: Range) -> Value:
 def _bounds(site: Site[Op], known: Sequence[Range]) -> Range | None:
     """Return the range of the node's result, or None if f32 may lose digits of it.
 
-    The parts of a remainder, `x - x / y * y`, are far smaller than their operands' ranges suggest.
+    The steps of a remainder, `x - x / y * y`, are recognized, and get tighter ranges.
     """
     node = site.original
     if division := _division_undone(node):
@@ -122,9 +123,10 @@ def _division_undone(node: Node | None) -> Node | None:
 
 
 def checked(site: Site[Op], result: Value, operands: Sequence[Value], largest: Value) -> Value:
-    """Return an f32 result of unproved range as the node's result, with a check at run time.
+    """Return the node's result from an f32 `result`, with guards that it and the operands are
+    exact.
 
-    No intermediate result has a greater magnitude than `largest`.
+    `largest` bounds the magnitude of every intermediate result.
     """
     inexact = [x for x in operands if not range_of(x).is_exact]
     if site.target.allow_narrowing or any(physical(x).is_constant for x in inexact):
@@ -155,7 +157,7 @@ def _wrapped(site: Site[Op], result: Value) -> Value:
 
 
 def in_dtype(site: Site[Op], result: Value, bounds: Range) -> Value:
-    """Return the node's result, given one that may lie outside its dtype and must wrap around."""
+    """Wrap a `result` that lies within `bounds` into the node's dtype, as integer overflow does."""
     y, limits = site.result, ranges.of_type(site.result.dtype)
     if bounds.fits(y.dtype):
         return as_typed(y, result, bounds)
@@ -180,9 +182,9 @@ def _is_held_as_large_integer(x: Value) -> bool:
 
 
 def _compared(site: Site[Op], result: Value, x: Value, y: Value) -> Value:
-    """RuntimeGuard the result of comparing two integer tensors in f32.
+    """Guard the `result` of comparing two integer tensors in f32.
 
-    Rounding keeps the order of two inputs, so the result is unknown only if they round alike.
+    Rounding keeps their order, so the result is unknown only if both round to the same number.
     """
     first, second = range_of(x), range_of(y)
     if ranges.can_compare(first, second):
@@ -213,7 +215,7 @@ def _chosen(site: Site[Op], operands: Sequence[Value]) -> Value | None:
 
 
 def _ranked(site: Site[Op], op: ops.ArgReduce | ops.TopK, x: Value) -> list[Value]:
-    """Return the results of `ArgReduce` or `TopK`, which compare integers with each other."""
+    """Compute `ArgReduce` or `TopK` of integers in f32, with a guard if f32 may round them."""
     bounds, key, length = range_of(x), as_f32(x), x.type.fixed_shape[op.axis]
     if not bounds.is_exact and site.target.allow_narrowing:
         site.lose_precision(LARGE_INTEGERS)

@@ -18,7 +18,7 @@ from nnef_io.ir.types import BOOL, F32
 
 RULES = Rules()
 HIGHEST_RANK = 5
-"""For transposing, slicing, tiling, padding and pooling."""
+"""The highest rank at which Khronos's executor can transpose, slice, tile, pad and pool."""
 
 
 def _along(x: Value, axis: int, change: Callable[[Value], Value]) -> Value:

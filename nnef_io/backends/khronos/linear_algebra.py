@@ -32,7 +32,7 @@ def matmul(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 def deconv(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value) -> Outcome:
     """Write the bias as a `constant`, so that tract fails rather than misread the filter."""
     if weights.producer and isinstance(weights.producer.op, QuantizedVariable):
-        return None  # its graph.quant already keeps the file from tract
+        return None  # a file with a graph.quant is not for tract anyway
     if bias and bias[0].producer and isinstance(bias[0].producer.op, LiteralVector):
         return None
     channels = site.result.type.fixed_shape[1]

@@ -21,7 +21,7 @@ from nnef_io.ir.types import BOOL, F32, I32, I64, TensorType
 from nnef_io.syntax import tree
 from nnef_io.weights.tensors import Array, DType, Elementwise, Weight
 
-_RANGES: WeakKeyDictionary[Weight, Range] = WeakKeyDictionary()  # a table may have many readers
+_RANGES: WeakKeyDictionary[Weight, Range] = WeakKeyDictionary()  # to scan each weight only once
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Linear(Op):
 
 
 def as_typed(like: Value, x: Value, bounds: Range | None = None) -> Value:
-    """Return `x` with the dtype of the result `like`, which it replaces."""
+    """Wrap `x` in a `Typed` node with the dtype of `like`, the result that it replaces."""
     if x.dtype == like.dtype and (bounds is None or x.is_constant):
         return x
     x = physical(x)

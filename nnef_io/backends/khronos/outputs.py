@@ -73,7 +73,7 @@ def check_output(site: Site[Output], y: Value) -> Outcome:
 
 
 def with_physical_outputs(graph: Graph) -> Graph:
-    """Return the graph with outputs of the standard's dtypes: integers where the model has them."""
+    """Return the graph with physical outputs. Integers held in f32 become integers again."""
     with graph.inputs[0].builder.region() as added:
         results = [_declared(y) for y in graph.outputs]
     return replace(graph, nodes=live_nodes([*graph.nodes, *added], results), outputs=results)

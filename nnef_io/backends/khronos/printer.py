@@ -81,7 +81,7 @@ class KhronosPrinter(Printer):
         return tree.Identifier(self.parameters[-1][0])
 
     def copy(self, value: Value) -> tree.Expr:
-        """Give a tensor a second name, by `reshape` unless it is a float, as `copy` needs."""
+        """Return a call that copies a tensor: `copy` for floats, and a reshape for other dtypes."""
         if value.dtype.kind == "f":
             return call("copy", self.operand(value))
         return _reshaped(self.operand(value), value.rank, value.type.fixed_shape)
@@ -179,7 +179,7 @@ def _passes_on(node: Node) -> bool:
 
 
 def _is_shared(entry: Node, uses: Counter[Value]) -> bool:
-    """Return whether an annotated tensor needs a copy, as its entry would affect other users."""
+    """Return whether an `Annotate` node needs its own copy of a tensor, to hold its entry."""
     x, is_shared = entry.inputs[0], False
     while True:
         is_shared |= uses[x] > 1 or (x.is_constant and not (x.name and x.rank))  # or a literal

@@ -40,9 +40,9 @@ def params_of(
 
 
 def hint(site: Site[Any]) -> Annotate | None:
-    """Return an entry for a quantization that the graph also computes, so it may be ignored."""
+    """Return an entry for a quantization that the graph computes too. A consumer may ignore it."""
     if isinstance(site.op, ops.Quantize) and (is_integer(site.node.inputs[0]) or _is_shared(site)):
-        return None  # something else needs all its digits
+        return None  # the entry would round an integer, or a tensor that has other users
     params = params_of(site.op, *site.node.inputs)
     return Annotate(params.entry()) if params else None
 

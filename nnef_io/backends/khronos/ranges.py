@@ -35,7 +35,6 @@ class Range(NamedTuple):
 
     @property
     def exact_part(self) -> Range:
-        """The part of the range in which elements are exact."""
         return Range(max(self.low, 1 - self.exact_below), min(self.high, self.exact_below - 1))
 
     @property
@@ -96,7 +95,7 @@ def of_result(node: Node, operands: Sequence[Range]) -> Range | None:
 
 
 def _around(ends: Iterable[int], sources: Sequence[Range], shift: int = 0) -> Range:
-    """Return the range spanning `ends`, for a result within `shift` of one of its sources."""
+    """Return the range spanning `ends`, with its inexact sources' `exact_below` less `shift`."""
     low, *_, high = sorted([*ends] * 2)
     exact_below = min([EXACT, *(x.exact_below - shift for x in sources if not x.is_exact)])
     return Range(low, high) if max(-low, high) < exact_below else Range(low, high, exact_below)
@@ -150,7 +149,7 @@ def _power(x: Range, exponent: int) -> Range | None:
 
 
 def _reduced(name: str, x: Range | None, count: int) -> Range | None:
-    """Return a range for reducing up to `count` elements, so that it covers partial results."""
+    """Return the range of a reduction of up to `count` elements, and of its partial results."""
     if x is None or name in ("min", "max"):
         return x
     return _exact([0, x.low * count, x.high * count], x) if name == "sum" else _power(x, count)

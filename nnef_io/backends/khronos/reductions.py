@@ -15,7 +15,7 @@ RULES = Rules()
 _LONG_SUM = 2**14  # Khronos's executor adds one element at a time, and loses digits beyond this
 _BLOCK = 256
 _FEW_ROUNDS, _MOST_ROUNDS = 4, 1024
-ROUND_OPERATIONS = 7
+ROUND_OPERATIONS = 7  # in each round of `_by_rounds`
 
 
 @RULES.add("reduce", ops.Reduce)

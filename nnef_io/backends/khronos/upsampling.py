@@ -1,4 +1,4 @@
-"""Recognizes the resizes that the standard has an operation for, which vendors' compilers know."""
+"""Recognizes the resizes that equal a standard upsampling, which vendors' compilers know."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class Edges:
             yield self._chooser.near(first, sought=_all_at(empty, 0))
 
     def branches(self, graph: Graph) -> Iterator[Iterator[SamplePlan]]:
-        """Plan each combination of switches, then both outcomes of each test on sizes."""
+        """Plan each combination of switches, then both outcomes of each condition on sizes."""
         settings = self._chooser.settings
         goals = [
             [SizeGoal(x, np.equal, bound=value) for x, value in zip(settings, values, strict=True)]

@@ -1,4 +1,4 @@
-"""Evaluates what depends only on the sizes and the switches, for many candidate sizes at once."""
+"""Evaluates dimensions and conditions from the sizes and switches, for many sizes at once."""
 
 from __future__ import annotations
 

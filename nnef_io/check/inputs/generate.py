@@ -49,8 +49,8 @@ class InputGenerator:
     """Yields several attempts at each sample, best first, since the reference may reject some.
 
     The caller appends the plan of each attempt that it keeps to `accepted`, and later samples avoid
-    those plans. `names` names the graph's inputs. If it maps them to types, the samples also keep
-    to the fixed dimensions of those types. `roles` and `categories` are the reference's.
+    those plans. `names` lists the graph's inputs, or maps them to types whose fixed dimensions the
+    samples must have. See `Reference` for `roles` and `categories`.
     """
 
     def __init__(
@@ -103,9 +103,9 @@ class InputGenerator:
             yield from (EdgeCase([attempt]) for attempt in self._scaled())
 
     def on_constants(self, base: dict[str, Array]) -> list[dict[str, Array]]:
-        """Return a copy of a sample that holds the constants which its inputs are compared with.
+        """Return a copy of a sample, with some elements set to constants they are compared with.
 
-        The list is empty if the graph compares no input with a constant.
+        The copy is in a list, which is empty if the graph compares no input with a constant.
         """
         random, changed = np.random.default_rng(0), {}
         for x in self._inputs:
@@ -147,7 +147,7 @@ class InputGenerator:
         }
 
     def _mask_lengths(self) -> list[Symbol]:
-        """Return the lengths that only a mask has. It covers the cache and the new tokens."""
+        """Return the symbols that only a mask's last axis has. They span cache and new tokens."""
         uses = Counter(size for x in self._graph.inputs for size in dims.symbols_of(x.shape))
         lasts = (_symbol(n) for x in self._inputs if "mask" in x.words for n in x.value.shape[-1:])
         taken = dims.symbols_of([self._cache.total]) if self._pasts else uses

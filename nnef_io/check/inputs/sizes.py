@@ -21,7 +21,7 @@ _CANDIDATES = np.concatenate([np.arange(1025), np.arange(1056, 65537, 32)])
 
 # A candidate size costs the logarithm of its ratio to the preferred size, plus these penalties.
 _UNDEFINED = 1e12  # The model has no defined answer at this size.
-_SOUGHT = 1e10  # It misses an edge case. That outranks `_MUST`, since the file may demand too much.
+_SOUGHT = 1e10  # It misses an edge case. This outranks `_MUST`: our graph may be too strict.
 _ZERO = 1e8  # The size is 0.
 _MUST = 1e5  # A node of the graph cannot run.
 _SHOULD = 1e2  # Two dynamic axes that are broadcast together differ.
@@ -30,14 +30,14 @@ _REPEATED = 2  # An earlier sample has the same size.
 
 
 class SamplePlan(NamedTuple):
-    """The sizes of a sample and its switches, which are inputs of one element that may branch."""
+    """The value of each symbol and of each switch in one sample."""
 
     sizes: Sizes
     switches: dict[Value, float]
 
 
 class SizeGoal(NamedTuple):
-    """A wish that `test(formula, bound)` holds, and the `cost` if it does not."""
+    """A condition `test(formula, bound)`, and the `cost` of a plan that does not meet it."""
 
     formula: Formula
     test: Callable[[Any, float], Any]
@@ -48,7 +48,7 @@ class SizeGoal(NamedTuple):
 class SizeChooser:
     """Chooses values for the symbols of a graph's inputs.
 
-    `settings` has the values to try for each switch. `tied` defines some symbols by the others.
+    `settings` has the values to try for each switch. `tied` has a formula for each derived symbol.
     """
 
     def __init__(
@@ -107,6 +107,7 @@ class SizeChooser:
 
 
 def _conditions(graph: Graph) -> Iterator[SizeGoal]:
+    """Yield the conditions that the graph puts on sizes, each with the cost of breaking it."""
     for size in conditions(graph.nodes):
         yield SizeGoal(size, np.greater_equal, _MUST)
     for symbol in dims.symbols_of(n for x in graph.inputs for n in x.shape):

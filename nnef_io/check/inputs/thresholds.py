@@ -68,9 +68,9 @@ def _moved(
 ) -> tuple[Array, int]:
     """Return one input with elements moved onto thresholds, and the number of its rows.
 
-    A row is a part of the input that has decisions of its own: one element for an elementwise
-    comparison, a row of a table for a tree, or else the whole input. All rows are searched at once,
-    one column in each round. `positions` says which of the results of `run` are the decisions.
+    `positions` picks the decisions (see `exact_decisions`) among the results of `run`. A row is a
+    part of the input with decisions of its own: one element, a row of a table, or the whole input.
+    All rows are searched at once, one column in each round.
     """
     x, results = sample[name], run(sample)
     positions = [i for i in positions if results[i].dtype != object and results[i].size]
@@ -129,4 +129,5 @@ def _bisect(decide: Callable[[Array], Array], start: Array, random: np.random.Ge
 
 
 def _differ(a: Array, b: Array) -> Array:
+    """Return for each row whether any element differs, ignoring those that are NaN in `a`."""
     return ((a != b) & (a == a)).any(1)

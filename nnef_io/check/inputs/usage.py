@@ -27,7 +27,7 @@ class Use:
     indexes: list[Dim] = field(default_factory=list)  # the dimensions that it indexes
     counts: list[Dim] = field(default_factory=list)  # the dimensions along which it gives a length
     choices: set[float] = field(default_factory=set)  # the constants that it is tested to equal
-    limits: set[float] = field(default_factory=set)  # the constants that it is ordered against
+    limits: set[float] = field(default_factory=set)  # the constants that it meets in < or >
     cache: tuple[Dim, Dim] | None = None  # its length before and after new data is appended to it
     categories: int = 0  # how many strings it can stand for, if it replaces a string input
     is_size: bool = False  # whether it sets a dimension

@@ -17,16 +17,16 @@ from nnef_io.ir.graph import Value
 from nnef_io.weights.tensors import Array, DType
 
 _RATES = 16000, 8000
-_FEW = 4  # An input with this few elements is a setting, such as a speed or a scale.
+_FEW = 4  # An input with this few elements is a parameter, such as a speed or a scale.
 _MOST_SETTINGS = 8
 _LENGTHS = {"len", "lens", "length", "lengths"}
 _TIED_WORDS = {"mask", "offsets", "position", *_LENGTHS}
-# Inputs of GroupQueryAttention, with their offsets from the length of the cache and the new tokens.
+# These inputs of GroupQueryAttention equal the total length of the cache, plus this offset.
 _TOTALS = {"total_sequence_length": 0, "seqlens_k": -1}
 
 
 class Input(NamedTuple):
-    """An input of the model. `role` is what the operator that uses it calls it, or its own name."""
+    """An input of the model. `role` is its name in `Reference.roles`, or else its own name."""
 
     name: str
     role: str
@@ -35,12 +35,11 @@ class Input(NamedTuple):
 
     @property
     def words(self) -> set[str]:
-        """The words of the role, in lower case."""
         return set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.role).lower()))
 
     @property
     def is_tied(self) -> bool:
-        """Whether the values must fit a table or another input, as indices and lengths must."""
+        """Whether the values are restricted, as those of indices, lengths and masks are."""
         use = self.use
         is_named_so = self.role in _TOTALS or self.words & _TIED_WORDS
         return bool(use.indexes or use.counts or use.is_size or use.categories or is_named_so)
@@ -84,7 +83,7 @@ class Input(NamedTuple):
 
 
 class CacheLengths(NamedTuple):
-    """The length of a cache, and its length with the new tokens."""
+    """The length of a decoder's cache before and after the new tokens are appended."""
 
     past: Dim
     total: Dim
@@ -114,7 +113,7 @@ class ValueGenerator:
         elif x.role in _TOTALS:
             values = np.full(shape, self._total + _TOTALS[x.role])
         elif dtype.kind == "b" or "mask" in words or (use.is_flag and not use.indexes):
-            # The mask tells where the new tokens go in a cache, which leaves no room for padding.
+            # A mask over a cache decides where the new tokens go, so it cannot have padding.
             is_full = "mask" in words and self._past and shape[-1:] == [self._total]
             values = np.ones(shape) if is_full else self._mask(shape, padded="mask" in words)
         elif dtype.kind != "f" and "position" in words and shape:
@@ -142,6 +141,7 @@ class ValueGenerator:
         return max(self._sizes.values(), default=1)
 
     def _mask(self, shape: list[int], padded: bool) -> Array:
+        """Return random bools, or if `padded`, rows that are true up to a random length."""
         if np.prod(shape) <= 1:
             return np.full(shape, padded or self._number % 2 == 0)
         if not padded:

@@ -1,4 +1,4 @@
-"""Tells a model's structure from what it has learned, and makes up values for the latter."""
+"""Separates shapes and indices from learned weights, and makes up values for the weights."""
 
 from __future__ import annotations
 
@@ -35,7 +35,6 @@ def structural_tensors(nodes: Sequence[onnx.NodeProto]) -> set[str]:
 
 
 def index_tensors(nodes: Sequence[onnx.NodeProto]) -> set[str]:
-    """Return the tensors that some node uses as indices or sizes."""
     return {
         name
         for node in nodes
@@ -66,12 +65,11 @@ class Scrambler:
         self._random, self._keeps_round_numbers = np.random.default_rng(seed), keeps_round_numbers
 
     def indices(self, values: Array) -> Array:
-        """Return random indices within the range of the real ones."""
+        """Return random indices within the range that spans the real ones and 0."""
         low, high = values.min(initial=0), values.max(initial=0)
         return self._random.integers(low, high, values.shape, values.dtype, endpoint=True)
 
     def weights(self, values: Array) -> Array:
-        """Return random values of the same dtype and shape."""
         dtype, shape = values.dtype, values.shape
         if dtype.kind == "c":
             return self.weights(values.real).astype(dtype)
@@ -94,7 +92,7 @@ class Scrambler:
 
 
 def _is_one_round_number(numbers: Array) -> bool:
-    """Return whether all elements are one number: of two digits, huge, or a known constant."""
+    """Return whether all elements are one number that has two digits, is huge or is well known."""
     size = abs(float(numbers.flat[0]))
     if not np.array_equal(numbers, np.full(numbers.shape, numbers.flat[0]), equal_nan=True):
         return False

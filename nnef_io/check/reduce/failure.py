@@ -43,7 +43,7 @@ class Failure(NamedTuple):
         return self.kind not in ("refused", "crashes the converter")
 
     def is_like(self, other: Failure) -> bool:
-        """Return whether two failures differ only in names, numbers and shapes."""
+        """Return whether two failures are alike. Any two wrong answers count as alike."""
         if self.kind != other.kind:
             return False
         if self.kind == "differs":  # Which node is blamed depends on what the optimizer merges.
@@ -72,7 +72,7 @@ class Settings:
     output_nodes: Sequence[str] = ()
 
     def for_parts(self) -> Settings:
-        """Drop the options that name the model's tensors, since a part has them built in."""
+        """Drop the options that name the model's tensors, which do not apply to a part of it."""
         checking = replace(self.checking, samples=None)
         return Settings(replace(self.writing, keep_weights=()), checking, self.optimize, self.skip)
 

@@ -32,10 +32,10 @@ _UNKNOWN_TYPE = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None
 
 
 class Parts:
-    """Builds the part of a model that consists of given nodes, which are known by their positions.
+    """Builds a model from some of another's nodes, which are given by position.
 
     The search chooses only among the `data_nodes`, which compute on the values of the inputs. The
-    nodes that compute constants and shapes for them always come along.
+    nodes that compute constants and shapes for them are always included.
     """
 
     def __init__(self, source: OnnxSource, settings: Settings) -> None:
@@ -159,7 +159,7 @@ def _tensor_types(
             continue
         element = onnx.helper.np_dtype_to_tensor_dtype(type.dtype)
         own = types[name].tensor_type.elem_type if name in types else element
-        if own == elements.STRING or own in elements.NARROW:  # The converter holds those as others.
+        if own == elements.STRING or own in elements.NARROW:  # The converter uses other dtypes.
             element = own
         shape = [dim if isinstance(dim, int) else _symbol_for(dim) for dim in type.shape]
         types[name] = onnx.helper.make_tensor_type_proto(element, shape)

@@ -84,7 +84,6 @@ def reduce_model(
 
 
 def _failure_like(wanted: Failure, model: onnx.ModelProto, settings: Settings) -> Failure | None:
-    """Return the model's failure that is like the `wanted` one, if it has such a failure."""
     try:
         failures = failures_of(model, settings, check=wanted.needs_check)
     except NnefError:  # The part may lack the streamed axis, for instance.
