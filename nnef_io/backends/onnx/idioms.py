@@ -71,18 +71,18 @@ def empty_mean(site: Site[Op], condition: Value, mean: Value, otherwise: Value) 
 
 
 @RULES.add("gemm", ops.Binary("add"))
-def gemm(site: Site[Op], product: Value, bias: Value) -> Outcome:
+def gemm(site: Site[Op], matmul: Value, bias: Value) -> Outcome:
     """matmul(a, b) + bias  ->  Gemm(a, b, bias), for matrices"""
-    node = product.producer
-    if node is None or not isinstance(node.op, ops.MatMul) or site.uses(product) > 1:
+    node = matmul.producer
+    if node is None or not isinstance(node.op, ops.MatMul) or site.uses(matmul) > 1:
         return None
-    is_bias = bias.shape == (1, product.shape[-1]) and _is_weight(bias)
-    if not is_bias or product.dtype != F32 or not _is_weight(node.inputs[1]):
+    is_bias = bias.shape == (1, matmul.shape[-1]) and _is_weight(bias)
+    if not is_bias or matmul.dtype != F32 or not _is_weight(node.inputs[1]):
         return None
     if any(0 in x.shape for x in node.inputs):
         return None
     flags = {"transA": node.op.transpose_a, "transB": node.op.transpose_b}
-    return operator("Gemm", [*node.inputs, ops.flatten(bias)], [product.type], **flags)
+    return operator("Gemm", [*node.inputs, ops.flatten(bias)], [matmul.type], **flags)
 
 
 def _is_weight(x: Value) -> bool:
@@ -116,7 +116,7 @@ def non_zero(site: Site[ops.Slice], packed: Value) -> Outcome:
     _, slots, positions = scattered
     if not (chosen := operands_of(slots, ops.Select())):
         return None
-    flags, counted, spare = chosen
+    flags, counted, extra_slot = chosen
     size = flags.shape[0]
     ones = operands_of(counted, ops.CumSum(0, exclusive=True))
     if not ones or operands_of(ones[0], ops.Cast(I64)) != (flags,):
@@ -125,7 +125,7 @@ def non_zero(site: Site[ops.Slice], packed: Value) -> Outcome:
     if positions.data is not None:
         is_iota = np.array_equal(positions.data.read(), np.arange(positions.data.size))
     is_counted = site.analysis(_summed_for_sizes).get(op.end) is ones[0]
-    if not (is_iota and is_counted and ops.known_dims(spare) == [size]):
+    if not (is_iota and is_counted and ops.known_dims(extra_slot) == [size]):
         return None
     row = site.result.type.with_shape([1, op.end])
     return ops.squeeze(operator("NonZero", [site.current(flags)], [row])[0], 0)

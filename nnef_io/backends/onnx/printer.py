@@ -13,7 +13,7 @@ from nnef_io.backends.onnx import opsets
 from nnef_io.backends.onnx.block_writer import BlockWriter
 from nnef_io.backends.onnx.kernels import Operator, operator_of
 from nnef_io.backends.onnx.nodes import Block, Wire
-from nnef_io.backends.onnx.windows import sliding
+from nnef_io.backends.onnx.windows import window_attributes
 from nnef_io.backends.shared import fields, unit_axes
 from nnef_io.errors import UnsupportedError
 from nnef_io.ir import dims
@@ -116,7 +116,7 @@ def _verifies(node: Node, x: Value, axis: int) -> bool:
     return False
 
 
-def _least_shape(s: BlockWriter, x: Value, rank: int = 0) -> tuple[Dim, ...]:
+def _shortest_shape(s: BlockWriter, x: Value, rank: int = 0) -> tuple[Dim, ...]:
     """Return a shape without the leading ones that broadcasting adds, if that takes no node."""
     shape, least = x.shape, rank if x.is_constant else max(s.before_reshape(x).rank, rank)
     while len(shape) > least and shape[0] == 1:
@@ -125,13 +125,13 @@ def _least_shape(s: BlockWriter, x: Value, rank: int = 0) -> tuple[Dim, ...]:
 
 
 def _broadcasting(s: BlockWriter, *operands: Value) -> list[Wire]:
-    shapes = [_least_shape(s, x) for x in operands]
+    shapes = [_shortest_shape(s, x) for x in operands]
     if max(map(len, shapes)) < operands[0].rank:
         shapes[0] = operands[0].shape
     return [s.reshaped(x, shape) for x, shape in zip(operands, shapes, strict=True)]
 
 
-def _with_extent(s: BlockWriter, x: Value | Wire, type: TensorType, axis: int) -> Wire:
+def _check_axis_size(s: BlockWriter, x: Value | Wire, type: TensorType, axis: int) -> Wire:
     """A tensor, in a model that fails unless one axis has the extent in `type`."""
     actual = s.emit("Shape", x, start=axis, end=axis + 1)
     fits = s.emit("Equal", actual, s.sizes.vector([type.shape[axis]]))
@@ -179,7 +179,7 @@ def _is_saturated(x: Value, dtype: DType) -> bool:
 
 
 @_prints(Dimensions)
-def _extents(s: BlockWriter, op: Dimensions) -> Wire:
+def _dimensions(s: BlockWriter, op: Dimensions) -> Wire:
     sizes = s.sizes.vector(op.dims)
     sizes = sizes if len(op.shape) == 1 else s.reshaped(sizes, op.shape)
     if op.dtype == BOOL and any(dims.bounds(n)[1] > 1 for n in op.dims):
@@ -212,7 +212,7 @@ def _require(s: BlockWriter, op: ops.Require, x: Value, condition: Value) -> Wir
 
 @_prints(ops.Coerce)
 def _coerce(s: BlockWriter, op: ops.Coerce, x: Value) -> Wire:
-    return _with_extent(s, x, op.infer(x.type), op.axis)
+    return _check_axis_size(s, x, op.infer(x.type), op.axis)
 
 
 @_prints(ops.Reshape)
@@ -236,11 +236,11 @@ def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
         return s.emit("Unsqueeze", x, s.literal(axes))
     if axes := unit_axes(x.shape, op.shape):
         return s.emit("Squeeze", x, s.literal(axes))
-    symbolic = [axis for axis, extent in enumerate(op.shape) if not isinstance(extent, int)]
+    symbolic = [axis for axis, dim in enumerate(op.shape) if not isinstance(dim, int)]
     copied = all(x.shape[axis : axis + 1] == (op.shape[axis],) for axis in symbolic)
     if 0 in op.shape or not (copied or len(symbolic) == 1):
         return s.reshaped(x, op.shape)
-    shape = [extent if isinstance(extent, int) else 0 if copied else -1 for extent in op.shape]
+    shape = [dim if isinstance(dim, int) else 0 if copied else -1 for dim in op.shape]
     return s.emit("Reshape", x, s.literal(shape))
 
 
@@ -251,7 +251,7 @@ def _broadcast(s: BlockWriter, op: ops.Broadcast, x: Value) -> Wire:
     result = s.emit("Expand", x, s.sizes.vector([1 if old == new else new for old, new in pairs]))
     for axis, (old, new) in enumerate(pairs):
         if dims.broadcast(old, new) != new:
-            result = _with_extent(s, result, op.infer(x.type), axis)
+            result = _check_axis_size(s, result, op.infer(x.type), axis)
     return result
 
 
@@ -263,13 +263,13 @@ def _tile(s: BlockWriter, op: ops.Tile, x: Value) -> Wire:
 @_prints(ops.Slice)
 def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
     """Slice would clamp bounds that lie outside the axis, where Gather and Split fail."""
-    extent = x.shape[op.axis]
+    dim = x.shape[op.axis]
     is_one_element = dims.at_least(op.begin, 0) and op.end == op.begin + 1
-    if is_one_element and not dims.at_least(extent, op.end):
+    if is_one_element and not dims.at_least(dim, op.end):
         return s.emit("Gather", x, s.sizes.vector([op.begin]), axis=op.axis)
-    if (op.begin, op.end) == (0, extent):
+    if (op.begin, op.end) == (0, dim):
         return _strided(s, x, op)
-    if _is_plainly_inside(op, extent):
+    if _is_plainly_inside(op, dim):
         operands = op.begin, op.end, op.axis, op.stride
         return s.emit("Slice", x, *(s.sizes.vector([operand]) for operand in operands))
     before, length = s.sizes.vector([op.begin]), s.sizes.vector([op.end - op.begin])
@@ -286,14 +286,14 @@ def _strided(s: BlockWriter, x: Value | Wire, op: ops.Slice) -> Wire:
     return s.emit("Slice", x, *(s.literal([n]) for n in (0, _AFTER_THE_LAST, op.axis, op.stride)))
 
 
-def _is_plainly_inside(op: ops.Slice, extent: Dim) -> bool:
+def _is_plainly_inside(op: ops.Slice, dim: Dim) -> bool:
     """Tell whether the formulas of the bounds show that ONNX's Slice would not clamp them.
 
     What we know about a named formula is not in the file, so it does not count.
     """
     if any(size.definition is not None for size in dims.symbols_of([op.begin, op.end])):
         return False
-    steps = (0, op.begin), (op.begin, op.end), (op.end, extent)
+    steps = (0, op.begin), (op.begin, op.end), (op.end, dim)
     return all(dims.at_least(high, low) for low, high in steps)
 
 
@@ -357,7 +357,7 @@ def _matmul(s: BlockWriter, op: ops.MatMul, a: Value, b: Value) -> Wire:
     if a.rank == 2 and a.dtype.kind == "f" and (op.transpose_a or op.transpose_b):
         return s.emit("Gemm", a, b, transA=op.transpose_a, transB=op.transpose_b)
     left = _transposed(s, s.wire(a), a.rank) if op.transpose_a else a
-    is_matrix = len(_least_shape(s, b, 2)) == 2
+    is_matrix = len(_shortest_shape(s, b, 2)) == 2
     right, rank = (s.reshaped(b, b.shape[-2:]), 2) if is_matrix else (s.wire(b), b.rank)
     return s.emit("MatMul", left, _transposed(s, right, rank) if op.transpose_b else right)
 
@@ -372,13 +372,15 @@ def _conv(
 ) -> Wire:
     operator = "Conv" if isinstance(op, ops.Conv) else "ConvTranspose"
     vectors = [s.reshaped(row, row.shape[1:]) for row in bias]
-    return s.emit(operator, x, weights, *vectors, group=op.groups, **sliding(op.window, x))
+    return s.emit(
+        operator, x, weights, *vectors, group=op.groups, **window_attributes(op.window, x)
+    )
 
 
 @_prints(ops.Pool)
 def _pool(s: BlockWriter, op: ops.Pool, x: Value) -> Wire:
     counting = {"count_include_pad": 1} if op.name == "padded_mean" else {}
-    return s.emit(operator_of(op), x, **sliding(op.window, x), **counting)
+    return s.emit(operator_of(op), x, **window_attributes(op.window, x), **counting)
 
 
 @_prints(ops.Random)
@@ -412,18 +414,21 @@ def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
     try:
         step = s.emit("Sub", s.sizes.scalar(length - 1), counter) if op.reverse else counter
         position = s.emit("Unsqueeze", step, s.literal([0]))
-        items = [
+        slices = [
             position if _is_iota(x) else s.emit("Gather", x, position)
             for x in operands[op.states : first_fixed]
         ]
-        given = [*states, *items, *map(s.wire, operands[first_fixed:])]
+        given = [*states, *slices, *map(s.wire, operands[first_fixed:])]
         s.wires.update(zip(op.body.inputs, given, strict=True))
         print_nodes(s, op.body)
-        ends = [(going, going.type), *((s.wire(x), x.type) for x in op.body.outputs[: op.states])]
+        outputs = [
+            (going, going.type),
+            *((s.wire(x), x.type) for x in op.body.outputs[: op.states]),
+        ]
         for piece in op.body.outputs[op.states :]:  # Loop adds the axis that it stacks along
             row = piece.type.with_shape(piece.shape[1:])
-            ends.append((s.reshaped(piece, row.shape), row))
-        for wire, type in ends:
+            outputs.append((s.reshaped(piece, row.shape), row))
+        for wire, type in outputs:
             body.outputs.append(s.emit("Identity", wire))
             body.outputs[-1].type = type
     finally:

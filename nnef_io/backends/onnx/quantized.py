@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnef_io import ops
 from nnef_io.backends.onnx.kernels import operator
 from nnef_io.backends.onnx.native import SINGLE, have_dtype_of, native, replaced_by
-from nnef_io.backends.onnx.windows import padding_of, sliding
+from nnef_io.backends.onnx.windows import padding_of, window_attributes
 from nnef_io.ir import dims
 from nnef_io.ir.graph import Value
 from nnef_io.ir.op import Op
@@ -115,7 +115,7 @@ def integer_conv(
     """Write ConvInteger. Per-filter zero points, which onnxruntime lacks, are applied after it."""
     if not _can_convolve(site.op.window, x, w, x_zero, w_zero):
         return None
-    attributes = {"group": site.op.groups, **sliding(site.op.window, x)}
+    attributes = {"group": site.op.groups, **window_attributes(site.op.window, x)}
 
     def sums(filters: Value, zero: Value | None) -> Value:
         inputs = [x, filters, _scalar(x_zero), zero]
@@ -144,7 +144,7 @@ def qlinear_conv(site: Site[QLinearConv], *operands: Value) -> Outcome:
         return None
     if w_scale.shape != w_zero.shape or any(row.shape != w.shape[:1] for row in bias):
         return None
-    attributes = {"group": site.op.groups, **sliding(site.op.window, x)}
+    attributes = {"group": site.op.groups, **window_attributes(site.op.window, x)}
     return replaced_by(site, "QLinearConv", *operands, **attributes)
 
 

@@ -41,11 +41,11 @@ class SizeWriter:
     def learn(self, inputs: Sequence[Wire]) -> None:
         """Take the extents of the inputs, and solve those that are linear in one more symbol."""
         for wire in inputs:
-            for axis, extent in enumerate(wire.type.shape if wire.type else ()):
-                if isinstance(extent, Expr) and extent not in self._known:
-                    self.take(extent, wire, axis)
+            for axis, dim in enumerate(wire.type.shape if wire.type else ()):
+                if isinstance(dim, Expr) and dim not in self._known:
+                    self.take(dim, wire, axis)
         equations = [e for e in self._known if isinstance(e, Expr) and e.atom is None]
-        while any(self._solve(extent) for extent in equations):
+        while any(self._solve(dim) for dim in equations):
             pass
 
     def take(self, size: Dim, wire: Wire, axis: int) -> None:
@@ -58,48 +58,48 @@ class SizeWriter:
             if isinstance(size, Expr) and any(map(_is_intricate, chain(*size.terms))):
                 self._holders[size] = wire, axis
 
-    def scalar(self, extent: Dim) -> Wire:
-        if isinstance(extent, int):
-            return self._literal(extent)
-        return self._emit("Squeeze", self._of(extent))
+    def scalar(self, dim: Dim) -> Wire:
+        if isinstance(dim, int):
+            return self._literal(dim)
+        return self._emit("Squeeze", self._of(dim))
 
-    def vector(self, extents: Sequence[Dim]) -> Wire:
-        key = tuple(extents)
+    def vector(self, sizes: Sequence[Dim]) -> Wire:
+        key = tuple(sizes)
         if key not in self._vectors:
             parts: list[Wire] = []
-            for fixed, run in groupby(key, lambda extent: isinstance(extent, int)):
-                items = list(run)
-                parts += [self._literal(items)] if fixed else map(self._of, items)
+            for fixed, run in groupby(key, lambda dim: isinstance(dim, int)):
+                elements = list(run)
+                parts += [self._literal(elements)] if fixed else map(self._of, elements)
             if len(parts) > 1:
                 parts = [self._emit("Concat", *parts, axis=0)]
             self._vectors[key] = parts[0] if parts else self._literal([])
         return self._vectors[key]
 
-    def _solve(self, extent: Expr) -> bool:
-        unknown = [found for found in extent.symbols if dims.of_atom(found) not in self._known]
+    def _solve(self, dim: Expr) -> bool:
+        unknown = [found for found in dim.symbols if dims.of_atom(found) not in self._known]
         if len(unknown) != 1:
             return False
         size = dims.of_atom(unknown[0])
-        factor = extent.terms.get((unknown[0],), 0)
-        rest = extent - size * factor
+        factor = dim.terms.get((unknown[0],), 0)
+        rest = dim - size * factor
         if unknown[0] in dims.symbols_of([rest]):
             return False
-        share = self._emit("Sub", self._known[extent], self._of(rest))
+        share = self._emit("Sub", self._known[dim], self._of(rest))
         self._known[size] = self._emit("Div", share, self._of(factor))
         return True
 
-    def _of(self, extent: Dim) -> Wire:
-        if isinstance(extent, int):
-            return self._literal([extent])
-        if extent not in self._known:
-            if extent in self._holders:
-                self.take(extent, *self._holders[extent])
-            elif extent.atom is not None:
-                self._known[extent] = self._atom(extent.atom)
+    def _of(self, dim: Dim) -> Wire:
+        if isinstance(dim, int):
+            return self._literal([dim])
+        if dim not in self._known:
+            if dim in self._holders:
+                self.take(dim, *self._holders[dim])
+            elif dim.atom is not None:
+                self._known[dim] = self._atom(dim.atom)
             else:
-                terms = [self._term(*term) for term in extent.terms.items()]
-                self._known[extent] = reduce(partial(self._emit, "Add"), terms)
-        return self._known[extent]
+                terms = [self._term(*term) for term in dim.terms.items()]
+                self._known[dim] = reduce(partial(self._emit, "Add"), terms)
+        return self._known[dim]
 
     def _term(self, monomial: Monomial, coefficient: int) -> Wire:
         factors = [self._of(dims.of_atom(atom)) for atom in monomial]

@@ -27,7 +27,7 @@ def padding_of(window: ops.Window, x: Value) -> dict[str, object] | None:
     return None
 
 
-def sliding(window: ops.Window, x: Value) -> dict[str, object]:
+def window_attributes(window: ops.Window, x: Value) -> dict[str, object]:
     """Return the ONNX attributes for a window's size, strides, dilations and padding."""
     steps = {"kernel_shape": window.size, "strides": window.stride}
     if max(window.dilation, default=1) > 1:
