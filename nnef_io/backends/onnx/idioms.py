@@ -50,7 +50,7 @@ def clip(site: Site[Op], *operands: Value) -> Outcome:
 
 @RULES.add("global-pool", ops.Reduce)
 def global_pool(site: Site[ops.Reduce], x: Value) -> Outcome:
-    """The mean over the pixels of an image is a GlobalAveragePool."""
+    """mean(x, axes=[2, 3])  ->  GlobalAveragePool(x), for a batch of images"""
     is_over_pixels = site.op.name == "mean" and x.rank == 4 and site.op.axes == (2, 3)
     if is_over_pixels and x.dtype == F32 and all(dims.never_equal(n, 0) for n in x.shape[1:]):
         return operator("GlobalAveragePool", [x], [site.result.type])
@@ -109,7 +109,7 @@ def scaled_rms_norm(site: Site[Op], *operands: Value) -> Outcome:
 
 @RULES.add("non-zero", ops.Slice)
 def non_zero(site: Site[ops.Slice], packed: Value) -> Outcome:
-    """The positions of the true elements, as `ops.true_positions` packs them, are a NonZero."""
+    """Replace the operations that `ops.true_positions` builds by one NonZero."""
     op, scattered = site.op, operands_of(site.original.inputs[0], ops.ScatterElements(0, "none"))
     if not scattered or packed.rank != 1 or (op.begin, op.stride) != (0, 1):
         return None
@@ -146,7 +146,7 @@ def _summed_for_sizes(graph: Graph) -> dict[Dim, Value]:
 
 @RULES.add("dynamic-quantize", ops.Select, ops.Cast(U8), _DYNAMIC)
 def dynamic_quantize(site: Site[Op], *operands: Value) -> Outcome:
-    """Take a dynamically quantized tensor, its scale and its zero point from one operator."""
+    """Take a quantized tensor, its scale and its zero point from one DynamicQuantizeLinear."""
     found = site.analysis(_dynamic_quantizations).get(site.original.outputs[0])
     if found is None:
         return None
@@ -161,11 +161,11 @@ def dynamic_quantize(site: Site[Op], *operands: Value) -> Outcome:
 
 
 class _DynamicQuantizers(dict[Value, tuple[Value, ...]]):
-    """The results of the operator that was made for each quantized tensor."""
+    """Maps each quantized tensor to the results of the DynamicQuantizeLinear made for it."""
 
 
 def _dynamic_quantizations(graph: Graph) -> dict[Value, tuple[Value, int]]:
-    """Map each result of a dynamic quantization to the quantized tensor and its own position."""
+    """Map each result of a dynamic quantization to its quantized tensor and its output index."""
     found: dict[Value, tuple[Value, int]] = {}
     for node in graph.nodes:
         if node.op != _DYNAMIC or node.inputs[0].dtype != F32 or 0 in node.inputs[0].shape:

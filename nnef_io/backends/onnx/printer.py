@@ -1,4 +1,4 @@
-"""The ONNX nodes for each legal operation."""
+"""Writes the ONNX nodes for each operation that is left after the rules have run."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _prints(*kinds: type[Op]) -> Callable[[_Form], _Form]:
 
 
 def print_nodes(s: BlockWriter, graph: Graph) -> None:
-    """Write a graph's nodes. One is refused if it needs a later opset, or an unknown size."""
+    """Write a graph's nodes, and report those that need a later opset or an unknown size."""
     s.unchecked |= _checked_by_users(graph)
     for node in graph.nodes:
         s.block.place = node.origin.name if node.origin else ""
@@ -74,7 +74,7 @@ def print_nodes(s: BlockWriter, graph: Graph) -> None:
 
 
 def _checked_by_users(graph: Graph) -> set[Value]:
-    """Find the results of `Coerce` whose users all fail by themselves on another dimension."""
+    """Find the `Coerce` results that need no check, as all their users fail on a wrong size."""
     coerced = {n.outputs[0]: n.op.axis for n in graph.nodes if isinstance(n.op, ops.Coerce)}
     users: dict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
@@ -117,7 +117,7 @@ def _verifies(node: Node, x: Value, axis: int) -> bool:
 
 
 def _shortest_shape(s: BlockWriter, x: Value, rank: int = 0) -> tuple[Dim, ...]:
-    """Return a shape without the leading ones that broadcasting adds, if that takes no node."""
+    """Return the shape of `x` without its leading 1s, if dropping them needs no node."""
     shape, least = x.shape, rank if x.is_constant else max(s.before_reshape(x).rank, rank)
     while len(shape) > least and shape[0] == 1:
         shape = shape[1:]
@@ -132,15 +132,15 @@ def _broadcasting(s: BlockWriter, *operands: Value) -> list[Wire]:
 
 
 def _check_axis_size(s: BlockWriter, x: Value | Wire, type: TensorType, axis: int) -> Wire:
-    """A tensor, in a model that fails unless one axis has the extent in `type`."""
+    """Return `x`, and make the model fail at run time unless an axis has the size in `type`."""
     actual = s.emit("Shape", x, start=axis, end=axis + 1)
     fits = s.emit("Equal", actual, s.sizes.vector([type.shape[axis]]))
-    return s.checked(x, type, fits, f"axis {axis} must have extent {type.shape[axis]}")
+    return s.checked(x, type, fits, f"axis {axis} must have size {type.shape[axis]}")
 
 
 @_prints(ops.Unary, ops.Binary, ops.Select)
 def _elementwise(s: BlockWriter, op: Op, *operands: Value) -> Wire:
-    name = getattr(op, "name", "")
+    name = op.name if isinstance(op, ops.Binary) else ""
     direction = {"shl": {"direction": "LEFT"}, "shr": {"direction": "RIGHT"}}.get(name, {})
     result = s.emit(operator_of(op), *_broadcasting(s, *operands), **direction)
     return s.emit("Not", result) if name == "ne" else result
@@ -148,7 +148,7 @@ def _elementwise(s: BlockWriter, op: Op, *operands: Value) -> Wire:
 
 @_prints(ops.Cast)
 def _cast(s: BlockWriter, op: ops.Cast, x: Value) -> Wire:
-    """ONNX leaves open what becomes of NaN, and of a float outside an integer's range."""
+    """Write a Cast. A float to an integer handles NaN and overflow, which ONNX leaves open."""
     if x.dtype.kind != "f" or op.to.kind not in "iu" or _is_saturated(x, op.to):
         return s.emit("Cast", x, to=op.to)
     real, limits = F32 if x.dtype == F16 else x.dtype, np.iinfo(op.to)
@@ -217,7 +217,7 @@ def _coerce(s: BlockWriter, op: ops.Coerce, x: Value) -> Wire:
 
 @_prints(ops.Reshape)
 def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
-    """With a constant operand wherever that is possible, since runtimes optimise around it."""
+    """Write a Reshape, Squeeze or Unsqueeze, with the constant operand that optimizers prefer."""
     left_over = [size for size in op.shape if size in s.left_over]
     if len(left_over) == 1 and 0 not in op.shape:
         s.left_over.remove(size := left_over[0])
@@ -246,7 +246,7 @@ def _reshape(s: BlockWriter, op: ops.Reshape, x: Value) -> Wire:
 
 @_prints(ops.Broadcast)
 def _broadcast(s: BlockWriter, op: ops.Broadcast, x: Value) -> Wire:
-    """Expand also accepts a wanted extent of 1 for a longer axis, which must be refused."""
+    """Write an Expand, and check the axes where it would accept a target of 1 for a longer axis."""
     pairs = list(zip(x.shape, op.shape, strict=True))
     result = s.emit("Expand", x, s.sizes.vector([1 if old == new else new for old, new in pairs]))
     for axis, (old, new) in enumerate(pairs):
@@ -262,7 +262,7 @@ def _tile(s: BlockWriter, op: ops.Tile, x: Value) -> Wire:
 
 @_prints(ops.Slice)
 def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
-    """Slice would clamp bounds that lie outside the axis, where Gather and Split fail."""
+    """Write a Slice. Where that might clamp a bound, write Gather or Split, which fail instead."""
     dim = x.shape[op.axis]
     is_one_element = dims.at_least(op.begin, 0) and op.end == op.begin + 1
     if is_one_element and not dims.at_least(dim, op.end):
@@ -403,7 +403,7 @@ def _is_iota(x: Value) -> bool:
 
 @_prints(ops.Scan)
 def _scan(s: BlockWriter, op: ops.Scan, *operands: Value) -> _Wires:
-    """As a Loop, because onnxruntime's Scan refuses to run for no steps."""
+    """Write a scan as a Loop, because onnxruntime's Scan refuses to run for zero steps."""
     first_fixed = op.states + op.scanned
     length = operands[op.states].shape[0]
     counter, going = Wire("step", TensorType(I64, ())), Wire("going", TensorType(BOOL, ()))

@@ -1,4 +1,4 @@
-"""Computes symbolic extents from the shapes of the inputs, and from measured lengths."""
+"""Computes symbolic dimensions from the shapes of the inputs, and from data-dependent lengths."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _is_intricate(atom: Atom) -> bool:
 
 
 class SizeWriter:
-    """Each extent is computed once, in the block that it is given, as an i64 vector of one item."""
+    """Writes the nodes that compute each dimension, once, as an i64 vector of one element."""
 
     def __init__(self, main: Block, constants: Constants) -> None:
         self._emit = main.emit
@@ -32,14 +32,14 @@ class SizeWriter:
         self._vectors: dict[tuple[Dim, ...], Wire] = {}
 
     def inside(self, body: Block) -> SizeWriter:
-        """One for a loop's body that measures sizes of its own."""
+        """Return a writer for a loop's body that has data-dependent sizes of its own."""
         inner = copy(self)
         inner._emit, inner._defined = body.emit, set(self._defined)
         inner._known, inner._vectors = dict(self._known), dict(self._vectors)
         return inner
 
     def learn(self, inputs: Sequence[Wire]) -> None:
-        """Take the extents of the inputs, and solve those that are linear in one more symbol."""
+        """Read the inputs' dimensions, and solve those such as `2 * N + 1` for their symbol."""
         for wire in inputs:
             for axis, dim in enumerate(wire.type.shape if wire.type else ()):
                 if isinstance(dim, Expr) and dim not in self._known:
@@ -53,7 +53,7 @@ class SizeWriter:
         self._known[size] = self._emit("Shape", wire, start=axis, end=axis + 1)
 
     def offer(self, wire: Wire, shape: Sequence[Dim]) -> None:
-        """Note a tensor of the main graph, from whose shape an intricate size is best read."""
+        """Remember a tensor of the main graph, to read complicated sizes from its shape."""
         for axis, size in enumerate(shape):
             if isinstance(size, Expr) and any(map(_is_intricate, chain(*size.terms))):
                 self._holders[size] = wire, axis
@@ -109,7 +109,7 @@ class SizeWriter:
 
     def _atom(self, atom: Atom) -> Wire:
         if isinstance(atom, Symbol) and atom.definition is not None:
-            for earlier in dims.definitions([atom], self._defined)[:-1]:  # spares a deep recursion
+            for earlier in dims.definitions([atom], self._defined)[:-1]:  # avoids deep recursion
                 self._of(dims.of_atom(earlier))
             self._defined.add(atom)
             return self._of(atom.definition)

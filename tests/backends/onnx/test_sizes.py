@@ -83,8 +83,8 @@ def test_a_requirement_fails_with_its_reason(shape, optimized):
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda x, y: ops.coerce(x, 0, M), "axis 0 must have extent M"),
-        (lambda x, y: ops.broadcast_to(x, [M]), "axis 0 must have extent M"),
+        (lambda x, y: ops.coerce(x, 0, M), "axis 0 must have size M"),
+        (lambda x, y: ops.broadcast_to(x, [M]), "axis 0 must have size M"),
         (lambda x, y: ops.narrow(y, 0, 0, N), "the slice must lie inside axis 0"),
     ],
 )
