@@ -24,7 +24,7 @@ from nnef_io.ir.symbolic_values import (
 from nnef_io.ir.types import I64, TensorType
 from nnef_io.weights.tensors import Array, DType, InMemory, Weight
 
-MOST_AXES = 32  # all that numpy can broadcast
+MOST_AXES = 32  # the most that numpy can broadcast
 _MOST_FLOATS = 8  # a longer tensor of floats holds positions, not a shape that is being scaled
 
 
@@ -34,7 +34,7 @@ class Builder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.origin: Origin | None = None
-        self.measured: dict[Place, Expr] = {}
+        self.measured: dict[Place, Expr] = {}  # the symbol of each element used as a size
         self.symbol_names: set[str] = set()
 
     def input(self, type: TensorType, name: str = "") -> Value:
@@ -45,9 +45,7 @@ class Builder:
         return Value(self, type, name)
 
     def constant(self, data: Any, dtype: DType | None = None, name: str = "") -> Value:
-        """Return a constant, from a lazy weight or from anything that numpy can make an array
-        of.
-        """
+        """Return a constant, from a lazy weight or from anything that `np.asarray` accepts."""
         if not isinstance(data, Weight):
             with np.errstate(all="ignore"):
                 data = InMemory(np.asarray(data, dtype))
@@ -170,6 +168,7 @@ class Builder:
     def _fold(
         self, op: Op, inputs: tuple[Value, ...], types: Sequence[TensorType]
     ) -> tuple[Value, ...]:
+        """Compute an operation on constants now, and return its results as constants."""
         if decompose := getattr(op, "decompose", None):
             parts = decompose(*inputs)
             return parts if isinstance(parts, tuple) else (parts,)
@@ -182,9 +181,7 @@ class Builder:
         return tuple(self.constant(a, t.dtype) for a, t in zip(arrays, types, strict=True))
 
     def _propagate(self, op: Op, inputs: tuple[Value, ...], type: TensorType) -> Array | None:
-        """Return the symbolic elements of a small result, or None if they are not worth
-        following.
-        """
+        """Return the symbolic elements of a small result, or None if they are not tracked."""
         follows = type.dtype.kind == "i" or any(x.elements is not None for x in inputs)
         if not (follows and op.propagate and inputs) or op.symbols():
             return None

@@ -37,9 +37,7 @@ class Composite(Op):
         return self.operands
 
     def signature(self) -> str:
-        """Return the name and attributes as a Python call. Files store it, so never rename a
-        field.
-        """
+        """Return the name and attributes as a Python call. Files store it, so rename no field."""
         attributes = (f"{key}={_bare(value)!r}" for key, value in vars(self).items())
         return f"{self.name}({', '.join(attributes)})"
 
@@ -59,13 +57,12 @@ class Composite(Op):
         return tuple(result.type for result in self.body(*types).outputs)
 
     def body(self, *types: TensorType) -> Graph:
-        """Return the decomposition for operands of these types. It is cached, so do not change
-        it.
-        """
+        """Return the decomposition for these operand types. It is cached: do not change it."""
         return _body(self, types)
 
 
 def _bare(attribute: object) -> object:
+    """Turn the named tuples in an attribute into plain ones, whose `repr` is a literal."""
     return tuple(map(_bare, attribute)) if isinstance(attribute, tuple) else attribute
 
 

@@ -138,7 +138,7 @@ Operand = Value | Dim | float
 
 
 def _binary(name: str, x: Operand, y: Operand) -> Value:
-    """Python's operators are the one place where `ir` uses `ops`, which is built on it."""
+    """Build a node for one of Python's operators. `ops` imports `ir`, so it is imported late."""
     from nnef_io.ops.elementwise import binary
 
     return binary(name, x, y)
@@ -211,8 +211,9 @@ class Nested(Op):
 
 def draws_numbers(op: Op) -> bool:
     """Tell whether the operation gives random numbers, or has a body with one that does."""
-    nodes = op.body.nodes if isinstance(op, Nested) else ()
-    return Trait.RANDOM in op.traits or any(draws_numbers(node.op) for node in nodes)
+    if isinstance(op, Nested) and any(draws_numbers(node.op) for node in op.body.nodes):
+        return True
+    return Trait.RANDOM in op.traits
 
 
 def with_bodies(graph: Graph) -> list[Graph]:
@@ -227,7 +228,7 @@ def with_bodies(graph: Graph) -> list[Graph]:
 
 
 def readers(graph: Graph) -> dict[Value, list[Node]]:
-    """Return the nodes that use each value, with a node repeated for each operand that it is."""
+    """Map each value to the nodes that use it. A node that uses it twice is listed twice."""
     found: dict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for x in node.inputs:

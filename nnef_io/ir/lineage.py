@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Lineage:
-    """Maps each value of the first graph to its replacement, and each node to the rules it met."""
+    """Maps each value of the first graph to its replacement, and nodes to the rules that fired."""
 
     def __init__(self, graph: Graph | None = None) -> None:
         """Start at `graph`. Without one, no value is followed."""
@@ -35,9 +35,9 @@ class Lineage:
             self._rules[id(origin)][rule] = None
 
     def follow_transform(self, before: Graph, after: Graph) -> None:
-        """Match the values that a transform has rebuilt by their position, or else by their name.
+        """Follow a whole-graph transform, matching inputs by position and rebuilt values by name.
 
-        A value that is lost here only makes the records in the file longer.
+        Losing track of a value is harmless: it only makes the file's `nnef_io.records` longer.
         """
         if not self._current:
             return

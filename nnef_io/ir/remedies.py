@@ -11,9 +11,9 @@ from nnef_io.ir.types import TensorType, type_name
 
 
 def fixed_sizes(sizes: Iterable[Dim], lead: str = "", but: str = "") -> str:
-    """Return the option that fixes these sizes, after the leading words.
+    """Return the advice to give the symbols in these sizes fixed values, after the text `lead`.
 
-    The symbol named `but` stays. The result is empty if a size depends on data or all are fixed.
+    It omits the symbol named `but`, and is empty if no symbol is left or one depends on data.
     """
     found = {x for symbol in dims.symbols_of(sizes) for x in (symbol, *symbol.sources)}
     if any(symbol.measured and symbol.definition is None for symbol in found):
@@ -23,9 +23,9 @@ def fixed_sizes(sizes: Iterable[Dim], lead: str = "", but: str = "") -> str:
 
 
 def spec_of(type: TensorType) -> str:
-    """Return the input spec of a type, such as `1,T,i64`.
+    """Return a type as the `inputs` option takes it, such as `1,T,i64`.
 
-    A dimension is `_`, which leaves it as it is, if a spec cannot hold the name of its symbol.
+    A dimension whose symbols are not identifiers is written `_`, which means "unchanged".
     """
     words = [
         str(size) if all(x.name.isidentifier() for x in dims.symbols_of([size])) else "_"

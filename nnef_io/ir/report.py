@@ -22,9 +22,7 @@ class RewriteReport:
     """
 
     def __init__(self, followed: Graph | None = None) -> None:
-        """Start an empty report. Its `lineage` follows the values of the graph `followed`, if
-        any.
-        """
+        """Start an empty report, whose `lineage` follows the values of `followed`, if given."""
         self.lineage = Lineage(followed)
         self.done: dict[str, list[Location]] = defaultdict(list)
         self.declined: dict[tuple[str, str], list[Location]] = defaultdict(list)

@@ -47,7 +47,8 @@ class Sweep:
         self._graphs = with_bodies(graph)
         self._rules = rules
         self._rules_for: dict[Op, list[Rule]] = {}
-        self._repeated: dict[Node, tuple[Node, list[Rule]]] = {}  # which node, by which rules
+        # For a copy that a rule made of its own node: the original, and the rules to skip.
+        self._repeated: dict[Node, tuple[Node, list[Rule]]] = {}
         self._replaced: dict[Value, Value] = {}
         self._bodies: dict[Graph, Graph] = {}
         self._analyses: dict[tuple[Callable[[Graph], Any], Graph], Any] = {}
@@ -108,7 +109,7 @@ class Sweep:
         nodes = self._visited(graph, parent) if graph.nodes else []
         outputs = [self.current(x) for x in graph.outputs]
         if self.changed:
-            # Dropping what was dead to begin with is a pass of its own, which may be skipped.
+            # Keep the nodes that were unused before the sweep: an optional pass removes those.
             read = {*graph.operands()}
             unused = [
                 n.outputs[0] for n in graph.nodes if not parent and read.isdisjoint(n.outputs)
@@ -167,7 +168,7 @@ class Sweep:
         return rules
 
     def _rewritten(self, node: Node, applied: list[Rule], made: list[Node]) -> list[Node] | None:
-        """Try the rules in order, and return the nodes with which the first replaces this one.
+        """Try the rules in order. Return the nodes that replace this one, or None if it stays.
 
         `applied` are the rules to skip, and `made` receives the nodes that a rule builds.
         """

@@ -46,9 +46,7 @@ class Site(Protocol[_OpT]):
         """The node's first result."""
 
     def uses(self, value: Value) -> int:
-        """Count the uses of a value by nodes and as an output, including all views of a
-        constant.
-        """
+        """Count a value's uses by nodes and as an output. Constants that share storage add up."""
 
     def analysis(self, function: Callable[[Graph], _T], across_bodies: bool = False) -> _T:
         """Return `function(graph)` for the graph as it was when the sweep began. It is cached.

@@ -96,7 +96,7 @@ class AttributeFormatter:
         raise TypeError(f"a record cannot hold {value!r}")
 
     def symbol(self, size: Symbol) -> str:
-        """Return the symbol's name in records, and declare it unless that name says everything."""
+        """Return the symbol's name in records. Declare it if it is renamed, bounded or measured."""
         for new in [*dims.definitions([size], self._aliases), size]:
             if new not in self._aliases:
                 self._declare(new)

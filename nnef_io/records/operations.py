@@ -1,4 +1,4 @@
-"""The names of the neutral operations in records.
+"""The names in records of the *neutral* operations, which are those that belong to no back end.
 
 Stored files hold these names and the names of each operation's fields. If the meaning of an
 operation changes, it needs a new name here, so that older records are not misread.
@@ -49,7 +49,7 @@ _NAMES = {kind: name for name, kind in PRIMITIVES.items()}
 
 
 def name_of(op: Op) -> str | None:
-    """Return the operation's name in a record, or None if a reader may not know the operation."""
+    """Return the operation's name in a record, or None for one of a back end or a plug-in."""
     if not isinstance(op, Composite):
         return _NAMES.get(type(op))
     is_built_in = type(op).__module__.startswith("nnef_io.ops.")

@@ -20,7 +20,7 @@ _INPUTS = ("external", "tract_core_external")
 
 
 class Outline:
-    """The graph's body as the model had it: the records, and the statements that they leave."""
+    """Finds the `steps` that restore the model: all records, and the statements still needed."""
 
     def __init__(self, document: tree.Document) -> None:
         self._document = document
@@ -50,10 +50,10 @@ class Outline:
         self.steps.reverse()
 
     def digest(self, weight_of: Callable[[str], Weight | None]) -> str:
-        """Return the digest of the text, and of the tensor files that the model does not read.
+        """Return the digest of the text, and of the tensor files that only replaced statements use.
 
         Those files hold what the back end derived, such as a table of indices. An edit to one
-        changes what the consumer computes, and would otherwise be lost.
+        changes what the consumer computes, and restoring the model would ignore that edit.
         """
         graph = self._document.graph
         inputs, outputs = (

@@ -33,7 +33,7 @@ class Record:
         return None
 
     def operands(self) -> Iterator[ast.expr]:
-        """Yield each tensor or constant that the record reads, with the results of a body."""
+        """Yield each tensor or constant that the record reads, and a loop body's results."""
         if self.function is None:
             yield self.value
         elif self.function not in ("symbol", "body", "digest"):

@@ -3,7 +3,8 @@
 It *legalizes* a graph: rules rewrite it until tract loads every node and computes it correctly.
 Each rule belongs to a *stage*, and the first paragraph of its docstring is printed in graph.nnef. A
 *native form* calls one of tract's own operations, a *substitute* builds one that an older release
-lacks, and a *workaround* avoids a defect. A *barrier* is a no-op that stops tract's optimizer.
+lacks, and a *workaround* avoids a defect. A *barrier* is a no-op that stops tract's optimizer. To
+*pulse* a model is to run it on a few frames of a signal at each call.
 
 Start with `stages.py`, which orders the stages, and `target.py`, which collects their rules.
 

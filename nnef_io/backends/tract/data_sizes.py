@@ -1,7 +1,7 @@
 """Computes as tensors the sizes that depend on data, and those that nest too deeply for tract.
 
-Such a size is the length of a range, and its symbol has a value only once the range has run. tract
-is free to run a node that merely names the symbol before that, so such nodes are made to wait.
+Such a size is written as the length of an `arange` (a *range*), and its symbol has a value only
+once that has run. tract could run a node that names the symbol earlier, so such nodes must wait.
 """
 
 from __future__ import annotations

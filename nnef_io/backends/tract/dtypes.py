@@ -29,9 +29,7 @@ def _widening_rule(types: str, to: DType, *roots: Root) -> Rule:
 
     @rule(EXPAND, "item-types", *roots)
     def widen(site: Site[Op], x: Value, *rest: Value) -> Outcome:
-        """Compute in a wider dtype, because tract lacks this operation or is inexact in the
-        model's.
-        """
+        """Compute in a wider dtype, as tract lacks this operation or is inexact in this one."""
         return computed_in(to, site) if x.dtype in narrow else None
 
     return widen
@@ -126,12 +124,12 @@ def matmul_64_bits(site: Site[ops.MatMul], a: Value, b: Value) -> Outcome:
 
 @rule(EXPAND, "item-types", ops.Binary("pow"))
 def integer_power(site: Site[Op], x: Value, y: Value) -> Outcome:
-    """Raise integers to a power by repeated squaring, which is exact and wraps as integers do."""
+    """Raise integers to a power by repeated squaring, which is exact unless it overflows."""
     if x.dtype.kind == "f":
         return None
     bits = 7 if y.scalar is None or y.scalar < 0 else int(y.scalar).bit_length()
     power, square = ops.full(1, site.result.shape, x), x
-    for bit in range(min(bits, 7)):  # any base but -1, 0 and 1 overflows by then
+    for bit in range(min(bits, 7)):  # a higher power overflows, unless x is -1, 0 or 1
         power = ops.where(ops.differ(ops.binary("shr", y, bit) & 1, 0), power * square, power)
         square = square * square
     vanishes = ((y < 0) & ops.differ(abs(x), 1)) | (ops.equal(x, 0) & (y > 0))

@@ -44,9 +44,9 @@ def _size(b: Builder, size: Dim) -> Value:
 
 
 def _bound(options: tuple[Dim, ...], index: Value) -> Value:
-    """Return `options[index]`, for use as the start or end of a slice.
+    """Return `options[index]` as a gather, for use as the start or end of a slice.
 
-    When tract moves the axes of a sliced tensor, it would move those of a plain bound too.
+    When tract moves the axes of a sliced tensor, it would also move those of a bare scalar bound.
     """
     b, op = index.builder, Dimensions(options, (len(options),), I64)
     (table,) = b.add(op, (), [op.infer()])
@@ -86,9 +86,9 @@ def require_by_slice(site: Site[ops.Require], x: Value, condition: Value) -> Out
 def check_length_by_slice(site: Site[LengthCheck], x: Value) -> Outcome:
     """Fail on an input that is too short, by slicing past its end by the missing amount.
 
-    When tract pulses a slice, it ignores the end, and takes the start at the length of one pulse.
-    So only a check for an empty axis can shift both. Any other cuts the axis back to its length
-    afterwards, behind a gather that keeps tract from merging the two slices. A padding would do
+    A pulsed slice ignores its end, and evaluates its start as if one pulse were the whole signal.
+    So the start can move too only in a check for an empty axis. Other checks slice a second time,
+    to restore the length, and a gather keeps tract from merging the two slices. A padding would do
     that too, but tract would then abort on writing the pulsed model.
     """
     op, dim = site.op, x.shape[site.op.along]

@@ -17,7 +17,7 @@ from nnef_io.ops.indexing import indexed_dims
 
 @rule(EXPAND, "symbolic-padding", ops.Conv, ops.Pool)
 def symbolic_padding(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
-    """Pad before a convolution or pool, where tract's only symbolic padding is automatic."""
+    """Pad in a separate step, as the only symbolic padding in tract's windows is "same" padding."""
     op = site.op
     if not op.symbols() or op.window == op.window.keeping_size(x.shape[2:]):
         return None
@@ -48,8 +48,7 @@ def deconv_filter(site: Site[ops.Deconv], x: Value, weights: Value, *bias: Value
 
 @rule(EXPAND, "keys-first", ops.MatMul(transpose_b=True))
 def keys_first(site: Site[ops.MatMul], q: Value, k: Value) -> Outcome:
-    """Compute `q @ k.T` as `(k @ q.T).T`, because tract is far faster with the longer operand
-    first.
+    """Compute `q @ k.T` as `(k @ q.T).T`, as tract is far faster with the longer operand first.
 
     tract cannot always tell which that is. Cached keys are recognized by their length, which has
     more symbols than that of the queries.

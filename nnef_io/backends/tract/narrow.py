@@ -23,7 +23,7 @@ _LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Attention
 
 @dataclass(frozen=True)
 class Narrowing(ops.Cast):
-    """A cast from f32 to the model's dtype, which a user that computes in f32 may skip."""
+    """A cast from f32 to the model's dtype, which later operations that compute in f32 may skip."""
 
 
 def narrowed(x: Value, dtype: DType) -> Value:
@@ -51,7 +51,7 @@ def skip_narrowing(site: Site[Op], x: Value) -> Outcome:
 def keep_f16_in_f32(site: Site[Op], *operands: Value) -> Outcome:
     """Keep f16 values in f32 after a matmul or convolution, whose rounding is unspecified anyway.
 
-    Comparisons and roundings still read f16.
+    Comparisons, casts and functions such as `floor` still read the rounded f16 values.
     """
     op = site.op
     if site.result.dtype != F16 or any(y.dtype != F16 for y in site.node.outputs):

@@ -56,7 +56,7 @@ def barrier(x: Value, kind: str) -> Value:
 
 @dataclass(frozen=True)
 class SingleStep(ops.Scan):
-    """A one-step scan with a state, which keeps tract from inlining it and is not returned."""
+    """A scan of one step. Its state only keeps tract from inlining it, and is not a result."""
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         return super().infer(*operands)[self.states :]

@@ -53,7 +53,7 @@ def _negation(x: Value, known: dict[tuple[ops.Unary, Value], Value]) -> Value:
 def _keeps_its_name(y: Value) -> bool:
     """Tell whether an output comes from one node that tract's optimizer will not rename.
 
-    A decoder's caches do. Negating those would copy them, since attention reads them too.
+    A decoder's key and value caches do. Negating them would copy them, as attention reads them too.
     """
     node = y.producer
     if node is None or any(x.is_constant for x in node.inputs):

@@ -68,7 +68,7 @@ class TractPrinter(Printer):
         return call("tract_core_external", datum_type=type_name(value.dtype), shape=shape)
 
     def constant(self, value: Value) -> tree.Expr:
-        """Write a small constant that tract parses exactly as a literal, others as variables."""
+        """Write a constant as a literal if it is small and parses exactly, else as a variable."""
         assert value.data is not None
         integers = value.dtype.kind in "iu"
         if not 0 < value.data.size <= (_INLINE_INTEGERS if integers else 1):
@@ -90,7 +90,7 @@ class TractPrinter(Printer):
         return self.assign(call("tract_core_cast", literal, to=type_name(value.dtype)), value.name)
 
     def copy(self, value: Value) -> tree.Expr:
-        """Return an expression equal to `value`: in the graph a call, which tract can name."""
+        """Return an expression equal to `value`. Outside a fragment it is a call, to be named."""
         if self.caller:
             return self.operand(value)
         if may_write("copy", self.release):
@@ -120,9 +120,7 @@ class TractPrinter(Printer):
         return [self.sizes.write(dim) for dim in shape]
 
     def call(self, name: str, /, *operands: Value, **attributes: Any) -> tree.Call:
-        """Build a call of `name`. A tuple among the attributes becomes an array, and may hold
-        sizes.
-        """
+        """Build a call of `name`. Tuple attributes become arrays, and may hold symbolic sizes."""
         written = {key: self._attribute(value) for key, value in attributes.items()}
         return call(name, *map(self.operand, operands), **written)
 

@@ -52,8 +52,8 @@ def of_blocks(
 ) -> MatrixSum | None:
     """Express block-quantized weights in Q4_0, or return None if their layout does not allow it.
 
-    Scales that float16 cannot hold get a second term for the residual, which leaves only float32's
-    own rounding error.
+    If float16 rounds the scales, a second term holds the rounding error. A `gain`, which is a power
+    of two, first brings the scales into float16's range.
     """
     rows, blocks, size = codes.shape
     block, middle = size * 8 // bits, 2 ** (bits - 1)

@@ -62,7 +62,7 @@ def _quotient(x: Value, scale: Value, exact: bool) -> Value:
 
 
 def _inexact_values(graph: Graph) -> set[Value]:
-    """Return the f32 values whose last bits differ between runtimes, so that ties need no care."""
+    """Return the f32 values whose last bits differ between runtimes, so ties may go either way."""
     found: set[Value] = set()
     for node in graph.nodes:
         op = node.op
@@ -178,9 +178,9 @@ def requantize(site: Site[ops.Cast], x: Value) -> Outcome:
 
 @rule(NARROW, "levels-in-f32", ops.Dequantize)
 def dequantize(site: Site[ops.Dequantize], x: Value, *parameters: Value) -> Outcome:
-    """Dequantize inline, so that integers held in f32 need no cast, and large weights only one.
+    """Dequantize inline, so that integers held in f32 need no cast, and weights are cast once.
 
-    tract casts large weights only once if the cast is outside a fragment.
+    Inside a fragment, tract would cast large weights again in every call.
     """
     is_large = x.data is not None and x.data.size > LARGEST_FOLDED
     if not (before_narrowing(x) or is_large):
@@ -271,8 +271,8 @@ def _exact_in_parts(
 def _split_points(operand: _Operand) -> list[int]:
     """Return where to split the summed axis so that no partial sum exceeds 2^24, or [] if unknown.
 
-    The list includes both ends, and holds for any order of addition. The other operand spans 255
-    and includes 0, so the weights of one sign bound the sum.
+    The list includes both ends. The other operand lies in an interval of width 255 that holds 0, so
+    in any order a sum is at most 255 times the total of the positive, or the negative, weights.
     """
     w, zero, summed = operand
     lengths = [n for axis in summed if isinstance(n := w.shape[axis], int) and n]

@@ -107,7 +107,7 @@ def _clamps_a_slice(expr: tree.Expr) -> bool:
 def heading(release: Release | None, has_narrow_weights: bool) -> tuple[str, ...]:
     """Return the comment that states the oldest tract a file is for, if it needs one.
 
-    The calls alone do not show that release: the file may also meet the defects of older ones.
+    The operations alone do not show it: an older release may have them all, but with defects.
     """
     if not release and has_narrow_weights:  # no call shows that these need a newer tract
         return (f"Its weights are for tract {SINCE[NARROW_WEIGHTS]} and later.",)

@@ -1,4 +1,4 @@
-"""Finds the floats whose last bit can change a result by a whole step.
+"""Finds the floats in which an error in the last bit can make a later result jump, as 1 to 0.
 
 Those are the ones that reach a discontinuous operation: a comparison, a rounding or a ranking.
 """
@@ -20,9 +20,9 @@ from nnef_io.ops.elementwise import COMPARISONS
 
 _ROUNDINGS = tuple(map(ops.Unary, ("floor", "ceil", "round_even", "sign")))
 _LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Einsum, Native, FragmentCall
-# A float's sensitivity says what it reaches: a rounding or a test for equality, another comparison,
-# or either of those through one layer, which can be exact, as a matmul that picks columns is. After
-# two layers, the last bits depend on the order of the sums, which differs between runtimes anyway.
+# A float is ROUNDED if it reaches a rounding or an equality test, and COMPARED if another test or a
+# ranking. It is BEFORE_A_LAYER if one of `_LAYERS`, which can be exact, lies in between. With two
+# layers in between it is 0, as the last bits then depend on each runtime's order of summation.
 BEFORE_A_LAYER, COMPARED, ROUNDED = 1, 2, 3
 
 
@@ -44,9 +44,7 @@ class _Sensitivity:
                 self.levels[x] = level
 
     def _visit(self, graph: Graph, outputs: Sequence[int]) -> None:
-        """Pass the outputs' sensitivities back through a graph, unless they are as on the last
-        visit.
-        """
+        """Pass the outputs' sensitivities back through a graph, if they have changed."""
         self._raise(graph.outputs, outputs)
         known = [self.of(y) for y in graph.outputs]
         if self._visited.get(graph) != known:

@@ -65,8 +65,7 @@ class SizeWriter:
     def learn(self, tensor: tree.Expr, shape: tuple[Dim, ...]) -> None:
         """Remember which axis of `tensor` has each symbol of `shape` as its dimension.
 
-        tract names data-dependent sizes itself, so the file can only read them from a tensor's
-        shape.
+        tract names data-dependent sizes itself, so a file must read them from a tensor's shape.
         """
         for axis, dim in enumerate(shape):
             if isinstance(dim, Expr) and isinstance(size := dim.atom, Symbol):
@@ -75,8 +74,8 @@ class SizeWriter:
     def write(self, size: Dim, is_part: bool = False) -> tree.Expr:
         """Return the NNEF expression for a size.
 
-        `is_part` means that it is inside an atom, where only the terms beside a quotient decide
-        whether that needs a shield.
+        `is_part` means that it is inside an atom. There, a quotient gets a `SHIELD` only if this
+        sum needs one, whereas elsewhere it gets one if any size in the file does.
         """
         if isinstance(size, int):
             return tree.Literal(size)
@@ -91,8 +90,7 @@ class SizeWriter:
     def _named(self, size: tree.Expr) -> tree.Expr:
         """Give a size a statement of its own, so that tract computes it only once.
 
-        tract compares the result of each operator with every size before it, which is slow for
-        quotients.
+        tract compares each size that it computes with all earlier ones, which is slow on quotients.
         """
         return size if isinstance(size, tree.Identifier) else self._printer.assign(size, "size")
 
@@ -153,9 +151,7 @@ class SizeWriter:
         return self._dimension(reduce(lambda a, b: assign(call("add", a, b), "row"), rows), 0)
 
     def _dimension(self, tensor: tree.Expr, axis: int) -> tree.Expr:
-        """Write `shape_of(tensor)[axis]` as a slice, because tract has subscripts only from 0.23
-        on.
-        """
+        """Write `shape_of(tensor)[axis]` as a slice, as tract before 0.23 has no subscripts."""
         shape = self._printer.assign(call("tract_core_shape_of", tensor))
         row = call("slice", shape, axes=[0], begin=[axis], end=[axis + 1])
         return self._printer.assign(call("squeeze", self._printer.assign(row), axes=[0]), "extent")

@@ -111,8 +111,7 @@ def _call(name: str, operands: Sequence[Value], result: TensorType, **attributes
 def q4_gather(site: Site[ops.Gather], table: Value, indices: Value) -> Outcome:
     """Look up rows of a block-quantized table in Q4_0, which tract keeps packed in memory.
 
-    A table that needs more than one term is smaller as it is, so it is left unless a matmul shares
-    it.
+    A table that needs several terms or offsets would grow, so it stays unless a matmul uses it too.
     """
     if site.target.stream:  # tract cannot pulse a gather from Q4_0
         return None
@@ -181,9 +180,8 @@ def stop_slices(site: Site[Native], *operands: Value) -> Outcome:
 def float_matmul(site: Site[ops.MatMul], *operands: Value) -> Outcome:
     """Multiply in f32 by large weights as they are stored, so that tract prepares them only once.
 
-    tract reads f16 weights directly, and sums in f32. It would repack a large table in every call
-    if a gather reads it too, so joining two slices of it gives the matmul its own copy at load
-    time.
+    tract reads f16 weights directly. If a gather reads the weights too, tract would repack them in
+    every call, so they are split and rejoined, which gives the matmul its own copy on loading.
     """
     matrix = matrix_of(site.node)
     if matrix is None or (data := matrix.source.data) is None or data.size < LARGE:

@@ -10,7 +10,7 @@ gets its value while the model runs, either from data or from a *definition*: an
 grown too large, and was given a name.
 
 `polynomials` has the classes, `proofs` compares dimensions, `budget` names the large ones, and
-`arithmetic` has the operations that need those two.
+`arithmetic` has floor division, minimum, maximum, broadcasting and substitution.
 """
 
 from nnef_io.ir.dims.arithmetic import (

@@ -122,7 +122,7 @@ def floor_divide(dim: Dim, divisor: int) -> Dim:
             divisor // common
         )
     if divisor > 2 and all(c == divisor - 1 for monomial, c in rest.terms.items() if monomial):
-        # floor(-n / d) is -ceil(n / d), which keeps a size that is padded to a multiple one atom.
+        # floor(-n / d) is -ceil(n / d), so that both ways of rounding up give the same atom.
         ones = polynomial({monomial: 1 for monomial in rest.terms if monomial})
         return whole + ones - (ones * divisor - rest + (divisor - 1)) // divisor
     for monomial, coefficient in rest.terms.items():
@@ -133,7 +133,7 @@ def floor_divide(dim: Dim, divisor: int) -> Dim:
 
 
 def _contenders(kind: str, dims: Iterable[Dim], beats: Callable[[Dim, Dim], bool]) -> list[Dim]:
-    """Return the options of a choice, without those that another option provably `beats`."""
+    """Return the options of a `Choice`, flattened, without any that another provably `beats`."""
 
     def pruned(options: Iterable[Dim]) -> list[Dim]:
         kept: list[Dim] = []
@@ -151,7 +151,7 @@ def _choice(kind: str, options: list[Dim]) -> Dim:
 
 
 def _decides_broadcast(a: Dim, b: Dim) -> bool:
-    """Tell whether broadcasting `a` with `b` always gives `a`, as it is 1 only where `b` is."""
+    """Tell whether broadcasting `a` with `b` always gives `a`, since `a == 1` implies `b == 1`."""
     if never_equal(a, 1) or (at_least(a, b) and at_least(b, minimum(a, 1))):
         return True
     atom = a.atom if isinstance(a, Expr) else None

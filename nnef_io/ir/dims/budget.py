@@ -1,7 +1,7 @@
-"""Replaces a large size expression by a symbol that it defines.
+"""Abbreviates a large size expression by a *defined symbol*, which has it as its `definition`.
 
-So no expression grows with the depth of a model, and tract, whose simplifier takes exponential time
-in nested clamps and quotients, loads the file promptly.
+Thus no expression grows with the depth of a model. tract then loads the file promptly, although its
+simplifier takes exponential time on nested clamps and quotients.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _is_defined(atom: Atom) -> bool:
 def named(dim: Dim) -> Dim:
     """Return an equal dimension in which a defined symbol stands for the expression.
 
-    Symbols are never negative, so an expression that can be takes an offset or two symbols.
+    Symbols are never negative, so one that may be becomes `symbol - offset` or `symbol - symbol`.
     """
     if isinstance(dim, int):
         return dim

@@ -171,6 +171,7 @@ def terms(dim: Dim) -> Mapping[Monomial, int]:
 
 
 def polynomial(coefficients: Mapping[Monomial, int]) -> Dim:
+    """Return the dimension with these coefficients: an `int` if only the constant term is left."""
     kept = {monomial: c for monomial, c in coefficients.items() if c}
     return Expr(kept) if any(kept) else kept.get((), 0)
 
@@ -237,7 +238,7 @@ def exact_quotient(dim: Dim, divisor: Dim) -> Dim | None:
 
 def choice_atom(kind: str, options: list[Dim]) -> Expr:
     """Return the `Choice` of these options in canonical order, without simplifying it."""
-    plain = [polynomial(terms(option)) for option in options]  # without their hints
+    plain = [polynomial(terms(option)) for option in options]  # this drops `Expr.least`
     return of_atom(Choice(kind, (*sorted(plain, key=lambda n: (isinstance(n, int), str(n))),)))
 
 
@@ -275,6 +276,7 @@ def _format(coefficients: Mapping[Monomial, int]) -> str:
 
 
 def _needs_brackets(atom: Atom, bare: bool, alone: bool) -> bool:
+    """Tell whether to bracket an atom. It is `bare` if it is a whole term, `alone` if the only."""
     if isinstance(atom, Symbol):
         return not alone and any(operator in atom.name for operator in "+-*/")
     return isinstance(atom, Quotient) and not bare

@@ -39,7 +39,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
 
 @lru_cache(maxsize=4096)
 def _bounds(dim: Dim) -> tuple[float, float]:
-    """Return the bounds that the terms imply. `Expr.least` is ignored, as it is no cache key."""
+    """Return the bounds that the terms imply. `Expr.least` is ignored, since `==` ignores it."""
     low: float = 0
     high: float = 0
     for monomial, coefficient in terms(dim).items():
@@ -79,7 +79,7 @@ def never_equal(a: Dim, b: Dim) -> bool:
 
 
 def options_of(kind: str, dim: Dim) -> list[Dim]:
-    """Return the dimensions whose "min", "max" or "broadcast" this one is, or else just itself.
+    """Return `options` such that `dim` is their "min", "max" or "broadcast", or else `[dim]`.
 
     For example, `min(T, 2) + 1` is the minimum of `T + 1` and 3.
     """
@@ -117,7 +117,7 @@ def _never_negative(dim: Dim, depth: int) -> bool:
             is_open = value is not None and len(options_of("broadcast", value)) == 1
             return is_open and _never_negative(rest + (value or 0) * c, depth - 1)
         if isinstance(atom, Quotient):
-            # An integer above -1 is not negative, which pays for one rounding.
+            # Multiply by the divisor. `dim > -1` is enough for an integer, hence the last `slack`.
             slack = atom.divisor - 1
             scaled = rest * atom.divisor + (atom.numerator - (slack if c > 0 else 0)) * c + slack
             return _never_negative(scaled, depth - 1)

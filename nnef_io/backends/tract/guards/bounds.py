@@ -1,7 +1,7 @@
 """Turns conditions on sizes into lower bounds on the inputs' symbols, which are cheap to check.
 
-The sizes deep in a network nest too many quotients for `dims` to prove anything about them. But a
-size in one symbol is piecewise linear up to a short period, so it can be decided by evaluating it.
+The sizes deep in a network nest too many quotients for `dims` to prove anything about them. So a
+size in one symbol is evaluated at many values instead: it is near linear, with a short period.
 """
 
 from __future__ import annotations

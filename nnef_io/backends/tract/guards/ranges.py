@@ -39,7 +39,7 @@ def whole_range(dtype: DType) -> IntegerRange:
 
 
 class BodyInput(NamedTuple):
-    """The loop operand that feeds an input of the body, and for a state, its next step's value."""
+    """The loop operand that feeds a body's input and, for a state, its value in the next step."""
 
     operand: Value
     next_value: Value | None
@@ -61,9 +61,9 @@ def body_inputs(graph: Graph) -> dict[Value, BodyInput]:
 
 
 class Ranges:
-    """Computes the ranges of integer tensors on demand, assuming that the size `nonempty` is not 0.
+    """Computes the ranges of integer tensors on demand, assuming that `nonempty` is not 0.
 
-    That is the indexed dimension, which a size guard checks. So `clamp(i, 0, n - 1)` is at least 0.
+    `nonempty` is the indexed dimension `n`, which has its own guard. So `clamp(i, 0, n - 1) >= 0`.
     """
 
     def __init__(self, sources: Mapping[Value, BodyInput], nonempty: Dim = 1) -> None:
@@ -88,7 +88,7 @@ class Ranges:
     def of(self, x: Value) -> IntegerRange:
         """Return the range of an integer or bool tensor."""
         if x not in self._known:
-            whole = self._known[x] = whole_range(x.dtype)  # which also ends a loop's cycle
+            whole = self._known[x] = whole_range(x.dtype)  # for a state that needs itself
             if self._depth < _DEEPEST:
                 self._depth += 1
                 found = self._computed(x)
@@ -223,9 +223,7 @@ class Ranges:
         return IntegerRange(self._smaller(a.low, 0), self._larger(a.high, 0) // divisor)
 
     def _of_remainder(self, x: Value, multiple: Value) -> IntegerRange | None:
-        """Return the range of `x - multiple` if that is the remainder `x - x / p * p`, or else
-        None.
-        """
+        """Return the range of `x - multiple` if `multiple` is `x / p * p`, and otherwise None."""
         quotient, period = operands_of(multiple, MUL) or (None, None)
         if quotient is None or period is None:
             return None
@@ -266,12 +264,12 @@ class Ranges:
         return -self._larger(-a, -b)
 
     def _tighter(self, a: Dim, b: Dim) -> Dim:
-        """Return the smaller of two upper bounds, or in doubt the second, as in `min(i, n)`."""
+        """Return the smaller of two upper bounds, or `b` if their order cannot be proved."""
         return a if _is_huge(b) or self.proves(b, a) else b
 
 
 def _is_huge(size: Dim) -> bool:
-    """Say whether a bound is that of an unknown i64, which no dimension can reach."""
+    """Tell whether a bound is near the limit of i64, and so larger than any dimension."""
     return isinstance(size, int) and size >= 2**62
 
 

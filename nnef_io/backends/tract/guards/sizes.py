@@ -125,7 +125,7 @@ class _Plan:
         for node in nodes:
             self._add(node, unchecked[node], [unproven[c] for c in needs[node] if c in unproven])
         used = _used_inputs(graph)
-        for bound in self._bounds.values():  # the sizes were simplified with all of these
+        for bound in self._bounds.values():  # sizes were simplified assuming each bound
             self._put(bound, used)
 
     def _add(self, node: Node, unchecked: Sequence[Node], needed: Sequence[Expr]) -> None:
@@ -155,9 +155,7 @@ class _Plan:
             self._sources[y], self._checked[y] = sources, checked.union(fresh)
 
     def _put(self, condition: Expr | _LowerBound, inputs: frozenset[Value]) -> bool:
-        """Have the cheapest of `inputs` check a condition, unless one does. Return False if none
-        exist.
-        """
+        """Plan a check on the cheapest of `inputs`, unless one has it. Return False if empty."""
         if any(condition in self.on_inputs.get(x, ()) for x in inputs):
             return True
         if not inputs:
@@ -180,7 +178,7 @@ def _used_inputs(graph: Graph) -> frozenset[Value]:
 
 
 def with_checked_output(graph: Graph) -> Graph:
-    """Check the symbols' lower bounds on the first output, if no input is read that could do so."""
+    """Check the symbols' lower bounds on the first output, if no node reads any of the inputs."""
     symbols = dims.symbols_of(dim for x in graph.inputs for dim in x.shape)
     bounds = [
         _LowerBound(symbol, symbol.least) for symbol in sorted(symbols, key=str) if symbol.least

@@ -81,8 +81,7 @@ def _lies_within(site: Site[Op], indices: Value, dim: Dim) -> bool:
 def axes_to_reduce(site: Site[Op], x: Value, keeps_last: bool = False) -> list[int]:
     """Return the axes of `x` to reduce before a run-time check, which is slow for each element.
 
-    An axis that may be pulsed is kept. Two symbolic axes after the batch mean an image, which is
-    not.
+    An axis that may be pulsed stays. An image, with two symbolic axes after the batch, has none.
     """
     shape = x.shape[:-1] if keeps_last else x.shape
     symbolic = [axis for axis, n in enumerate(shape) if not isinstance(n, int)]

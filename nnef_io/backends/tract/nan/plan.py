@@ -111,7 +111,7 @@ class Flow:
     def _of_loop(self, node: Node) -> list[FloatRange]:
         """Return the ranges of a loop's results, by following its body until they stop growing.
 
-        States are given no bounds, so that this ends.
+        A state's `low` and `high` are made infinite at once, or they could grow in every round.
         """
         op = node.op
         assert isinstance(op, Nested)

@@ -49,9 +49,7 @@ def _is_checked(site: Site[Op]) -> bool:
 
 @rule(NAN, "finite-guard", *LAYERS)
 def check_layer(site: Site[Op], x: Value, *others: Value) -> Outcome:
-    """Raise an error for NaN or infinity in an input, because tract would lose NaN after this
-    layer.
-    """
+    """Raise an error for NaN or infinity in an input, as tract would lose NaN after this layer."""
     op, ranges = site.op, _ranges(site)
     if not _is_checked(site):
         return None
@@ -114,7 +112,7 @@ def keep_nan(site: Site[Op], *operands: Value) -> Outcome:
             y = _with_nan_of(x, known, y)
         return y
     x = operands[0]
-    if isinstance(op, ops.Cast):  # as onnxruntime does on x86-64; no table has this index
+    if isinstance(op, ops.Cast):  # as onnxruntime on x86-64; as an index, this is out of range
         return ops.where(_is_nan(x), ops.lowest(op.to), y)
     if isinstance(op, ops.ArgReduce):  # onnxruntime starts at element 0, and nothing beats NaN
         return ops.where(_is_nan(ops.narrow(x, op.axis, 0, 1)), 0, y)
@@ -122,7 +120,7 @@ def keep_nan(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def _with_nan_of(x: Value, known: FloatRange, y: Value) -> Value:
-    """Return `y`, with NaN wherever `x` has it. Arithmetic is faster, but fails on infinity."""
+    """Return `y`, with NaN wherever `x` has it. `y + (x - x)` is faster, unless `x` may be inf."""
     return ops.where(_is_nan(x), x, y) if known.infinity else y + (x - x)
 
 
@@ -131,8 +129,7 @@ def _exact_composite(
 ) -> Outcome:
     """Compute a composite so that it keeps NaN.
 
-    It stays whole if possible, for tract to fuse. Otherwise it is decomposed, and each step is
-    fixed.
+    It stays whole if possible, for tract to fuse. Otherwise `keep_nan` gets each of its steps.
     """
     x, known = operands[0], ranges[0]
     if len(operands) == 1 and Trait.ELEMENTWISE in op.traits:

@@ -88,6 +88,7 @@ def _work_for_one_row(graph: Graph, batch: Symbol) -> int:
 
 
 def _batch_axis(x: Value) -> int | None:
+    """Return the first symbolic axis, which is the batch if that is the model's only symbol."""
     return next((axis for axis, size in enumerate(x.shape) if isinstance(size, Expr)), None)
 
 

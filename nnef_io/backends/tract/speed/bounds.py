@@ -44,7 +44,7 @@ def assertions(document: DocumentState, streamed: str | None) -> list[str]:
 
 
 def _exceptions(graph: Graph) -> tuple[set[str], set[str]]:
-    """Return the symbols that must not be asserted to be positive, and to be at most `_MOST`."""
+    """Return the symbols that must not be asserted `>= 1`, and those that must have no maximum."""
     nodes = [node for inner in with_bodies(graph) for node in inner.nodes]
     sizes = {size for node in nodes for size in _sizes_of(node) if isinstance(size, Expr)}
     may_be_zero = _joined_and_sliced(nodes)

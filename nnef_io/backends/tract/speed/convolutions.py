@@ -22,13 +22,13 @@ from nnef_io.ir.types import F32, I64
 _LEAST_CHANNELS = 16  # of a depthwise convolution, to fill tract's vectors
 _MOST_CHANNELS = 64  # of a tiled convolution: with more, the matmul outweighs the copy
 _LEAST_TAPS = 5  # of a tiled convolution
-_LEAST_UPSAMPLING = 64  # tells us that an axis is long, as in a vocoder
+_LEAST_UPSAMPLING = 64  # an axis of `64*T` or more is taken to be long, as in a vocoder
 _TILE = 512
 
 
 @rule(EXPAND, "depthwise-by-gathers", ops.Conv)
 def depthwise_by_gathers(site: Site[ops.Conv], x: Value, weights: Value, *bias: Value) -> Outcome:
-    """tract has its depthwise kernel only for fixed shapes, so shifted copies are summed instead.
+    """Sum shifted copies of the input, because tract's depthwise kernel needs fixed shapes.
 
     The channels move to the last axis. One gather adds an axis for the taps along the last spatial
     axis, and each tap along the other axes takes a further gather.
@@ -63,7 +63,7 @@ def depthwise_by_gathers(site: Site[ops.Conv], x: Value, weights: Value, *bias: 
 
 @rule(EXPAND, "convolution-in-tiles", ops.Conv)
 def convolution_in_tiles(site: Site[ops.Conv], x: Value, weights: Value, *bias: Value) -> Outcome:
-    """tract's copy of a long signal would not fit in the cache, so a scan convolves short tiles."""
+    """Convolve short tiles in a scan, as tract's copy of a long signal would not fit the cache."""
     op, window = site.op, site.op.window
     if x.rank != 3 or op.groups != 1 or window.stride != (1,) or window.size[0] < _LEAST_TAPS:
         return None
@@ -92,6 +92,7 @@ def convolution_in_tiles(site: Site[ops.Conv], x: Value, weights: Value, *bias: 
 
 
 def _is_long(size: Dim) -> bool:
+    """Tell whether a symbolic size is a large multiple of its symbols, such as `256*T`."""
     factors = [factor for monomial, factor in dims.terms(size).items() if monomial]
     return bool(factors) and min(factors) >= _LEAST_UPSAMPLING
 

@@ -70,7 +70,7 @@ def over_any_band(site: Site[ops.MatMul], weights: Value, values: Value) -> Outc
 
 
 def _find_band(site: Site[ops.MatMul], masked: float) -> _Band | None:
-    """Return the band outside which the weights are 0, if scores up to `masked` count as hidden."""
+    """Return the band outside which the weights are 0. A score `<= masked` gets the weight 0."""
     weights = site.original.inputs[0]
     length = weights.shape[-1]
     if site.op.transpose_a or isinstance(length, int) or weights.shape[-2] != length:

@@ -217,16 +217,16 @@ class Delays:
         return Message(Option("output_nodes", names)) if is_subset else ""
 
     def _check_broadcast(self, node: Node, operands: Sequence[Value], axis: int) -> None:
-        """Refuse operands with a fixed length on the streamed axis of the node's result."""
+        """Refuse an operand whose dimension on the result's streamed `axis` is fixed and not 1."""
         if all(x.shape[axis] == 1 for x in operands):
             return
         y, specs = node.outputs[0], {}
-        model_operands = node.origin.inputs if node.origin else ()
-        for x in model_operands:
-            along = axis - y.rank + x.rank
-            has_axis = x.name and 0 <= along < x.rank
-            if has_axis and dims.bounds(x.shape[along])[1] < math.inf and x.shape[along] != 1:
-                specs[x.name] = spec_of(x.type.with_extent(along, y.shape[axis]))
+        if node.origin:
+            for x in node.origin.inputs:
+                along = axis - y.rank + x.rank
+                has_axis = x.name and 0 <= along < x.rank
+                if has_axis and dims.bounds(x.shape[along])[1] < math.inf and x.shape[along] != 1:
+                    specs[x.name] = spec_of(x.type.with_extent(along, y.shape[axis]))
         options = Option("input_nodes", list(specs)), Option("inputs", specs)
         raise UnsupportedError(
             "It meets a tensor of a fixed length, such as a table of positions, which a stream "

@@ -36,10 +36,9 @@ _MOST_STEPS = 256
 
 @rule(PREPARE, "stream-barrier", *map(ops.Binary, ("bitor", "bitand", "max")))
 def without_barrier(site: Site[ops.Binary], x: Value, y: Value) -> Outcome:
-    """Remove a loaded file's barriers, such as `x | x`, which hide the indices to rewrite.
+    """Remove a loaded file's barriers, such as `x | x`, so that later rules can see its indices.
 
-    tract cannot pulse a gather by those indices. Later stages put back the barriers that are
-    needed.
+    tract cannot pulse a gather by those indices. Later stages add the barriers that are needed.
     """
     return x if x is y else None
 
@@ -184,9 +183,10 @@ def coerce(site: Site[ops.Coerce], x: Value) -> Outcome:
 
 @rule(STREAM, "stream-window", ops.Conv, ops.Pool)
 def window(site: Site[ops.Conv | ops.Pool], x: Value, *rest: Value) -> Outcome:
-    """Move padding or a stride out of a convolution or pool, or add a batch axis, so that it
-    pulses. tract cannot pulse a padded mean, padding that varies with the length, a stride that
-    skips frames, or a pool along its batch axis.
+    """Rewrite a convolution or pool that tract cannot pulse as it is.
+
+    That is one with a padded mean, padding that varies with the length or a stride that skips
+    frames, or a pool that is streamed along its batch or channel axis.
     """
     stream: Stream = site.target.stream
     op, axis = site.op, stream.axis(x)
@@ -264,8 +264,7 @@ def broadcast(site: Site[Op], x: Value) -> Outcome:
 def _at_fractional_rate(stream: Stream, y: Value, source: Callable[[Dim], Value]) -> Value | None:
     """Compute `y`, of a length such as `T / 2`, by subsampling a longer `source(length)`.
 
-    tract creates frames only at a whole multiple of the stream. Return None if `y` has such a
-    length.
+    tract creates frames only at a whole multiple of the stream. Return None if `y` needs no help.
     """
     axis = stream.axis(y)
     if axis is None or dims.is_linear(y.shape[axis]):
@@ -287,7 +286,7 @@ def running_sum(site: Site[ops.CumSum], x: Value) -> Outcome:
 
 @rule(STREAM, "stream-reshape", ops.Reshape)
 def reshape(site: Site[ops.Reshape], x: Value) -> Outcome:
-    """Regroup frames in separate steps, as tract reshapes a pulse like a whole signal."""
+    """Regroup frames step by step, as tract would reshape each pulse as if it were the signal."""
     stream: Stream = site.target.stream
     y, old, new = site.result, stream.axis(x), stream.axis(site.result)
     if old is None or new is None:

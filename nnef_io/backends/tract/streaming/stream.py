@@ -102,10 +102,9 @@ class Stream:
         return {}
 
     def lengthened(self, graph: Graph) -> Graph:
-        """Return the graph for signals so long that no slice is clamped and no frame is broadcast.
+        """Raise the stream's lower bound, until a longer signal would simplify no size any further.
 
-        This removes clamps from sizes, which tract would evaluate for one pulse, not the whole
-        signal.
+        This removes clamps, which tract would evaluate for one pulse and not for the whole signal.
         """
         symbol = self.symbol(graph)
         nodes = [node for inner in with_bodies(graph) for node in inner.nodes]

@@ -53,7 +53,7 @@ def with_pulse_guard(target: Tract, graph: Graph) -> Graph:
 
 
 def _pulsable_symbols(graph: Graph) -> list[Symbol]:
-    """Return the symbols that some node uses, and that are the only one in some input dimension."""
+    """Return the symbols that a node uses, and on which an input's dimension alone depends."""
     sizes = (size for x in graph.inputs for size in x.shape)
     given = dims.symbols_of(n for n in sizes if len(dims.symbols_of([n])) == 1)
     values = (x for node in graph.nodes for x in (*node.inputs, *node.outputs))

@@ -10,8 +10,8 @@ identity that the optimizer cannot see through. A gather or a scan often serves 
 - `dimensions.py` keeps tract's symbolic shapes equal to ours, and `loading.py` keeps loading fast.
 - `scans.py` makes loops load and run correctly.
 - `pulsed_scans.py` and `pulsing.py` keep a file correct when it is pulsed (see `streaming/`).
-- `old_releases.py` avoids fixed defects in every file, and `old_sizes.py` only in files for 0.22
-  and older.
+- `old_releases.py` avoids defects that tract has since fixed. Its rules apply to every file, and
+  those of `old_sizes.py` only to files for 0.22 and older.
 """
 
 from __future__ import annotations

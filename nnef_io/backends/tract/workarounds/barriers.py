@@ -45,10 +45,8 @@ def hide_expression(site: Site[Op], *operands: Value) -> Outcome:
     """Put a barrier after ranges, sizes and broadcast integers, because tract tracks their elements
     as symbolic expressions and simplifies those incorrectly.
 
-    It folds a mask of such elements into pieces of the wrong shape, and mistakes a factor for a
-    mask. It keeps the expression through a cast to float, where it treats `x * 0.5` as an integer
-    division, and into a scan's body, where every step looks like the first. Clamps take it seconds
-    to simplify.
+    It gives masks the wrong shape, mistakes a factor for a mask, takes a float `x * 0.5` for an
+    integer division, gives every step of a scan the first step's value, and is slow on clamps.
     """
     if not _misleads(site.op):
         return None
@@ -114,7 +112,7 @@ def _possible_broadcasts(graph: Graph) -> set[Value]:
 
 
 def _may_become_broadcast(node: Node, op: Op, operands: Sequence[Value], lazy: set[Value]) -> bool:
-    """Tell whether tract may turn a result into a broadcast, as it may the `lazy` values."""
+    """Tell whether tract may make a result a broadcast. `lazy` holds the earlier such results."""
     if isinstance(op, ops.Binary) and op.name in COMPARISONS and lazy.isdisjoint(operands):
         return False  # no constant absorbs the other operand
     if isinstance(op, ops.Binary | ops.Select):

@@ -57,7 +57,7 @@ def hide_scanned_constant(site: Site[ops.Scan], *operands: Value) -> Outcome:
 def keep_length_unknown(site: Site[ops.Measure], length: Value) -> Outcome:
     """Add a hidden zero to a range's length, as tract forgets its symbol if it becomes constant.
 
-    That happens after loading: after `x * 0`, and wherever the host fixes the symbols.
+    It can become constant after loading, through `x * 0` or when the host program fixes symbols.
     """
     shared = site.state(_SharedZero)
     if shared.zero is None:

@@ -1,4 +1,4 @@
-"""Divides exactly wherever the last bit of a quotient can change a result by a whole step.
+"""Divides exactly wherever the last bit of a quotient can change a rounding or a comparison.
 
 tract computes `x / y` as `x * (1 / y)`, which rounds twice.
 """

@@ -56,7 +56,7 @@ class _EarlierCalls:
 
 
 def _joins(body: Graph) -> list[tuple[Op, list[int]]]:
-    """Return each operation on two different tensors, with the indices of the inputs it needs."""
+    """List a body's operations that have different operands, each with the inputs it depends on."""
     places = {x: {i} for i, x in enumerate(body.inputs)}
     joins = []
     for node in body.nodes:

@@ -114,7 +114,7 @@ def stop_before_clamped_slices(site: Site[ops.Slice], x: Value) -> Outcome:
 def _first_slice_if_clamped(graph: Graph) -> Node | None:
     """Return the first slice with symbolic bounds, if an older tract would nest clamps in them.
 
-    It clamps every bound itself, so a few slices are enough, or one that has a clamp already.
+    Such a tract clamps every bound, so that takes three slices, or a bound that has a clamp.
     """
     slices = [node for node in graph.nodes if isinstance(node.op, ops.Slice) and node.op.symbols()]
     bounds = (bound for node in slices for bound in node.op.expressions())

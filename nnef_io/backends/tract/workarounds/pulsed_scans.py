@@ -68,8 +68,7 @@ def _scans_to_restart(
 def _needs_no_restart(op: ops.Scan, operands: Sequence[Value]) -> bool:
     """Tell whether a scan already pulses correctly.
 
-    A stateless scan of one input does, and a stateful one unless a workaround added a broadcast
-    input.
+    It does if it has one input and no state, or keeps its state and scans no added broadcast.
     """
     if not op.keeps_state:
         return (op.states, op.scanned) == (0, 1)
@@ -117,7 +116,7 @@ def _restarting(b: Builder, op: ops.Scan, operands: Sequence[Value]) -> Sequence
 def _is_first_frame(scanned: Sequence[Value]) -> Value:
     """Return a bool vector that is true only at the signal's first frame.
 
-    It is computed from the frames, whatever their values, so that a pulse delays it equally.
+    Its values do not depend on `scanned`, but it is computed from them to get the same delay.
     """
     sums = (ops.flatten(ops.reduce("sum", ops.cast(x, F32), range(1, x.rank))) for x in scanned)
     ones = ops.maximum(ops.cast(reduce(Value.__add__, sums) > 0, F32), 1)

@@ -180,7 +180,7 @@ def _hoists_a_broadcast(body: Graph, from_states: set[Value], from_rows: set[Val
 def _drops_an_input(op: ops.Scan, from_states: set[Value], from_rows: set[Value]) -> bool:
     """Tell whether tract may drop a state or a scanned input as unused, and then miss it.
 
-    It also needs every output to vary, and a state in a scan that contains another scan.
+    A constant output counts too, and so does a scan that has no state and contains another scan.
     """
     body = op.body
     used = {x for node in body.nodes for x in node.inputs}

@@ -68,6 +68,7 @@ def _safe_to_subsample(graph: Graph) -> set[Value]:
 
 
 def _is_pointwise(op: Op) -> bool:
+    """Tell whether an operation is element-wise or a transpose, so that a stride can cross it."""
     if isinstance(op, FragmentCall):
         return all(
             _is_pointwise(node.op) or _is_parameter(node.outputs[0]) for node in op.body.nodes
