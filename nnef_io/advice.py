@@ -62,6 +62,7 @@ class Option:
             words = [str(value) for value in self.value]
         else:
             words = [str(self.value)]
+        words = [x.replace("\n", "\\n") for x in words]  # a model's names must not add a line
         # After a space, argparse would take a value that starts with a hyphen for another flag.
         return " ".join(flag + ("=" if x.startswith("-") else " ") + shlex.quote(x) for x in words)
 

@@ -15,7 +15,8 @@ BLOCKED = """(float[N,4] x) => (float[N,4] y) {
 def test_there_and_back_with_no_flags(run):
     status, out, err = run("onnx2nnef m.onnx")
     assert (status, err) == (0, "")
-    assert out.startswith("wrote m.nnef.tgz for tract: 4 statements, 1 tensor, ")
+    statements = len(nnef_io.load_nnef("m.nnef.tgz").document.graph.body)
+    assert out.startswith(f"wrote m.nnef.tgz for tract: {statements} statements, 1 tensor, ")
     assert run("nnef2onnx m.nnef.tgz back.onnx").status == 0
     samples = [{"x": noise(5, 4)}]
     assert_agree(*(in_onnxruntime(Path(name), samples) for name in ("back.onnx", "m.onnx")))

@@ -138,7 +138,7 @@ def test_the_library_prints_nothing(tmp_path):
         ("import nnef_io; nnef_io.load_nnef(sys.argv[1]).outputs", ["onnx", "rich"]),
         (
             "import nnef_io; nnef_io.convert(sys.argv[2], sys.argv[1])",
-            ["onnx", "lark", "rich", "nnef_io.backends.tract.streaming.stream"],
+            ["onnx", "lark", "rich", "nnef_io.frontends.nnef", "nnef_io.backends.khronos"],
         ),
     ],
 )

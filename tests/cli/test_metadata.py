@@ -131,7 +131,7 @@ def test_a_text_past_the_parsers_limits_is_kept_aside(tmp_path):
 
 
 def test_notes_are_those_of_the_last_file(tmp_path):
-    text = "(bfloat16[1,1,T] h, float[1,1,3] w) => (y) { x = Cast<to = 1>(h)  y = Conv(x, w) }"
+    text = "(bfloat16[1,1,4,T] h, float[1,1,3,3] w) => (y) { x = Cast<to = 1>(h)  y = Conv(x, w) }"
     converted = nnef_io.convert(model(text))
     of_the_model, of_the_file = converted.notes
     converted.save(tmp_path / "fixed.tar", symbols={"T": 8})
