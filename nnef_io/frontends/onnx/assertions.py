@@ -52,7 +52,7 @@ def _subexpressions(size: Dim, depth: int = 3) -> Iterator[Dim]:
 
 
 def _coerced(x: Value, differs: Dim) -> Value | None:
-    """If the check compares a dimension of `x` with another size, give `x` that size."""
+    """If `differs` is `size != other` for a dimension of `x`, coerce that axis to `other`."""
     for axis, size in enumerate(x.shape):
         own = dims.terms(size).keys() - {()}
         if not own:

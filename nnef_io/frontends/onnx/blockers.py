@@ -1,4 +1,4 @@
-"""Says which node failed, why, and what to try, in the model's own names."""
+"""Describes the nodes that failed, with the reason and the advice, in the model's own names."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from nnef_io.ir.graph import Origin, Value
 from nnef_io.ir.remedies import fixed_sizes, spec_of
 
 _MOST_SPECS = 8
-_MOST_COMPLETED = 8
+_MOST_COMPLETED = 8  # how many blockers get input specs in their advice
 _KINDS = {tuple: "(a sequence)", type(None): "(an empty optional)"}
 
 
 def origin_of(
     node: messages.NodeMessage, scope: Scope, inputs: Sequence[Any], outer: Origin | None = None
 ) -> Origin:
-    """Describe a node for messages. In a subgraph, it takes the cut of the `outer` node.
+    """Describe a node for messages, with the tensors at which to end the model to leave it out.
 
-    The cut is the tensors at which a user could end the model to leave the node out.
+    A node in a subgraph gets those tensors from `outer`, the node that holds the subgraph.
     """
     operator = f"{node.domain}.{node.operator}" if node.domain else node.operator
     opset = f"opset {scope.opsets[node.domain]}" if node.domain in scope.opsets else "no opset"
@@ -69,7 +69,7 @@ def blockers_for(
 def refusal(
     source: str, found: Iterable[Blocker], sound: list[str], suggestions: Suggestions
 ) -> ConversionError:
-    """Return the error that lists a model's failed nodes. `sound` outputs need none of them."""
+    """Return the error that lists the failed nodes. `sound` names the outputs that did convert."""
     others = Message(Option("output_nodes", sound)) if sound else ""
     blockers = _with_advice(list(dict.fromkeys(found)), others)
     # Finding a spec takes time. A later node gets its own once the user has cut the model there.
@@ -85,7 +85,7 @@ def _with_advice(blockers: Sequence[Blocker], advice: str) -> list[Blocker]:
 
 
 def _cut(node: messages.NodeMessage, origin: Origin, scope: Scope) -> str:
-    """Return the options that leave a node of the main graph out."""
+    """Advise the options that end the model before a node of the main graph, or start after it."""
     if not scope.is_main:
         return ""
     ways = [Option("output_nodes", list(origin.cut))] if origin.cut else []

@@ -41,7 +41,7 @@ class GrowthBudget:
             raise LimitError(f"the model's loops and branches expand over {_MOST_PASSES:,} times")
 
     def _size(self, graph: messages.GraphMessage, depth: int) -> int:
-        """Count a graph's nodes with calls expanded. Too deep a call is refused when lowered."""
+        """Count a graph's nodes, including those of its subgraphs and of the functions it calls."""
         nodes = [node for inner in _with_subgraphs(graph) for node in inner.nodes]
         keys = [(node.domain, node.operator, node.overload) for node in nodes]
         for key in keys:

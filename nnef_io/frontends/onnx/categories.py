@@ -77,7 +77,6 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def note(name: str, categories: Sequence[str | int]) -> str:
-    """Tell the user what to pass for a string input."""
     return (
         f"NNEF lacks strings, so {name!r} is i64. Pass each string's index among the categories "
         f"[{classes.shown(categories)}], or -1 for any other string. The metadata lists them under "

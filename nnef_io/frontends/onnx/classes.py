@@ -22,7 +22,7 @@ CLASSES = "nnef_io.classes."
 """The prefix of the metadata key that lists an output's classes, as JSON."""
 
 LOOKUPS = ("CategoryMapper", "LabelEncoder", "OneHotEncoder")
-"""The operators whose lowerings take a `StandIn` for their strings."""
+"""The operators whose lowerings receive strings as a `StandIn`, and look them up among keys."""
 
 _MOVERS = (
     "ArrayFeatureExtractor", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape",
@@ -45,7 +45,7 @@ class StandIn:
     categories: frozenset[str] | None = None
 
     def indices_of(self, keys: Sequence[str]) -> Array:
-        """Return each key's index among the classes. A key that cannot occur gets a new index."""
+        """Return each key's index among the classes, or an unused index if it is not there."""
         if self.is_maps or not (self.categories is None or self.categories.issuperset(keys)):
             raise refusal([self])
         numbers = {text: i for i, text in enumerate(dict.fromkeys([*self.classes, *keys]))}
@@ -85,7 +85,7 @@ def moves_strings(node: messages.NodeMessage) -> bool:
 def passed_on(
     node: messages.NodeMessage, inputs: Sequence[Any], lower: Callable[..., Any]
 ) -> list[Any]:
-    """Lower a node that reads strings, by calling `lower` on their indices in a common list."""
+    """Lower a node that reads strings, by calling `lower` on indices into their merged classes."""
     stand_ins = [x for x in inputs if isinstance(x, StandIn)]
     if node.operator in ("Identity", "Cast") and moves_strings(node):
         return list(stand_ins)

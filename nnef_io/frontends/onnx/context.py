@@ -38,17 +38,17 @@ class OnnxBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.narrow: dict[Value, int] = {}
-        self.masks: dict[Value, Value] = {}  # the input of the NonZero that gave each key
+        self.masks: dict[Value, Value] = {}  # maps each NonZero's result to its input
         self.kept_axes: dict[Value, tuple[int, ...]] = {}  # see kept_axes.py
         self.window_counts: set[Dim] = set()  # output sizes of convolutions and pools, never 0
         self.loop_depth = 0
-        self.facts: Sequence[Dim] = ()  # sizes that are not negative where the present code runs
+        self.facts: Sequence[Dim] = ()  # sizes known to be >= 0 in the current loop body
         self.given: set[Value] = set()  # the model's inputs
         self.notes: list[str] = []
 
     @contextmanager
     def inside_loop(self, most: Dim | None) -> Iterator[None]:
-        """Lower a loop's body in this context, which assumes that the limit `most` is over 0."""
+        """Enter a loop's body, where the trip count `most` can be assumed to be at least 1."""
         outer, self.loop_depth = self.facts, self.loop_depth + 1
         self.facts = outer if most is None else [*outer, most - 1]
         try:
@@ -57,7 +57,7 @@ class OnnxBuilder(Builder):
             self.facts, self.loop_depth = outer, self.loop_depth - 1
 
     def has_elements(self, sizes: Sequence[Dim]) -> Value:
-        """Return whether none of the sizes is 0. It is a constant where that is known already."""
+        """Return a bool tensor that is true if no size is 0. It is a constant if that is proved."""
         unsure = [n for n in sizes if not (dims.at_least(n, 1) or n in self.window_counts)]
         return self.extents(dims.product(unsure)) > 0
 
@@ -66,7 +66,7 @@ class OnnxBuilder(Builder):
         return self.narrow.get(x) or elements.CODES[x.dtype]
 
     def as_element(self, x: Value, element: int) -> Value:
-        """Return `x` marked with an ONNX element type. Its dtype must be the one to hold that."""
+        """Mark `x` as having an ONNX element type. Its dtype must be `elements.holder(element)`."""
         if self.element(x) == element:
             return x
         x = self.apply(Cast(x.dtype), x) if x.data is None else self.constant(x.data, name=x.name)
@@ -84,7 +84,7 @@ class Subgraph(NamedTuple):
 
 
 class BlockedError(NnefError):
-    """Nodes of a subgraph cannot be lowered. If `invalid`, they would fail in ONNX too."""
+    """Reports the failed nodes of a subgraph or function. If `invalid`, one fails in ONNX too."""
 
     def __init__(self, blockers: Sequence[Blocker], invalid: bool) -> None:
         super().__init__("; ".join(blocker.reason for blocker in blockers))

@@ -29,7 +29,7 @@ from nnef_io.ops.conditions import clamped_symbols, conditions, lower_bounds
 PINNED = "nnef_io.pinned."
 """The prefix of the metadata key that records the constant to which the user fixed an input."""
 _MOST_LOWERINGS = 3
-_RANKS = range(7)
+_RANKS = range(7)  # the ranks to try for an input that has no declared shape
 
 
 class Imported(NamedTuple):
@@ -167,7 +167,7 @@ def bind_inputs(
     """Create the graph's inputs. Return the main scope, and the pinned inputs' values as JSON.
 
     An input that has an initializer is a constant, unless a spec names it. If `tolerant`, an input
-    that NNEF cannot hold is marked as failed, and raises no error.
+    without a usable type is poisoned, and raises no error. `least` gives symbols' lower bounds.
     """
     b, graph, scope = translator.b, translator.source.model.graph, translator.main_scope()
     declared = with_separate_cache_lengths(graph, graph.inputs if declared is None else declared)
@@ -263,7 +263,7 @@ def _cut_inputs(
 
 
 def _inferred(source: OpenedOnnx, names: Sequence[str]) -> dict[str, messages.ValueInfo]:
-    """Return the types of those named tensors whose producing nodes can all be lowered."""
+    """Lower the model up to the named tensors, and return the types of those that succeed."""
     translator = Translator(source)
     scope, _ = bind_inputs(translator, None, {}, tolerant=True)
     results = translator.lower(scope, names)

@@ -73,6 +73,7 @@ def input_types(
 
 
 def _declared_shape(source: str, x: ValueInfo, spec: Spec | None, taken: set[str]) -> list[Dim]:
+    """Return an input's declared shape. Each unnamed dimension gets a symbol not in `taken`."""
     if x.shape is None and spec is None and x.kind == "tensor":
         raise ShapelessInputError(f"{source}: the input {x.name!r} has no declared shape")
     sizes = [""] * len(spec.shape if spec else ()) if x.shape is None else x.shape

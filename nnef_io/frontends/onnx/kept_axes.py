@@ -79,7 +79,7 @@ def pass_on(b: OnnxBuilder, node: NodeMessage, inputs: Sequence[Any], y: Value) 
 
 
 def kept_sizes(b: OnnxBuilder, held: Sequence[Any]) -> list[Dim]:
-    """Return the sizes of these values' axes that a Squeeze kept, but ONNX would drop at 1."""
+    """Return the sizes of the axes that a Squeeze kept in these values. ONNX drops any of 1."""
     tensors = (x for x in held if isinstance(x, Value))
     return [x.shape[axis] for x in tensors for axis in b.kept_axes.get(x, ())]
 
@@ -100,7 +100,6 @@ def checked(b: OnnxBuilder, y: Any, sizes: Sequence[Dim]) -> Any:
 
 
 def notes_on_outputs(b: OnnxBuilder, outputs: Mapping[str, Value]) -> Iterator[str]:
-    """Describe each output that has an axis which ONNX could drop."""
     for name, y in outputs.items():
         for axis in b.kept_axes.get(y, ()):
             yield (

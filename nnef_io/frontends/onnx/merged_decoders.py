@@ -13,9 +13,9 @@ _FLAG = "use_cache_branch"
 def with_separate_cache_lengths(
     graph: GraphMessage, inputs: Sequence[ValueInfo]
 ) -> list[ValueInfo]:
-    """Return the inputs with new names for the sizes that the caches share with other inputs.
+    """Rename the symbols that a cache input shares with other inputs, except on the batch axis.
 
-    The model names a cache's length like the encoder's, but the cache is empty at the first step.
+    The model gives a cache the encoder's length, but the cache is empty at the first step.
     """
     switches = [node for node in graph.nodes if (node.operator, node.inputs) == ("If", [_FLAG])]
     if not switches:

@@ -98,8 +98,8 @@ def lowers(
     that ends in `_` is always an attribute. With `any_values`, an input may also be a sequence
     (a tuple) or an empty optional (None).
 
-    It applies from opset `since` until a function with a later one, and comes before any lowering
-    that is built in.
+    The function applies from opset `since` on, up to the next `since` registered for the operator.
+    A function of your own is preferred to a built-in one.
     """
 
     def register(function: _Function) -> _Function:
@@ -116,7 +116,6 @@ def lowers(
 
 
 def load_built_ins() -> None:
-    """Import the modules that hold the built-in lowerings, which registers them."""
     import_module("nnef_io.frontends.onnx.lower")
     for module in "branches", "loop", "scan", "sequences":
         import_module(f"nnef_io.frontends.onnx.control_flow.{module}")

@@ -36,7 +36,7 @@ class _Survey(Translator):
     def __init__(self, source: OpenedOnnx) -> None:
         super().__init__(source)
         self.found: dict[int, dict[str, Value]] = {}  # by the identity of the graph
-        self.varied: set[tuple[int, str]] = set()  # another pass over the graph gave another rank
+        self.varied: set[tuple[int, str]] = set()  # tensors whose rank differs between lowerings
         self._input_symbols: set[str] = set()
         self._declared: dict[int, dict[str, messages.ValueInfo]] = {}
 

@@ -41,7 +41,7 @@ class OpenedOnnx(NamedTuple):
         return [self.file, *self.weights.opened] if self.file else []
 
     def data_paths(self) -> list[Path]:
-        """Return the paths of the model's external data files, whether or not they were read."""
+        """Return the external data files of the main graph's initializers, and any opened since."""
         if self.file is None:
             return []
         tensors = (

@@ -63,10 +63,7 @@ class Spec(NamedTuple):
 
 
 def assign(specs: Specs | None, ordered: Sequence[str], also: Sequence[str]) -> dict[str, Spec]:
-    """Parse the specs, and return them by input name.
-
-    Specs without a name go to the `ordered` inputs in turn. Inputs in `also` must be named.
-    """
+    """Parse the specs by input name. Unnamed ones go to `ordered` in turn, and never to `also`."""
     known = [*ordered, *also]
     if isinstance(specs, Mapping):
         pairs = [(name, text) for name, text in specs.items()]
@@ -106,7 +103,7 @@ def _option(*texts: str) -> str:
 
 
 def _named(text: str, known: Sequence[str]) -> tuple[str, str]:
-    """Split `name:spec` into its two parts. The name may contain colons, as TensorFlow's do."""
+    """Split `name:spec`. The name may contain colons, as TensorFlow's do."""
     name = max((name for name in known if text.startswith(f"{name}:")), key=len, default="")
     return (name, text[len(name) + 1 :]) if name else text.rpartition(":")[::2]
 

@@ -39,7 +39,7 @@ class Suggestions:
         self._attempts_left = _MOST_NODES_TRIED // max(len(self._graph.nodes), 1)
 
     def completed(self, option: Option) -> str:
-        """Add to an advised `input_nodes` the specs that it needs, and keep any other option."""
+        """Return an advised option as text. `input_nodes` gets the specs that its tensors need."""
         if option.keyword == "input_nodes" and isinstance(option.value, list):
             return self.start_at(option.value)
         return Message(option)

@@ -49,7 +49,7 @@ _CONVERTERS = (
     "Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear", "GatherBlockQuantized",
     "If",
 )  # fmt: skip
-# What a lowering raises when an attribute or a rank is not of the kind that the standard asks.
+# A lowering can raise these on a node whose attributes or ranks break the standard.
 _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 
 
@@ -67,7 +67,7 @@ class Translator:
         self.squeezed_sizes: list[dims.Dim] = []  # the model must fail where one of them is 1
         self._depth = self._forks = 0
         self._budget = GrowthBudget(source.model)
-        self._keeps_ranks = False  # whether an output of another rank than declared is invalid
+        self._keeps_ranks = False  # if true, outputs must have their declared ranks
 
     def main_scope(self) -> Scope:
         model = self.source.model
@@ -90,7 +90,7 @@ class Translator:
         return self._lower_nodes(schedule(scope.graph, wanted, given), scope, wanted)
 
     def define(self, scope: Scope, name: str, held: Held) -> None:
-        """Give a name its value in a scope. A dimension with very many terms becomes a symbol."""
+        """Bind a name in a scope. A dimension with too many terms is replaced by a symbol."""
         if not isinstance(held, Value):
             scope.values[name] = held
             return
@@ -195,7 +195,8 @@ class Translator:
     ) -> Sequence[Any]:
         """Return the results of a node that reads an axis which a Squeeze has kept.
 
-        In the main graph, the check waits for an output, so that shapes stay known until then.
+        If the axis matters, the model must check that its size is not 1. The main graph puts that
+        check on its first output, so that it does not hide values that are known in advance.
         """
         if kept_axes.is_harmless(self.b, node, inputs, opset):
             return [kept_axes.pass_on(self.b, node, inputs, y) for y in results]
@@ -206,6 +207,7 @@ class Translator:
         return results
 
     def _pass_on_narrowness(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        """Give the first narrow input's ONNX type to the new results that have its dtype."""
         source = next((x for x in inputs if isinstance(x, Value) and x in self.b.narrow), None)
         if source is None:
             return
@@ -242,9 +244,8 @@ class Translator:
         self._budget.enter()
         scope = outer.nested(graph)
         formal = [x.name for x in graph.inputs]
-        if len(arguments) > len(formal) or not set(formal[len(arguments) :]) <= {
-            *graph.initializers
-        }:
+        omitted = set(formal[len(arguments) :])
+        if len(arguments) > len(formal) or not omitted.issubset(graph.initializers):
             raise GraphError(f"Its subgraph takes {len(formal)} inputs, not {len(arguments)}.")
         for name, argument in zip(formal, arguments, strict=False):
             self.define(scope, name, argument)
@@ -332,7 +333,7 @@ class Translator:
         node: messages.NodeMessage,
         scope: Scope,
     ) -> list[Held] | None:
-        """Lower the rest of a graph once for each branch, in the hope that only one is valid."""
+        """Lower the rest of a graph once per branch of an If whose results cannot be merged."""
         self._forks += 1
         try:
             if self._forks > _MOST_FORKS:
@@ -384,6 +385,7 @@ class Translator:
 
 
 def _is_unchanged(node: messages.NodeMessage, opset: int) -> bool:
+    """Ask the onnx package whether an operator is still defined as in the newest known opset."""
     from nnef_io.frontends.onnx import schemas
 
     version = schemas.version_in_force(node.domain, node.operator, opset)
@@ -391,7 +393,7 @@ def _is_unchanged(node: messages.NodeMessage, opset: int) -> bool:
 
 
 def _output_count(node: messages.NodeMessage) -> int:
-    """Count a node's outputs. Unnamed ones at the end are absent, but for Split only unused."""
+    """Count a node's outputs, ignoring unnamed ones at the end. Split's all count, as parts."""
     given = (i + 1 for i, name in enumerate(node.outputs) if name or node.operator == "Split")
     return max(given, default=0)
 

@@ -36,7 +36,6 @@ class Weights:
         self.opened: list[DiskFile] = []
 
     def path_of(self, location: str) -> Path:
-        """Return the path of the external data file that a tensor's `location` names."""
         assert self._path is not None
         written = PureWindowsPath(location)  # accepts both / and \ as separators
         return self._path.parent.joinpath(*() if written.anchor else written.parts)

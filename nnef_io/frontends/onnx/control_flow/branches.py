@@ -27,6 +27,8 @@ _MANY_NODES, _MANY_WEIGHTS = 50, 1 << 16
 
 
 class _Traced(NamedTuple):
+    """A branch lowered to its own graph, with the outer values that it reads, and its results."""
+
     graph: Graph
     captured: list[Value]
     results: Sequence[Held]
@@ -134,6 +136,7 @@ def _is_large(*branches: Graph) -> bool:
 
 
 def _is_listed(*held: Held) -> bool:
+    """Tell whether the values consist only of single tensors, with no stack among their parts."""
     return all(isinstance(part, Value) for x in held for part in _parts(x))
 
 
@@ -143,7 +146,7 @@ def _can_merge(x: Held, y: Held) -> bool:
 
 
 def _chosen(choice: BranchSelector, x: Held, y: Held, traced_x: Held, traced_y: Held) -> Held:
-    """Select between one result of each branch. The traced results give their true shapes."""
+    """Select between the results `x` and `y`. `traced_*` have their shapes before guarding."""
     if not _is_listed(x, y):
         return _chosen_sequence(choice, _parts(x), _parts(y))
     columns = (stacks.listed(_parts(held)) for held in (x, y, traced_x, traced_y))

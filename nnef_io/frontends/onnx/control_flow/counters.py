@@ -15,7 +15,7 @@ from nnef_io.ir.graph import Graph, Node, Value, live_nodes
 from nnef_io.ir.symbolic_values import Place, Unknown, elements_of
 from nnef_io.ir.types import I32, I64
 
-_FARTHEST = 2**61
+_FARTHEST = 2**61  # limits are clamped to this, which leaves room for i64 arithmetic
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -36,9 +36,9 @@ class Limit(NamedTuple):
 def trips_of(
     steps: Steps, most: Value | None, go: Value, changing: Collection[Symbol]
 ) -> tuple[Steps, Trips]:
-    """Return a loop's body, and what its limit `most` and its condition say of its trip count.
+    """Return a loop's body and its number of steps, as far as counters determine that number.
 
-    If the count is exact, the returned body no longer computes a condition.
+    `most` and `go` are Loop's `M` and `cond`. If the number is exact, the body drops its condition.
     """
     b, (index, *before), (condition, *rest) = steps.b, steps.graph.inputs, steps.graph.outputs
     counters = {index: Counter(b.extents(0), 1)}
@@ -58,13 +58,13 @@ def trips_of(
 
 
 def _bound(most: Value | None, go: Value, limits: Sequence[Limit]) -> Dim | None:
-    """Return the most iterations that the trip count and the limits allow, or None without any."""
+    """Return an upper bound on the number of steps, or None if there is no `most` and no limit."""
     bounds, starts = [] if most is None else [most], ops.cast(go, I64)
     for room, step in limits:
         count = (room + (2 * step - 1)) / step
         would_start = ops.known_dims(room + step > 0)
         if None not in would_start and would_start == ops.known_dims(starts):
-            starts = ops.like(1, starts)  # the first condition is the same test, one step earlier
+            starts = ops.like(1, starts)  # `count` is already <= 0 wherever `go` is false
             bounds.append(count)
         else:
             bounds.append(ops.maximum(count, 1))
@@ -75,7 +75,7 @@ def _bound(most: Value | None, go: Value, limits: Sequence[Limit]) -> Dim | None
 
 
 def offset_from(place: Place) -> tuple[Place, int]:
-    """Trace an element back through additions of constants. Return its origin and their sum."""
+    """Write an element as `earlier element + constant`, and return those two."""
     offset = 0
     while (node := place.value.producer) and place.value.type.size == 1:
         op, operands = node.op, node.inputs
@@ -151,9 +151,9 @@ def _limit_of(
 
 
 def _as_count(bound: Value, sign: int) -> Value:
-    """Return a counter's limit as an i64 that is small enough to compute with.
+    """Cast a counter's limit to i64, clamped so that arithmetic on it cannot overflow.
 
-    An infinite limit must not wrap around, and NaN stops the counter as a passed limit does.
+    NaN becomes a limit that the counter has passed already, since comparing with NaN is false.
     """
     count = ops.cast(bound, I64)
     if isinstance(ops.known_dims(count)[0], Expr):

@@ -37,9 +37,10 @@ def largest_sizes(
     lengths = {
         node.op.measures: node.inputs[0] for node in nodes if isinstance(node.op, ops.Measure)
     }
-    slack: list[Dim] = [0, *conditions(nodes)]
+    slack: list[Dim] = [0, *conditions(nodes)]  # each is >= 0, so adding one gives an upper bound
 
     def bound(after_step: Dim) -> _GrowthBound | None:
+        """Bound a size by a loop-invariant amount, alone or added to a size of the last step."""
         for size in None, *first:
             change = after_step - (dims.of_atom(size) if size else 0)
             if size and dims.at_least(0, change):

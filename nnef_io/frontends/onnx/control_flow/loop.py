@@ -1,4 +1,4 @@
-"""Lowers Loop to a scan, or unrolls it where that keeps changing shapes fixed at each step."""
+"""Lowers Loop to a scan, or unrolls it if it is short and its shapes change between steps."""
 
 from __future__ import annotations
 
@@ -164,7 +164,7 @@ class _LoopAsScan:
         ]
 
     def is_ragged(self) -> bool:
-        """Tell whether the scan would need data-dependent sizes, for its length or its shapes."""
+        """Tell whether the loop lacks a known, small limit, or has a size that changes."""
         return self.trips.is_open or bool(self.steps.varying(self.changing)[1])
 
     def results(self) -> list[Held]:

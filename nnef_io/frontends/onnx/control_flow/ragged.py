@@ -1,4 +1,4 @@
-"""Runs loops whose shapes change from step to step, by padding them, since a scan's cannot."""
+"""Runs loops whose shapes change between steps. A scan's shapes cannot, so they are padded."""
 
 from __future__ import annotations
 
@@ -102,6 +102,7 @@ def _capacities(steps: Steps, trips: Trips, changing: Changing) -> dict[Symbol, 
         return fits, [ops.where(length <= x, x, length * 2) for length, x in pairs]
 
     def attempt(_: Value, *room: Value) -> list[Value]:
+        """Run the loop until a state outgrows `room`. Return whether one did, and the next room."""
         padded = _with_padded_states(bare, changing, capacities(room))
 
         def step(index: Value, *states: Value) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Moves a last matmul that both branches share behind the choice, so that it runs only once.
+"""Moves a final matmul (a *tail*) that both branches of an If share after it, to run only once.
 
     if c: a @ w  else: b @ w    ->    (if c: a  else: b) @ w
 
@@ -36,7 +36,7 @@ def without_tails(graph: Graph, tails: dict[int, Node]) -> Graph:
 
 
 def finished(tail: Node, x: Value) -> Value:
-    """Apply a shared matmul to the chosen operand."""
+    """Apply the shared matmul `tail` to `x`, the operand that the If has selected."""
     weights = tail.inputs[1]
     (weights,) = x.builder.inline(Graph([], ancestry(weights)[0], [weights]), [])
     return x.builder.apply(tail.op, x, weights)

@@ -36,6 +36,7 @@ class Stack:
         return self.lengths.get(axis) or ops.broadcast_to(size, [self.count])
 
     def at(self, position: Value) -> Value:
+        """Return the tensor at a position of the sequence, without its padding."""
         element = ops.gather(self.padded, position)
         for axis, lengths in self.lengths.items():
             (length,) = ops.measure(ops.gather(lengths, position))
@@ -43,11 +44,11 @@ class Stack:
         return element
 
     def whole(self, but: int | None = None) -> Value:
-        """Return the stacked tensor, with a run-time check that only axis `but` is padded."""
+        """Return `padded`, with a run-time check that no axis other than `but` has any padding."""
         x = self.padded
         for axis in sorted(self.lengths.keys() - {but}):
             equal = ops.reduce("all", ops.equal(self.lengths[axis], x.shape[axis + 1]))
-            x = ops.require(x, equal, f"the items of a sequence differ on axis {axis}")
+            x = ops.require(x, equal, f"the tensors of a sequence differ on axis {axis}")
         return x
 
     def concatenated(self, axis: int) -> Value:
@@ -69,6 +70,7 @@ Parts = tuple[Value | Stack | EarlierElements, ...]
 
 
 def stacks(parts: Parts) -> list[Stack]:
+    """Return each part of a sequence as a stack. A single tensor becomes a stack of one."""
     if any(isinstance(part, EarlierElements) for part in parts):
         raise UnsupportedError("It reads a sequence inside the loop that fills it from empty.")
     known = [part for part in parts if not isinstance(part, EarlierElements)]

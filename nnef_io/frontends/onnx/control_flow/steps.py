@@ -15,7 +15,7 @@ from nnef_io.ir.types import I64, TensorType
 from nnef_io.ops.branches import inline_guarded
 
 _MOST_MASKED = 4096  # up to this bound, a loop that may end early still takes every step
-_DOUBLINGS = 40
+_DOUBLINGS = 40  # a loop without a bound takes fewer than 2**40 steps
 LONGEST = 1 << 20
 """The most steps for which scan outputs are allocated, in a loop that may stop early."""
 
@@ -41,7 +41,7 @@ class Trips(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """Tell whether the loop's limit is missing, unknown or too large to run every step."""
+        """Tell whether the loop lacks a known, small limit, up to which a scan could always run."""
         if self.most is None:
             return self.bound is None
         (most,) = ops.known_dims(self.most)
@@ -123,7 +123,7 @@ class Steps(NamedTuple):
     def hoisted(
         self, starts: Value, facts: Sequence[Dim], symbols: Collection[Symbol] = ()
     ) -> Steps:
-        """Compute the loop-invariant data-dependent sizes before the loop, and return the rest."""
+        """Return the loop with the data-dependent sizes that no step changes computed before it."""
         b, (values, _), nodes = self.b, self.varying(symbols), self.graph.nodes
         lifted = [n for n in nodes if isinstance(n.op, ops.Measure) and n.outputs[0] not in values]
         if not lifted:

@@ -50,6 +50,7 @@ def _lower_binary(operator: str, combine: Callable[[Value, Value], Value]) -> No
 
 
 def align_at_axis(y: Value, x: Value, axis: int) -> Value:
+    """Append axes of size 1 to `y`, so that its first axis broadcasts against `axis` of `x`."""
     trailing = x.rank - x.axis(axis) - y.rank
     if trailing < 0 and y.type.size != 1:
         raise ShapeError(f"{y.type} does not fit {x.type} from axis {axis}")

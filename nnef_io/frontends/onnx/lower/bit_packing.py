@@ -1,4 +1,7 @@
-"""Lowers Pack and Unpack. Codes are the digits of a group, and the groups' bits fill words."""
+"""Lowers Pack and Unpack, which store small integers (codes) as a stream of bits.
+
+Every `group_size` codes are the digits of one number in base `radix`, whose bits join the stream.
+"""
 
 from __future__ import annotations
 

@@ -44,10 +44,8 @@ def matmul_n_bits(
     if 0 in codes.shape:  # an omitted projection
         y = ops.broadcast_to(b.constant(0, F32), [*x.shape[:-1], N])
     else:
-        codes, scales = (
-            _reshape_bytes(codes, N, blocks, size),
-            ops.reshape(_before_widening(scales), [N, blocks]),
-        )
+        codes = _reshape_bytes(codes, N, blocks, size)
+        scales = ops.reshape(_before_widening(scales), [N, blocks])
         if zero_points is not None and zero_points.dtype == U8:
             zero_points = _unpack(
                 _reshape_bytes(zero_points, N, -(-blocks * bits // 8)), bits, blocks
@@ -216,7 +214,7 @@ def _block_bytes(block: int, bits: int) -> int:
 
 
 def _single_block_size(length: int) -> int:
-    """Round `length` up to a multiple of 32. A larger block would hold only more padding."""
+    """Return the size of a block that holds a whole row, which is a multiple of 32."""
     return -(-length // BLOCK_SIZE) * BLOCK_SIZE
 
 

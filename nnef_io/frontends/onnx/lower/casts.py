@@ -56,6 +56,7 @@ def to_narrow_float(x: Value, element: int, saturate: bool) -> Value:
 
 
 def _to_exponent(x: Value, saturate: bool, mode: str) -> Value:
+    """Round the magnitude of `x` to float8_e8m0, which has only powers of two and NaN."""
     power, least, most = round_to_power_of_two(abs(ops.cast(x, F64)), mode), 2.0**-127, 2.0**127
     invalid = ops.is_nan(power) if saturate else ~((power >= least) & (power <= most))
     return ops.cast(ops.where(invalid, math.nan, ops.clamp(power, least, most)), F32)

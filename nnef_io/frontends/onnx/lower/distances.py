@@ -21,7 +21,7 @@ def cdist(b: Builder, x: Value, y: Value, *, metric: str = "sqeuclidean") -> Val
 
 
 def by_matmul(rows: Value, columns: Value) -> Value:
-    """Return squared distances as `|r|^2 + |c|^2 - 2 r.c`: fast, but imprecise far from 0."""
+    """Return squared distances as `|r|^2 + |c|^2 - 2 r.c`, which is imprecise far from 0."""
     of_rows = ops.reduce("sum", rows * rows, [1])
     of_columns = ops.reduce("sum", columns * columns, [0])
     squares = of_rows + of_columns - ops.matmul(rows * 2, columns)

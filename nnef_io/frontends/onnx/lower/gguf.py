@@ -32,26 +32,27 @@ def dequantize_packed(
     b: OnnxBuilder, x: Value, *, format: str, shape: Ints, output_dtype: int = 1
 ) -> Value:
     layout = _LAYOUTS[one_of(format, _LAYOUTS, "format")]
+    scale_bytes, offset_bytes, fifth_bytes, value_bytes = layout
     if shape[-1] % 32:
         raise ShapeError(f"the last axis of {list(shape)} does not divide into blocks of 32")
     blocks = ops.cast(ops.reshape(x, [math.prod(shape) // 32, sum(layout)]), I32)
     scale, offset, fifth, quantized = ops.split(blocks, 1, layout)
-    if layout[3] == 32:
+    if value_bytes == 32:
         values = ops.cast(ops.cast(quantized, I8), F32) * _read_f16(scale)
         return casts.cast(b, ops.reshape(values, shape), to=output_dtype)
     quantized = ops.concat([quantized & 15, ops.binary("shr", quantized, 4)], 1)
-    if layout[2]:
+    if fifth_bytes:
         bits = ops.binary("shr", ops.unsqueeze(fifth, 2), ops.iota(b, 8, dtype=I32)) & 1
         quantized = quantized + ops.flatten(bits, 1) * 16
     if format in _CODEBOOKS:
         values = ops.gather(b.constant(_CODEBOOKS[format], F32), quantized)
     else:
-        values = ops.cast(quantized - (0 if layout[1] else 16 if layout[2] else 8), F32)
-    if layout[0] == 1:
+        values = ops.cast(quantized - (0 if offset_bytes else 16 if fifth_bytes else 8), F32)
+    if scale_bytes == 1:
         values = values * ops.gather(b.constant(2.0 ** np.arange(-128, 128), F32), scale)
     else:
         values = values * _read_f16(scale)
-    values = values + _read_f16(offset) if layout[1] else values
+    values = values + _read_f16(offset) if offset_bytes else values
     return casts.cast(b, ops.reshape(values, shape), to=output_dtype)
 
 

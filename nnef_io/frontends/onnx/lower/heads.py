@@ -27,7 +27,7 @@ def merge_heads(x: Value) -> Value:
 
 
 def with_past(past: Value | None, new: Value) -> Value:
-    """Append new keys or values to a cache. Where symbolic dimensions differ, the cache's win."""
+    """Append new keys or values to a cache, coercing their other dimensions to the cache's."""
     if past is None:
         return new
     check_rank(past, 4)
@@ -53,7 +53,7 @@ def additive_mask(allowed: Value, amount: float = -math.inf) -> Value:
 
 
 def broadcast_mask(mask: Value, q: Value, keys: Dim) -> Value:
-    """Give an additive mask the scores' dtype and rank. Each dimension must be 1 or theirs."""
+    """Give an additive mask the scores' dtype and rank, and check that it broadcasts to them."""
     mask = ops.with_rank(ops.cast(mask, ops.widened(q).dtype), 4)
     pairs = zip(mask.shape, [*q.shape[:3], keys], strict=True)
     return ops.broadcast_to(mask, [1 if own == 1 else n for own, n in pairs])

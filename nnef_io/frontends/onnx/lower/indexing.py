@@ -37,6 +37,7 @@ def gather_nd(b: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> V
 def _scatter_reduce(
     scatter: Callable[[Value, Value, str], Value], x: Value, updates: Value, reduction: str
 ) -> Value:
+    """Call `scatter(x, updates, reduction)`, or build a "mean" from scattered sums and counts."""
     if one_of(reduction, (*REDUCTIONS, "mean"), "reduction") != "mean":
         return scatter(x, updates, reduction)
     wide = F64 if x.dtype.kind == "f" else I64

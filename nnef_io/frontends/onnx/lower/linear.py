@@ -57,7 +57,7 @@ def grouped_matmul(
     *,
     transB: int = 0,
 ) -> Value:
-    """Multiply by every group's matrix and then select, as gathering matrices takes more memory."""
+    """Multiply by all groups' matrices and select the results, to avoid a matrix for each row."""
     check_rank(x, 2)
     check_rank(weights, 3)
     every = ops.move_axis(ops.matmul(x, weights, transpose_b=bool(transB)), 0, 1)

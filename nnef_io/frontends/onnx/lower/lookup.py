@@ -1,4 +1,4 @@
-"""Finds values among constant keys, in memory that does not grow with values times keys."""
+"""Looks values up among constant keys, without building a large table of values by keys."""
 
 from __future__ import annotations
 

@@ -87,10 +87,7 @@ def zip_map(
 
 
 def _per_feature(numbers: Floats, x: Value) -> tuple[Value, Value]:
-    """Return `x`, checked to have a feature for each number, and the numbers as a constant.
-
-    A single number applies to all features.
-    """
+    """Return `x`, checked to have a feature per number if there are several, and the numbers."""
     if len(numbers) > 1:
         if x.rank > 2 and x.shape[1] != x.shape[-1]:
             raise ambiguity_error("which of more than two axes holds the features")

@@ -76,6 +76,7 @@ def size(x: Value, role: str) -> Dim:
 
 
 def signed_sizes(x: Value, role: str) -> list[Dim]:
+    """Return the elements of `x` as dimensions that may be negative, as Pad's amounts may."""
     x = ops.cast(fixed_vector(x, role), I64)
     known = ops.known_dims(x)
     if None not in known:
@@ -132,7 +133,6 @@ def forbid_negative(indices: Value, size: Dim) -> Value:
 
 
 def check_table_size(count: int) -> None:
-    """Refuse a node whose lowering would have to store a constant with too many elements."""
     if count > MAX_TABLE_SIZE:
         raise UnsupportedError(
             f"It needs a table of {count:,} elements, where the limit is {MAX_TABLE_SIZE:,}."

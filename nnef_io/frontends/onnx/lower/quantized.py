@@ -18,7 +18,6 @@ from nnef_io.ops.quantized import align_parameter
 
 
 def scalar_if_single(parameter: Value) -> Value:
-    """Reshape a scale or zero point to rank 0 if it has only one element."""
     return scalar(parameter) if parameter.type.size == 1 else parameter
 
 
@@ -158,14 +157,8 @@ def qlinear_conv(
 ) -> Value:
     size = filter_size(w, kernel_shape)
     op = QLinearConv(window_of(x.shape[2:], size, strides, dilations, pads, auto_pad), group)
-    operands = [
-        x,
-        scalar(x_scale),
-        scalar_if_single(x_zero),
-        w,
-        scalar_if_single(w_scale),
-        scalar_if_single(w_zero),
-    ]
+    operands = [x, scalar(x_scale), scalar_if_single(x_zero)]
+    operands += [w, scalar_if_single(w_scale), scalar_if_single(w_zero)]
     operands += [scalar(scale), scalar(zero)]
     if bias is not None:
         operands.append(ops.cast(bias, I32))

@@ -23,6 +23,8 @@ _PARAMETERS = {
 
 
 class CellKind(NamedTuple):
+    """Describes RNN, GRU or LSTM by its operation, its number of gates and default activations."""
+
     op: Callable[..., Recurrence]
     gates: int
     functions: tuple[str, ...]
@@ -52,6 +54,7 @@ def recurrent_layer(
     clip: float,
     layout: int,
 ) -> list[Value]:
+    """Run a cell in each direction. Return Y and the final states. `extras` holds any peepholes."""
     x, w, r, bias, lengths = operands
     for tensor in x, w, r:
         check_rank(tensor, 3)

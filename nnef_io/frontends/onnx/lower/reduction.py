@@ -136,7 +136,7 @@ def log_cumsum_exp(b: Builder, x: Value, *, axis: int = 0) -> Value:
 
 
 def _on_any_axis(x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
-    """Return `along(axis)`. If the axis is only known at run time, compute all and select one."""
+    """Return `along(axis)`. For a data-dependent axis, compute it for every axis and select one."""
     if axis.is_constant:
         return along(integer(axis, "axis"))
     chosen, y = ops.from_front(ops.reshape(axis, []), x.rank), along(0)

@@ -110,7 +110,6 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Value:
-    """Build the constant matrix of triangular filters, evenly spaced on the mel scale."""
     count, n = integer(bands, "number of bands"), integer(length, "length")
     check_table_size((abs(count) + 1) * (abs(n) // 2 + 1))
     low, high = (np.log1p(constant(edge, "edge").item() / 700) for edge in (lowest, highest))

@@ -61,11 +61,12 @@ def slice_(
 def _slice_by_data(
     b: OnnxBuilder, x: Value, axis: int, begin: Value, end: Value, step: Value
 ) -> Value:
+    """Slice one axis with a gather, for bounds or a step that are only known at run time."""
     dim = b.extents(x.shape[axis])
     if b.loop_depth and step.scalar == 1 and _is_one_apart(begin, end):
         # Gather x[i:i+1], so that the loop body has no data-dependent size.
         inside = (begin >= -dim) & (end <= dim) & ops.differ(end, 0)
-        begin = ops.require(begin, inside, "a slice of one item in a loop must lie inside its axis")
+        begin = ops.require(begin, inside, "a slice of length 1 in a loop must be inside its axis")
         return ops.gather(x, ops.unsqueeze(begin, 0), axis)
     backwards = ops.cast(step < 0, I64)
     begin = ops.clamp(ops.from_front(begin, dim), 0, dim - backwards)
@@ -154,7 +155,7 @@ def pad(
         added = known_sum(pads, [i, len(chosen) + i]) if is_data else None
         if added is None:
             pairs[axis] = before, after
-        else:  # as in a letterbox, whose size is fixed wherever the picture lies
+        else:  # the two amounts depend on data, but their sum, and so the size, does not
             offset = ops.cast(ops.pick(ops.flatten(pads), 0, i), I64)
             x = pad_to(x, axis, offset, x.shape[axis] + added, fill)
     return ops.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)

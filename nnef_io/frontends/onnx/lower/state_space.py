@@ -65,7 +65,7 @@ def linear_attention(
     count = v_num_heads or kv_num_heads
 
     def by_step(x: Value, own: int, least: int = 1) -> Value:
-        """Return `x` as `[steps, batch, heads, width]`, repeating its heads up to `least`."""
+        """Return `x` as `[steps, batch, heads, width]`, its `own` heads repeated up to `least`."""
         x = ops.coerce_shape(ops.widened(x), (*query.shape[:2], x.shape[-1]))
         x = ops.unsqueeze(ops.move_axis(heads.split_heads(x, own), 2, 0), 3)
         repeats = heads_per_group(max(own, least), own)

@@ -28,7 +28,7 @@ from nnef_io.weights.tensors import Array
 
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 _LARGEST_EXPONENT = 50  # up to this, a matmul's rounding changes an RBF kernel by under 1e-5
-_LEAST_ODDS = 1e-7
+_LEAST_ODDS = 1e-7  # pairwise probabilities are kept this far from 0 and 1
 _SWEEPS = 10  # random probabilities for up to 30 classes converge within 6
 _NO_TRANSFORM = "Runtimes disagree on the post_transform of an SVM with a single score."
 
@@ -131,7 +131,7 @@ def _squared_distances(x: Value, vectors: Array, gamma: float) -> Value:
 
 
 def _pair_scores(kernel: Value, weights: Array, counts: Ints) -> Value:
-    """Return a score for each pair of classes. A vector has a weight against each other class."""
+    """Return each class pair's score, summed over the support vectors of its two classes."""
     ranges = pairwise([0, *accumulate(counts)])
     parts = [_dot_with(ops.narrow(kernel, 1, a, z), weights[:, a:z]) for a, z in ranges]
     against, others = ops.concat(parts, 1), len(counts) - 1

@@ -100,15 +100,15 @@ def tree_ensemble_regressor(
     n_targets: int = 1,
 ) -> Value:
     weights = _numbers(target_weights, target_weights_as_tensor)
-    forest, cast = _read_forest(
+    forest, leaf_votes = _read_forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
         _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
         nodes_missing_value_tracks_true,
         zip(target_treeids, target_nodeids, target_ids, weights, strict=True),
     )  # fmt: skip
     x = feature_rows(x, keep_double=True)
-    votes = Votes(forest, leaves_reached(forest, x), cast, n_targets)
-    if n_targets == 1 and len(np.unique(votes.nodes)) < len(cast):
+    votes = Votes(forest, leaves_reached(forest, x), leaf_votes, n_targets)
+    if n_targets == 1 and len(np.unique(votes.nodes)) < len(leaf_votes):
         raise ambiguity_error("a leaf that votes twice for the only target")
     scores = votes.scores(aggregate_function, x.dtype)
     if any(base := _base_values(base_values, base_values_as_tensor, n_targets)):
@@ -146,7 +146,7 @@ def tree_ensemble_classifier(
     classlabels_strings: Sequence[str] = (),
 ) -> Classified:
     weights = _numbers(class_weights, class_weights_as_tensor)
-    forest, cast = _read_forest(
+    forest, leaf_votes = _read_forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)), nodes_modes, nodes_featureids,
         _numbers(nodes_values, nodes_values_as_tensor), (nodes_truenodeids, nodes_falsenodeids),
         nodes_missing_value_tracks_true,
@@ -157,14 +157,14 @@ def tree_ensemble_classifier(
         raise ambiguity_error("a classifier with one class")
     leaves = leaves_reached(forest, x)
     if classes == 2 and not any(class_ids):
-        score = Votes(forest, leaves, cast, 1).scores("SUM", x.dtype)
+        score = Votes(forest, leaves, leaf_votes, 1).scores("SUM", x.dtype)
         base = _numbers(base_values, base_values_as_tensor)
         winners, scores = _binary_outputs(score, base, min(weights) >= 0, post_transform)
         return [
             class_labels(winners, classlabels_int64s, classlabels_strings),
             ops.cast(scores, F32),
         ]
-    votes = Votes(forest, leaves, cast, classes)
+    votes = Votes(forest, leaves, leaf_votes, classes)
     scores = votes.scores("SUM", x.dtype)
     has_base = base_values or base_values_as_tensor
     if classes == 2 and (has_base or not votes.are_always_cast()):
@@ -222,7 +222,7 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Ints = (),
     post_transform: int = 0,
 ) -> Value:
-    """Lower TreeEnsemble, whose separately listed leaves get the indices after the branches."""
+    """Lower TreeEnsemble. It lists leaves apart from branches, so they are numbered after them."""
     branches, weights = len(nodes_featureids), _numbers((), leaf_weights)
     leaves = np.arange(len(weights)) + branches
     columns = nodes_featureids, _numbers((), nodes_modes), _numbers((), nodes_splits)
@@ -242,7 +242,7 @@ def tree_ensemble(
         np.array(tree_roots), features, tests, thresholds, if_true, if_false, nan_is_true, members
     )
     rows = feature_rows(x, keep_double=True)
-    cast = list(zip(leaves.tolist(), leaf_targetids, weights, strict=True))
-    votes = Votes(forest, leaves_reached(forest, rows), cast, n_targets)
+    leaf_votes = list(zip(leaves.tolist(), leaf_targetids, weights, strict=True))
+    votes = Votes(forest, leaves_reached(forest, rows), leaf_votes, n_targets)
     scores = votes.scores(("AVERAGE", "SUM", "MIN", "MAX")[aggregate_function], rows.dtype)
     return ops.cast(regressor_output(scores, TRANSFORMS[post_transform]), x.dtype)

@@ -1,7 +1,7 @@
 """Combines the votes of the leaves that each row has reached into a score for each target.
 
-A vote is a weight that a leaf gives to a target (a class or a regression output). Of three layouts,
-one is chosen that does not grow with trees times targets unless the model itself does.
+A vote is a weight that a leaf gives to a target (a class or a regression output). The votes are
+stored in one of three layouts, chosen so that the tables are not much larger than the model's own.
 """
 
 from __future__ import annotations
@@ -82,6 +82,9 @@ class Votes:
         return len(np.unique(chosen[counts == leaves[voters]])) == self.count
 
     def _combined(self, weights: Array, how: _Aggregate, dtype: DType, name: str) -> Value:
+        """Aggregate `weights`, one for each vote, to `[rows, targets]` in the first layout that
+        fits.
+        """
         b, size = self.leaves.builder, len(self.forest.tests)
         if self.forest.is_leaf().sum() * self.count <= _MOST_PADDING * max(len(weights), size):
             # A random forest: each leaf has a row with a weight for every target.

@@ -76,9 +76,8 @@ def conv_transpose(
         extra = output_padding[axis] if output_padding else 0
         if output_shape or keeps_size:
             scaled = x.shape[2 + axis] * window.stride[axis]
-            total = (
-                whole[axis] + extra - (output_shape[axis - len(size)] if output_shape else scaled)
-            )
+            wanted = output_shape[axis - len(size)] if output_shape else scaled
+            total = whole[axis] + extra - wanted
             crop = dims.maximum(total, 0)
             before = crop // 2 if auto_pad == "SAME_UPPER" else crop - crop // 2
             after = (total if output_shape else crop) - before

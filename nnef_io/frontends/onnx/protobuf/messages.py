@@ -41,7 +41,7 @@ class SparseTensor(NamedTuple):
 
 
 class ValueInfo(NamedTuple):
-    """A declared type. `shape` holds numbers and names ("" if unknown), or is None without rank."""
+    """A declared type. `shape` has numbers, names and "" for unknown, or is None if absent."""
 
     name: str
     kind: str
@@ -168,7 +168,7 @@ def _node(message: Payload, depth: int) -> NodeMessage:
 
 
 def read_attribute(message: Payload, depth: int = 0) -> tuple[str, Attribute]:
-    """Parse an AttributeProto into its name and value. proto3 writers leave out a zero value."""
+    """Parse an AttributeProto. A missing scalar is 0 or "", since proto3 writers omit those."""
     name = reference = ""
     kind = implied = 0
     values: dict[int, list[Any]] = {}
@@ -312,10 +312,8 @@ def _last_text(values: Sequence[Payload]) -> str:
 
 
 def _entry(message: Payload) -> tuple[str, str]:
-    entry = by_key(message)
-    return _last_text(entry[keys.StringStringEntryProto.KEY]), _last_text(
-        entry[keys.StringStringEntryProto.VALUE]
-    )
+    entry, proto = by_key(message), keys.StringStringEntryProto
+    return _last_text(entry[proto.KEY]), _last_text(entry[proto.VALUE])
 
 
 def _opset(message: Payload) -> tuple[str, int]:

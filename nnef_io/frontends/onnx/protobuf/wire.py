@@ -14,8 +14,8 @@ from nnef_io.weights.tensors import Array, DType
 
 Payload = bytes | Blob
 
-_LONG = 1 << 14
-_WINDOW = 1 << 16
+_LONG = 1 << 14  # a field with more bytes than this stays in the file
+_WINDOW = 1 << 16  # how many bytes are read at a time
 _LONGEST_HEADER = 20
 _I64 = np.dtype(np.int64)
 

@@ -17,7 +17,7 @@ from nnef_io.ir.dims import Dim
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F32, I64
 
-_FILTER = -10000.0
+_FILTER = -10000.0  # the default mask_filter_value, which is added to masked scores
 _UNSHARED = "export the model without past_present_share_buffer"
 _FOR_CPU = "optimize the model for the CPU provider, which does not have it either"
 
@@ -31,7 +31,7 @@ def _mask_from_bounds(bounds: Value, batch: Dim, keys: Dim) -> Value:
     if count == batch:
         return places < ops.on_axis(bounds, 0, 4)
     fits = ops.equal(b.extents(count), batch) | ops.equal(b.extents(count), 2 * batch)
-    bounds = ops.require(bounds, fits, "the mask must have one or two items for each row")
+    bounds = ops.require(bounds, fits, "the mask must have one or two elements for each row")
     both = ops.narrow(ops.pad_axis(bounds, 0, 0, batch), 0, 0, 2 * batch)
     end, start = (ops.on_axis(x, 0, 4) for x in ops.split(both, 0, [batch, batch]))
     return (places < end) & (places >= start)
@@ -73,6 +73,7 @@ def _self_attention(
     scale: float,
     causal: int,
 ) -> list[Value]:
+    """Split `projected` into queries, keys and values. Return the attention and the new cache."""
     parts = ops.split(projected, -1, sizes or [divide_size(projected.shape[-1], 3)] * 3)
     q, k, v = (heads.split_heads(x, num_heads) for x in parts)
     if past is not None:

@@ -156,7 +156,7 @@ def _positions(offset: Value, steps: Dim, longest: Dim, given: Value | None) -> 
 
 
 def _update_cache(past: Value, new: Value, lengths: Value, longest: Dim) -> Value:
-    """Write each row's new entries into the cache so that they end at its length, then zeros.
+    """Return a cache that holds each row's old entries, its new ones up to `lengths`, and zeros.
 
     The cache grows to `longest` positions if it is shorter.
     """

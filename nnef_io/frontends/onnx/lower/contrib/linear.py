@@ -169,14 +169,8 @@ def quantized_gemm(
         check_rank(factor, 2)
     x, y = ops.move_axis(x, 0, int(bool(transA))), ops.move_axis(y, 0, int(bool(transB)))
     x, y = ops.agree((x, 1), (y, 0))
-    operands = [
-        x,
-        scalar(x_scale),
-        scalar_if_single(x_zero),
-        y,
-        scalar_if_single(y_scale),
-        scalar_if_single(y_zero),
-    ]
+    operands = [x, scalar(x_scale), scalar_if_single(x_zero)]
+    operands += [y, scalar_if_single(y_scale), scalar_if_single(y_zero)]
     operands.append(b.constant(1, F32) if scale is None else scalar(scale))
     operands.append(b.constant(0, F32) if zero is None else scalar(zero))
     if bias is not None:

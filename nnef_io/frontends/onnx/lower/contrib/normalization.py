@@ -88,7 +88,6 @@ def group_norm(
     channels_last: int = 1,
     epsilon: float = 1e-5,
 ) -> Value:
-    """Lower GroupNorm, followed by SiLU if `activation` is 1."""
     if activation not in (0, 1):
         raise UnsupportedError(f"Its activation {activation} is not 0 or 1.")
     axis = -1 if channels_last else 1
@@ -103,7 +102,7 @@ def _embedding_sum(
     position_ids: Value | None,
     rows: Callable[[int, Value], Value],
 ) -> Value:
-    """Sum the word, position and segment embeddings, which `rows` reads as tables 0, 1 and 2."""
+    """Sum the word, position and segment embeddings. `rows(i, ids)` gathers from the i-th table."""
     check_rank(ids, 2)
     positions = position_ids or ops.iota(ids.builder, ids.shape[1], 1, 2)
     total = rows(0, ids) + rows(1, broadcast_one_way(positions, ids))
