@@ -116,7 +116,7 @@ def joined(separator: str, texts: Iterable[str]) -> Message:
 
 
 def either(*ways: str | Option, lead: str = "") -> Message:
-    """Join alternative suggestions with "or". `lead` precedes them, unless all are empty."""
+    """Join the non-empty suggestions with "or". If there are any, the text `lead` comes first."""
     return Message(_Alternatives(tuple(dict.fromkeys(map(Message, ways))), lead))
 
 
@@ -160,6 +160,7 @@ def edited(text: str, replacement: Callable[[Option], str]) -> str:
 
 
 def _edited_way(way: str, replacement: Callable[[Option], str]) -> str:
+    """Replace the options in one suggestion, or return "" if any replacement is empty."""
     if not isinstance(way, Message):
         return way
     parts: list[_Part] = []

@@ -133,6 +133,7 @@ def _solve_sizes(declared: Mapping[str, TensorType], arrays: Mapping[str, Array]
 def _run(
     graph: Graph, arguments: Sequence[Array], sizes: Sizes, observe: Observer | None = None
 ) -> list[Array]:
+    """Run a graph's nodes in order, freeing each array after its last use. This adds to `sizes`."""
     alive = dict(zip(graph.inputs, arguments, strict=True))
     last_user: dict[Value, Node | None] = {x: node for node in graph.nodes for x in node.inputs}
     last_user.update(dict.fromkeys(graph.outputs))

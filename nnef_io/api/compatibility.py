@@ -36,6 +36,7 @@ class Verdict(NamedTuple):
 
 
 def verdict(model: Model, consumer: str, from_text: bool) -> Verdict:
+    """Tell whether `consumer` accepts a model. With `from_text`, the consumer is never run."""
     source = model.source
     if source.missing:
         return Verdict(f"the tensor {source.missing[0]!r} has no file")

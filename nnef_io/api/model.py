@@ -39,7 +39,7 @@ class Model(OpenedModel):
     def __init__(
         self, storage: Storage, notes: Sequence[str] = (), writers_notes: Sequence[str] = ()
     ) -> None:
-        """Wrap stored files. `notes` carry over to later saves, and `writers_notes` do not."""
+        """Wrap stored files. `notes` hold for every save, and `writers_notes` only for copies."""
         super().__init__(storage)
         self.notes = list(dict.fromkeys([*notes, *writers_notes]))
         self.report: Any = None
@@ -110,8 +110,7 @@ class Model(OpenedModel):
         compression_level: int | None = None,
         progress: Progress | None = None,
     ) -> int:
-        """Write the model to an archive or a folder, chosen by suffix, and return its size in
-        bytes.
+        """Write the model to an archive or a folder, chosen by suffix. Return its size in bytes.
 
         With no option the files are copied as they are. With a `target`, `symbols` or another of
         `convert`'s options, the graph is written again. It then keeps the options that made this
@@ -120,8 +119,7 @@ class Model(OpenedModel):
         `progress` is called with the number of bytes written so far and their total.
 
         `input_nodes` and `output_nodes` cut the model at the named tensors. With `check`, the
-        destination is written only if the new file computes what this model does in its own
-        consumer.
+        destination is written only if the new file and this model agree, each run in its consumer.
         """
         given = WriteOptions.given(locals())
         checking = CheckOptions.requested(locals())
@@ -233,7 +231,7 @@ class Model(OpenedModel):
         *,
         opset: int | None = None,
     ) -> list[Path]:
-        """Write the model as ONNX and return the paths written: past 2 GB, also a `.data` file."""
+        """Write the model as ONNX and return the paths. Above 2 GB, a `.data` file is added."""
         from nnef_io.backends.onnx import save_onnx
 
         return save_onnx(

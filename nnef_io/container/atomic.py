@@ -69,6 +69,7 @@ def _temporary_name(target: Path) -> Path:
 
 
 def _publish(temporary: Path, target: Path) -> None:
+    """Move the finished output to `target`, with the permissions of whatever it replaces."""
     if target.exists():
         _copy_modes(target, temporary)
     if not target.exists() or (temporary.is_file() and target.is_file()):
@@ -82,8 +83,9 @@ def _copy_modes(old: Path, new: Path) -> None:
     with suppress(OSError):  # it is new, or the file system has no permissions
         status, is_folder = old.lstat(), new.is_dir()
         if stat.S_IFMT(status.st_mode) == stat.S_IFMT(new.stat().st_mode):
-            for inner in list(new.iterdir()) if is_folder else ():
-                _copy_modes(old / inner.name, inner)
+            if is_folder:
+                for inner in list(new.iterdir()):
+                    _copy_modes(old / inner.name, inner)
             with suppress(OSError, AttributeError):  # we are not in the group, or on Windows
                 os.chown(new, -1, status.st_gid)
             new.chmod(status.st_mode & (0o7777 if is_folder else 0o777))

@@ -187,10 +187,10 @@ def is_quantized(blob: Blob) -> bool:
 
 
 def with_current_header(blob: Blob) -> Blob:
-    """Return a valid tensor file in the standard form, if it has one that consumers misread.
+    """Rewrite a valid tensor file that consumers would misread, or else return `blob` itself.
 
-    Those forms are an unusual bit width, a quantization range in the header, and the padding of an
-    early Khronos writer.
+    They misread unusual bit widths, a quantization range in the header, and an early writer's
+    padding.
     """
     fields = _HEADER.unpack(blob.head(HEADER_BYTES))
     size, (bits, code, vendor, parameters) = fields[3], fields[-4:]

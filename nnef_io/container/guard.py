@@ -126,9 +126,7 @@ class Guard:
         return None
 
     def _loss(self, folder: Path) -> str | None:
-        """Return a message if replacing this model's folder would lose something that is not its
-        own.
-        """
+        """Return a message if replacing a model's folder would delete a file that must survive."""
         kept = {folded(x.as_posix()) for p in map(Path, self.keeps) for x in (p, *p.parents)}
         other_file = None
         for path in _contents(folder):
@@ -145,7 +143,7 @@ class Guard:
 
 
 def is_named_as_file(path: Path) -> bool:
-    """Tell whether a name's suffix promises an archive or a file of another known format."""
+    """Tell whether a path has the suffix of a known file format, and so cannot name a folder."""
     return FOLDER not in _NAMED.get(path.suffix.lower(), [FOLDER])
 
 

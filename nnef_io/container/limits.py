@@ -37,7 +37,7 @@ class Budget:
         self._flat = INFLATED_BYTES
 
     def allow_for(self, packed_size: int) -> None:
-        """Allow further inflated bytes, in proportion to the size of a compressed source."""
+        """Raise the limit on inflated bytes, in proportion to the size of a compressed source."""
         self._proportional += INFLATION * packed_size
 
     def add_member(self, source: str, path_length: int) -> None:

@@ -39,14 +39,12 @@ class Listing:
         self.source = source
         self.budget = budget
         self.incompatibility: str | None = None  # why the consumers would not read it
-        self.left_out: str | None = None  # an entry that saving the members would lose
+        self.left_out: str | None = None  # a file that is no member, so saving would lose it
         self._files: dict[str, Blob] = {}
         self._links: dict[str, str | None] = {}
 
     def admit(self, name: str, size: int) -> str | None:
-        """Return an entry's normalised path, or None for a folder or a file of the operating
-        system.
-        """
+        """Check an entry and return its normalised path, or None for a folder or a system file."""
         if _PLAIN_TENSOR.fullmatch(name):
             return name
         path = normalise(name)
@@ -94,9 +92,8 @@ class Listing:
         self.left_out = self.left_out or next(iter(self._links), None) or next(beside, None)
         members = below(self._files, folder) if folder else self._files
         members[GRAPH] = members.pop(graph[len(folder) :])
-        if QUANT not in members:
-            for path in [path for path in members if path.lower() == QUANT][:1]:
-                members[QUANT] = members.pop(path)
+        if QUANT not in members and (alike := [x for x in members if x.lower() == QUANT]):
+            members[QUANT] = members.pop(alike[0])
         for path in members.keys() & {GRAPH, QUANT}:
             limits.check_text_size(self.source, path, members[path].size)
         return {GRAPH: members[GRAPH]} | members

@@ -28,9 +28,7 @@ class Originals:
     metadata: dict[str, str] = field(default_factory=dict)
 
     def members(self) -> list[tuple[str, Blob]]:
-        """Return originals.json as a list of one member, or an empty list if nothing needs
-        recording.
-        """
+        """Return a list that holds originals.json, or is empty if there is nothing to record."""
         if self == Originals():
             return []
         record: dict[str, object] = {"format": _FORMAT, "version": _VERSION}

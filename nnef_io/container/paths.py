@@ -13,7 +13,7 @@ SUBMODEL_SUFFIXES = (".nnef.tar", ".nnef.tgz")
 VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 
 _MAX_LABEL = 100 - len(TENSOR_SUFFIX)  # a plain tar header holds 100 bytes of path
-_KEPT_START = 28  # of a label that is too long; the end says more, so it gets the rest
+_KEPT_START = 28  # characters kept from a long label's start; the rest come from its end
 _OS_METADATA = VERSION_CONTROL | {".ds_store", "__macosx", "thumbs.db", "desktop.ini"}
 _RESOURCE_SUFFIXES = (TENSOR_SUFFIX, ".safetensors", ".json", *SUBMODEL_SUFFIXES)
 _DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)

@@ -27,7 +27,7 @@ class _SourceFiles:
     """The files on disk, and the inflated copies, from which a model and its submodels are read."""
 
     def __init__(self, name: str, path: Path | None = None, files: Sequence[DiskFile] = ()) -> None:
-        self.path = self.home = path  # `path` only while it is read from
+        self.path = self.home = path  # `path` becomes None on detaching or closing
         self.is_folder = path is not None and path.is_dir()
         self.files = files
         self.spool = Spool(name)
@@ -68,14 +68,14 @@ class Container:
         self.members = members
         self.is_bare_text = False  # the source is a graph's text, with no tensor file beside it
         self.incompatibility: str | None = None  # why the consumers would not read it
-        self.left_out: str | None = None  # an entry that saving the members would lose
+        self.left_out: str | None = None  # a file that is no member, so saving would lose it
         self._source = source_files
         self._budget = budget
         self._depth = depth
         self._submodels: dict[str, Container] = {}
 
     def find(self, path: str) -> str | None:
-        """Return the member for a path made from a label, ignoring case if that is unambiguous."""
+        """Return the name of the member at `path`, if any. Case is ignored if only one matches."""
         if path in self.members:
             return path
         plain = normalise(path)
@@ -108,7 +108,9 @@ class Container:
     def paths(self, members: Iterable[str]) -> list[Path]:
         """Return the path of the source and, if that is a folder, the paths of these members."""
         home = self._source.home
-        return [home, *(home / key for key in members if self._source.is_folder)] if home else []
+        if home is None:
+            return []
+        return [home, *(home / key for key in members)] if self._source.is_folder else [home]
 
     def forget(self, place: str) -> None:
         """Drop the members at or below `place`, a path relative to the model's folder."""
@@ -200,9 +202,8 @@ def _open_path(path: Path, name: str) -> Container:
     else:
         source_files = _SourceFiles(name, real)
         container = _open_blob(blob, name, source_files)
-        if (
-            file.size > _READ_WHOLE and not source_files.spool.size
-        ):  # else the file is not read again
+        # A file that was read whole, or inflated into the spool, is never read again.
+        if file.size > _READ_WHOLE and not source_files.spool.size:
             source_files.files = [file]
     if is_text:
         container.incompatibility = "it is a graph's text, and not its folder"

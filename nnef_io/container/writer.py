@@ -24,7 +24,7 @@ Members = Sequence[tuple[str, Blob]]
 Write = Callable[[Bytes], object]
 
 _COPY_AT_LEAST = 1 << 16
-_COPY_STEP = 32 << 20  # between two reports of progress
+_COPY_STEP = 32 << 20  # bytes between two reports of progress
 _MTIME = 315532800  # 1980, the earliest time that every file system and zip can hold
 _MAX_THREADS = 8
 _ISAL_LEVELS = (1, 2)  # ISA-L has no stored level, and nothing like zlib's thorough ones
@@ -44,10 +44,9 @@ def write_container(
     progress: Progress | None = None,
     before_publish: Callable[[Path], None] | None = None,
 ) -> int:
-    """Write `members` atomically, in the container that the suffix names. Returns its size.
+    """Write `members` atomically as a tgz, a tar or a folder, by suffix. Return the size in bytes.
 
-    `before_publish` sees the finished file or folder under a temporary name; if it raises,
-    nothing is published.
+    `before_publish` gets the finished output under a temporary name, and can raise to discard it.
     """
     check_level(level)
     kind = _kind_of(destination)
@@ -141,7 +140,7 @@ def _emit_tar(
     `TarFile.addfile` would pass every byte through Python, although the kernel can copy them.
     """
     for path, blob in members:
-        header = tarfile.TarInfo(path)  # it records nothing of the machine or the moment
+        header = tarfile.TarInfo(path)  # this records no owner and no current time
         header.size, header.mtime = blob.size, _MTIME
         write(header.tobuf(tarfile.PAX_FORMAT, "utf-8"))
         counter.count(path, blob.size, copy(blob))

@@ -28,7 +28,7 @@ class Cut:
         return bool(self.inputs or self.outputs)
 
     def is_within(self, reading: Reading) -> bool:
-        """Tell whether the loaded graph has every tensor that this cut names."""
+        """Tell whether `reading` has every tensor that this cut names."""
         known = _tensors(reading)
         return all(name in known or plain(name) in known for name in (*self.inputs, *self.outputs))
 

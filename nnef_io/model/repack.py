@@ -27,7 +27,7 @@ Members = list[tuple[str, Blob]]
 
 
 def cleaned_members(source: Source) -> Members:
-    """Return a model's files with UTF-8 text, current headers, and tensors named by label."""
+    """Return a model's files, with UTF-8 text and with each tensor file as consumers expect it."""
     members = source.container.members
     files: dict[str, Blob] = {
         name: MemoryBlob(source.text(name).encode()) for name in (GRAPH, QUANT) if name in members
@@ -40,7 +40,7 @@ def cleaned_members(source: Source) -> Members:
 
 
 def packing_problem(source: Source) -> str | None:
-    """Describe a defect that consumers cannot read and `cleaned_members` fixes, or return None."""
+    """Return why consumers cannot load the files, if a copy by `cleaned_members` would fix that."""
     container = source.container
     for name in container.members.keys() & {GRAPH, QUANT}:
         if source.text(name).encode() != container.members[name].read():
@@ -60,8 +60,7 @@ def graph_to_write(
 ) -> Graph:
     """Return a stored model's graph for rewriting, with `sizes` fixed and `cut` applied.
 
-    `literal` is the model as its statements are written, before the original operations are
-    restored.
+    `literal` is the model as its statements are written, before `restore` has applied its records.
     """
     literal.check_translatable()
     if fixed := _checked_sizes(literal.graph, sizes):
@@ -146,7 +145,7 @@ def _submodel_files(source: Source) -> set[str]:
 
 
 def _other_files(source: Source) -> dict[str, Blob]:
-    """Return the files that the graph does not use, less invalid .dat files, which break tract."""
+    """Return the files that the graph does not use, except bad .dat files, which break tract."""
     used = {GRAPH, QUANT, *source.files.values()}
     others = {}
     for name, blob in source.container.members.items():

@@ -34,7 +34,7 @@ class Storage:
     document: Document | None = None
     dialect: str | None = None
     files: Sequence[DiskFile] = ()
-    inputs: Sequence[Path] = ()  # what the members were made from
+    inputs: Sequence[Path] = ()  # the source files that `members` were converted from
     opened: Source | None = None
     read: Reading | None = None
     _copies: dict[Path, list[DiskFile]] = field(default_factory=dict)
@@ -148,7 +148,7 @@ class Storage:
             guard = Guard(reads, keeps, force)
         check_destination(path, guard)
         if place not in (None, "."):
-            container.forget(place)  # an earlier output
+            container.forget(place)  # an earlier output inside the model's folder is not part of it
         return guard
 
     def write(
@@ -160,10 +160,9 @@ class Storage:
         progress: Progress | None,
         check: Callable[[Path], None] | None = None,
     ) -> int:
-        """Write `members`, which may be read from the files that they replace. Return their size.
+        """Write `members`, which may be read from the files they replace. Return the bytes written.
 
-        `check` is called with the finished temporary output. If it raises, `path` is left
-        unchanged.
+        `check` gets the finished temporary output. If it raises, `path` is left unchanged.
         """
 
         def let_go(draft: Path) -> None:

@@ -19,7 +19,7 @@ from nnef_io.weights.tensors import Weight
 
 
 def size_notes(before: Graph, stored: Stored, members: Sequence[tuple[str, Blob]]) -> list[str]:
-    """Return notes on the weights' size before and after conversion, and on any exceptions."""
+    """Return notes on the weights' old and new sizes, and on those not in the chosen format."""
     operands = (x for inner in with_bodies(before) for x in inner.operands())
     given = {x.data.storage for x in operands if x.data is not None}
     sizes: Counter[str] = Counter()

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Conversion:
-    """A graph and all the settings for writing it. The check varies them to locate a fault.
+    """Holds a graph and the settings for writing it. A failed check varies them to find the fault.
 
     `name` names the source in messages. `earlier` is the syntax tree that the graph was loaded
-    from, if it came from NNEF. Without `stores_weights` the weights stay as the graph has them, so
+    from, if it came from NNEF. If `stores_weights` is false, `options.weights` is not applied, so
     that a model which was rounded before is not rounded again.
     """
 

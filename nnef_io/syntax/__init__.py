@@ -2,6 +2,5 @@
 
 The `scanner` splits the text into *pieces*: statements, headings and closing braces. The `parser`
 hands each piece to lark (`grammar`, `builder`), unless the fast path in `flat_statements` knows it.
-tract and Khronos read a few expressions differently: the tree follows tract, and `dialect`
-converts.
+Where tract and Khronos read an expression differently, the tree follows tract; `dialect` converts.
 """

@@ -12,8 +12,6 @@ Children = list[Any]
 
 
 class TreeBuilder:
-    """Builds a tree node for each grammar rule. lark calls the method with the rule's children."""
-
     escapes = True
 
     def version(self, children: Children) -> str:

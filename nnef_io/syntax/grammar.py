@@ -1,4 +1,4 @@
-"""Parses one statement or heading with lark and nnef.lark, and words its syntax errors."""
+"""Parses one statement or heading with lark and nnef.lark, and explains its syntax errors."""
 
 from __future__ import annotations
 

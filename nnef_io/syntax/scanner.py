@@ -49,7 +49,7 @@ class Scanner:
     def next(self, *, in_header: bool = False) -> Piece:
         """Return the next statement, heading or closing brace. At the end, its code is empty.
 
-        Extension lines are recognized only `in_header`. Quotes and `#` mean nothing in their text.
+        With `in_header`, this also reads extension lines, in which quotes and `#` are plain text.
         """
         text = self.text
         start = _end_of(_GAP, text, self.position)
@@ -88,7 +88,7 @@ def _end_of(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 
 def _read_gap(gap: str) -> tuple[list[str], tuple[int, ...]]:
-    """Return the comments between two statements, and the positions that follow a blank line."""
+    """Return the comments between two statements, and the blank lines as `Layout.blank_before`."""
     spaces = _COMMENT.split(gap)
     blank_before = tuple(index for index, space in enumerate(spaces) if space.count("\n") > 1)
     return [_comment_text(comment) for comment in _COMMENT.findall(gap)], blank_before

@@ -31,7 +31,7 @@ def escape(text: str) -> str:
 
 
 def escape_for_tract(text: str) -> str:
-    """Escape a string, including `{{`, `{%` and `{#`: tract 0.22 and early 0.23 expand those."""
+    """Escape a string, and also the template marks `{{`, `{%` and `{#`, which old tracts expand."""
     return re.sub(r"(?<=\{)(?=[{%#])", r"\\", escape(text))
 
 
@@ -64,7 +64,7 @@ def read_number(token: str) -> Literal:
 
 
 def read_string(token: str, *, escapes: bool = True) -> Literal:
-    """Return the `Literal` for a string token, keeping the token if consumers may differ on it."""
+    """Return a string's `Literal`, which keeps the token if it holds quotes or backslashes."""
     content = token[1:-1]
     if "\\" in content or "'" in content or '"' in content:
         return Literal(unescape(content) if escapes else content, token)

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """The blank lines around a node, and its comments other than those above it.
+    """Holds the blank lines around a node, and its comments other than those above it.
 
-    `blank_before` holds `i` where a blank line precedes the node's comment `i`, and the number of
-    its comments where one precedes the node itself. `trailing` follows the final `;` or `}` on the
-    same line, and `opening` follows the `{`. `closing` holds the comments at the end of the block
-    or file, with None for a blank line.
+    `blank_before` numbers the lines that follow a blank one: the comments above the node count from
+    0, and the node comes last. `trailing` is the comment after the final `;` or `}`, and `opening`
+    the one after `{`. `closing` holds the comments that end the block or file, with None for a
+    blank line.
     """
 
     blank_before: tuple[int, ...] = ()
@@ -62,15 +62,11 @@ class Literal:
 
 @dataclass(frozen=True, slots=True)
 class ArrayExpr:
-    """An array expression: `[a, b]`."""
-
     items: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class TupleExpr:
-    """A tuple expression: `(a, b)`."""
-
     items: tuple[Expr, ...]
 
 
@@ -84,8 +80,6 @@ class Unary:
 
 @dataclass(frozen=True, slots=True)
 class Binary:
-    """An infix operator and its two operands, such as `a + b`."""
-
     operator: str
     left: Expr
     right: Expr
@@ -104,7 +98,7 @@ class Conditional:
 
 @dataclass(frozen=True, slots=True)
 class Comprehension:
-    """An array comprehension: `[for a in xs, b in ys if condition yield item]`. Its loops zip."""
+    """The form `[for a in xs, b in ys if condition yield item]`. Its loops advance together."""
 
     loops: tuple[tuple[Expr, Expr], ...]
     condition: Expr | None
@@ -113,8 +107,6 @@ class Comprehension:
 
 @dataclass(frozen=True, slots=True)
 class Subscript:
-    """An indexing expression: `base[index]`."""
-
     base: Expr
     index: Expr
     parenthesised: bool = field(default=False, compare=False)
@@ -195,8 +187,6 @@ class ArrayOf:
 
 @dataclass(frozen=True, slots=True)
 class TupleOf:
-    """A tuple type, such as `(integer, scalar)`."""
-
     items: tuple[TypeSpec, ...]
 
 

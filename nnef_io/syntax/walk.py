@@ -51,8 +51,8 @@ def names(root: tree.Expr) -> list[str]:
 def reached(document: tree.Document) -> Iterator[tree.Expr]:
     """Yield the expressions of the graph and of the fragments it uses, except names and literals.
 
-    Calls of fragments that have a body are followed and not yielded. A scan uses its body's
-    fragment.
+    A call of a fragment gives the expressions in its body instead. A scan gives itself and its
+    body's.
     """
     bodies = {fragment.name: fragment.body for fragment in document.fragments if fragment.body}
     blocks = [document.graph.body]

@@ -81,8 +81,6 @@ class Blob(ABC):
 
 
 class MemoryBlob(Blob):
-    """Bytes that are in memory already."""
-
     def __init__(self, data: Bytes) -> None:
         self._view = memoryview(data).toreadonly()
         self.size = self._view.nbytes

@@ -83,7 +83,7 @@ class BlockQuantized(Rowwise):
 
 
 class Packed(BlockQuantized):
-    """A Q4_0 matrix that stays in that format in the file, since all its users can read it."""
+    """A Q4_0 matrix that is written as Q4_0, because every operation on it accepts that format."""
 
     def __init__(self, blocks: Weight, shape: Sequence[int]) -> None:
         super().__init__(blocks, Q4_0, shape)
@@ -107,7 +107,7 @@ def q4_blocks(
 
 
 def rounded_to_q4(matrix: Weight) -> BlockQuantized:
-    """Quantize a matrix to Q4_0. As in ggml, each block's largest magnitude becomes the value 0."""
+    """Quantize a matrix to Q4_0. As in ggml, a block's most extreme element is `-8 * scale`."""
 
     def quantized(rows: Array) -> tuple[Array, Array]:
         items = rows.reshape(-1, BLOCK_SIZE).astype(np.float32, copy=False)

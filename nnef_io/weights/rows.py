@@ -19,8 +19,7 @@ _SKIPPED = 1 << 16  # bytes that cost less to read than to seek over
 class ByRows(Weight):
     """A non-empty weight that is computed a few rows at a time.
 
-    `work` is the size of the largest weight that goes into it, and decides how many rows fit in one
-    step.
+    `work` counts the elements of the largest weight involved. The larger it is, the fewer rows fit.
     """
 
     def __init__(self, sources: Sequence[Weight], dtype: DType, shape: Sequence[int]) -> None:
@@ -71,7 +70,7 @@ class Rowwise(ByRows):
 
 
 class Transposed(ByRows):
-    """The transpose of a matrix, collected in panels so that the matrix is never read whole."""
+    """The transpose of a matrix, gathered some columns (a panel) at a time to save memory."""
 
     def __init__(self, source: Weight) -> None:
         super().__init__([source], source.dtype, source.shape[::-1])
@@ -115,6 +114,7 @@ def _work(weight: Weight) -> int:
 
 
 def _step(weight: Weight) -> int:
+    """Return how many rows to compute at once, so that no array has much over `_SLAB` elements."""
     return max(_SLAB * weight.shape[0] // _work(weight), 1)
 
 

@@ -22,7 +22,7 @@ from nnef_io.weights.blobs import CHUNK, Blob, Bytes, FileRange, MemoryBlob, rea
 SPOOL_MEMORY = 112 << 20  # common models, such as ResNet-50, then need no temporary file
 _MAX_READ = 1 << 30  # systems cut a larger read short
 _MAP_AT_LEAST = 1 << 16
-_TICK = 0.016  # of the coarsest clock by which systems stamp files
+_TICK = 0.016  # seconds per tick of the coarsest clock that systems use for file times
 _MAX_MAPPINGS = 64  # each holds a file descriptor
 _CONTENT = attrgetter("st_ino", "st_size", "st_mtime_ns")
 _ATTRIBUTES = attrgetter("st_mode", "st_nlink", "st_uid", "st_gid")
@@ -51,8 +51,6 @@ class Store(ABC):
 
 
 class StoreBlob(Blob):
-    """A range of a store."""
-
     def __init__(self, store: Store, offset: int, size: int) -> None:
         self._store = store
         self._offset = offset
@@ -165,8 +163,7 @@ def open_file(path: Path) -> DiskFile:
 def _differ(old: os.stat_result, new: os.stat_result) -> bool:
     """Tell whether a file has been rewritten between two calls of `stat`.
 
-    tar and `cp -p` can restore `mtime`, so a new `ctime` counts too, unless chmod or ln explains
-    it.
+    tar and `cp -p` restore `mtime`, so a new `ctime` counts too, unless chmod or ln explains it.
     """
     if _CONTENT(old) != _CONTENT(new):
         return True

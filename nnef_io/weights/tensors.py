@@ -60,8 +60,6 @@ class Weight(ABC):
 
 
 class InMemory(Weight):
-    """A weight that is an array already."""
-
     def __init__(self, array: Array) -> None:
         super().__init__(array.dtype, array.shape)
         self._array = _frozen(array)
@@ -147,11 +145,12 @@ class Elementwise(Recipe):
         return chain.from_iterable(map(_byte_chunks, blocks))
 
     def _block_axis(self) -> int:
-        """Return the first axis of which one position, with all later axes, fits in a block."""
+        """Return the first axis for which the slice at one index has at most `_BLOCK` elements."""
         axes = range(len(self.shape))
         return next(axis for axis in axes if math.prod(self.shape[axis + 1 :]) <= _BLOCK)
 
     def _blocks(self, row: int, stop: int) -> Iterator[Array]:
+        """Compute the rows up to `stop`. A row is an index into the axes up to `_block_axis`."""
         axis = self._block_axis()
         outer, inner = self.shape[: axis + 1], self.shape[axis + 1 :]
         while row < stop:

@@ -41,7 +41,7 @@ def _number(term: Term) -> Term:
 
 
 def size(r: Context, term: Term) -> Dim:
-    """Convert a term to a dimension. A one-element tensor may give a data-dependent one."""
+    """Convert a term to a dimension, which is data-dependent if the term is a run-time tensor."""
     if type(term) is int or type(term) is Expr:
         return term
     if isinstance(term, Value) and term.type.size == 1:
@@ -143,7 +143,7 @@ def _per_axis(convert_element: Converter) -> Converter:
 
 
 def _dims(r: Context, term: Term) -> Any:
-    """Convert a term to a shape. As tract does, its dialect flattens one level of nested arrays."""
+    """Convert a term to a shape. In tract's dialect, one level of nested arrays is flattened."""
     if r.is_tract and isinstance(term, list) and len(term) <= limits.RANK:
         term = [x for part in term for x in (part if isinstance(part, list) else [part])]
     return _per_axis(size)(r, term)

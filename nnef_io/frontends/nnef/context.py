@@ -34,7 +34,7 @@ class Shared:
     rounds: bool = True  # whether the entries of a quantized model are applied, or only noted
     b: Builder = field(default_factory=Builder)
     placeholders: dict[Value, str] = field(default_factory=dict)  # why each cannot be computed
-    warnings: dict[str, str] = field(default_factory=dict)  # where each first arose
+    warnings: dict[str, str] = field(default_factory=dict)  # each message, and its first place
     update: str | None = None  # the place of the first `update` of a variable
     scans: int = 0  # the number of scans around the current statement
     plain: bool = True  # no term so far is quantized or opaque

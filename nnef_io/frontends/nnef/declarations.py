@@ -1,4 +1,4 @@
-"""Checks the arguments of a fragment against its declaration, which tract never does."""
+"""Checks a fragment's arguments and results against their declared types. tract skips this."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ class Expansion(Context):
     def __init__(self, source: Source, shared: Shared, dialect: str, guessed: bool = False) -> None:
         super().__init__(source, shared, dialect, guessed)
         self.scope: Bindings = {}
-        self.entries: dict[Value, tree.Call] = {}  # the hints in graph.quant, for Khronos
+        self.entries: dict[Value, tree.Call] = {}  # graph.quant entries to keep for Khronos
         self._assigned: set[Value] = set()
         self._fragments: dict[str, tree.Fragment] = {}
         self._composites = Composites(self, self._fragments)
@@ -172,7 +172,7 @@ class Expansion(Context):
         ]
 
     def _requantized(self, name: str, term: Term) -> Term:
-        """Cast a term to the quantized type that graph.quant gives its name in tract, if any."""
+        """Cast a term to the quantized dtype that graph.quant lists for `name`, if there is one."""
         self.target, self._is_nested = name, False
         quantized_type = self.quant_type()
         if quantized_type is None or isinstance(term, Opaque):
@@ -182,7 +182,7 @@ class Expansion(Context):
     def _with_entry(self, statement: tree.Assignment, name: str, x: Value) -> Value:
         """Apply a tensor's entry in graph.quant as the standard does, and return the result.
 
-        The entry rounds the tensor in a quantized model. In any other it is only kept as a hint.
+        If `Source.is_quantized`, the entry rounds the tensor. Otherwise it is only kept as a hint.
         """
         entry = self.source.quant.get(name)
         if entry and entry.call.name in quantization.STANDARD and x.dtype.kind == "f":
@@ -323,6 +323,7 @@ class Expansion(Context):
         return self._other_call(name, arguments)
 
     def _other_call(self, name: str, arguments: Arguments) -> Term:
+        """Evaluate a call that names neither an operation nor a fragment, such as a built-in."""
         if name in operators.BUILT_INS:
             if len(arguments.positional) != 1 or arguments.named:
                 raise GraphError(f"{name} takes one argument")

@@ -22,7 +22,7 @@ WORK_PER_STATEMENT = 500
 
 
 class Work:
-    """Counts down the work that is still allowed for one model and its submodels."""
+    """Counts down the work allowed for a model and its submodels. A longer text gets more."""
 
     def __init__(self, document: tree.Document, records: int = 0) -> None:
         lengths = {fragment.name: len(fragment.body or ()) for fragment in document.fragments}

@@ -37,7 +37,8 @@ def on_sizes(r: Context, name: str, a: Dim, b: Dim) -> Dim | None:
     if name == "div":
         return _quotient(a, b)
     if name == "pow" and isinstance(b, int) and b >= 0:
-        return _bounded(dims.product([a] * min(b, 128 + b % 2)))  # only 0, 1, -1 do not overflow
+        # Any base but 0, 1 and -1 has overflowed by the power 128, so a larger one is capped.
+        return _bounded(dims.product([a] * min(b, 128 + b % 2)))
     if name == "max":
         largest = dims.maximum(a, b)
         r.maxima[largest] = a, b

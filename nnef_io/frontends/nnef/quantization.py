@@ -39,6 +39,7 @@ def parse_type(name: str) -> DType | QuantizedType:
 
 
 def storage(type: DType | QuantizedType) -> DType:
+    """Return the dtype in which elements are stored, which for a quantized type is an integer."""
     return type.dtype if isinstance(type, QuantizedType) else type
 
 
@@ -70,6 +71,7 @@ ENTRIES = {
 
 
 def real(x: Quantized) -> Value:
+    """Dequantize a tensor to f32."""
     b, quantized_type = x.raw.builder, x.type
     fits = (
         ops.lowest(quantized_type.dtype) <= quantized_type.zero <= ops.highest(quantized_type.dtype)

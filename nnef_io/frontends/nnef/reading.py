@@ -99,7 +99,7 @@ def finish(r: Expansion, terms: list[Term]) -> Reading:
 
 
 def _outputs(r: Expansion, terms: list[Term]) -> Named:
-    """Return the outputs by their original names, numbering any that tract's writer repeated."""
+    """Return the outputs by their original names. A name that repeats gets a number as a suffix."""
     identifiers = [name.name for name in r.source.document.graph.outputs]
     originals = [
         r.source.originals.outputs.get(identifier, (identifier, None)) for identifier in identifiers

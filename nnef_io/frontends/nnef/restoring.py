@@ -64,7 +64,7 @@ def _check_interface(restored: Graph, literal: Graph) -> None:
 
 
 class _Restorer:
-    """Rebuilds the operations in a file's records, in step with the statements that are kept."""
+    """Builds the operation of each record, in file order with the statements that remain needed."""
 
     def __init__(self, r: Expansion) -> None:
         self._r = r
@@ -100,7 +100,7 @@ class _Restorer:
             r.scope[name] = y
 
     def _declare(self, size: Symbol) -> None:
-        """Give an input's symbol the bounds that it had in the model."""
+        """Reserve a recorded symbol's name, and restore its bounds if it is an input's symbol."""
         r = self._r
         r.b.symbol_names.add(size.name)
         if size.measured:
@@ -149,6 +149,7 @@ class _Restorer:
         return type.with_shape(dims.substitute(size, self._fixed) for size in type.shape)
 
     def _operand(self, node: Any) -> Value:
+        """Return a record's operand: a named tensor, a literal constant or a stored weight."""
         r = self._r
         if (name := parsing.tensor_name(node)) is not None:
             return r.tensor(r.scope[name])

@@ -48,7 +48,7 @@ class Source:
     def is_quantized(self) -> bool:
         """Tell whether the entries of graph.quant must be applied, and are not just hints.
 
-        They must if our comment there says so, or if one is for a float variable stored as
+        They must if the file has the comment `ROUNDS`, or lists a float variable stored as
         integers.
         """
         if not self.quant:

@@ -19,7 +19,7 @@ from nnef_io.ops.control import Step
 
 
 class _Chunking(NamedTuple):
-    """Says how a scan slices or builds a tensor: `chunk` at a time on `axis`, backwards if < 0."""
+    """Says how a scan slices or builds a tensor on `axis`. A negative `chunk` runs backwards."""
 
     axis: int
     chunk: int
@@ -84,6 +84,7 @@ def scan(
     reset_every_turn: bool = False,
     external_state: bool = False,
 ) -> Term:
+    """Run the fragment `body` on each chunk of the `scan` tensors. It gets `full` ones whole."""
     fragment = r.fragment(body)
     parameters, results = ([p.name for p in ps] for ps in (fragment.parameters, fragment.results))
     r.spend(len(parameters + results) ** 2)
@@ -159,6 +160,7 @@ class _Loop(NamedTuple):
         return outputs
 
     def outputs(self, wanted: list[tuple[str, str, _Chunking]]) -> list[Term]:
+        """Build the scan, and return each wanted result from all steps ("full") or the "last"."""
         r, fragment = self.r, self.r.fragment(self.body)
         reverse = all(along.chunk < 0 for _, along in self.scanned.values())
         collected = [

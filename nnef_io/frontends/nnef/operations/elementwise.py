@@ -87,7 +87,7 @@ for _name in ("shl", "shr"):
 
 
 def _float_function(build: Callable[[Value], Value], r: Context, x: Value) -> Value:
-    """Apply a float function. As in tract, integers are cast to f32 and back in its dialect."""
+    """Apply a float function. In tract's dialect, integers are cast to f32 and back."""
     if x.dtype.kind in "iu" and r.is_tract:
         y = build(ops.cast(x, F32))
         return y if y.dtype == BOOL else ops.cast(y, x.dtype)
@@ -165,9 +165,9 @@ def _failing_where(r: Context, condition: Value, symbol: str, otherwise: Term) -
 
 
 def _after(condition: Value, x: Value) -> Value:
-    """Read `select(c, x, x)` as `x`, made to depend on the run-time check that gives `c`, if any.
+    """Read `select(c, x, x)` as `x`. If a run-time check gives `c`, then `x` depends on that check.
 
-    That form only makes tract compute `c` first, which matters only if computing it can fail.
+    The select only makes tract compute `c` first, which matters only if computing `c` can fail.
     """
     squeeze = condition.producer
     check = squeeze and squeeze.inputs and squeeze.inputs[0].producer

@@ -107,7 +107,7 @@ def linear(r: Context, input: Term, filter: Term, bias: Term = 0.0) -> Term:
 def _parse_equation(expr: str, operands: int) -> tuple[list[str], str]:
     """Split an einsum equation into the letters of each operand and those of the result.
 
-    If the result has none, it gets the letters that only one operand has, as in tract.
+    As in tract, an empty result gets the letters that occur in only one operand.
     """
     left, _, right = expr.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -156,6 +156,7 @@ def quantized_einsum(
     c0: Value,
     c_scale: Value,
 ) -> Term:
+    """Contract two integer tensors and requantize. `expr` has terms for all nine tensors."""
     if len(inputs) != 2:
         raise GraphError(f"'inputs' must be two tensors, not {len(inputs)}")
     terms, result = _parse_equation(expr, 9)

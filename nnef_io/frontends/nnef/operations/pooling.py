@@ -140,7 +140,7 @@ def rms_pool(
 
 
 def _border_for_maximum(r: Context, border: str) -> str:
-    """Return the border mode for max pooling. tract ignores 'constant' padding there."""
+    """Return the border mode for max pooling, where tract reads 'constant' as 'ignore'."""
     return "ignore" if r.is_tract and border == "constant" else border
 
 

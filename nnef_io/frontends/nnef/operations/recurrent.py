@@ -21,9 +21,9 @@ def _gates(sums: Value, count: int, state: Value, hidden: int) -> list[Value]:
 
 @reads("tract_core_lstm_epilogue")
 def lstm_epilogue(preact: Value, c_prev: Value, hidden: Axis) -> Term:
-    enter, leave, forget, new = _gates(preact, 4, c_prev, hidden)
-    c = ops.sigmoid(forget) * c_prev + ops.sigmoid(enter) * ops.tanh(new)
-    return ops.sigmoid(leave) * ops.tanh(c), c
+    input_gate, output_gate, forget_gate, cell = _gates(preact, 4, c_prev, hidden)
+    c = ops.sigmoid(forget_gate) * c_prev + ops.sigmoid(input_gate) * ops.tanh(cell)
+    return ops.sigmoid(output_gate) * ops.tanh(c), c
 
 
 @reads("tract_core_gru_epilogue")

@@ -44,9 +44,9 @@ def _bounds(r: Context, name: str, term: Term) -> Terms:
 
 
 def _bound(r: Context, term: Term, dim: Dim) -> Dim:
-    """Convert a slice's bound to a size, which cannot be negative if it is data-dependent.
+    """Convert a slice's bound to a size.
 
-    Such a bound is therefore first counted from the start of the axis, and capped at `dim`.
+    A data-dependent size cannot be negative, so such a bound is counted from 0 and capped at `dim`.
     """
     if isinstance(term, Value):
         term = ops.cast(ops.reshape(term, []), I64)

@@ -46,6 +46,7 @@ def pulse_pad(
     value: float = 0.0,
     overlap: Axis = 0,
 ) -> Value:
+    """Overwrite the `before` frames of a stream that precede `begin_input`. See `StreamPad`."""
     if after != 0 and not r.is_unbound(end_input):
         raise UnsupportedError("it pads the end of a stream whose length is fixed")
     is_constant = one_of("'border'", border, ("constant", "replicated")) == "constant"

@@ -43,7 +43,7 @@ def window_of(
 
 
 def bordered(x: Value, window: ops.Window, mode: str) -> tuple[Value, ops.Window]:
-    """Pad `x` in a mode of `ops.pad`, and return it with the window minus its padding."""
+    """Apply a window's padding to `x` in `mode`, and return the result and the unpadded window."""
     return ops.pad(x, [(0, 0), (0, 0), *window.padding], mode), window.unpadded()
 
 
@@ -186,7 +186,7 @@ def deconv(
 def transposed(
     r: Context, x: Value, window: ops.Window, border: str, is_padded: bool, shape: Dims
 ) -> tuple[Value, ops.Window]:
-    """Return the input and window with which a transposed convolution applies `border`.
+    """Return the padded input and the window that give a transposed convolution its `border` mode.
 
     If `shape` is not empty, the padding is adjusted to give these spatial dimensions.
     """
