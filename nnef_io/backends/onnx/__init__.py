@@ -4,8 +4,7 @@
    `packed`, `idioms`, `recurrences`, `native` and `quantized` choose whole ONNX operators.
    `windows` and `dtypes` replace what onnxruntime lacks, which `kernels` lists.
 2. `printer.py` writes each operation through a `BlockWriter`, and `sizes.py` computes symbolic
-   dimensions. In their output (`nodes.py`), a *wire* is an ONNX tensor, a *call* is a node and
-   a *block* is a graph.
+   dimensions. In their output (`nodes.py`), a *wire* is an ONNX tensor and a *block* is a graph.
 3. `protos.py` names the wires and builds the ModelProto, and `files.py` adds the weights.
 """
 

@@ -78,7 +78,7 @@ class BlockWriter:
         """
         index = self.emit("Cast", self.emit("Not", self.reshaped(condition, [])), to=I64)
         zero = self.emit("Gather", self.literal([0]), index)
-        self.block.calls[-1].hint = f"{self.block.place}: {reason}".removeprefix(": ")
+        self.block.nodes[-1].hint = f"{self.block.place}: {reason}".removeprefix(": ")
         result = self.emit("Reshape", x, self.emit("Add", self.emit("Shape", x), zero), allowzero=1)
         result.type = type
         return result

@@ -23,7 +23,7 @@ class Wire:
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class OnnxNode:
     """An ONNX node. An input that is left out is None."""
 
     operator: str
@@ -38,7 +38,7 @@ class Block:
     """An ONNX graph: the main one, or a loop's body, which may read the tensors around it."""
 
     inputs: list[Wire] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    nodes: list[OnnxNode] = field(default_factory=list)
     outputs: list[Wire] = field(default_factory=list)
     place: str = ""  # what new nodes are named after
 
@@ -50,20 +50,20 @@ class Block:
         self, results: int, operator: str, *inputs: Wire | None, **attributes: Any
     ) -> list[Wire]:
         outputs = [Wire() for _ in range(results)]
-        self.calls.append(Call(operator, inputs, outputs, attributes, self.place or operator))
+        self.nodes.append(OnnxNode(operator, inputs, outputs, attributes, self.place or operator))
         return outputs
 
     def prune(self, wanted: set[Wire]) -> None:
         """Drop the nodes that no output needs, and add what the others read to `wanted`."""
         wanted.update(self.outputs)
         kept = []
-        for call in reversed(self.calls):
-            if not wanted.isdisjoint(call.outputs):
-                kept.append(call)
-                wanted.update(filter(None, call.inputs))
-                if body := call.attributes.get("body"):
+        for node in reversed(self.nodes):
+            if not wanted.isdisjoint(node.outputs):
+                kept.append(node)
+                wanted.update(filter(None, node.inputs))
+                if body := node.attributes.get("body"):
                     body.prune(wanted)
-        self.calls = kept[::-1]
+        self.nodes = kept[::-1]
 
 
 class Constants:

@@ -277,7 +277,7 @@ def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
     after = s.emit("Sub", s.emit("Sub", whole, before), length)
     lengths = s.emit("Concat", before, length, after, axis=0)
     _, middle, _ = s.emit_all(3, "Split", x, lengths, axis=op.axis)
-    s.block.calls[-1].hint += f": the slice must lie inside axis {op.axis}"
+    s.block.nodes[-1].hint += f": the slice must lie inside axis {op.axis}"
     return middle if op.stride == 1 else _strided(s, middle, op)
 
 

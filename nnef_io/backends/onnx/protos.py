@@ -84,21 +84,21 @@ class _Encoder:
         graph.name = name
         graph.input.extend(self._declared(wire) for wire in block.inputs)
         outputs = set(block.outputs)
-        for call in block.calls:
-            domain, _, operator = call.operator.rpartition(".")
-            node = graph.node.add(op_type=operator, name=self._nodes.claim(call.hint))
+        for node in block.nodes:
+            domain, _, operator = node.operator.rpartition(".")
+            proto = graph.node.add(op_type=operator, name=self._nodes.claim(node.hint))
             if domain:
-                node.domain = domain
+                proto.domain = domain
                 self.domains.add(domain)
-            node.input.extend(self._name(x, "constant") if x else "" for x in call.inputs)
-            node.output.extend(self._name(x, operator.lower()) for x in call.outputs)
-            for key, value in call.attributes.items():
+            proto.input.extend(self._name(x, "constant") if x else "" for x in node.inputs)
+            proto.output.extend(self._name(x, operator.lower()) for x in node.outputs)
+            for key, value in node.attributes.items():
                 if isinstance(value, Block):
-                    body = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
-                    self.encode(value, body, f"{node.name}_{key}")
+                    body = proto.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
+                    self.encode(value, body, f"{proto.name}_{key}")
                 else:
-                    node.attribute.append(_attribute(key, value))
-            typed = (x for x in call.outputs if x.type is not None and x not in outputs)
+                    proto.attribute.append(_attribute(key, value))
+            typed = (x for x in node.outputs if x.type is not None and x not in outputs)
             graph.value_info.extend(map(self._declared, typed))
         graph.output.extend(self._declared(wire) for wire in block.outputs)
 

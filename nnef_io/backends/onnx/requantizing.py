@@ -11,7 +11,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from nnef_io.backends.onnx.nodes import Block, Call, Wire
+from nnef_io.backends.onnx.nodes import Block, OnnxNode, Wire
 
 _MOVERS = "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"
 
@@ -23,33 +23,35 @@ def add_pairs(block: Block, outer: dict[Wire, list[Wire]] | None = None) -> None
     """
     parameters = dict(outer or {})
     users: dict[Wire | None, set[str]] = defaultdict(set)
-    for call in block.calls:
-        for x in call.inputs:
-            users[x].add(call.operator)
-    calls = []
-    for call in block.calls:
-        calls.append(call)
-        result = call.outputs[0]
-        if body := call.attributes.get("body"):
+    for node in block.nodes:
+        for x in node.inputs:
+            users[x].add(node.operator)
+    nodes = []
+    for node in block.nodes:
+        nodes.append(node)
+        result = node.outputs[0]
+        if body := node.attributes.get("body"):
             add_pairs(body, parameters)
-        elif call.operator == "DequantizeLinear" and _is_reversible(call):
-            parameters[result] = list(filter(None, call.inputs[1:]))
-        elif call.operator in _MOVERS and call.inputs[0] in parameters:
+        elif node.operator == "DequantizeLinear" and _is_reversible(node):
+            parameters[result] = list(filter(None, node.inputs[1:]))
+        elif node.operator in _MOVERS and node.inputs[0] in parameters:
             if users[result] == {"QuantizeLinear"} and result not in block.outputs:
                 continue
-            parameters[result] = shared = parameters[call.inputs[0]]
+            parameters[result] = shared = parameters[node.inputs[0]]
             moved, quantized = Wire(), Wire()
-            call.outputs = [moved]
-            calls.append(Call("QuantizeLinear", [moved, *shared], [quantized], {}, call.hint))
-            calls.append(Call("DequantizeLinear", [quantized, *shared], [result], {}, call.hint))
-    block.calls = calls
+            node.outputs = [moved]
+            nodes += [
+                OnnxNode("QuantizeLinear", [moved, *shared], [quantized], {}, node.hint),
+                OnnxNode("DequantizeLinear", [quantized, *shared], [result], {}, node.hint),
+            ]
+    block.nodes = nodes
 
 
-def _is_reversible(call: Call) -> bool:
+def _is_reversible(node: OnnxNode) -> bool:
     """Tell whether 8-bit values with one constant scale survive being quantized again."""
-    if len(call.inputs) < 3:
+    if len(node.inputs) < 3:
         return False
-    scale, zero = (x.data if x else None for x in call.inputs[1:])
+    scale, zero = (x.data if x else None for x in node.inputs[1:])
     if scale is None or zero is None or scale.shape or zero.dtype.itemsize > 1:
         return False
     limits = np.finfo(scale.dtype)
