@@ -24,10 +24,9 @@ def empty_result(site: Site[Op], *operands: Value) -> Outcome:
 
 
 def computed_in(dtype: DType, site: Site[Op], op: Op | None = None) -> list[Value]:
-    """Compute a node in `dtype`, and cast its results back to their own dtypes.
+    """Compute a node, or `op` in its place, in `dtype`, and cast the results back.
 
-    Only the operands that have the first operand's dtype are cast. `op` replaces the node's
-    operation.
+    Only the operands that have the first operand's dtype are cast.
     """
     operands = site.node.inputs
     wide = [ops.cast(x, dtype) if x.dtype == operands[0].dtype else x for x in operands]
@@ -75,5 +74,5 @@ def unit_axes(longer: Sequence[Dim], shorter: Sequence[Dim]) -> list[int] | None
 
 
 def fields(op: Op, **names: str) -> dict[str, Any]:
-    """Return an operation's fields as a file's attributes: `batch_dims="batch"` renames `batch`."""
+    """Return fields of `op` under new names: `batch_dims="batch"` gives `batch_dims: op.batch`."""
     return {name: getattr(op, field) for name, field in names.items()}

@@ -1,9 +1,9 @@
 """The operations of the IR, with one file for each family.
 
-A class is an operation. A *primitive* has a shape rule (`infer`) and a numpy kernel (`evaluate`),
-and may compute the elements of shape tensors symbolically (`propagate`, with `symbolic.py`). A
-*composite* is built from other operations (`decompose`). A function adds operations to a graph,
-after it has adapted their operands: `ops.concat([x, y], axis=-1)`.
+Each class is an operation. A *primitive* has a shape rule (`infer`) and a numpy kernel
+(`evaluate`), and may compute the elements of shape tensors symbolically (`propagate`, with
+`symbolic.py`). A *composite* is built from other operations (`decompose`). The functions, such as
+`ops.concat([x, y], axis=-1)`, adapt their operands and then add operations to the graph.
 
 A *measured* size depends on data, and is a symbol that a `Measure` node defines. To *coerce* an
 axis is to declare its size, which is then checked at run time. `conditions.py` derives the sizes at
@@ -11,7 +11,7 @@ which nodes can run, and `branches.py` uses that to make an untaken branch harml
 has the operations that keep state between calls, and `state.py` makes that state explicit.
 """
 
-from nnef_io.ops import blocks, qlinear  # noqa: F401 - a composite must be defined to be read
+from nnef_io.ops import blocks, qlinear  # noqa: F401 - importing registers their composites
 from nnef_io.ops.activation import (
     Elu,
     Gelu,

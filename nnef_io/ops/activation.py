@@ -34,7 +34,7 @@ class Softmax(Composite):
     axes: tuple[int, ...]
 
     def decompose(self, x: Value) -> Value:
-        if x.dtype == F16:  # stay a softmax, since a target may have a native one in f32
+        if x.dtype == F16:  # keep it a Softmax, since a back end may have its own for f32
             return cast(softmax(widened(x), self.axes), F16)
         weights = exp(x - reduce("max", x, self.axes))
         return weights / reduce("sum", weights, self.axes)
@@ -44,7 +44,7 @@ class Softmax(Composite):
 class LogSoftmax(Composite):
     """Compute the logarithm of the softmax over all the given axes together.
 
-    The largest element's term, 1, is added by `log1p`, so that a result near 0 keeps its digits.
+    The largest element adds 1 to the sum. `log1p` adds that 1, so a result near 0 stays accurate.
     """
 
     name = "log_softmax"
@@ -63,7 +63,7 @@ class LogSoftmax(Composite):
 class Gelu(Composite):
     """Compute GELU with the error function, or with tanh if `approximate` is set.
 
-    tract fuses the steps only in this order.
+    The steps are in the only order that tract fuses into one kernel.
     """
 
     name = "gelu"

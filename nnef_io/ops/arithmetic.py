@@ -71,7 +71,7 @@ def is_inf(x: Value, positive: bool = True, negative: bool = True) -> Value:
 
 
 def shift(x: Value, amount: Value, left: bool) -> Value:
-    """Shift the bits of `x` left or right. An amount outside the width shifts every bit out."""
+    """Shift the bits of `x`. A negative or too large amount shifts every bit out."""
     last = 8 * x.dtype.itemsize - 1
     inside = (amount >= 0) & (amount <= last)
     shifted = binary("shl" if left else "shr", x, where(inside, amount, last))
@@ -91,9 +91,7 @@ def _exponent(size: Value, smallest: int) -> Value:
 
 
 def round_to_format(x: Value, mantissa: int, smallest: int) -> Value:
-    """Round `x` to a float format with `mantissa` bits, whose least normal exponent is `smallest`.
-    The result is f32.
-    """
+    """Round to f32 values with `mantissa` bits, which are subnormal below `2 ** smallest`."""
     wide = cast(x, F64)
     exponent = _exponent(abs(wide), smallest) - mantissa
     return cast(round_even(wide * _powers_of_two(-exponent)) * _powers_of_two(exponent), F32)
@@ -117,6 +115,7 @@ def reinterpret(x: Value, to: DType) -> Value:
 
 
 def _bits_of(x: Value) -> Value:
+    """Return the IEEE 754 bit pattern of each float, as a signed integer in an i64 tensor."""
     format = np.finfo(x.dtype)
     wide = cast(x, F64)
     size, all_ones = abs(wide), 2**format.nexp - 1

@@ -23,8 +23,8 @@ class Attention(Composite):
     """Compute scaled dot-product attention on tensors of `[batch, heads, positions, width]`.
 
     Consecutive heads of `q` may share one head of `k` and `v`. A float mask is added to the scores,
-    and a bool mask says which of them count. `sinks` give each head one more score in the softmax,
-    without a value vector. A `softcap` of 0 means none.
+    and a bool mask is true for those that count. `sinks` give each head one more score in the
+    softmax, without a value vector. A `softcap` other than 0 limits the scores smoothly, by tanh.
     """
 
     name = "attention"
@@ -105,9 +105,9 @@ def heads_per_group(heads: Dim, groups: Dim) -> Dim:
 def prepare_attention(
     q: Value, k: Value, v: Value, scale: float | None, softcap: float = 0.0
 ) -> tuple[Attention, Value, Value, Value]:
-    """Return an `Attention`, and `q`, `k` and `v` with matching dimensions.
+    """Return an `Attention`, and `q`, `k` and `v` coerced to matching dimensions.
 
-    The default scale is `1 / sqrt(width)`.
+    The default scale is `1 / sqrt(width)`. If the width is symbolic, `q` is scaled here instead.
     """
     if not q.rank == k.rank == v.rank == 4:
         raise ShapeError(f"{q.type}, {k.type} and {v.type} must all have 4 axes")

@@ -32,8 +32,8 @@ class DequantizeBlocks(Composite):
 
     `codes` is u8[..., blocks, bytes], with the first value in the low bits of a byte. The scales
     and zero points are [..., blocks], and the default zero point is `2 ** (bits - 1)`. With a
-    `codebook`, each value is an index into that table, and the first is in the high bits. The
-    operation is never folded, so that the weights stay packed.
+    `codebook` (`fp4` or `nf4`), each value is an index into that table, and a byte's first value is
+    in its high bits. The operation is never folded, so that the weights stay packed.
     """
 
     name = "dequantize_blocks"

@@ -28,7 +28,7 @@ from nnef_io.ops.quantized import IntegerConv, IntegerMatMul
 from nnef_io.ops.sizes import Measure, Require, iota, known_dims, require
 from nnef_io.ops.window import Conv, Deconv
 
-_LARGE_LAYER = 1 << 16  # weights
+_LARGE_LAYER = 1 << 16  # the number of weights from which a layer is worth skipping
 
 
 def inline_guarded(
@@ -66,7 +66,7 @@ def inline_guarded(
         elif isinstance(op, Coerce):
             x = operands[0]
             fits = equal(b.extents(x.shape[op.axis]), op.extent) | ~wanted
-            x = require(x, fits, f"axis {op.axis} of {x.type} must have extent {op.extent}")
+            x = require(x, fits, f"axis {op.axis} of {x.type} must have size {op.extent}")
             return [crop_or_pad(x, x.type.with_extent(op.axis, op.extent).shape)]
         elif isinstance(step := op, Scan):
             types = [x.type.with_shape(resized(x)) for x in step.body.inputs]
@@ -88,7 +88,7 @@ def _needs_no_guard(op: Op, x: Value, indices: Value, *_: Value) -> bool:
 
 
 def guard_conditions(graph: Graph) -> list[Expr]:
-    """Return the size expressions that must not be negative for a guarded graph to run."""
+    """Return the size expressions that must not be negative for `inline_guarded`'s nodes to run."""
     nodes = list(graph.nodes)
     for node in nodes:  # the sizes that a scan measures are guarded too
         if isinstance(node.op, Scan) and node.op.measures_sizes:
@@ -98,14 +98,14 @@ def guard_conditions(graph: Graph) -> list[Expr]:
 
 
 def _own_conditions(nodes: Sequence[Node]) -> list[Expr]:
-    """Return the nodes' size conditions, except those of `Coerce`, which a guard pads or crops."""
+    """Return the nodes' size conditions, except for `Coerce`, whose operand is made to fit."""
     return conditions(node for node in nodes if not isinstance(node.op, Coerce))
 
 
 def _safe_sizes(graph: Graph, own: Collection[Symbol], facts: Sequence[Dim]) -> dict[Symbol, Dim]:
-    """Choose the value that each risky or costly symbol takes when the branch is not taken.
+    """Choose the values that symbols take when the branch is not taken.
 
-    `own` has the symbols that the graph measures itself.
+    A symbol needs one if it could make a node fail, or is costly. The graph itself measures `own`.
     """
     axis_sizes = [dim for x in graph.inputs for dim in x.shape]
     known = [*facts, *axis_sizes]
@@ -149,9 +149,8 @@ def _costly_symbols(graph: Graph) -> set[Symbol]:
             continue
         x, weights = node.inputs[:2]
         if isinstance(count := weights.type.size, int) and count >= _LARGE_LAYER:
-            found |= _base_symbols(x.shape[1:]) - _base_symbols(x.shape[:1]) or _base_symbols(
-                x.shape[:1]
-            )
+            batch = _base_symbols(x.shape[:1])
+            found |= (_base_symbols(x.shape[1:]) - batch) or batch
     return found
 
 
@@ -160,10 +159,7 @@ def _base_symbols(sizes: Sequence[Dim]) -> set[Symbol]:
 
 
 def _new_measured_size(length: Value, least: int = 0) -> Expr:
-    """Return a new symbol for a length, even for one whose expression is known.
-
-    An expression that depends on a branch's condition is hard to reason with.
-    """
+    """Return a new symbol for a length, which is easier to reason with than its expression."""
     (new,) = length.builder.new_symbol("size").symbols
     new = replace(new, least=least)
     length.builder.apply(Measure(new), length)

@@ -69,7 +69,7 @@ def _node_conditions(node: Node) -> Iterator[Dim]:
 
 
 def kernel_conditions(node: Node) -> Iterator[Dim]:
-    """Yield the conditions that runtimes' kernels have beyond an operation's definition."""
+    """Yield the conditions that runtimes need, although the operation's definition does not."""
     op = node.op
     if isinstance(op, Fft):
         yield node.inputs[0].shape[op.axis] - 1
@@ -143,7 +143,7 @@ def _smallest_values(
 
 
 def _lower_bound(size: Dim, symbol: Symbol) -> int:
-    """Find by bisection the value of `symbol` below which `size` is negative in every case."""
+    """Find by bisection a lower bound for `symbol`: any smaller value makes `size` negative."""
 
     def fails(low: int, high: int) -> bool:
         within = dims.of_atom(replace(symbol, least=low, most=high)) if low < high else low

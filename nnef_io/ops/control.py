@@ -55,8 +55,9 @@ def scan(
     reverse: bool = False,
     keeps_state: bool = False,
 ) -> tuple[list[Value], list[Value]]:
-    """Loop over axis 0 of `scanned` with `step(states, slices) -> (states, outputs)`. Return the
-    last states and the concatenated outputs.
+    """Loop over axis 0 of `scanned`, and return the last states and the concatenated outputs.
+
+    `step(states, slices)` builds the body, and returns the new states and the output slices.
     """
     if not scanned or not all(x.rank for x in scanned):
         raise ShapeError("a scan needs at least one tensor with an axis to run along")

@@ -26,7 +26,7 @@ def _rounded(x: Value) -> Value:
 
 
 class _RoundingState(Lstm):
-    """An LSTM that quantizes `h` before each step, whose cell uses `h` only in its matmul."""
+    """An LSTM that rounds `h` to 8 bits before each step. Only the step's matmul reads `h`."""
 
     def unfold(
         self,

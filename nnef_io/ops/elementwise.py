@@ -242,7 +242,7 @@ def where(condition: Value, x: Operand, y: Operand) -> Value:
 
 
 def _named(function: Callable[..., Value], name: str, docstring: str) -> partial[Value]:
-    """Return `unary` or `binary` for one function, with a docstring for the reference."""
+    """Bind `unary` or `binary` to one function's name, with a docstring for docs/ops.md."""
     bound = partial(function, name)
     bound.__doc__ = docstring
     return bound

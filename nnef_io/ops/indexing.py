@@ -92,9 +92,7 @@ class GatherElements(Op):
 
 @dataclass(frozen=True)
 class GatherND(Op):
-    """Take the slices whose coordinates are on the last axis of the indices. The first `batch` axes
-    are shared with the indices.
-    """
+    """Take slices by their coordinates, as ONNX's GatherND does. `batch` is its `batch_dims`."""
 
     batch: int = 0
     traits = Trait.INDEXES
@@ -109,9 +107,7 @@ class GatherND(Op):
 
 @dataclass(frozen=True)
 class ScatterElements(Op):
-    """Update the elements that `GatherElements` would read. `reduction` is `none`, `add`, `mul`,
-    `min` or `max`.
-    """
+    """Update single elements, as ONNX's ScatterElements does with the same `reduction`."""
 
     axis: int
     reduction: str = "none"

@@ -129,9 +129,7 @@ class Concat(Rearrangement):
 
 @dataclass(frozen=True)
 class Slice(Rearrangement):
-    """Take `begin:end:stride` on one axis. Nothing is clamped: the stride must be positive, and `0
-    <= begin <= end <= size`.
-    """
+    """Take `begin:end:stride` on one axis, where `0 <= begin <= end <= size` and `stride > 0`."""
 
     axis: int
     begin: Dim
@@ -230,6 +228,7 @@ def reshape(x: Value, shape: Iterable[Dim]) -> Value:
 
 
 def _coerce_size(x: Value, shape: Shape) -> Value:
+    """Coerce one axis of `x`, flattened if need be, so that it has as many elements as `shape`."""
     size = dims.product(shape)
     for axis, dim in enumerate(x.shape):
         needed = dims.exact_quotient(size, x.type.with_extent(axis, 1).size)
@@ -374,14 +373,14 @@ def slice_clamped(x: Value, axis: int, begin: Dim | None, end: Dim | None, step:
     dim = dims.known_at_least(x.shape[axis], 0)
 
     def position(bound: Dim | None, default: Dim, shift: int) -> Dim:
-        """Return a bound as an index from the front of the axis, not yet clamped."""
+        """Return a bound plus `shift` as an index from the front of the axis, not yet clamped."""
         if bound is None:
             return default
         if isinstance(bound, int) and abs(bound) >= 2**31 - 1:  # how models write "to the end"
             return dim if bound > 0 else 0
         if dims.at_least(bound, 0):
             return bound + shift if shift else bound
-        if not shift and dims.at_least(-bound, dim):  # it reaches back to the start, or is 0
+        if not shift and dims.at_least(-bound, dim):  # it counts back to the start, or beyond
             return 0
         is_negative = dims.minimum(bound + 1, 0) - dims.minimum(bound, 0)
         if isinstance(is_negative, int):

@@ -142,6 +142,7 @@ def _diagonal(flat: Value, dim: dims.Dim) -> Value:
 
 
 def _contract_pair(p: str, a: Value, q: str, b: Value, needed: str) -> tuple[str, Value]:
+    """Multiply `a` and `b`, whose axes are `p` and `q`. Return the result's letters and value."""
     batch = [c for c in p if c in q and c in needed]
     inner = [c for c in p if c in q and c not in needed]
     rows, columns = [c for c in p if c not in q], [c for c in q if c not in p]

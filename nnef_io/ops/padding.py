@@ -59,7 +59,7 @@ def pad(
         pair = pair[0], _up_to_even(pair[1], x.shape[axis])
         before, after = (dims.within_budget(dims.maximum(amount, 0)) for amount in pair)
         left = x.shape[axis] + pair[0] + pair[1] - before - after
-        left = 0 if (before, after) == (*pair,) else left  # where nothing is cropped
+        left = 0 if (before, after) == (*pair,) else left  # without cropping, any size will do
         has_known_signs = all(dims.at_least(n, 0) or dims.at_least(0, n) for n in pair)
         can_crop_first = has_known_signs and dims.at_least(left, 0)
         if mode == "constant" and before + after != 0 and not can_crop_first:
@@ -85,7 +85,7 @@ def pad(
 
 
 def _up_to_even(amount: Dim, dim: Dim) -> Dim:
-    """Rewrite an amount of `dim % 2`, so that half of the padded size is a single quotient."""
+    """Rewrite padding of `dim % 2`, so that half the padded size simplifies to `(dim + 1)//2`."""
     if isinstance(amount, int) or amount != dim % 2:
         return amount
     return dims.known_at_least(2 * dims.ceil_divide(dim, 2) - dim, 0)

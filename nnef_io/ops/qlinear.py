@@ -22,7 +22,7 @@ from nnef_io.ops.window import Window, conv
 
 @dataclass(frozen=True)
 class QLinear(Composite):
-    """The base of both operations. A scale or zero point with one element has rank 0.
+    """The base of `QLinearMatMul` and `QLinearConv`. A per-tensor scale or zero point has rank 0.
 
     The optional bias holds i32 values at the scale of the sums, which is `x_scale * w_scale`.
     """
@@ -65,7 +65,7 @@ class QLinearConv(QLinear):
     groups: int = 1
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "window", Window(*self.window))  # a signature has plain tuples
+        object.__setattr__(self, "window", Window(*self.window))  # a file gives a plain tuple
 
     def decompose(self, *operands: Value) -> Value:
         x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands

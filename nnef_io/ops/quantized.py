@@ -30,9 +30,7 @@ def align_parameter(parameter: Value, x: Value, axis: int, block: int) -> Value:
 
 @dataclass(frozen=True)
 class Quantize(Composite):
-    """Compute `round(x / scale) + zero_point` in the zero point's dtype, clamped between `low` and
-    `high`.
-    """
+    """Quantize as ONNX's QuantizeLinear does, and clamp the result between `low` and `high`."""
 
     name = "quantize"
     operands = ("x", "scale", "zero_point")
@@ -55,7 +53,7 @@ class Quantize(Composite):
 
 @dataclass(frozen=True)
 class Dequantize(Composite):
-    """Compute `(x - zero_point) * scale` in the dtype named `to`.
+    """Compute `(x - zero_point) * scale` in the dtype named `to`, as ONNX's DequantizeLinear does.
 
     It is never folded, so that weights stay quantized in the file.
     """
@@ -116,7 +114,7 @@ class IntegerConv(Composite):
     groups: int = 1
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "window", Window(*self.window))  # a signature has plain tuples
+        object.__setattr__(self, "window", Window(*self.window))  # a file gives a plain tuple
 
     def decompose(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
         largest_sum = 255 * 255 * math.prod(w.type.fixed_shape[1:])

@@ -61,10 +61,10 @@ class Recurrence(Composite):
         states: Sequence[Value],
         lengths: Value | None,
     ) -> tuple[Value, ...]:
-        """Scan `cell(step of projected, *states)` over time. Return every `h`, and the last states.
+        """Call `cell(slice, *states)` on each step of `projected`, which is `x @ w.T` plus a bias.
 
-        Past its length, a row keeps its state and outputs 0. A row without any step has last states
-        of 0, as in onnxruntime.
+        Return every `h`, then the last states. Past its length, a row keeps its state and outputs
+        0. A row without any step has last states of 0, as in onnxruntime.
         """
         scanned = [projected]
         if lengths is not None:
@@ -148,9 +148,7 @@ class Gru(Recurrence):
 
 @dataclass(frozen=True)
 class Lstm(Recurrence):
-    """Run one direction of an LSTM layer over a sequence. With `peepholes`, an operand of `[3 *
-    hidden]` follows the initial states.
-    """
+    """Run one direction of an LSTM layer. With `peepholes`, their weights follow `c0`."""
 
     name = "lstm"
     peepholes: bool = False

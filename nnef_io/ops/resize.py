@@ -37,7 +37,7 @@ COORDINATES = (
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
 _TIE = 2.0**-20  # as in onnxruntime, a position this close to a half counts as a tie
-_MOST_TAPS = 2048  # each takes several operations
+_MOST_TAPS = 2048  # each tap adds several nodes to the graph
 ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "floor": floor,
     "ceil": ceil,
@@ -80,7 +80,7 @@ class Resize(Composite):
     def applied(
         self, x: Value, scales: list[Operand], region: list[tuple[Operand, Operand]]
     ) -> Value:
-        """Resize `x` with these scales and this region, which may hold tensors or numbers."""
+        """Resize `x` by one `Resize` node, or by its parts if they need run-time values."""
         numbers = [*scales, *(bound for span in region for bound in span)]
         measures_taps = self.antialias and any(
             scale == 0 and new != old and not isinstance(new, int)
@@ -165,7 +165,7 @@ class Resize(Composite):
         return sum(others, first)
 
     def _reach(self, x: Value, axis: int, squeeze: Value, scale: Operand) -> Dim:
-        """Return the number of taps on each side. Antialiasing scales distances by `squeeze`."""
+        """Return the number of taps on each side. To antialias, `squeeze` shrinks distances."""
         radius, new = 1 if self.mode == "linear" else 2, self.sizes[axis]
         if squeeze.scalar is not None:
             half_width = math.ceil(radius / squeeze.scalar)

@@ -41,15 +41,17 @@ def corners(
 def sample(
     x: Value, images: Value, positions: Sequence[Value], mode: str = "linear", edge: str = "zeros"
 ) -> Value:
-    """Interpolate `x[images, :, *positions]` at fractional positions. Channels come last.
+    """Interpolate `x[images, :, *positions]` at fractional positions. The result is channels-last.
 
-    Positions are in pixels, and broadcast with `images`. `edge` is `zeros` or a padding mode.
+    `images` are batch indices. Positions are in pixels, and broadcast with them. `edge` is `zeros`
+    or a padding mode.
     """
     first, *others = corners(x, images, positions, mode, edge)
     return sum(others, first)
 
 
 def _taps(position: Value, dim: Dim, mode: str, edge: str) -> list[tuple[Value, Value]]:
+    """Return the index and the weight of each element that is interpolated along one axis."""
     position = clamp(position, -(2.0**30), 2.0**30)
     base = round_even(position) if mode == "nearest" else floor(position)
     taps = []

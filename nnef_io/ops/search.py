@@ -63,9 +63,7 @@ def non_zero(x: Value) -> Value:
 
 
 def unique(x: Value, axis: int, ascending: bool = True) -> tuple[Value, Value, Value, Value]:
-    """Return the distinct slices along an axis, their first indices, the inverse indices and the
-    counts, as ONNX's Unique does.
-    """
+    """Return the four results of ONNX's Unique for the slices of `x` along an axis."""
     b, rows = x.builder, flatten(unsqueeze(move_axis(x, axis, 0), -1), 1)
     rows = cast(rows, I64) if rows.dtype == BOOL else rows
     size = rows.shape[0]

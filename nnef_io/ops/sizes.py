@@ -35,9 +35,7 @@ class Iota(Op):
 
 @dataclass(frozen=True)
 class Measure(Op):
-    """Make `arange(length)` for a length computed at run time, and bind the symbol `measures` to
-    it.
-    """
+    """Give the symbol `measures` the value of a run-time length, and return `arange(length)`."""
 
     measures: Symbol
     foldable = False

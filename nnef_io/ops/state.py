@@ -52,7 +52,7 @@ class Memory:
     def recall(self, first: Value, name: str = "", shape: Shape | None = None) -> Value:
         """Add a state, and return what the last call kept in it, or `first` on the first call.
 
-        A state that grows gives its `shape`, with a symbol of its own for its length.
+        For a state that grows from call to call, pass a `shape` whose length is a symbol.
         """
         b, shape = first.builder, first.shape if shape is None else shape
         name = self.names.claim(name or f"state_{len(self.initial)}")
@@ -138,7 +138,6 @@ def with_explicit_state(graph: Graph) -> ExplicitState:
 
 
 def has_state(node: Node) -> bool:
-    """Say whether the node's results depend on earlier calls."""
     op = node.op
     if isinstance(op, Scan):
         return op.keeps_state and not _restarts_at_every_call(op, node.inputs)
@@ -157,7 +156,7 @@ def _scan_with_memory(op: Scan, memory: Memory, operands: Sequence[Value]) -> Se
 def _restarts_at_every_call(op: Scan, operands: Sequence[Value]) -> bool:
     """Recognize a scan that discards its states at a flag which marks the first frame of a call.
 
-    We write such scans for tract, so that a host program can pulse the file.
+    Our tract back end writes such scans, so that a program that embeds tract can pulse the file.
     """
     last = op.states + op.scanned - 1
     if op.reverse or not _marks_first_frame(operands[last]):

@@ -44,9 +44,9 @@ class Delay(Stateful):
 class StreamPad(Stateful):
     """Pad the start of a stream, by overwriting the `before` frames that precede position `begin`.
 
-    They become `value`, or copies of the frame at `begin` if `value` is None. Each call repeats the
-    last `overlap` frames of the previous call. tract also pads `after` frames from position `end`
-    on, but only its host program can say where a stream ends.
+    They become `value`, or copies of the frame at `begin` if `value` is None. Each operand starts
+    with the last `overlap` frames of the previous one. `after` and `end` describe the padding at
+    the end of the stream. Only tract applies that, when it is told where the stream ends.
     """
 
     axis: int

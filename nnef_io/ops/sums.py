@@ -36,7 +36,7 @@ def known_sum(x: Value, positions: Sequence[int]) -> Dim | None:
 
 
 def _terms(place: Place) -> list[tuple[Place, int]]:
-    """Return the elements, with their signs, that one operation has added up to this one."""
+    """Return the elements that one operation added or subtracted to make this one, with signs."""
     node = place.value.producer
     if node is None or any(x.dtype not in (I32, I64) for x in (place.value, *node.inputs)):
         return []

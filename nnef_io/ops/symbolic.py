@@ -15,6 +15,7 @@ _FINEST = 1024  # sizes times multiples of 1/1024 are taken to be exact in float
 
 
 def _less(a: Dim, b: Dim) -> Dim:
+    """Return an expression that is 1 where `a < b`, and 0 elsewhere."""
     if dims.at_least(a, b):
         return 0
     if dims.bounds(a)[1] < dims.bounds(b)[0]:

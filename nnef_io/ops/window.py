@@ -124,8 +124,9 @@ class Conv(Op):
 
 @dataclass(frozen=True)
 class Deconv(Op):
-    """Compute a transposed convolution with a filter of `[in, out / groups, size...]`. The padding
-    crops the result.
+    """Compute a transposed convolution with a filter of `[in, out / groups, size...]`.
+
+    The window's padding crops the result.
     """
 
     window: Window
@@ -154,7 +155,6 @@ class Deconv(Op):
 
 
 def deconv_sizes(window: Window, sizes: Sequence[Dim]) -> Shape:
-    """Return the spatial output sizes of a transposed convolution with this window."""
     steps = zip(sizes, window.padding, window.spans, window.stride, strict=True)
     result = tuple((n - 1) * s + span - a - b for n, (a, b), span, s in steps)
     if any(isinstance(dim, int) and dim < 0 for dim in result):

@@ -51,7 +51,6 @@ PASSES = {
     "grouped-heads": "multiply by the keys and values that heads share, without repeating them",
     "cse": "compute equal nodes once",
 }
-"""What each pass does, by name."""
 
 RULES = [
     fold.fold,
@@ -84,9 +83,7 @@ def optimize(graph: Graph, skip: Iterable[str] = ()) -> Graph:
         sweep = Sweep(graph, [rule for rule in rules if rule and rule.name in names], report)
         with np.errstate(all="ignore"):
             graph = sweep.run(duplicates)
-        retry = (
-            sweep.changed and sweep.declined
-        )  # a rule may apply now that a value has fewer users
+        retry = sweep.changed and sweep.declined  # a value may have fewer users now
         duplicates = {}
         sink = transposes.sinking(graph, report) if "transpose" in names else None
         if not sink and not retry:

@@ -75,6 +75,7 @@ def _expanded(site: Site[Op], value: Value, depth: int) -> _Polynomial:
 
 
 def _combined(site: Site[Op], op: Op, a: Value, b: Value, depth: int) -> _Polynomial | None:
+    """Return `op(a, b)` as a polynomial, or None if `op` is not polynomial arithmetic."""
     if op == POW and b.scalar in (2, 3):
         return {(a,) * int(b.scalar): 1}
     if op == DIV and (divisor := b.scalar):

@@ -1,4 +1,4 @@
-"""Avoids the copies of attention's cached keys and values that exporters make."""
+"""Avoids the copies of attention's keys and values that exporters make to scale or repeat them."""
 
 from __future__ import annotations
 

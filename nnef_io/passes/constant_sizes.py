@@ -1,7 +1,7 @@
 """Replaces the data-dependent sizes that depend only on constants with their values.
 
-Khronos NNEF has only fixed shapes. tract computes such a size while it loads the model, and then
-misses its symbol when it runs.
+Khronos NNEF needs this because it has only fixed shapes. tract would fold the node that defines the
+size's symbol while it loads the model, and then have no value for the symbol when it runs.
 """
 
 from __future__ import annotations
@@ -60,6 +60,7 @@ def _varying(graph: Graph) -> set[Value]:
 
 
 def _evaluated(length: Value) -> int | None:
+    """Compute a length now, or return None if it is not constant or would take too much work."""
     source = Graph([], live_nodes(length.builder.nodes, [length]), [length], [], ["length"])
     if any(draws_numbers(node.op) or node.symbols() for node in source.nodes):
         return None

@@ -18,7 +18,7 @@ from nnef_io.weights.tensors import Array, Elementwise, InMemory, Recipe, Weight
 
 _MAX_STEPS = 32  # the longest chain of lazy computations, since reading one recurses
 _MAX_BYTES = 40 << 20  # for the operands and result of a fold that cannot run in chunks
-_MAX_PIECES = 64  # each slice of a weight reads all of it
+_MAX_PIECES = 64  # the most slices of one weight to fold, since each reads all of it
 
 
 @rewrite("fold", Op)
@@ -76,7 +76,7 @@ def _freed(site: Site[Op]) -> int:
 
 
 def _is_split(site: Site[Op]) -> bool:
-    """Tell whether a slice's operand is read only by slices that together are no larger."""
+    """Tell whether the node is one of several slices that cut up a weight without enlarging it."""
     if not isinstance(site.op, ops.Slice):
         return False
     (whole,) = site.node.inputs

@@ -21,7 +21,7 @@ _LONG_ROW = 32  # elements; a scale for a shorter row would take too much room
 
 
 class Channels(NamedTuple):
-    """A weight's shape as three sizes: the axes before its output channels, those, and the rest."""
+    """A weight's shape merged into three axes, with the output channels in the middle."""
 
     before: int
     number: int
@@ -33,7 +33,7 @@ class Channels(NamedTuple):
 
     @classmethod
     def guessed(cls, shape: tuple[int, ...]) -> Channels:
-        """Guess the channels: each long row, as in recurrent weights, or else the first axis."""
+        """Guess the channels: the rows if they are long, as in an LSTM, or else the first axis."""
         if shape[-1] < _LONG_ROW:
             return cls.along(shape, 0)
         return cls(1, math.prod(shape[:-1]), shape[-1])

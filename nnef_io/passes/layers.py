@@ -18,7 +18,7 @@ from nnef_io.passes.fold import too_costly
 from nnef_io.passes.patterns import SHARED, beside_constant
 from nnef_io.weights.tensors import Array, Elementwise, InMemory
 
-_MAX_SCALE = 2.0**40  # with its reciprocal, keeps ordinary weights within single precision
+_MAX_SCALE = 2.0**40  # a larger factor, or its reciprocal, could take weights out of f32's range
 _MAX_SHIFT = 2.0**14  # `x + big - big` is a way to round, which must not be cancelled
 
 
@@ -44,7 +44,6 @@ class Layer:
         return np.broadcast_to(_numbers(constant), channels)
 
     def refusal(self, site: Site[Op]) -> Declined | None:
-        """Return the reason why nothing can be folded into this layer, or None if it can be."""
         if site.uses(self.result) > 1 or site.uses(self.node.outputs[0]) > 1:
             return SHARED
         if self.result.dtype not in (F32, F64):
@@ -157,6 +156,8 @@ def _arithmetic(
     fuse: Callable[[Site[Op], Layer, Value], Outcome],
     *roots: ops.Binary,
 ) -> Rule:
+    """Make a rule that folds a constant operand, by `fuse`, into the layer that `find` matches."""
+
     def apply(site: Site[Op], y: Value, constant: Value) -> Outcome:
         if y.data is not None and site.op in (ADD, MUL):
             y, constant = constant, y

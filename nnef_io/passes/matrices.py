@@ -42,9 +42,8 @@ def matrix_of(node: Node) -> Matrix | None:
         return _matrix_behind(node.inputs[0], op.axis == 1, 0)
     if isinstance(op, ops.MatMul):
         left, right = node.inputs
-        return _matrix_behind(right, not op.transpose_b, 1) or _matrix_behind(
-            left, op.transpose_a, 0
-        )
+        on_the_right = _matrix_behind(right, not op.transpose_b, 1)
+        return on_the_right or _matrix_behind(left, op.transpose_a, 0)
     return None
 
 
@@ -100,7 +99,7 @@ def blocks_of(x: Value) -> list[Weight]:
 
 
 def as_linear(node: Node, matrix: Matrix, multiply: Callable[[Value], Value]) -> Value:
-    """Rebuild a matmul from `multiply(x)`, which computes `x @ W.T` for its weight matrix W."""
+    """Rebuild a matmul from `multiply(x)`, which must compute `x @ W.T` for the weight matrix W."""
     op, x = node.op, node.inputs[1 - matrix.position]
     assert isinstance(op, ops.MatMul)
     swaps = op.transpose_a if matrix.position else not op.transpose_b
@@ -111,9 +110,9 @@ def as_linear(node: Node, matrix: Matrix, multiply: Callable[[Value], Value]) ->
 def with_expressions(
     graph: Graph, expression: Callable[[Value], Value | None], rules: Sequence[Rule] = ()
 ) -> Graph:
-    """Return the graph with each float constant replaced by `expression(constant)`, unless None.
+    """Replace each float constant by `expression(constant)`, unless that returns None.
 
-    A replacement holds the constant's elements, in any shape and float dtype.
+    A replacement may have any shape and float dtype. `rules` run in the same sweep.
     """
     made: dict[tuple[Graph, Weight], Value | None] = {}
 

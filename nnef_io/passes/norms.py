@@ -106,7 +106,7 @@ def _inverse_root(value: Value) -> list[Value]:
 
 
 def _quotient_along(x: Value, path: list[Value]) -> _Quotient | None:
-    """Match an RMS normalization of `x`, if `path` ends in its mean square plus any epsilon."""
+    """Match an RMS normalization of `x`. `path` ends in the operand of the square root."""
     if not path:
         return None
     epsilon: float | None = 0.0

@@ -13,7 +13,7 @@ from nnef_io.ir.rules import Outcome, Rule, Site
 from nnef_io.weights.blobs import CHUNK
 from nnef_io.weights.tensors import Weight
 
-_FEW = 8  # constants up to this size are compared by content, and get no tensor file
+_FEW = 8  # constants up to this size are compared by their elements, not by their storage
 _SAMPLE = 32  # the elements in each sample that is compared
 
 

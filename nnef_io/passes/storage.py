@@ -34,7 +34,7 @@ class Stored(NamedTuple):
     graph: Graph
     is_rounded: bool
     exceptions: dict[str, list[str]]
-    """The names of the weights that are stored otherwise, by a phrase that says how and why."""
+    """The names of the weights that did not get the format, under a phrase that says why."""
 
 
 def with_weights(graph: Graph, format: str, keep: Sequence[str] = ()) -> Stored:
@@ -53,6 +53,8 @@ def with_weights(graph: Graph, format: str, keep: Sequence[str] = ()) -> Stored:
 
 
 class _Store:
+    """Converts each large weight of a graph once, and notes those that cannot be converted."""
+
     def __init__(self, graph: Graph, format: str, keep: Sequence[str]) -> None:
         self.is_rounded = False
         self.exceptions: dict[str, list[str]] = defaultdict(list)
@@ -152,6 +154,7 @@ def _key(x: Value) -> Hashable:
 
 
 def _is_large(x: Value) -> bool:
+    """Tell whether `x` is a float weight that is large enough to convert, and not a vector."""
     if x.dtype not in (F16, F32) or not (x.is_constant or blocks_of(x)):
         return False
     shape = x.type.fixed_shape
@@ -205,7 +208,7 @@ class _Uses(NamedTuple):
     weights: set[Value]
     """The values that a matmul, convolution or gather reads, directly or after moves and casts."""
     signals: set[Value]
-    """The values that are used as more than an elementwise factor, unlike rotary cosine tables."""
+    """The values with a use besides multiplying an activation, which rotary cosine tables lack."""
 
 
 def _uses(graph: Graph, known: dict[Graph, _Uses]) -> _Uses:

@@ -47,9 +47,9 @@ class _Group:
 
 
 def sinking(graph: Graph, report: RewriteReport) -> Rule | None:
-    """Return a rule for one sweep that moves transposes later where that leaves fewer, or None.
+    """Return a rule for one sweep that moves transposes past later nodes, or None if useless.
 
-    It puts each node between a transpose and its inverse, and `merge_transposes` does the rest.
+    The rule surrounds each node with a transpose and its inverse. `merge_transposes` cancels them.
     """
     plan = {node: axes for inner in with_bodies(graph) for node, axes in _plan(inner, report)}
 
@@ -66,6 +66,7 @@ def sinking(graph: Graph, report: RewriteReport) -> Rule | None:
 
 
 def _plan(graph: Graph, report: RewriteReport) -> Iterator[tuple[Node, Axes]]:
+    """Yield each node that transposes should be moved past, with their permutation."""
     groups = _groups(graph)
     read_by = readers(graph) if groups else {}
     outputs, claimed = set(graph.outputs), set[Node]()

@@ -19,8 +19,6 @@ from nnef_io.weights.tensors import InMemory, Weight
 
 @dataclass
 class DocumentState:
-    """Collects the fragments, tensor files and names of one NNEF model while it is printed."""
-
     model: Graph
     """The graph as it was given to the back end."""
     graph: Graph
@@ -58,7 +56,6 @@ class DocumentState:
         return self._stored[weight.storage]
 
     def label_of(self, weight: Weight) -> str | None:
-        """Return the label of the tensor file that holds a weight, if it has been stored."""
         return self._stored[weight.storage][0] if weight.storage in self._stored else None
 
     def stored_under(self, name: str) -> list[tuple[str, Weight]]:
@@ -75,7 +72,7 @@ class DocumentState:
     ) -> tree.Fragment:
         """Add a fragment under a unique name and return it, or return an equal earlier one.
 
-        With `operands`, a digest of the fragment and of their dtypes and ranks joins its comment.
+        With `operands`, its comment gains a digest of the fragment and of their dtypes and ranks.
         """
         text = content(fragment, self.fragments)
         if (key := (fragment.name, comment, text)) not in self._alike:

@@ -35,7 +35,7 @@ def call_of(op: Composite, operands: Sequence[Value]) -> FragmentCall:
 @rewrite("flat", FragmentCall)
 def inline(site: Site[FragmentCall], *operands: Value) -> Outcome:
     """Replace a fragment call with its body, unsimplified, to keep the results bit-identical."""
-    if site.report.blockers:  # one of them may be that inlining gives too many statements
+    if site.report.blockers:  # the model is refused already, perhaps as too large to inline
         return None
 
     def copy(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -17,7 +17,6 @@ from nnef_io.weights.tensors import DType
 
 
 def nnef_type_name(dtype: DType) -> str:
-    """Return NNEF's name for a dtype: "scalar" for floats, "logical" for bool, else "integer"."""
     return {"f": "scalar", "b": "logical"}.get(dtype.kind, "integer")
 
 
@@ -57,7 +56,7 @@ class Printer(ABC):
         self.written[value] = name
 
     def source(self, value: Value) -> Value:
-        """Return the value whose statement also defines this one. By default that is the same."""
+        """Return the value whose identifier this one reuses, or itself if it has its own."""
         return value
 
     def print_graph(self, graph: Graph, results: Sequence[tree.Identifier]) -> None:

@@ -122,6 +122,7 @@ class _Recorder:
             self.comments[0][:0] = self._attributes.declarations
 
     def _add(self, node: Node, allows_gaps: bool) -> None:
+        """Name a model node's results, and add its record unless its statement reads back as it."""
         printed = [self._lineage.current(y) for y in node.outputs]
         owners = [self._owners.get(y) for y in printed]
         if len(owners) == 1 and owners[0] and owners[0].type == node.outputs[0].type:
@@ -185,6 +186,7 @@ class _Recorder:
         return is_named_alike and x.type == printed.type
 
     def _reasons(self, node: Node) -> str:
+        """Return a comment that lists the rules that changed a node, once for each origin."""
         if id(node.origin) in self._explained:
             return ""
         self._explained.add(id(node.origin))
@@ -193,9 +195,7 @@ class _Recorder:
         return f"  # {', '.join(dict.fromkeys(rule.name for rule in rules))}" if rules else ""
 
     def _lines(self, node: Node, found: Sequence[str | None]) -> tuple[list[str], list[str | None]]:
-        """Return the lines of a node's record, with those of its body first, and its results'
-        names.
-        """
+        """Return the lines of a node's record, those of its body first, and its results' names."""
         op, function = node.op, operations.name_of(node.op)
         if function is None:
             raise _NoNotation

@@ -88,8 +88,7 @@ class NnefTarget(Target):
         """Legalize and print a graph, and return the files of the NNEF model.
 
         `earlier` is the syntax tree that the graph was loaded from, if any. `comments` go at the
-        top of graph.nnef. Raises `ConversionError` with every node that the target does not
-        support.
+        top of graph.nnef. A `ConversionError` lists every node that the target does not support.
         """
         report = RewriteReport(followed=graph)
         legal = self.legalize(graph, report, source)

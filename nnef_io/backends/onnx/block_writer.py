@@ -17,8 +17,6 @@ from nnef_io.ir.types import I64, TensorType
 
 
 class BlockWriter:
-    """Holds the block that is being written, and the ONNX tensor of each value."""
-
     def __init__(self, report: RewriteReport, opset: int, newest: int) -> None:
         """Start a model at `opset`, which rises as far as `newest` if an operator needs that."""
         self.opset, self._newest = opset, newest
@@ -29,9 +27,9 @@ class BlockWriter:
         self.wires: dict[Value, Wire] = {}
         self.report = report
         self.left_over: set[Dim] = set()
-        """The sizes that stand for the -1 of a Reshape which is still to be written."""
+        """The sizes that are quotients of other sizes, so that a Reshape can write them as -1."""
         self.unchecked: set[Value] = set()
-        """The values whose shape is verified only by the nodes that use them."""
+        """The results of `Coerce` that get no check, since their users fail on a wrong size."""
 
     def wire(self, value: Value) -> Wire:
         if value.data is not None:
@@ -39,7 +37,6 @@ class BlockWriter:
         return self.wires[value]
 
     def emit(self, operator: str, *inputs: Value | Wire | None, **attributes: Any) -> Wire:
-        """Add a node with one result."""
         return self.emit_all(1, operator, *inputs, **attributes)[0]
 
     def emit_all(
@@ -52,7 +49,7 @@ class BlockWriter:
         return self.block.emit_all(results, operator, *wires, **attributes)
 
     def reshaped(self, x: Value | Wire, shape: Sequence[Dim]) -> Wire:
-        """Return `x` with this shape. A constant, or an undone reshape, needs no Reshape node."""
+        """Return `x` with this shape, without a Reshape node if it is constant or had the shape."""
         if isinstance(x, Value) and x.shape == tuple(shape):
             return self.wire(x)
         if isinstance(x, Value) and (source := self.before_reshape(x)).shape == tuple(shape):
@@ -64,7 +61,7 @@ class BlockWriter:
         return self.emit("Reshape", x, self.sizes.vector(shape), allowzero=1)
 
     def before_reshape(self, x: Value) -> Value:
-        """Return the tensor to which `x` only adds axes of one element, or else `x`."""
+        """If a reshape made `x` only by adding axes of size 1, return its operand, else `x`."""
         node = x.producer
         if node is None or not isinstance(node.op, ops.Reshape) or node.inputs[0] in self.unchecked:
             return x

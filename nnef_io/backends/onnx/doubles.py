@@ -41,7 +41,7 @@ def _erf(x: Value) -> Value:
 
 
 def _atan(x: Value) -> Value:
-    """Compute atan in f32, and refine it by adding the tangent of the remaining tiny error."""
+    """Compute atan in f32, and correct it in f64. The error is so small that it equals its tan."""
     x = ops.where(abs(x) > 1e30, ops.sign(x) * 1e30, x)
     guess = ops.cast(ops.unary("atan", ops.cast(x, F32)), F64)
     sine, cosine = ops.sin(guess), ops.cos(guess)

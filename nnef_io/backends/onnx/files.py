@@ -59,7 +59,7 @@ def save_onnx(
         if _Layout(model, weights).size > LARGEST_FILE:
             paths.append(paths[0].with_name(f"{paths[0].name}.data"))
             if paths[1].exists() and not paths[0].exists():
-                raise FileError(f"{paths[1]}: it may be another model's; name another output")
+                raise FileError(f"{paths[1]} may be another model's weights; name another output")
             data = files.enter_context(atomic_file(paths[1], "a file of weights", reads))
             for name in [name for name in weights if weights[name].nbytes >= _SMALLEST_EXTERNAL]:
                 tensor = _write_external(name, weights.pop(name), data, paths[1].name, counter)

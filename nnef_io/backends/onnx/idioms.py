@@ -1,6 +1,6 @@
 """Joins several operations into the one ONNX operator that exporters write for them.
 
-Runtimes and NPU compilers fuse and accelerate these operators, and no other form of them.
+Runtimes and NPU compilers fuse and accelerate these operators, but not their decompositions.
 """
 
 from __future__ import annotations
@@ -183,7 +183,7 @@ def _dynamic_quantizations(graph: Graph) -> dict[Value, tuple[Value, int]]:
 
 
 def _is_same(pattern: Value, x: Value, leaves: dict[Value, Value]) -> bool:
-    """Tell whether `x` is computed like `pattern`, from the values that stand for its leaves."""
+    """Tell whether `x` is computed as `pattern` is, with its inputs replaced as `leaves` says."""
     if pattern in leaves:
         return leaves[pattern] is x
     if pattern.producer is None or x.producer is None:

@@ -36,7 +36,7 @@ def in_wider_dtype(node: Node, operands: Sequence[Value], ordered: bool) -> list
 
 
 def shift(name: str, x: Value, amount: Value) -> Value:
-    """Shift signed integers as unsigned. A negative one is inverted around a right shift."""
+    """Shift signed integers as unsigned. To keep its sign, `x < 0` goes right as `~(~x >> n)`."""
     unsigned = np.dtype(f"u{x.dtype.itemsize}")
     sign = -ops.cast(x < 0, x.dtype) if name == "shr" else None
     bits = ops.cast(x if sign is None else x ^ sign, unsigned)
@@ -66,8 +66,7 @@ def power(x: Value, y: Value) -> Value:
 def exact_sum(x: Value, axes: Sequence[int]) -> Value | None:
     """Sum integers exactly with CumSum, because onnxruntime's ReduceSum goes through f64.
 
-    Elements of at most 16 bits are safe in an i64 ReduceSum. Return None if the node is that
-    already.
+    Elements of 16 bits or fewer only need an i64 ReduceSum. If the node is one, return None.
     """
     source = x.producer.inputs[0] if x.producer and x.producer.op == ops.Cast(I64) else x
     if source.dtype.kind != "f" and source.dtype.itemsize <= 2:

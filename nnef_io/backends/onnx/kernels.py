@@ -24,7 +24,7 @@ _OPERATORS: dict[type[Op], str] = {
     ops.MatMul: "MatMul",
 }  # fmt: skip
 
-# onnxruntime computes f16 in f32 if it has an f32 kernel. Unlisted operators take every dtype.
+# The dtypes besides floats that onnxruntime has for each operator. Unlisted ones take every dtype.
 _INTEGERS = {
     "Neg": "i8 i16 i32 i64",
     "Relu": "i8 i32",
@@ -60,7 +60,7 @@ class Operator(Op):
 def operator(
     name: str, inputs: Sequence[Value | None], results: Sequence[TensorType], /, **attributes: Any
 ) -> tuple[Value, ...]:
-    """Return the results of an ONNX operator. An input that is left out is None."""
+    """Add an ONNX operator to the graph, and return its results. An omitted input is None."""
     given = [x for x in inputs if x is not None]
     op = Operator(name, (*attributes.items(),), (*(x is not None for x in inputs),), (*results,))
     return given[0].builder.apply_all(op, *given)

@@ -26,7 +26,7 @@ _LONGEST_MATMUL_DFT = 512
 def native(
     rules: Rules, name: str, *kinds: type[Op], of: Sequence[DType] = SINGLE
 ) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Add a rule for the nodes whose first operand has one of these dtypes, and none is empty."""
+    """Register a rule that runs only if the first operand's dtype is in `of`, and none is empty."""
 
     def register(function: Callable[..., Outcome]) -> Rule:
         def apply(site: Site[Op], *operands: Value) -> Outcome:
@@ -200,9 +200,9 @@ def grid_sample(site: Site[ops.GridSample], x: Value, grid: Value) -> Outcome:
 
 @native(RULES, "resize", ops.Resize, of=(F16, F32, I8, U8, I32))
 def resize(site: Site[ops.Resize], x: Value) -> Outcome:
-    """Write a Resize node where onnxruntime computes it correctly.
+    """Write a Resize node, except in the cases that onnxruntime lacks or computes wrongly.
 
-    It does not if a scaled axis keeps its size: it then copies `x`, whatever the scales are.
+    For example, if a scaled axis keeps its size, onnxruntime copies `x` and ignores the scale.
     """
     op = site.op
     axes = list(zip(x.shape, op.sizes, op.scales, strict=True))

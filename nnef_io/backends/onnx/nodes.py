@@ -43,7 +43,6 @@ class Block:
     place: str = ""  # what new nodes are named after
 
     def emit(self, operator: str, *inputs: Wire | None, **attributes: Any) -> Wire:
-        """Add a node with one result."""
         return self.emit_all(1, operator, *inputs, **attributes)[0]
 
     def emit_all(

@@ -26,6 +26,7 @@ class _Blocks(NamedTuple):
 
 
 def _blocks(matrix: Matrix | None) -> _Blocks | None:
+    """Return a packed matrix in the form that MatMulNBits takes, or None if it has no such form."""
     if matrix is None or matrix.transposed or (node := matrix.source.producer) is None:
         return None
     op, (codes, scales, *zeros) = node.op, node.inputs

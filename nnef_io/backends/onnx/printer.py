@@ -100,6 +100,7 @@ def _checked_by_users(graph: Graph) -> set[Value]:
 
 
 def _verifies(node: Node, x: Value, axis: int) -> bool:
+    """Tell whether the node's ONNX operator fails anyway if this axis of `x` has a wrong size."""
     match op := node.op:
         case ops.Reshape():
             return 0 not in op.shape
@@ -148,7 +149,7 @@ def _elementwise(s: BlockWriter, op: Op, *operands: Value) -> Wire:
 
 @_prints(ops.Cast)
 def _cast(s: BlockWriter, op: ops.Cast, x: Value) -> Wire:
-    """Write a Cast. A float to an integer handles NaN and overflow, which ONNX leaves open."""
+    """Write a Cast. From float to integer, saturate and map NaN to 0: ONNX defines neither."""
     if x.dtype.kind != "f" or op.to.kind not in "iu" or _is_saturated(x, op.to):
         return s.emit("Cast", x, to=op.to)
     real, limits = F32 if x.dtype == F16 else x.dtype, np.iinfo(op.to)
@@ -183,8 +184,8 @@ def _dimensions(s: BlockWriter, op: Dimensions) -> Wire:
     sizes = s.sizes.vector(op.dims)
     sizes = sizes if len(op.shape) == 1 else s.reshaped(sizes, op.shape)
     if op.dtype == BOOL and any(dims.bounds(n)[1] > 1 for n in op.dims):
-        # A reader cannot tell that this formula is 0 or 1, and would build a longer one for
-        # "is not 0". It does not follow formulas through so narrow a dtype.
+        # Our ONNX front end cannot tell that this expression is 0 or 1, and would turn a cast to
+        # bool into a longer one. A cast to u8 first stops it from following the expression.
         sizes = s.emit("Cast", sizes, to=U8)
     return sizes if op.dtype == I64 else s.emit("Cast", sizes, to=op.dtype)
 
@@ -196,7 +197,7 @@ def _iota(s: BlockWriter, op: ops.Iota) -> Wire:
 
 @_prints(ops.Measure)
 def _measure(s: BlockWriter, op: ops.Measure, length: Value) -> Wire:
-    """The size is read from the Range, so that shape inference knows it as a dimension."""
+    """Write a Range, and read the size from its shape, so that shape inference can follow it."""
     positions = s.emit("Range", s.literal(0), length, s.literal(1))
     s.sizes.take(dims.of_atom(op.measures), positions, 0)
     quotient = operands_of(length, ops.Binary("div"))
@@ -282,14 +283,14 @@ def _slice(s: BlockWriter, op: ops.Slice, x: Value) -> Wire:
 
 
 def _strided(s: BlockWriter, x: Value | Wire, op: ops.Slice) -> Wire:
-    """Step through the whole axis with the stride of the slice."""
     return s.emit("Slice", x, *(s.literal([n]) for n in (0, _AFTER_THE_LAST, op.axis, op.stride)))
 
 
 def _is_plainly_inside(op: ops.Slice, dim: Dim) -> bool:
-    """Tell whether the formulas of the bounds show that ONNX's Slice would not clamp them.
+    """Tell whether the expressions of the bounds show that ONNX's Slice would not clamp them.
 
-    What we know about a named formula is not in the file, so it does not count.
+    A symbol with a definition does not count, since the file does not say that it is never
+    negative.
     """
     if any(size.definition is not None for size in dims.symbols_of([op.begin, op.end])):
         return False

@@ -31,7 +31,7 @@ class _Affine(NamedTuple):
 
 
 class _Gate(NamedTuple):
-    """The two terms of a gate: one from the input, and one from the hidden state."""
+    """The two terms of a gate's sum: one from the input, and one from the hidden state."""
 
     of_x: _Affine
     of_h: _Affine

@@ -1,8 +1,7 @@
 """Puts a QuantizeLinear and a DequantizeLinear after each node that moves dequantized values.
 
-Quantizing tools write this pair, which changes no value, and toolchains need it to keep the node
-in integers. onnxruntime adds a missing pair itself, and from opset 21 it then fails to load a model
-in int8.
+The pair changes no value, but compilers need it to run the node in integers. onnxruntime adds a
+missing pair itself, and from opset 21 it then fails to load a model in int8.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from nnef_io.ir.dims import Atom, Choice, Dim, Expr, Monomial, Quotient, Symbol
 
 
 def _is_intricate(atom: Atom) -> bool:
-    """Tell whether an atom is a minimum, maximum or broadcast, or stands for a long formula."""
+    """Tell whether an atom is a minimum, a maximum, a broadcast or a symbol with a definition."""
     return isinstance(atom, Choice) or (isinstance(atom, Symbol) and atom.definition is not None)
 
 
@@ -41,7 +41,8 @@ class SizeWriter:
     def learn(self, inputs: Sequence[Wire]) -> None:
         """Read the inputs' dimensions, and solve those such as `2 * N + 1` for their symbol."""
         for wire in inputs:
-            for axis, dim in enumerate(wire.type.shape if wire.type else ()):
+            assert wire.type is not None
+            for axis, dim in enumerate(wire.type.shape):
                 if isinstance(dim, Expr) and dim not in self._known:
                     self.take(dim, wire, axis)
         equations = [e for e in self._known if isinstance(e, Expr) and e.atom is None]
@@ -76,6 +77,7 @@ class SizeWriter:
         return self._vectors[key]
 
     def _solve(self, dim: Expr) -> bool:
+        """Compute the one unknown symbol of an input's dimension, and tell whether that worked."""
         unknown = [found for found in dim.symbols if dims.of_atom(found) not in self._known]
         if len(unknown) != 1:
             return False

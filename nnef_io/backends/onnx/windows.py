@@ -28,7 +28,6 @@ def padding_of(window: ops.Window, x: Value) -> dict[str, object] | None:
 
 
 def window_attributes(window: ops.Window, x: Value) -> dict[str, object]:
-    """Return the ONNX attributes for a window's size, strides, dilations and padding."""
     steps = {"kernel_shape": window.size, "strides": window.stride}
     if max(window.dilation, default=1) > 1:
         steps["dilations"] = window.dilation
