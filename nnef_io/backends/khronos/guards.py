@@ -118,7 +118,8 @@ def with_marked_outputs(report: RewriteReport, graph: Graph) -> Graph:
         return graph
     guards = {node: node.op for node in graph.nodes if isinstance(node.op, RuntimeGuard)}
     guards = {node: guard for node, guard in guards.items() if not _always_holds(node)}
-    if any(guard.needs_nan for guard in guards.values()) and "f" not in _kinds(graph):
+    shown_by = {"f"} if any(guard.needs_nan for guard in guards.values()) else {"f", "i"}
+    if guards and shown_by.isdisjoint(_kinds(graph)):
         graph = _with_float_outputs(report, graph)
     kinds = _kinds(graph)
     for node, guard in guards.items():
@@ -152,22 +153,31 @@ def _kinds(graph: Graph) -> set[str]:
 
 
 def _with_float_outputs(report: RewriteReport, graph: Graph) -> Graph:
-    """Give the integer outputs that were computed in f32 as floats, so that they can be NaN."""
-    outputs, names = list(graph.outputs), []
-    for position, y in enumerate(graph.outputs):
-        if y.producer and y.producer.op == Convert(I64) and y.producer.inputs[0].dtype == F32:
-            outputs[position] = y.producer.inputs[0]
-            names.append(graph.output_names[position])
-    if names:
-        report.note(
-            Message(
-                f"The file gives the integers of {listed(names)} as floats, so that they can be"
-                " NaN. For integer outputs that are not checked, add ",
-                Option("allow_narrowing", True),
-                ".",
-            )
-        )
-    return replace(graph, outputs=outputs)
+    """Give outputs as floats, so that they can be NaN.
+
+    These are the integers that were computed in f32 or, if there are none, the bools.
+    """
+    floats = {
+        y: y.producer.inputs[0]
+        for y in graph.outputs
+        if y.producer and y.producer.op == Convert(I64) and y.producer.inputs[0].dtype == F32
+    }
+    kind, advice = (
+        "integers",
+        Message(
+            " For integer outputs that are not checked, add ", Option("allow_narrowing", True), "."
+        ),
+    )
+    with graph.inputs[0].builder.region() as added:
+        if not floats:
+            kind, advice = "bools", Message(" True is 1 and false is 0.")
+            floats = {y: convert(y, F32) for y in graph.outputs if y.dtype == BOOL and y.type.size}
+    pairs = zip(graph.output_names, graph.outputs, strict=True)
+    if names := [name for name, y in pairs if y in floats]:
+        given = f"The file gives the {kind} of {listed(names)} as floats, so that they can be NaN."
+        report.note(Message(given, advice))
+    outputs = [floats.get(y, y) for y in graph.outputs]
+    return replace(graph, nodes=[*graph.nodes, *added], outputs=outputs)
 
 
 def _all(condition: Value) -> Value:

@@ -169,11 +169,24 @@ def in_dtype(site: Site[Op], result: Value, bounds: Range) -> Value:
     if bounds.low > limits.high or bounds.high < limits.low:
         guards.narrow(site, LARGE_INTEGERS)
         return as_typed(y, result)
+    if y.dtype.itemsize == 4 and not is_integer(physical(result)):
+        result = _without_overflow(site, result, limits)
     if bounds.low < 0 and y.dtype.kind == "u":
         wrapped = ops.where(as_f32(result) < 0, as_f32(result) + float(limits.high), as_f32(result))
         return as_typed(y, wrapped, limits._replace(exact_below=bounds.exact_below))
     low, high = max(bounds.low, limits.low), min(bounds.high, limits.high)
     return as_typed(y, result, Range(low, high, bounds.exact_below))
+
+
+def _without_overflow(site: Site[Op], result: Value, limits: Range) -> Value:
+    """Check that a 32-bit result is not so near its dtype's limits that it may wrap around.
+
+    The margin covers the rounding of f32. Results of 64 bits need no check, since inputs fit in 32.
+    """
+    if site.target.allow_narrowing:
+        site.lose_precision(LARGE_INTEGERS)
+        return result
+    return guards.guarded(guards.EXACT_INTEGERS, result, abs(as_f32(result)) < 0.999 * limits.high)
 
 
 def _is_held_as_large_integer(x: Value) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from nnef_io import ops
 from nnef_io.backends.khronos.indexing import LARGEST_TABLE, check_table, take_elements
 from nnef_io.backends.khronos.operations import as_typed
 from nnef_io.ir.graph import Value
-from nnef_io.ir.rules import Outcome, Rules, Site
+from nnef_io.ir.rules import Outcome, Rules, Site, rewrite
 from nnef_io.ir.types import F32
 
 RULES = Rules()
@@ -16,6 +17,16 @@ _LONG_SUM = 2**14  # Khronos's executor adds one element at a time, and loses di
 _BLOCK = 256
 _FEW_ROUNDS, _MOST_ROUNDS = 4, 1024
 ROUND_OPERATIONS = 7  # in each round of `_by_rounds`
+
+
+@rewrite("extreme-keeps-nan", ops.Reduce, ops.Pool)
+def keep_nan(site: Site[ops.Reduce | ops.Pool], x: Value) -> Outcome:
+    """Make a minimum or maximum NaN if it reads one, because Khronos's executor can skip NaN."""
+    op = site.op
+    if op.name not in ("min", "max") or x.dtype.kind != "f" or 0 in x.shape:
+        return None
+    reads_nan = site.b.apply(replace(op, name="max"), ops.cast(ops.differ(x, x), F32)) > 0
+    return ops.where(reads_nan, math.nan, site.b.apply(op, x))
 
 
 @RULES.add("reduce", ops.Reduce)

@@ -54,6 +54,11 @@ def stages(report: RewriteReport, *, annotates: bool, flat: bool) -> list[Stage]
             [explicit_blocks, *annotate],
         ),
         Stage(
+            "nan",
+            "Keep NaN in the model's own minima and maxima, before expansions add others.",
+            [] if annotates else [reductions.keep_nan],
+        ),
+        Stage(
             "unroll",
             "Unroll loops. A sweep rewrites a body before its loop, so this cannot share a sweep"
             " with the rules that change dtypes.",

@@ -65,7 +65,7 @@ def assert_same(got, expected, tolerance=2e-5):
     assert not isinstance(got, str), got
     for ours, right in zip(got, expected, strict=True):
         assert ours.shape == right.shape
-        assert ours.dtype.kind in {"f": "f", "b": "b"}.get(right.dtype.kind, "if")
+        assert ours.dtype.kind in {"f": "f", "b": "bf"}.get(right.dtype.kind, "if")
         if right.dtype.kind == "f":
             close = max(tolerance, 4e-3) if right.dtype == "f2" else tolerance
             np.testing.assert_allclose(ours, right, rtol=close, atol=close)

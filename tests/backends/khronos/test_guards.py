@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from nnef_io import interpreter, ops
-from nnef_io.ir.types import F32, I64
+from nnef_io import interpreter, load_nnef, ops
+from nnef_io.ir.types import F32, I8, I64
 from tests.backends.khronos.support import assert_same, graph_of, run_all, strict
 
 
@@ -79,3 +79,45 @@ def test_indices_are_checked_even_when_narrowing_is_allowed(tmp_path):
 def test_indices_of_a_proved_range_need_no_guard():
     graph = graph_of(lambda i: ops.gather(table(i, 10), ops.clamp(i, 0, 9)), np.int64([0, 0]))
     assert "all_reduce" not in strict(graph).text
+
+
+@pytest.mark.parametrize(
+    ("function", "valid", "invalid"),
+    [
+        (lambda i: ops.gather(table(i, 10), i) > 4, [9, 0], [1, 10]),
+        (lambda i: ops.equal(i, ops.reverse(i, 0)), [5, 33], [2**24, 2**24 + 1]),
+        (lambda i: i * i > 30, [5, 33], [5, 2**16]),
+        (lambda i: i + 1 < ops.reverse(i, 0), [5, 33], [2**24, 2**24 + 1]),
+        (lambda i: ops.cast(i, I8) > 0, [5, 200], [5, 2**24 + 1]),
+        (lambda i: i + 1 > 0, [-5, 2**30], [5, 2**31 - 1]),
+        (lambda i: -i > 0, [-5, 2**30], [5, -(2**31)]),
+    ],
+)
+def test_bool_outputs_are_floats_if_no_other_output_can_be_marked(
+    function, valid, invalid, tmp_path
+):
+    graph = graph_of(function, np.int32(valid))
+    model = strict(graph)
+    assert any("the bools of 'y0' as floats" in note for note in model.notes)
+    path = model.save(tmp_path / "m")
+    (correct,), (marked,) = run_all("nnef", [(path, [np.int32(i)]) for i in (valid, invalid)])
+    expected = interpreter.run(graph, {"x0": np.int32(valid)})["y0"]
+    np.testing.assert_array_equal(correct, expected)
+    assert np.isnan(marked).all()
+    with load_nnef(path) as loaded:
+        again = loaded.run({"x0": np.int32(valid)})["y0"]
+        np.testing.assert_array_equal(again, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.reduce("max", x, [2]),
+        lambda x: ops.reduce("min", x, [2]),
+        lambda x: ops.pool("max", x, ops.Window((3,), (1,), (1,), ((0, 0),))),
+    ],
+)
+def test_an_extreme_keeps_nan_wherever_it_is(function, tmp_path):
+    x = np.float32([[[np.nan, 1, 2], [1, np.nan, 2], [1, 2, np.nan], [np.inf] * 3]])
+    ((y,),) = run_all("nnef", [(strict(graph_of(function, x)).save(tmp_path / "m"), [x])])
+    np.testing.assert_array_equal(y.ravel(), [np.nan, np.nan, np.nan, np.inf])

@@ -51,13 +51,8 @@ def doubled(function):
 @pytest.mark.parametrize(
     ("function", "dtype", "size", "reason"),
     [
-        (lambda x: x * x > 5, U32, 8, "2^24"),
-        (lambda x: ops.equal(x, 2**24 + 1), I32, 8, "2^24"),
         (lambda x: ops.equal(x - (2**24 + 1), 0), I32, 8, "2^24"),
-        (lambda x: x + 1 < ops.reverse(x, 0), I32, 8, "2^24"),
         (lambda x: ops.cast(x * 2**30, F32), I64, 8, "2^24"),
-        (lambda x: ops.cast(x, I8) > 0, I32, 8, "2^24"),
-        (lambda x: summed(x) > 0, I16, 512, "2^24"),
         (ops.exp, F64, 8, "f64"),
         (lambda x: ops.reverse(x, 0), F64, 8, "f64"),
         (lambda x: ops.cast(x - 1.7e9, F32), F64, 8, "f64"),
