@@ -60,3 +60,12 @@ def assert_converts(
         onnx.checker.check_model(again, full_check=True)
         assert_agree(in_onnxruntime(again, samples), expected, tolerance)
     return loaded
+
+
+def assert_comes_back_alike(source, loaded, samples, tolerance=1e-3):
+    """Compare the way back to ONNX with a source whose results onnxruntime's optimizer changes."""
+    again = loaded.to_onnx()
+    onnx.checker.check_model(again, full_check=True)
+    for optimized in False, True:
+        got, right = (in_onnxruntime(x, samples, optimized) for x in (again, source))
+        assert_agree(got, right, tolerance)

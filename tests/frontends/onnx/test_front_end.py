@@ -10,7 +10,14 @@ import nnef_io
 from nnef_io import ops
 from nnef_io.frontends.onnx import registry
 from nnef_io.ir.graph import Value
-from tests.frontends.onnx.support import FIXTURES, assert_converts, model, noise
+from tests.frontends.onnx.support import (
+    FIXTURES,
+    assert_comes_back_alike,
+    assert_converts,
+    model,
+    noise,
+    samples_for,
+)
 
 WHOLE = (FIXTURES / "transformer.onnx").read_bytes()
 CHAIN = "(float[N,3] x) => (float[N,3] y) { a = Neg(x)  [odd] b = custom.Odd(a)  y = Relu(b) }"
@@ -150,7 +157,9 @@ def test_quantized_weights_stay_in_8_bits(tmp_path):
     text = """(float[N,32] x) => (float[N,16] y) {
         real = DequantizeLinear<axis=1>(w, scale)  y = MatMul(x, real) }"""
     source = model(text, w=(noise(32, 16) * 30).astype(np.int8), scale=np.abs(noise(16)))
-    assert assert_converts(source, tmp_path).tensors["w"].dtype == np.int8
+    loaded = assert_converts(source, tmp_path, back=False)
+    assert loaded.tensors["w"].dtype == np.int8
+    assert_comes_back_alike(source, loaded, samples_for(source))
 
 
 def test_symbolic_shapes_go_on_past_a_node_that_cannot_be_exported():

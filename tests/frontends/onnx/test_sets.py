@@ -1,12 +1,11 @@
 """Small models of the kinds that users bring, or that once failed. Each one's notes say why."""
 
-import onnx
 import pytest
 
 import nnef_io
 from tests.cases import cases_in
-from tests.consumers import assert_agree, in_child, in_onnxruntime, in_tract, needs
-from tests.frontends.onnx.support import FIXTURES, assert_converts
+from tests.consumers import assert_agree, in_child, in_tract, needs
+from tests.frontends.onnx.support import FIXTURES, assert_comes_back_alike, assert_converts
 
 SETS = "faults", "hard", "contrib", "int8", "classic-ml"
 CASES = {name: case for folder in SETS for name, case in cases_in(FIXTURES / folder).items()}
@@ -21,12 +20,8 @@ def test_round_trip(name, tmp_path):
     loaded = assert_converts(
         case.source, tmp_path, case.samples, case.expected, back=not moves, tolerance=tolerance
     )
-    if moves:  # so the two files are compared at the same level of optimization
-        again = loaded.to_onnx()
-        onnx.checker.check_model(again, full_check=True)
-        for optimized in False, True:
-            got, right = (in_onnxruntime(x, case.samples, optimized) for x in (again, case.source))
-            assert_agree(got, right, tolerance)
+    if moves:
+        assert_comes_back_alike(case.source, loaded, case.samples, tolerance)
 
 
 @needs("tract")
