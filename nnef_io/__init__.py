@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from nnef_io.syntax.tree import Document as Document
     from nnef_io.view import Viewer as Viewer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, so that a program pays only for what it needs.
 _HOMES = {

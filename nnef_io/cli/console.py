@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import gc
 import os
 import re
@@ -125,10 +126,12 @@ def run(parser: Parser, argv: Sequence[str] | None) -> int:
         complain("error", "interrupted")
         return INTERRUPTED
     except OSError as error:
-        if not isinstance(error, BrokenPipeError) and error.errno != 22:  # a closed pipe on Windows
+        is_closed_on_windows = os.name == "nt" and error.errno == errno.EINVAL
+        is_closed_pipe = isinstance(error, BrokenPipeError) or is_closed_on_windows
+        if not is_closed_pipe:
             complain("error", str(error))
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it on exit
-        return CLOSED_PIPE if error.errno in (22, 32) else FAILED
+        return CLOSED_PIPE if is_closed_pipe else FAILED
 
 
 def _run_command(arguments: argparse.Namespace) -> int:
