@@ -26,11 +26,13 @@ def digest(signature: str, text: str, operands: Iterable[tuple[str, int]]) -> st
 def content(fragment: tree.Fragment, fragments: Mapping[str, tree.Fragment]) -> str:
     """Return the text of a fragment and of all that it calls, without comments or white space."""
     reached, lines = [fragment], []
-    seen = set()
+    seen: set[str] = set()
     for part in reached:
         lines += [",".join(p.name for p in group) for group in (part.parameters, part.results)]
         for statement in part.body or ():
             lines.append(f"{format_expr(statement.target)}={format_expr(statement.value)}")
+        if len(seen) == len(fragments):
+            continue
         for expr in walk.subexpressions(statement.value for statement in part.body or ()):
             if not isinstance(expr, tree.Call | tree.Literal):  # a scan names its body in a string
                 continue

@@ -127,9 +127,8 @@ def _dimension(word: str, text: str) -> Dim | None:
     if word in ("_", "?", "-1"):
         return None
     if re.fullmatch(r"\d+x\w+", word):
-        raise UsageError(
-            _option(text) + ": commas separate the sizes; try: " + _option(text.replace("x", ","))
-        )
+        fixed = _option(re.sub(r"(?<=\d)x(?=\w)", ",", text))
+        raise UsageError(_option(text) + ": commas separate the sizes; try: " + fixed)
     if _LOOKS_LIKE_TYPE.fullmatch(word.lower()):
         raise UsageError(
             _option(text) + f": the type comes last, and is one of {', '.join(DTYPES)}"

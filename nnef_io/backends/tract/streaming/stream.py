@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from nnef_io.advice import Message, Option, either
@@ -36,7 +37,7 @@ class Stream:
 
     def is_in(self, size: Dim) -> bool:
         """Tell whether a size depends on the signal's length."""
-        return any(map(self._is_stream, _symbols(size)))
+        return isinstance(size, Expr) and self.name in _input_names(size)
 
     def length(self, size: Dim) -> Expr:
         """Return the stream's symbol as it occurs in this size, with the range it has there."""
@@ -52,11 +53,7 @@ class Stream:
 
     def growth(self, size: Dim) -> Growth:
         """Return how the size grows once the signal is long."""
-        rate, period = Fraction(0), 1
-        for monomial, c in dims.terms(size).items():
-            part = self._term_growth(monomial, size)
-            rate, period = rate + c * part.rate, math.lcm(period, part.period)
-        return Growth(rate, period)
+        return _growth(self, size)
 
     def is_clamped(self, size: Dim) -> bool:
         """Tell whether a min or max in a size chooses differently for short and long signals."""
@@ -161,6 +158,21 @@ class Stream:
             return Growth(rate / atom.divisor, period * (rate * period / atom.divisor).denominator)
         rates, periods = zip(*map(self.growth, atom.options), strict=True)
         return Growth(min(rates) if atom.kind == "min" else max(rates), math.lcm(*periods))
+
+
+@lru_cache(maxsize=1024)
+def _growth(stream: Stream, size: Dim) -> Growth:
+    rate, period = Fraction(0), 1
+    for monomial, c in dims.terms(size).items():
+        part = stream._term_growth(monomial, size)
+        rate, period = rate + c * part.rate, math.lcm(period, part.period)
+    return Growth(rate, period)
+
+
+@lru_cache(maxsize=1024)
+def _input_names(size: Expr) -> frozenset[str]:
+    """Return the names of the inputs' symbols on which a size depends."""
+    return frozenset(symbol.name for symbol in _symbols(size) if not symbol.measured)
 
 
 def _symbols(size: Dim) -> set[Symbol]:

@@ -25,7 +25,7 @@ _LAYOUT = (
     "graph_optimization_level = ORT_ENABLE_EXTENDED",
 )
 _SEARCH = (
-    "It is a whole loop that generates tokens, and NNEF has no loop whose state grows.",
+    "It is a whole loop that generates tokens, which is not converted.",
     "export the encoder and the decoder as models of their own (optimum-cli export onnx), and run "
     "the search in your program",
 )
