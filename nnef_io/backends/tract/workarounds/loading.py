@@ -6,7 +6,7 @@ from nnef_io import ops
 from nnef_io.backends.nnef.fragments import FragmentCall
 from nnef_io.backends.tract.dynamic_slices import stated_slice
 from nnef_io.backends.tract.operations import barrier
-from nnef_io.backends.tract.sizes import nests_quotients
+from nnef_io.backends.tract.releases import ALGEBRA, may_write
 from nnef_io.backends.tract.stages import BARRIERS, EXPAND, FINISH
 from nnef_io.backends.tract.workarounds import workaround
 from nnef_io.backends.tract.workarounds.constants import varying
@@ -47,11 +47,13 @@ def hide_wide_concat(site: Site[ops.Concat], *parts: Value) -> Outcome:
 
 @workaround(FINISH, "slow-clamp", ops.Slice, seen_in="0.23.9")
 def slice_without_clamps(site: Site[ops.Slice], x: Value) -> Outcome:
-    """Write a dynamic slice with a stated length. tract clamps an ordinary slice's bounds to the
-    axis, which takes minutes if they hold nested divisions.
+    """Write a slice along a symbolic axis with a stated length. tract clamps an ordinary slice's
+    bounds and compares them with every earlier size, which takes minutes if they nest divisions.
+
+    Releases before 0.23 have a rule of their own.
     """
     op = site.op
-    sizes = op.begin, op.end, x.shape[op.axis]
-    if op.stride != 1 or not any(map(nests_quotients, sizes)):
+    is_fixed = isinstance(x.shape[op.axis], int) and not op.symbols()
+    if op.stride != 1 or is_fixed or not may_write(ALGEBRA, site.target.release):
         return None
     return stated_slice(x, op.axis, op.begin, op.end)
