@@ -82,6 +82,12 @@ def measure_definitions(graph: Graph, outer: Iterable[Symbol] = ()) -> Graph:
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
 
 
+def _sums_clamps(size: Dim) -> bool:
+    """Tell whether a size has several minima or maxima, each of which costs tract many proofs."""
+    atoms = {atom for monomial in dims.terms(size) for atom in monomial}
+    return sum(isinstance(atom, Choice) for atom in atoms) > 1
+
+
 @rule(SIZES, "size-from-data", Dimensions)
 def dimensions_from_data(site: Site[Dimensions]) -> Outcome:
     """Compute data-dependent or very long size expressions by arithmetic on tensors.
@@ -90,7 +96,8 @@ def dimensions_from_data(site: Site[Dimensions]) -> Outcome:
     """
     op, b, defined_by = site.op, site.b, site.analysis(measure_nodes)
     is_large = dims.exceeds_budget(n for n in op.dims if not dims.is_linear(n))
-    if not is_large and defined_by.keys().isdisjoint(op.symbols()):
+    is_slow = is_large or any(map(_sums_clamps, op.dims))
+    if not is_slow and defined_by.keys().isdisjoint(op.symbols()):
         return None
 
     def leaf(dim: Dim) -> Value | None:
