@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
@@ -60,6 +60,7 @@ class TractPrinter(Printer):
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
         self.sizes: SizeWriter = SizeWriter(self, shielded)
         self._undefined: dict[str, str] = {}
+        self._literals: dict[Hashable, tree.Identifier] = {}  # tract loads each statement slowly
 
     def external(self, value: Value) -> tree.Expr:
         shape = self.shape(value.shape)
@@ -87,7 +88,11 @@ class TractPrinter(Printer):
             return self.variable(value)
         if value.dtype == F32:
             return literal
-        return self.assign(call("tract_core_cast", literal, to=type_name(value.dtype)), value.name)
+        key = type_name(value.dtype), value.shape, elements.tobytes()
+        if key not in self._literals:
+            cast = call("tract_core_cast", literal, to=type_name(value.dtype))
+            self._literals[key] = self.assign(cast, value.name)
+        return self._literals[key]
 
     def copy(self, value: Value) -> tree.Expr:
         """Return an expression equal to `value`. Outside a fragment it is a call, to be named."""

@@ -47,14 +47,15 @@ def depthwise_by_gathers(site: Site[ops.Conv], x: Value, weights: Value, *bias: 
     padded = ops.pad(ops.move_axis(x, 1, -1), [(0, 0), *window.padding, (0, 0)])
     offsets = site.b.constant([[tap * window.dilation[-1] for tap in range(taps)]], I64)
     windows = ops.gather(padded, ops.unsqueeze(positions(last), 1) + offsets, 1 + last)
-    filters = ops.move_axis(ops.squeeze(weights, 1), 0, -1)
-    terms = []
-    for cell in product(*map(range, window.size[:-1])):
-        shifted, factors = windows, filters
+    cells = list(product(*map(range, window.size[:-1])))
+    rows = ops.reshape(weights, [channels, len(cells), *(1 for _ in sizes), taps])
+    filters, terms = ops.move_axis(rows, 0, -1), []
+    for row, cell in enumerate(cells):
+        shifted = windows
         for axis, tap in enumerate(cell):
-            shifted = ops.gather(shifted, positions(axis) + tap * window.dilation[axis], 1 + axis)
-            factors = ops.pick(factors, 0, tap)
-        terms.append(shifted * factors)
+            indices = positions(axis) + tap * window.dilation[axis] if tap else positions(axis)
+            shifted = ops.gather(shifted, indices, 1 + axis)
+        terms.append(shifted * ops.narrow(filters, 0, row, row + 1))
     total = ops.squeeze(ops.reduce("sum", reduce(operator.add, terms), [-2]), -2)
     if bias:
         total = total + ops.squeeze(bias[0], 0)
