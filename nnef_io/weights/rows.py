@@ -24,6 +24,7 @@ class ByRows(Weight):
 
     def __init__(self, sources: Sequence[Weight], dtype: DType, shape: Sequence[int]) -> None:
         super().__init__(dtype, shape)
+        self.sources = tuple(sources)
         self.streams = all(x.streams for x in sources)
         self.steps = 1 + sum(x.steps for x in sources)
         self.work: int = max(self.size, *map(_work, sources))
@@ -60,10 +61,9 @@ class Rowwise(ByRows):
     ) -> None:
         super().__init__(operands, dtype, shape)
         self._compute = compute
-        self._operands = tuple(operands)
 
     def rows(self, start: int, stop: int, step: int) -> Iterator[Array]:
-        for given in zip(*(_rows(x, start, stop, step) for x in self._operands), strict=True):
+        for given in zip(*(_rows(x, start, stop, step) for x in self.sources), strict=True):
             with np.errstate(all="ignore"):
                 slab = np.asarray(self._compute(*given), self.dtype)
             yield slab.reshape(-1, *self.shape[1:])

@@ -24,6 +24,9 @@ class Weight(ABC):
     streams = False
     """Whether `items` can give a range of the elements without reading or computing all of them."""
 
+    sources: Sequence[Weight] = ()
+    """The weights from which this one is computed."""
+
     steps = 0
     """The number of recipes that must run to read this weight."""
 
@@ -105,12 +108,12 @@ class Recipe(Weight):
     ) -> None:
         super().__init__(dtype, shape)
         self._compute = compute
-        self._operands = tuple(operands)
+        self.sources = tuple(operands)
         self.steps = 1 + sum(operand.steps for operand in operands)
 
     def read(self) -> Array:
         with np.errstate(all="ignore"):
-            result = self._compute(*(operand.read() for operand in self._operands))
+            result = self._compute(*(operand.read() for operand in self.sources))
             return _frozen(np.asarray(result, self.dtype).reshape(self.shape))
 
 
@@ -157,7 +160,7 @@ class Elementwise(Recipe):
             index = [int(i) for i in np.unravel_index(row, outer)]
             count = min(stop - row, outer[-1] - index[-1], _BLOCK // math.prod(inner))
             with np.errstate(all="ignore"):
-                block = self._compute(*(_rows(x, index, count) for x in self._operands))
+                block = self._compute(*(_rows(x, index, count) for x in self.sources))
                 block = np.asarray(block, self.dtype)
             yield block
             row += count

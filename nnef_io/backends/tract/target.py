@@ -33,6 +33,7 @@ from nnef_io.backends.tract import (
     substitutes,
     weights,
 )
+from nnef_io.backends.tract.guards import allocations
 from nnef_io.backends.tract.guards import sizes as size_guards
 from nnef_io.backends.tract.guards import values as value_guards
 from nnef_io.backends.tract.nan import rules as nan_rules
@@ -101,6 +102,7 @@ _RULE_MODULES = (
     loading,
     size_guards,
     value_guards,
+    allocations,
     stateful,
 )
 """Every module that defines rules. Within a stage, an earlier module's rules are tried first."""

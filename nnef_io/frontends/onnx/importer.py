@@ -123,8 +123,8 @@ def _lower_once(
     ]
     notes += [y.note(name) for name, y in stand_ins.items()]
     notes += [categories.note(name, own) for name, own in columns.items()]
-    notes += kept_axes.notes_on_outputs(b, dict(zip(outputs, results, strict=True)))
-    results[0] = kept_axes.checked(b, results[0], translator.squeezed_sizes)
+    squeezed = [*translator.squeezed_sizes, *kept_axes.kept_sizes(b, results)]
+    results[0] = kept_axes.checked(b, results[0], squeezed)
     notes += dict.fromkeys(b.notes)
     nodes = live_nodes(b.nodes, results)
     lowered = Graph(list(given.values()), nodes, results, list(given), outputs, graph.name)

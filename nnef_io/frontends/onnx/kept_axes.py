@@ -2,12 +2,13 @@
 
 ONNX drops such an axis whenever its size is 1, but a rank cannot depend on a size in NNEF. Keeping
 the axis changes no element as long as the tensor is only read by operators that do not count its
-axes from the front. If any other operator reads it, the file checks that the size is not 1.
+axes from the front. If any other operator reads it, or it is an output of the model, the file
+checks that the size is not 1.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nnef_io import ops
@@ -92,20 +93,11 @@ def checked(b: OnnxBuilder, y: Any, sizes: Sequence[Dim]) -> Any:
         reason = f"a Squeeze without axes would drop the axis of size {size}"
         y = ops.require(y, ops.differ(b.extents(size), 1), reason)
         b.notes.append(
-            f"A Squeeze without axes changes what later nodes compute where {size} is 1, so the "
-            "file fails there. To run at that size, convert with it fixed, or give the Squeeze "
-            "its axes."
+            f"A Squeeze without axes changes the model's results or their rank where {size} is 1, "
+            "so the file fails there. To run at that size, convert with it fixed, or give the "
+            "Squeeze its axes."
         )
     return y
-
-
-def notes_on_outputs(b: OnnxBuilder, outputs: Mapping[str, Value]) -> Iterator[str]:
-    for name, y in outputs.items():
-        for axis in b.kept_axes.get(y, ()):
-            yield (
-                f"A Squeeze without axes keeps axis {axis} of {name!r}. ONNX drops that axis where "
-                "its size is 1. The elements are the same."
-            )
 
 
 def _reduces_all_axes(node: NodeMessage, tensors: Sequence[Value]) -> bool:

@@ -186,3 +186,23 @@ def test_a_constant_index_out_of_range_is_refused():
         nnef_io.convert(
             source_of("(float[N,2] x) => (float[] y) { y = Gather<axis=1>(x, corner) }")
         )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "huge"),
+    [
+        ("y = ConstantOfShape(x)", [2**40, 1]),
+        ("y = ConstantOfShape(x)", [2**20, 2**20]),
+        ("y = Expand(level, x)", [2**20, 2**20]),
+        ("y = Tile(table, x)", [2**20, 2**20]),
+        ("n = Gather(x, zero)  r = Range(zero, n, one)  y = Cast<to=1>(r)", [2**40, 1]),
+    ],
+)
+def test_a_huge_size_raises_an_error(nodes, huge, tmp_path):
+    source = source_of(f"(int64[2] x) => (float[] y) {{ {nodes} }}")
+    path, good = tmp_path / "m", [{"x": I64([2, 3])}, {"x": I64([0, 3])}]
+    nnef_io.convert(source, path)
+    expected = in_onnxruntime(source, good)
+    assert_agree(in_tract(path, good), expected)
+    assert_agree([nnef_io.load_nnef(path).run(x).values() for x in good], expected)
+    assert_fails_without_aborting(lambda: in_tract(path, [{"x": I64(huge)}]))

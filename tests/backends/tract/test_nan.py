@@ -140,3 +140,19 @@ def test_a_pulsed_model_checks_each_pulse(stream, tmp_path):
     x[0, 1, 6] = NAN
     with pytest.raises(ConsumerError, match="_in_input"):
         in_child(pulsed, str(tmp_path / "m"), x)
+
+
+@pytest.mark.parametrize("size", [4, 300])
+@pytest.mark.parametrize("layer", ["MatMul(x, w)", "Gemm<transB=1, alpha=2.0>(x, w)"])
+def test_nan_in_a_weight_is_not_hidden(layer, size, tmp_path):
+    w = noise(size, size) / size
+    w[1, 2] = -NAN
+    text = f"(float[N,{size}] v) => (float[] y) {{ x = Sigmoid(v)  a = {layer}  y = Tanh(a) }}"
+    assert_correct(model(text, w=w), tmp_path, {"v": noise(2, size)})
+
+
+def test_nan_in_a_large_table_is_not_hidden(tmp_path):
+    table = noise(300, 300)
+    table[7, 2] = NAN
+    text = "(int64[N] x) => (float[] y) { a = Gather(table, x)  y = Tanh(a) }"
+    assert_correct(model(text, table=table), tmp_path, {"x": np.int64([7, 0])})

@@ -20,14 +20,13 @@ COUNTING = """({0} limit) => (int64 y) {{ y = Loop(ten, yes, one) <body =
 
 # Each has a graph, and inputs for which onnxruntime has an answer.
 ANSWERED = {
-    "the last state of an empty sequence": (
-        """(float[T,1,2] x, float[1,1,2] h) => (float[] y, float[] c)
-        { every, y, c = LSTM<hidden_size=2>(x, w, r, , , h) }""",
-        [[noise(n, 1, 2), noise(1, 1, 2)] for n in (0, 2)],
-    ),
     "the mean of an empty axis": (
         "(float[2,T] x) => (float[] y) { at = Constant<value_ints=[1]>() y = ReduceMean(x, at) }",
         [[noise(2, n)] for n in (0, 2)],
+    ),
+    "HardSwish of huge numbers": (
+        "(float[N] x) => (float[] y) { y = HardSwish(x) }",
+        [[np.float32([3e38, -3e38, INF, -INF, NAN, 1])]],
     ),
     "NaN as the index of a one-hot vector": (
         "(float[N] x) => (float[] y) { n = Cast<to=1>(ten) y = OneHot(x, n, ends) }",
@@ -86,6 +85,20 @@ REJECTED = {
         "(float[1,2,T] x) => (float[] y) { y = GlobalMaxPool(x) }",
         [], [noise(1, 2, 1), noise(1, 2, 0)],
     ),
+    "the mean of a normalized row": (
+        """(float[2,T] x) => (float[] mean)
+        { scale = Constant<value_floats=[2.0]>() y, mean = LayerNormalization(x, scale) }""",
+        [], [noise(2, 3), noise(2, 0)],
+    ),
+    "the width of a reflection": (
+        """(float[T] x, int64[2] pads) => (float[] y) { y = Pad<mode="reflect">(x, pads) }""",
+        [noise(3)], np.int64([[2, 0], [3, 0], [-1, 2]]),
+    ),
+    "the length of a reflected axis": (
+        """(float[T] x) => (float[] y)
+        { pads = Constant<value_ints=[0, 2]>() y = Pad<mode="reflect">(x, pads) }""",
+        [], [noise(3), noise(2), noise(1)],
+    ),
     "the k of TopK": (
         "(float[N] x, int64[1] k) => (float[] y) { y, at = TopK(x, k) }",
         [noise(3)], np.int64([[2], [-1], [4]]),
@@ -118,6 +131,22 @@ def source_and_samples(text, inputs):
 def test_the_answer_is_that_of_onnxruntime(name, tmp_path):
     source, samples = source_and_samples(*ANSWERED[name])
     assert_converts(source, tmp_path, samples)
+
+
+def test_a_constant_row_is_normalized_to_zero(tmp_path):
+    """ONNX's own tests expect 0, where onnxruntime divides 0 by 0."""
+    text = "(float[N,T] x) => (float[] y) { y = MeanVarianceNormalization<axes=[1]>(x) }"
+    rows = np.float32([[2, 2, 2], [0.1, 0.1, 0.1]]), np.float32([[3]])
+    assert_converts(model(text), tmp_path, [{"x": x} for x in rows], [[x * 0] for x in rows])
+
+
+def test_the_last_state_of_an_empty_sequence_is_zero(tmp_path):
+    """onnxruntime can leave these outputs uninitialized, so it judges only the other sample."""
+    text = """(float[T,1,2] x, float[1,1,2] h) => (float[] y, float[] c)
+        { every, y, c = LSTM<hidden_size=2>(x, w, r, , , h) }"""
+    source, samples = source_and_samples(text, [[noise(n, 1, 2), noise(1, 1, 2)] for n in (0, 2)])
+    expected = [[np.zeros((1, 1, 2), np.float32)] * 2, *in_onnxruntime(source, samples[1:])]
+    assert_converts(source, tmp_path, samples, expected, back=False)
 
 
 @needs("tract")

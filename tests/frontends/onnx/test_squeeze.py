@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnef_io
-from tests.consumers import ConsumerError, in_onnxruntime, in_tract, needs
+from tests.consumers import ConsumerError, assert_agree, in_onnxruntime, in_tract, needs
 from tests.frontends.onnx.support import assert_converts, model, noise
 
 pytestmark = needs("tract")
@@ -21,28 +21,25 @@ def converted(rest, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rest", "keeps_axis"),
+    "rest",
     [
-        ("y = Sigmoid(s)", True),
-        ("a = MatMul(s, w) y = Softmax(a)", True),
-        ("y = Gemm(s, w)", False),
-        ("y = Add(s, x)", False),
-        ("a = Reshape(s, flat) y = Softmax<axis=0>(a)", False),
-        ("n = Shape(x) y = Expand(s, n)", False),
-        ("y = ReduceSum<keepdims=0>(s)", False),
+        "a = MatMul(s, w) b = Softmax(a) y = Reshape(b, flat)",
+        "y = Gemm(s, w)",
+        "y = Add(s, x)",
+        "a = Reshape(s, flat) y = Softmax<axis=0>(a)",
+        "n = Shape(x) y = Expand(s, n)",
+        "y = ReduceSum<keepdims=0>(s)",
     ],
 )
-def test_the_elements_are_the_same_where_no_node_counts_axes(rest, keeps_axis, tmp_path):
-    source, notes, path = converted(rest, tmp_path)
-    ((y,),), ((expected,),) = in_tract(path, ONE), in_onnxruntime(source, ONE)
-    assert y.shape == ((1, *expected.shape) if keeps_axis else expected.shape)
-    np.testing.assert_allclose(y.reshape(expected.shape), expected, rtol=1e-4)
-    assert any("keeps axis 0 of 'y'" in note for note in notes) == keeps_axis
+def test_the_result_is_the_same_where_no_node_counts_axes(rest, tmp_path):
+    source, _, path = converted(rest, tmp_path)
+    assert_agree(in_tract(path, ONE), in_onnxruntime(source, ONE))
 
 
 @pytest.mark.parametrize(
     "rest",
     [
+        "y = Sigmoid(s)",
         "y = Softmax<axis=0>(s)",
         "y = Reshape(s, rows)",
         "a = Relu(s) y = Gather(a, zero)",

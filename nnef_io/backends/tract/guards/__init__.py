@@ -6,6 +6,7 @@ wait for. It is written only where the converter cannot prove that the operation
 
 - `ranges.py` finds the smallest and largest value that an integer tensor can hold.
 - `values.py` guards indices and divisors, element by element.
+- `allocations.py` guards data-dependent sizes that could be too large to allocate.
 - `bounds.py` finds how small each symbolic size of the inputs may be.
 - `sizes.py` guards dimensions, at the model's inputs wherever their shapes decide the matter.
 """

@@ -23,8 +23,8 @@ from nnef_io.ops.recurrent import Recurrence
 LAYERS = ops.MatMul, ops.Conv, ops.Deconv, Attention, Recurrence
 _LOSING = {*map(ops.Unary, ("relu", "sigmoid", "tanh")), *map(ops.Binary, ("min", "max"))}
 _CORRECT_COMPOSITES = (
-    ops.Softmax, ops.LogSoftmax, ops.Softplus, ops.Mish, ops.HardSwish, ops.Resize, ops.Quantize,
-    FakeQuantize, ops.GridSample,
+    ops.Softmax, ops.LogSoftmax, ops.Softplus, ops.Mish, ops.Resize, ops.Quantize, FakeQuantize,
+    ops.GridSample,
 )  # fmt: skip
 """These composites treat NaN as onnxruntime does, although one of their steps loses it."""
 _CHECK_COST = 4
@@ -94,8 +94,7 @@ class Flow:
 
     def _of_node(self, node: Node, repeats: int) -> FloatRange:
         """Return the range of a node's results, and record its check and its cost, if any."""
-        is_layer = isinstance(node.op, LAYERS)
-        operands = [FINITE if is_layer and _is_weight(node, x) else self.of(x) for x in node.inputs]
+        operands = [self.of(x) for x in node.inputs]
         self.checked.discard(node)
         if node in self._checkable and max(x.not_finite for x in operands) == Cause.INPUT:
             self.checked.add(node)
@@ -127,11 +126,6 @@ class Flow:
                 results = [self.of(y) for y in op.body.outputs]
                 return [*map(FloatRange.union, inputs[:states], results), *results[states:]]
             self._follow(op.body, inputs, _LOOP_STEPS)
-
-
-def _is_weight(layer: Node, x: Value) -> bool:
-    """Tell whether `x` is a constant weight, which is assumed finite. An attention mask is not."""
-    return x.is_constant and not isinstance(layer.op, Attention)
 
 
 def cheapest_flow(graph: Graph) -> Flow:

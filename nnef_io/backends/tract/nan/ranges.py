@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import reduce
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,9 +23,12 @@ from nnef_io.ir.symbolic_values import Dimensions
 from nnef_io.ops.attention import Attention
 from nnef_io.ops.elementwise import UNARY
 from nnef_io.ops.quantized import FakeQuantize
+from nnef_io.weights.blobs import Bytes
+from nnef_io.weights.tensors import DType, Weight
 
 _LARGEST_READ = 2**16
-"""A constant with more elements is a weight, and is taken to be finite without being read."""
+"""A constant with more elements is a weight, whose bounds are not computed."""
+_SCANNED: WeakKeyDictionary[Weight, bool] = WeakKeyDictionary()
 _LARGEST_EXPONENT = 88.0
 _SMALLEST_NORMAL = 2.0**-126
 
@@ -74,10 +78,35 @@ ANYTHING = FloatRange(nan=Cause.MODEL, infinity=Cause.MODEL)
 
 
 def range_of_constant(x: Value) -> FloatRange:
-    """Return the range of a constant's elements. A large one is assumed finite, and is not read."""
-    if x.data is None or not 0 < x.data.size <= _LARGEST_READ:
+    """Return the range of a constant's elements. A large one is only searched for NaN."""
+    if x.data is None or not x.data.size:
         return FINITE
+    if x.data.size > _LARGEST_READ:
+        return ANYTHING if _may_hold_nan(x.data.storage) else FINITE
     return _range_of_numbers(x.data.read())
+
+
+def _may_hold_nan(weight: Weight) -> bool:
+    """Tell whether a weight has NaN or +inf. Negative infinity is left out, since masks have it.
+
+    A large weight that is computed from others is judged by those, which are cheaper to read.
+    """
+    if weight not in _SCANNED:
+        if weight.sources and weight.size > _LARGEST_READ:
+            _SCANNED[weight] = any(_may_hold_nan(x.storage) for x in weight.sources)
+        elif weight.dtype.kind == "f" and weight.size:
+            _SCANNED[weight] = any(_has_nan_bits(part, weight.dtype) for part in weight.chunks())
+        else:
+            return False
+    return _SCANNED[weight]
+
+
+def _has_nan_bits(chunk: Bytes, dtype: DType) -> bool:
+    """Search floats for NaN or +inf by comparing their bits, which is fast for f16 too."""
+    views = (f"<i{dtype.itemsize}", f"<u{dtype.itemsize}")
+    infinities = np.array([math.inf, -math.inf], dtype.newbyteorder("<"))
+    signed, unsigned = (np.frombuffer(chunk, view).max() for view in views)
+    return bool(signed >= infinities.view(views[0])[0] or unsigned > infinities.view(views[1])[1])
 
 
 def _range_of_numbers(numbers: np.typing.ArrayLike) -> FloatRange:

@@ -132,6 +132,8 @@ def _exact_composite(
     It stays whole if possible, for tract to fuse. Otherwise `keep_nan` gets each of its steps.
     """
     x, known = operands[0], ranges[0]
+    if isinstance(op, ops.HardSwish):  # tract's kernel keeps NaN, but overflows above 5e37
+        return ops.where(x > 3, x, x.builder.apply(op, x)) if known.infinity else None
     if len(operands) == 1 and Trait.ELEMENTWISE in op.traits:
         y = x.builder.apply(op, x)
         if known.infinity and isinstance(op, ops.Silu | ops.Gelu):

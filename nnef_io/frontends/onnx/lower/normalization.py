@@ -7,6 +7,7 @@ from nnef_io.errors import UnsupportedError
 from nnef_io.frontends.onnx import elements
 from nnef_io.frontends.onnx.lower.operands import Ints, broadcast_one_way, divide_size
 from nnef_io.frontends.onnx.registry import lowers
+from nnef_io.ir import dims
 from nnef_io.ir.builder import Builder
 from nnef_io.ir.graph import Value
 from nnef_io.ir.types import F64
@@ -110,7 +111,11 @@ def layer_normalization(
     )
     y = ops.cast(b.apply(ops.LayerNorm(axis, epsilon), wide, *parameters), x.dtype)
     statistics = ops.standardize(wide, range(axis, x.rank), epsilon)[1:] if outputs > 1 else ()
-    return [y, *(ops.cast(s, elements.holder(stash_type)) for s in statistics)]
+    checked = (
+        ops.require(s, b.extents(dims.product(wide.shape[axis:])) > 0, "an empty row has no mean")
+        for s in statistics
+    )
+    return [y, *(ops.cast(s, elements.holder(stash_type)) for s in checked)]
 
 
 @lowers("RMSNormalization")
@@ -173,7 +178,9 @@ def lp_normalization(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Val
 def mean_variance_normalization(
     b: Builder, x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:
+    """Lower MeanVarianceNormalization. ONNX gives 0 for a constant row, and onnxruntime NaN."""
     wide = ops.widened(x)
+    wide = wide - ops.reduce("max", wide, axes)  # the mean of equal elements is then exact
     centred = wide - ops.reduce("mean", wide, axes)
     deviation = ops.sqrt(ops.reduce("mean", centred * centred, axes))
     return ops.cast(centred / (deviation + epsilon), x.dtype)

@@ -158,7 +158,22 @@ def pad(
         else:  # the two amounts depend on data, but their sum, and so the size, does not
             offset = ops.cast(ops.pick(ops.flatten(pads), 0, i), I64)
             x = pad_to(x, axis, offset, x.shape[axis] + added, fill)
-    return ops.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
+    y = ops.pad(x, [pairs.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
+    if mode == "reflect":
+        for axis, pair in pairs.items():
+            y = _require_one_reflection(y, x.shape[axis], *pair)
+    return y
+
+
+def _require_one_reflection(y: Value, dim: Dim, before: Dim, after: Dim) -> Value:
+    """Return `y` with a check that the cropped axis is longer than its padding, if it has any."""
+    kept = dim + dims.minimum(before, 0) + dims.minimum(after, 0)
+    widest = dims.maximum(before, after)
+    if dims.at_least(0, widest) or dims.at_least(kept, widest + 1):
+        return y
+    amount = y.builder.extents(widest)
+    fits = (amount <= 0) | (amount < y.builder.extents(kept))
+    return ops.require(y, fits, "a reflection is wider than its axis")
 
 
 @lowers("Pad", since=2)
