@@ -178,7 +178,7 @@ def test_the_check_catches_a_file_with_other_weights_than_the_rounded(monkeypatc
 
     def slightly_off(matrix):
         found = of_constant(matrix)
-        return found and q4.Sum([(packed, 1.01) for packed, _ in found.terms])
+        return found and q4.MatrixSum([(packed, 1.01) for packed, _ in found.terms])
 
     monkeypatch.setattr(q4, "of_constant", slightly_off)
     with pytest.raises(nnef_io.CheckError, match="with rounded weights"):
