@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnef_io import ops
+from nnef_io.backends.tract.operations import failing_where
 from nnef_io.backends.tract.stages import BANDS, rule
 from nnef_io.backends.tract.streaming import frames
 from nnef_io.backends.tract.streaming.positions import Formula, formulas
@@ -53,6 +54,8 @@ class _Band(NamedTuple):
     block: int
     before: int
     after: int
+    mask: float
+    """The greatest score that the softmax can see for a hidden key, if its own score is 0."""
 
 
 @rule(BANDS, "chunked-attention", ops.MatMul, needs=(ops.Iota,))
@@ -94,7 +97,10 @@ def _find_band(site: Site[ops.MatMul], masked: float) -> _Band | None:
     first = min(keys[(table != table[0, 0]).any(0)].min() for table in tables.values())
     last = max(keys[(table != table[0, -1]).any(0)].max() for table in tables.values())
     before, after = max(-(int(first) // block), 0), max(int(last) // block, 0)
-    return _Band(nodes, comparisons, block, before, after)
+    hidden = (_known_elements(nodes, far, masked) for far in (far_past, far_future))
+    scores = [known.get(node.inputs[0]) for known in hidden for node in _softmaxes(nodes)]
+    mask = max(filter(None, scores), default=-math.inf)
+    return _Band(nodes, comparisons, block, before, after, mask)
 
 
 def _weight_nodes(
@@ -253,6 +259,10 @@ def _banded_attention(site: Site[ops.MatMul], band: _Band, values: Value) -> Val
             banded[y] = ops.matmul(q, k, transpose_b=True)
         elif isinstance(op, ops.Softmax):
             scores = ops.where(exists, operand(node.inputs[0]), -math.inf)
+            if band.mask > _SURE_MASK:
+                is_query = of_queries(ops.cast(ops.iota(b, length, 0, 2) + 1, values.dtype)) > 0
+                is_large = abs(ops.reduce("max", scores, [y.rank])) > -band.mask / 2
+                scores = failing_where(scores, is_query & is_large, "score_as_large_as_mask")
             banded[y] = b.apply(ops.Softmax((y.rank,)), scores)
         elif isinstance(op, ops.Reshape | ops.Broadcast):
             x = operand(node.inputs[0])

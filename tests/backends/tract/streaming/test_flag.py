@@ -169,6 +169,18 @@ def test_a_mask_that_lets_distant_keys_through_is_no_band(title, tmp_path):
     assert_agree(in_tract(tmp_path / "m", samples), in_onnxruntime(source, samples))
 
 
+@pytest.mark.parametrize("chunk", ["one", "two"])
+def test_a_stream_raises_for_a_score_as_large_as_its_finite_mask(chunk, tmp_path):
+    hiding = "n0 = Not(band)  f = Cast<to=1>(n0)  k = Mul(f, finite)  m = Add(s, k)"
+    source = band_attention(chunk, "zero", hiding)
+    nnef_io.convert(source, tmp_path / "m", stream="T")
+    assert_pulses(source, tmp_path / "m", signal(source, 48), 12)
+    samples = [signal(source, 13)]
+    assert_agree(in_tract(tmp_path / "m", samples), in_onnxruntime(source, samples))
+    with pytest.raises(ConsumerError, match="score_as_large_as_mask"):
+        in_tract(tmp_path / "m", [{"x": samples[0]["x"] * 1e5}])
+
+
 def test_without_the_flag_a_score_can_outweigh_a_finite_mask(tmp_path):
     hiding = "n0 = Not(band)  f = Cast<to=1>(n0)  k = Mul(f, finite)  m = Add(s, k)"
     source = band_attention("two", "zero", hiding)
