@@ -261,7 +261,8 @@ def _banded_attention(site: Site[ops.MatMul], band: _Band, values: Value) -> Val
             scores = ops.where(exists, operand(node.inputs[0]), -math.inf)
             if band.mask > _SURE_MASK:
                 is_query = of_queries(ops.cast(ops.iota(b, length, 0, 2) + 1, values.dtype)) > 0
-                is_large = abs(ops.reduce("max", scores, [y.rank])) > -band.mask / 2
+                is_high = ops.reduce("any", scores > -band.mask / 2, [y.rank])
+                is_large = is_high | ops.reduce("all", scores < band.mask / 2, [y.rank])
                 scores = failing_where(scores, is_query & is_large, "score_as_large_as_mask")
             banded[y] = b.apply(ops.Softmax((y.rank,)), scores)
         elif isinstance(op, ops.Reshape | ops.Broadcast):
