@@ -156,3 +156,18 @@ def test_nan_in_a_large_table_is_not_hidden(tmp_path):
     table[7, 2] = NAN
     text = "(int64[N] x) => (float[] y) { a = Gather(table, x)  y = Tanh(a) }"
     assert_correct(model(text, table=table), tmp_path, {"x": np.int64([7, 0])})
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "m = Max(s, r)",
+        "e = Equal(r, r)  a = Cast<to=1>(e)  m = Add(s, a)",
+        "a = Mul(r, r)  m = Add(s, a)",
+    ],
+)
+def test_a_scan_that_tests_its_rows_for_nan_loads(step, tmp_path):
+    body = f"""start = ReduceSum<keepdims=0>(w, first)  last, y = Scan<num_scan_inputs=1, body =
+        b (float[4] s, float[4] r) => (float[4] m, float[4] o) {{ {step}  o = Identity(m) }}
+        >(start, x)"""
+    assert_correct(source_of(body), tmp_path, {"x": ROWS[::-1].copy()})

@@ -152,12 +152,13 @@ def _reads_narrow_weights(op: Op) -> bool:
 
 
 def _needs_dummy_state(op: ops.Scan) -> bool:
-    """Tell whether tract's optimizer would break this scan, through any of four defects."""
+    """Tell whether tract's optimizer would break this scan, through any of five defects."""
     body = op.body
     from_states = downstream(body, body.inputs[: op.states])
     from_rows = downstream(body, body.inputs[op.states : op.states + op.scanned])
     return (
         _hoists_a_broadcast(body, from_states, from_rows)
+        or _hoists_a_repeated_operand(body, from_rows - from_states)
         or _drops_an_input(op, from_states, from_rows)
         or _has_integer_state_or_empty_output(op)
         or _has_misleading_multiplication(body, from_states | from_rows)
@@ -175,6 +176,15 @@ def _hoists_a_broadcast(body: Graph, from_states: set[Value], from_rows: set[Val
         if isinstance(node.op, _STRETCHING) and any(x.shape != node.outputs[0].shape for x in rows):
             return True
     return False
+
+
+def _hoists_a_repeated_operand(body: Graph, stateless: set[Value]) -> bool:
+    """Tell whether tract may move a node such as `x != x` out of the body, which aborts it.
+
+    `x * x` is safe, because tract first turns it into a square.
+    """
+    binary = (n.inputs for n in body.nodes if isinstance(n.op, ops.Binary) and n.op != MUL)
+    return any(x is y and x in stateless for x, y in binary)
 
 
 def _drops_an_input(op: ops.Scan, from_states: set[Value], from_rows: set[Value]) -> bool:
