@@ -158,16 +158,12 @@ def test_nan_in_a_large_table_is_not_hidden(tmp_path):
     assert_correct(model(text, table=table), tmp_path, {"x": np.int64([7, 0])})
 
 
-@pytest.mark.parametrize(
-    "step",
-    [
-        "m = Max(s, r)",
-        "e = Equal(r, r)  a = Cast<to=1>(e)  m = Add(s, a)",
-        "a = Mul(r, r)  m = Add(s, a)",
-    ],
-)
-def test_a_scan_that_tests_its_rows_for_nan_loads(step, tmp_path):
-    body = f"""start = ReduceSum<keepdims=0>(w, first)  last, y = Scan<num_scan_inputs=1, body =
-        b (float[4] s, float[4] r) => (float[4] m, float[4] o) {{ {step}  o = Identity(m) }}
-        >(start, x)"""
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("step", ["a = Mul(s, high)  m = Max(a, r)", "a = Mul(r, r) m = Add(s, a)"])
+def test_a_scan_that_tests_its_rows_for_nan_loads(step, axis, tmp_path):
+    body = f"""start = Constant<value = float[1,4] {{0, 1, 2, 3}}>()
+        rows = Unsqueeze(x, {["second", "first"][axis]})
+        last, y = Scan<num_scan_inputs=1, scan_input_axes=[{axis}], body =
+        b (float[1,4] s, float[1,4] r) => (float[1,4] m, float[1,4] o) {{ {step} o = Identity(m) }}
+        >(start, rows)"""
     assert_correct(source_of(body), tmp_path, {"x": ROWS[::-1].copy()})
