@@ -21,6 +21,7 @@ from nnef_io.ops.reduction import ArgReduce, TopK
 from nnef_io.ops.signal import Fft, WindowedFft
 from nnef_io.ops.window import Conv, Deconv, Pool
 
+_MOST_DEFINITIONS = 2  # in one size; solving through more of them takes exponential time
 _LARGEST_BOUND = 1 << 24
 
 
@@ -122,6 +123,8 @@ def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symb
     smallest = _smallest_values(dims.symbols_of(sizes), raised)
     for size in sizes:
         if dims.bounds(dims.substitute(size, smallest))[0] >= 0:
+            continue
+        if len(dims.definitions(dims.symbols_of([size]))) > _MOST_DEFINITIONS:
             continue
         for symbol in sorted(dims.symbols_of([size]).intersection(symbols), key=str):
             known: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}

@@ -10,17 +10,20 @@ from nnef_io import ops
 from nnef_io.ir.composite import COMPOSITES, Composite
 from nnef_io.ir.op import Op
 from nnef_io.ir.symbolic_values import Dimensions
+from nnef_io.ops.streams import Cache, Delay, StreamPad
 
 PRIMITIVES: dict[str, type[Op]] = {
     "arg_reduce": ops.ArgReduce,
     "binary": ops.Binary,
     "broadcast": ops.Broadcast,
+    "cache": Cache,
     "cast": ops.Cast,
     "coerce": ops.Coerce,
     "concat": ops.Concat,
     "conv": ops.Conv,
     "cumsum": ops.CumSum,
     "deconv": ops.Deconv,
+    "delay": Delay,
     "dimensions": Dimensions,
     "gather": ops.Gather,
     "gather_elements": ops.GatherElements,
@@ -40,6 +43,7 @@ PRIMITIVES: dict[str, type[Op]] = {
     "scatter_nd": ops.ScatterND,
     "select": ops.Select,
     "slice": ops.Slice,
+    "stream_pad": StreamPad,
     "tile": ops.Tile,
     "top_k": ops.TopK,
     "transpose": ops.Transpose,

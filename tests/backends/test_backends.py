@@ -18,7 +18,9 @@ from nnef_io.model.options import WriteOptions
 from nnef_io.ops.attention import Attention, RotaryEmbedding
 from nnef_io.ops.blocks import DequantizeBlocks
 from nnef_io.ops.dynamic_quantization import QuantizingLstm
+from nnef_io.ops.qlinear import QLinearConv, QLinearMatMul
 from nnef_io.ops.quantized import FakeQuantize
+from nnef_io.ops.streams import Cache, Delay, StreamPad
 from tests.backends.khronos.support import graph_of
 
 WINDOW = ops.Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
@@ -45,6 +47,12 @@ def positions(x, *shape):
 
 def levels(x):
     return ops.cast(x, U8), ones(x, dtype=U8)
+
+
+def qlinear(op, x, *shape):
+    values, zero = levels(x)
+    weights, scale = ones(x, *shape, dtype=U8), ones(x)
+    return x.builder.apply(op, values, scale, zero, weights, scale, zero, scale, zero)
 
 
 # Functions of an f32[2, 4, 6, 2].
@@ -100,9 +108,15 @@ EXAMPLES = [
         levels(x)[1],
         levels(x)[1],
     ),
+    lambda x: qlinear(QLinearMatMul(), x, 2, 3),
+    lambda x: qlinear(QLinearConv(WINDOW), x, 3, 4, 1, 1),
+    *map(applied, [Delay(2, 1, 0), StreamPad(2, 1, 1, 0, 6, 0, 0.0), Cache("keys", 2, 0)]),
 ]
 GRAPHS = [graph_of(example, np.zeros((2, 4, 6, 2), F32)) for example in EXAMPLES]
-REFUSED = {"khronos": {"Measure": "depends on the data", "Random": "no random numbers"}}
+REFUSED = {
+    "khronos": {"Measure": "depends on the data", "Random": "no random numbers"}
+    | dict.fromkeys(["Delay", "StreamPad", "Cache"], "state")
+}
 
 
 def operations(kind=Op):

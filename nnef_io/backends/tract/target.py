@@ -172,7 +172,7 @@ class Tract(NnefTarget):
             return graph
         from nnef_io.backends.tract.streaming.unpulsable import with_pulse_guard
 
-        return with_pulse_guard(self, graph)
+        return with_pulse_guard(graph, self.release, lambda stream: replace(self, stream=stream))
 
     def prints(self, op: Op) -> bool:
         return type(op) in FORMS or isinstance(op, fragments.FragmentCall)

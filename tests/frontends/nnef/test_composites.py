@@ -25,7 +25,7 @@ def edited(folder, old, new):
 
 
 def test_white_space_does_not_count(folder):
-    operators, y = edited(folder, " = ", "\n  =  ")
+    operators, y = edited(folder, "y = ", "y\n  =  ")
     assert operators == ["HardSigmoid"]
     np.testing.assert_allclose(y, np.clip(X["x"] * 0.25 + 0.5, 0, 1))
 

@@ -8,10 +8,12 @@ waits for that vector. tract starts its walk there, so it reaches the guard befo
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from nnef_io import ops
+from nnef_io.backends.target import Target
+from nnef_io.backends.tract.releases import Release
 from nnef_io.backends.tract.stages import STREAM, rules_of
 from nnef_io.backends.tract.streaming import older_pulses
 from nnef_io.backends.tract.streaming.delays import Delays
@@ -25,22 +27,24 @@ from nnef_io.ir.report import RewriteReport
 from nnef_io.ir.rewrite import Sweep
 from nnef_io.ir.types import BOOL, I64, TensorType
 
-if TYPE_CHECKING:
-    from nnef_io.backends.tract.target import Tract
-
 _GUARD_NAME = "to_pulse_convert_with_stream"  # tract's error quotes the name of the node
 
 
-def with_pulse_guard(target: Tract, graph: Graph) -> Graph:
-    """Return the graph with a guard against each symbol along which a pulse could be wrong."""
+def with_pulse_guard(
+    graph: Graph, release: Release | None, streaming: Callable[[Stream], Target]
+) -> Graph:
+    """Return the graph with a guard against each symbol along which a pulse could be wrong.
+
+    `streaming` gives the target that would write the same file with `--stream`.
+    """
     computed = (i for i, y in enumerate(graph.outputs) if y.producer and 0 not in y.shape)
     if (first := next(computed, None)) is None:
         return graph
     wrong = []
     for symbol in _pulsable_symbols(graph):
         stream = Stream(symbol.name)
-        if _pulses_correctly(target, stream, graph):
-            graph = older_pulses.stopping_older_releases(stream, graph, target.release)
+        if _pulses_correctly(streaming(stream), release, stream, graph):
+            graph = older_pulses.stopping_older_releases(stream, graph, release)
         else:
             wrong.append(dims.of_atom(symbol))
     if not wrong:
@@ -62,20 +66,22 @@ def _pulsable_symbols(graph: Graph) -> list[Symbol]:
     return sorted(given & used, key=str)
 
 
-def _pulses_correctly(target: Tract, stream: Stream, graph: Graph) -> bool:
+def _pulses_correctly(
+    target: Target, release: Release | None, stream: Stream, graph: Graph
+) -> bool:
     """Tell whether `--stream` would accept every node of the graph without rewriting it."""
     try:
         delays = Delays(stream, graph)
     except UnsupportedError:
         return False
-    if delays.has_late_deconv or any(older_pulses.refusals(stream, graph, target.release)):
+    if delays.has_late_deconv or any(older_pulses.refusals(stream, graph, release)):
         return False
 
     from nnef_io.backends.tract.streaming import rules
 
     report = RewriteReport()
     needed = [x for x in rules_of(rules) if x.stage is STREAM and x is not rules.running_sum]
-    Sweep(graph, needed, report, replace(target, stream=stream)).run()
+    Sweep(graph, needed, report, target).run()
     return not (report.done or report.blockers)
 
 
