@@ -1,4 +1,4 @@
-"""Archives that release 0.2.0 wrote with its options open whole, and keep those options.
+"""Archives that the releases wrote with their options open whole, and keep those options.
 
 Each archive has an `.npz` of the same name, with a sample's inputs and outputs. onnxruntime gave
 the outputs from the source model, or tract from the archive where `--weights` rounded it.
@@ -72,3 +72,11 @@ def test_the_properties_are_the_metadata():
     with load("0.2.0_properties_tract") as model:
         expected = {"labels": '["chat", "thé"]', "note": "it's\ntwo \\ lines", "rate": "16000"}
         assert model.metadata == expected
+
+
+@pytest.mark.parametrize(
+    "name", ["records_tract", "records_khronos", "recorded-loop_tract", "recorded-sizes_tract"]
+)
+def test_stored_records_still_restore_the_model(name):
+    with load(f"0.3.0_{name}") as model:
+        assert model._restored_graph is not model.graph
