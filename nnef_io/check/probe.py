@@ -119,7 +119,7 @@ def _examples(model: OpenedModel, path: Path) -> list[tuple[Sample, list[Array]]
     if model.obstacle:
         raise InconclusiveError("tract loads it, but Model.run has no result to compare")
     found: list[tuple[Sample, list[Array]]] = []
-    attempts = InputGenerator(model.graph, list(model.inputs)).attempts(1)
+    attempts = InputGenerator(model._restored_graph, list(model.inputs)).attempts(1)
     with (
         suppress(ConsumerError),
         closing(

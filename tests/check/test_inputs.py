@@ -15,7 +15,7 @@ from tests.check.support import layers, model_of, written
 def generated(model, edges=False):
     """The first attempt at each sample, before onnxruntime has had a say."""
     with nnef_io.convert(model) as converted:
-        generator, samples = InputGenerator(converted.graph, list(converted.inputs)), []
+        generator, samples = InputGenerator(converted._restored_graph, list(converted.inputs)), []
         for attempts in chain(
             map(generator.attempts, range(3)),
             (edge.attempts for edge in generator.edges()) if edges else (),

@@ -160,7 +160,7 @@ def test_advice_holds_any_name(run, name):
 
 
 def test_the_advice_of_a_note_can_be_followed(run):
-    source = model("(float[1,1,T] x, float[1,1,3] w) => (float[1,1,?] y) { y = Conv(x, w) }")
+    source = model("(float[1,1,4,T] x, float[1,1,3,3] w) => (y) { y = Conv(x, w) }")
     (note,) = nnef_io.convert(source).notes
     assert "symbols={'T': SIZE}" in note
     assert nnef_io.convert(source, symbols={"T": 8}).notes == []
