@@ -26,7 +26,7 @@ from nnef_io.backends.tract.releases import (
     check_form,
     may_write,
 )
-from nnef_io.backends.tract.sizes import SizeWriter, shielded_quotients
+from nnef_io.backends.tract.sizes import SizeExpressions, shielded_quotients
 from nnef_io.ir.dims import Dim, Expr
 from nnef_io.ir.graph import Node, Value
 from nnef_io.ir.op import Op
@@ -58,7 +58,7 @@ class TractPrinter(Printer):
         super().__init__(document, caller)
         self.release: Release | None = caller.release if caller else release
         shielded = caller.sizes.shielded if caller else shielded_quotients(document.graph)
-        self.sizes: SizeWriter = SizeWriter(self, shielded)
+        self.sizes: SizeExpressions = SizeExpressions(self, shielded)
         self._undefined: dict[str, str] = {}
         self._literals: dict[Hashable, tree.Identifier] = {}  # tract loads each statement slowly
 

@@ -52,7 +52,7 @@ def nests_quotients(size: Dim) -> bool:
     return any(isinstance(atom, Quotient) for atom in inner)
 
 
-class SizeWriter:
+class SizeExpressions:
     """Writes the symbolic sizes of one block of statements, and reuses those already written."""
 
     def __init__(self, printer: Printer, shielded: set[Quotient]) -> None:
