@@ -124,12 +124,13 @@ def lower_bounds(sizes: Sequence[Dim], symbols: Collection[Symbol]) -> dict[Symb
     for size in sizes:
         if dims.bounds(dims.substitute(size, smallest))[0] >= 0:
             continue
-        if len(dims.definitions(dims.symbols_of([size]))) > _MOST_DEFINITIONS:
-            continue
         for symbol in sorted(dims.symbols_of([size]).intersection(symbols), key=str):
             known: dict[Symbol, Dim] = {old: dims.of_atom(new) for old, new in raised.items()}
             current = raised.get(symbol, symbol)
-            if (least := _lower_bound(dims.substitute(size, known), current)) > current.least:
+            simpler = dims.substitute(size, known)
+            if len(dims.definitions(dims.symbols_of([simpler]))) > _MOST_DEFINITIONS:
+                break
+            if (least := _lower_bound(simpler, current)) > current.least:
                 raised[symbol] = replace(symbol, least=least)
                 smallest = _smallest_values(smallest.keys(), raised)
     return raised

@@ -102,7 +102,7 @@ def test_lowerings_take_attributes_of_the_kinds_that_the_standard_gives():
         for name, attribute in schema.attributes.items():
             if lowering and name in lowering.attributes and attribute.type.name in examples:
                 hint = lowering.function.__annotations__[lowering.attributes[name]]
-                assert not registry._misfit(examples[attribute.type.name], hint), (
+                assert not registry._expected_kind(examples[attribute.type.name], hint), (
                     schema.name,
                     name,
                 )

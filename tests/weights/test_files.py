@@ -1,5 +1,6 @@
 """Packed weights stay packed in every file, in constant memory, and tract reads them rightly."""
 
+import gc
 import re
 import tracemalloc
 
@@ -200,6 +201,7 @@ def test_memory_does_not_grow_with_a_weight(monkeypatch, tmp_path):
     try:
         nnef_io.convert(tmp_path / "m.onnx", tmp_path / "m.tar", weights="q4_0")
         nnef_io.load_nnef(tmp_path / "m.tar").save_onnx(tmp_path / "back.onnx")
+        gc.collect()  # the closed model's graph has cycles, and holds the whole small archive
         nnef_io.convert(tmp_path / "back.onnx", tmp_path / "again.tar")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
