@@ -20,6 +20,7 @@ from nnef_io.ir.dims import Choice, Dim, Expr, Quotient, Symbol
 from nnef_io.ir.graph import Graph, Node, with_bodies
 
 _MOST = 2**20  # tract needs the product of the upper bounds, often three, to fit in an i64
+_MOST_SYMBOLS = 3  # with more, as in a decoder, upper bounds slow the load and gain nothing
 
 
 def assertions(document: DocumentState, streamed: str | None) -> list[str]:
@@ -33,6 +34,8 @@ def assertions(document: DocumentState, streamed: str | None) -> list[str]:
     may_be_zero, unbounded = _exceptions(document.graph)
     nodes = (node for inner in with_bodies(document.graph) for node in inner.nodes)
     nested = _names(filter(nests_quotients, {size for node in nodes for size in _sizes_of(node)}))
+    if len(document.symbols) > _MOST_SYMBOLS:
+        unbounded = set(document.symbols)
     lines = []
     for name, identifier in document.symbols.items():
         if name in nested:
