@@ -19,6 +19,17 @@ def scatter_in_f32(site: Site[ops.ScatterND], x: Value, *rest: Value) -> Outcome
     return computed_in(F32, site) if x.dtype == F16 and site.op.reduction != "none" else None
 
 
+@RULES.add("transposed-f16-layer", ops.MatMul)
+def flatten_transposed_rows(site: Site[ops.MatMul], x: Value, weights: Value) -> Outcome:
+    """Put a reshape between a transpose and an f16 layer, as onnxruntime crashes on fusing them."""
+    is_transposed = x.producer is not None and isinstance(x.producer.op, ops.Transpose)
+    is_layer = weights.is_constant and set(weights.shape[:-2]) == {1} and not site.op.transpose_a
+    if x.dtype != F16 or not (is_transposed and is_layer):
+        return None
+    rows, matrix = ops.flatten(x, 0, x.rank - 1), ops.reshape(weights, weights.shape[-2:])
+    return ops.reshape(site.b.apply(site.op, rows, matrix), site.result.shape)
+
+
 @RULES.add("item-types", *map(ops.Unary, doubles.FUNCTIONS))
 def double_function(site: Site[ops.Unary], x: Value) -> Outcome:
     return doubles.FUNCTIONS[site.op.name](x) if x.dtype == F64 else None

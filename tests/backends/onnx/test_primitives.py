@@ -5,11 +5,14 @@ import math
 import numpy as np
 import pytest
 
+import nnef_io
 from nnef_io import interpreter, ops
 from nnef_io.ir.dims import symbol
 from nnef_io.ir.types import DTYPES
 from nnef_io.ops.elementwise import BINARY, UNARY
 from tests.backends.onnx.support import agree, check, exported, feed, graph_of, numbers, session_of
+from tests.consumers import assert_agree, in_onnxruntime
+from tests.frontends.onnx.support import model, noise
 
 every_type = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 NUMERIC = {name: dtype for name, dtype in DTYPES.items() if dtype.kind != "b"}
@@ -218,3 +221,17 @@ def test_random(dtype):
     assert (uniform.shape, normal.dtype) == ((8, 500), dtype)
     assert 2 <= uniform.min() < 2.1 < 3.9 < uniform.max() <= 4
     assert (normal.mean(dtype=float), normal.std(dtype=float)) == pytest.approx((-5, 3), abs=0.2)
+
+
+def test_onnxruntime_optimizes_an_f16_layer_after_a_transpose():
+    """Its optimizer can crash if a Transpose directly precedes such a MatMul."""
+    source = model(
+        """(float16[T,2,8] x) => (float16[] y) {
+            rows = Transpose<perm = [1, 0, 2]>(x)  y = MatMul(rows, w) }""",
+        w=noise(8, 16).astype(np.float16),
+    )
+    samples = [{"x": noise(5, 2, 8).astype(np.float16)}]
+    again = nnef_io.convert(source).to_onnx()
+    results = {node.output[0] for node in again.graph.node if node.op_type == "Transpose"}
+    assert [n for n in again.graph.node if n.op_type == "MatMul" and n.input[0] in results] == []
+    assert_agree(in_onnxruntime(again, samples), in_onnxruntime(source, samples))

@@ -86,7 +86,9 @@ def convolution_in_tiles(site: Site[ops.Conv], x: Value, weights: Value, *bias: 
         y = site.b.apply(ops.Conv(window.unpadded()), ops.gather(tile, zero), weights, *bias)
         return [ops.minimum(zero, tick)], [ops.gather(y, zero)]
 
-    scanned = [ops.flatten(ops.move_axis(tiles, 2, 1), 0, 2), ops.iota(site.b, batch * count)]
+    # Without this gather, tract before 0.23.9 would fail on moving the reshape into the scan.
+    steps = ops.iota(site.b, batch * count)
+    scanned = [ops.gather(ops.flatten(ops.move_axis(tiles, 2, 1), 0, 2), steps), steps]
     _, (pieces,) = ops.scan(step, [site.b.constant([0], I64)], scanned)
     joined = ops.move_axis(ops.reshape(pieces, [batch, count, channels, _TILE]), 1, 2)
     return ops.narrow(ops.flatten(joined, 2), 2, 0, length)
