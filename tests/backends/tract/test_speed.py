@@ -61,6 +61,11 @@ def test_rows_that_depend_on_each_other_stay_together(rest, tmp_path):
     assert_converts(source, tmp_path, samples_for(source, BATCHES))
 
 
+def test_a_large_dense_layer_keeps_the_batch_whole(tmp_path):
+    source = after_a_convolution("f = Flatten(c)  y = MatMul(f, dense)", dense=noise(4096, 64))
+    assert " = conv(" in text_of(source, tmp_path).partition("\ngraph ")[2]
+
+
 def test_an_empty_batch_runs_no_row(tmp_path):
     source = after_a_convolution("y = Relu(c)")
     assert_converts(source, tmp_path, samples_for(source, [{"N": 0}, {"N": 2}]))

@@ -16,6 +16,8 @@ from nnef_io.ir.op import Trait
 
 _LEAST_WORK = 200_000
 """Multiplications in one row's convolutions. Below this, a step costs more than it saves."""
+_LEAST_REUSE = 16
+"""Multiplications in one row for each weight. Below this, rereading the weights costs more."""
 
 _ONE_AXIS = ops.Concat, ops.Slice, ops.Reverse, ops.CumSum, ops.ArgReduce, ops.TopK
 _WINDOWS = ops.Conv, ops.Deconv, ops.Pool
@@ -30,7 +32,8 @@ def scan_over_batch(graph: Graph) -> Graph:
     if len(symbols) != 1:
         return graph
     (batch,) = symbols
-    if _work_for_one_row(graph, batch) < _LEAST_WORK or not _keeps_rows_apart(graph, batch):
+    is_faster = _work_for_one_row(graph, batch) >= max(_LEAST_WORK, _LEAST_REUSE * _weights(graph))
+    if not is_faster or not _keeps_rows_apart(graph, batch):
         return graph
     if any(_batch_axis(y) is None for y in graph.outputs):
         return graph
@@ -85,6 +88,13 @@ def _work_for_one_row(graph: Graph, batch: Symbol) -> int:
             if isinstance(results, int):
                 total += results * math.prod(node.inputs[1].type.fixed_shape[1:])
     return total
+
+
+def _weights(graph: Graph) -> int:
+    """Count the elements of the weights that the convolutions and matmuls read."""
+    layers = ops.Conv, ops.IntegerConv, ops.MatMul, ops.IntegerMatMul
+    operands = (x for node in graph.nodes if isinstance(node.op, layers) for x in node.inputs)
+    return sum(math.prod(x.type.fixed_shape) for x in operands if x.type.is_fixed)
 
 
 def _batch_axis(x: Value) -> int | None:
